@@ -1,0 +1,1 @@
+"""The event, the lifecycle's words and the tables."""

@@ -1,0 +1,86 @@
+"""The event's fields and limits, derived from the shipped Avro schema."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Kind(StrEnum):
+    """The types that event fields have."""
+
+    TEXT = "string"
+    TIME = "timestamp"
+    DOUBLE = "double"
+    LONG = "long"
+    INT = "int"
+    TEXT_LIST = "list of string"
+    TEXT_MAP = "map of string"
+    DOUBLE_MAP = "map of double"
+
+
+def _shipped_schema(name: str) -> dict[str, Any]:
+    package = Path(__file__).parents[1]
+    # A wheel has the schemas inside the package, a checkout beside it.
+    folder = package / "schemas" if (package / "schemas").is_dir() else package.parent / "schemas"
+    schema: dict[str, Any] = json.loads((folder / name).read_bytes())
+    return schema
+
+
+def _kind_of(avro_type: Any) -> Kind:
+    match avro_type:
+        case ["null", inner]:
+            return _kind_of(inner)
+        case {"logicalType": "timestamp-micros"}:
+            return Kind.TIME
+        case {"type": "array", "items": items}:
+            return Kind(f"list of {items}")
+        case {"type": "map", "values": values}:
+            return Kind(f"map of {values}")
+    return Kind(avro_type)
+
+
+EVENT_SCHEMA = _shipped_schema("job_event.avsc")
+REFUSED_SCHEMA = _shipped_schema("refused_record.avsc")
+
+FIELDS: dict[str, Kind] = {
+    field["name"]: _kind_of(field["type"]) for field in EVENT_SCHEMA["fields"]
+}
+REQUIRED = ("time", "cluster", "job_id", "event")
+CARRIED = (
+    "queue",
+    "job_set",
+    "owner",
+    "account",
+    "name",
+    "priority_class",
+    "cpu",
+    "memory_bytes",
+    "gpu",
+    "ephemeral_storage_bytes",
+    "num_nodes",
+    "time_limit_seconds",
+    "eligible_at",
+    "labels",
+)
+OF_THE_RUN = ("node", "hosts", "worker")
+
+MICROS_PER_SECOND = 1_000_000
+MAX_TIME_MICROS = 4_102_444_800 * MICROS_PER_SECOND  # 2100-01-01
+MAX_RECORD_BYTES = 8 * 2**20
+OVERSIZED_KEPT_BYTES = 64 * 2**10
+MAX_STRING_BYTES = 64 * 2**10
+MAX_MAP_ENTRIES = 1024
+MAX_HOSTS = 100_000
+MAX_JSON_DEPTH = 32
+
+
+class Unreadable(NamedTuple):
+    """Bytes that a file's reader already knows to be no record, and why."""
+
+    reason: str
+    payload: bytes | None
+
+
+RawRecord = bytes | Unreadable | None
+"""What a source hands to the decoder. None is a Kafka record with a null value."""

@@ -1,0 +1,73 @@
+"""The lifecycle's events and states. Their numbers are stored in the lake: never change one."""
+
+from enum import IntEnum
+
+
+class Step(IntEnum):
+    """What moves a job: the events that producers send, then those that the engine derives."""
+
+    NONE = 0
+    SUBMITTED = 1
+    LEASED = 2
+    STARTING = 3
+    RUNNING = 4
+    SUSPENDED = 5
+    RESUMED = 6
+    HELD = 7
+    RELEASED = 8
+    PREEMPTED = 9
+    REQUEUED = 10
+    SUCCEEDED = 11
+    FAILED = 12
+    CANCELLED = 13
+    USAGE = 14
+    RUN_LOST = -1
+    LOST = -2
+    JOB_ENDED = -3
+
+
+class State(IntEnum):
+    """Where a job or task is."""
+
+    UNKNOWN = 0
+    QUEUED = 1
+    HELD = 2
+    LEASED = 3
+    STARTING = 4
+    RUNNING = 5
+    SUSPENDED = 6
+    SUCCEEDED = 7
+    FAILED = 8
+    CANCELLED = 9
+    LOST = 10
+
+
+EVENTS = {step.name.lower(): step for step in Step if step > Step.NONE}
+
+STATE_AFTER = {
+    Step.SUBMITTED: State.QUEUED,
+    Step.LEASED: State.LEASED,
+    Step.STARTING: State.STARTING,
+    Step.RUNNING: State.RUNNING,
+    Step.SUSPENDED: State.SUSPENDED,
+    Step.RESUMED: State.RUNNING,
+    Step.HELD: State.HELD,
+    Step.RELEASED: State.QUEUED,
+    Step.PREEMPTED: State.QUEUED,
+    Step.REQUEUED: State.QUEUED,
+    Step.SUCCEEDED: State.SUCCEEDED,
+    Step.FAILED: State.FAILED,
+    Step.CANCELLED: State.CANCELLED,
+    Step.RUN_LOST: State.QUEUED,  # for no time at all: the next run's event follows at once
+    Step.LOST: State.LOST,
+    Step.JOB_ENDED: State.CANCELLED,
+}
+
+STARTS = frozenset({Step.LEASED, Step.STARTING, Step.RUNNING})
+ENDINGS = frozenset({Step.SUCCEEDED, Step.FAILED, Step.CANCELLED})
+
+WAITING = frozenset({State.QUEUED, State.HELD})
+ON_A_NODE = frozenset({State.RUNNING, State.SUSPENDED})
+IN_A_RUN = ON_A_NODE | {State.LEASED, State.STARTING}
+OPEN = WAITING | IN_A_RUN
+ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST})

@@ -1,0 +1,160 @@
+"""The Arrow schemas of the event and of the lake's tables, with each column's meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from stream_svc.model.columns import Ints
+from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind
+
+TIMESTAMP = pa.timestamp("us", tz="UTC")
+TEXT, DOUBLE, LONG, INT = pa.string(), pa.float64(), pa.int64(), pa.int32()
+
+ARROW_TYPES = {
+    Kind.TEXT: TEXT,
+    Kind.TIME: TIMESTAMP,
+    Kind.DOUBLE: DOUBLE,
+    Kind.LONG: LONG,
+    Kind.INT: INT,
+    Kind.TEXT_LIST: pa.list_(TEXT),
+    Kind.TEXT_MAP: pa.map_(TEXT, TEXT),
+    Kind.DOUBLE_MAP: pa.map_(TEXT, DOUBLE),
+}
+
+EVENT = pa.schema([(name, ARROW_TYPES[kind]) for name, kind in FIELDS.items()])
+"""A decoded event. Its maps and lists are never null, only empty."""
+
+
+class Column(NamedTuple):
+    name: str
+    type: pa.DataType
+    doc: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table of the lake. The UTC day of `date_column` names each row's folder."""
+
+    name: str
+    date_column: str
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type) for column in self.columns])
+
+
+def _of_the_event(*names: str) -> tuple[Column, ...]:
+    docs = {field["name"]: field["doc"] for field in EVENT_SCHEMA["fields"]}
+    return tuple(Column(name, EVENT.field(name).type, docs[name]) for name in names)
+
+
+def _shares_below(prefix: str, samples: str, setting: str) -> tuple[Column, ...]:
+    return tuple(
+        Column(
+            f"{prefix}_{quartile}",
+            DOUBLE,
+            f"Percentage of `{samples}` samples below the {nth} of `{setting}`.",
+        )
+        for quartile, nth in ((25, "first"), (50, "second"), (75, "third"))
+    )
+
+
+_SOURCE = (
+    Column("source", TEXT, "The Kafka topic, or the file's path."),
+    Column("source_partition", INT, "The Kafka partition. Null for a file."),
+    Column("source_offset", LONG, "The Kafka offset, a text file's line or an Avro file's record."),
+)
+
+EVENTS = Table(
+    "events",
+    "time",
+    (
+        *_of_the_event(*FIELDS),
+        Column("state", TEXT, "The state after the event. Null for `usage` of an unknown job."),
+        Column("previous_event", TEXT, "The last applied lifecycle event before this one."),
+        Column("seconds_since_last_event", DOUBLE, "The time since `previous_event`."),
+        Column("num_runs", INT, "Runs opened so far."),
+        Column("run_index", INT, "`num_runs` - 1. Null before any run."),
+        Column("late", pa.bool_(), "True if the event came too late to move the job."),
+        *_SOURCE,
+    ),
+)
+
+RUNS = Table(
+    "runs",
+    "ended_at",
+    (
+        *_of_the_event("cluster", "job_id", *CARRIED),
+        Column("run_index", INT, "0 for the job's first run."),
+        Column("outcome", TEXT, "The event that ended the run, or `lost`."),
+        *_of_the_event("reason", "exit_code"),
+        Column("node", TEXT, "The run's main host."),
+        *_of_the_event("hosts", "worker"),
+        Column("leased_at", TIMESTAMP, "When the run opened."),
+        Column("started_at", TIMESTAMP, "The time of its `running` event."),
+        Column("ended_at", TIMESTAMP, "When it ended."),
+        Column("run_seconds", DOUBLE, "Time in state `running`. Null if it never ran or was lost."),
+        Column("suspended_seconds", DOUBLE, "Time in state `suspended`."),
+        Column("cpu_hours", DOUBLE, "`run_seconds` times `cpu` at the run's end, over 3600."),
+        Column("gpu_hours", DOUBLE, "`run_seconds` times `gpu` at the run's end, over 3600."),
+        Column("cpu_seconds_used", DOUBLE, "The highest total that the run reported."),
+        Column("peak_memory_bytes", LONG, "The run's highest `memory_used_bytes`."),
+    ),
+)
+
+_OF_AN_ENDED_JOB = (
+    *_of_the_event(*CARRIED),
+    Column("state", TEXT, "`succeeded`, `failed`, `cancelled` or `lost`."),
+    *_of_the_event("reason", "exit_code"),
+    Column("submitted_at", TIMESTAMP, "The time of its `submitted` event."),
+    Column("started_at", TIMESTAMP, "The time of its first `running` event."),
+    Column("ended_at", TIMESTAMP, "When it ended. If lost, the time of its last lifecycle event."),
+    Column("wait_seconds", DOUBLE, "`started_at` - `submitted_at`. Null if that is negative."),
+    Column("run_seconds", DOUBLE, "The sum over its runs."),
+    Column("queued_seconds", DOUBLE, "Time seen in state `queued`."),
+    Column("held_seconds", DOUBLE, "Time seen in state `held`."),
+    Column("suspended_seconds", DOUBLE, "Time seen in state `suspended`."),
+    Column("num_runs", INT, "Runs opened."),
+    Column("cpu_hours", DOUBLE, "The sum over its runs."),
+    Column("gpu_hours", DOUBLE, "The sum over its runs."),
+    Column("node", TEXT, "The last run's main host."),
+    Column("hosts", ARROW_TYPES[Kind.TEXT_LIST], "The last run's hosts."),
+    Column("cpu_seconds_used", DOUBLE, "The sum over its runs."),
+    Column("peak_memory_bytes", LONG, "The highest `memory_used_bytes`."),
+    Column("avg_gflops", DOUBLE, "Mean `gflops`, weighted by `interval_seconds` (1 if absent)."),
+    *_shares_below("flops", "gflops", "--flops-thresholds"),
+    *_shares_below("mem", "memory_used_bytes", "--memory-thresholds"),
+    Column("counters", ARROW_TYPES[Kind.DOUBLE_MAP], "Each counter's total. Null if it had none."),
+)
+
+JOBS = Table("jobs", "ended_at", (*_of_the_event("cluster", "job_id"), *_OF_AN_ENDED_JOB))
+TASKS = Table(
+    "tasks", "ended_at", (*_of_the_event("cluster", "job_id", "task_id"), *_OF_AN_ENDED_JOB)
+)
+
+REJECTS = Table(
+    "rejects",
+    "received_at",
+    (
+        *_SOURCE,
+        Column("received_at", TIMESTAMP, "The Kafka timestamp, or the time of the `ingest` call."),
+        Column("reason", TEXT, "What is wrong with the record."),
+        Column("payload", pa.binary(), "The record's bytes. Null if the record was null."),
+    ),
+)
+
+TABLES = {table.name: table for table in (EVENTS, RUNS, JOBS, TASKS, REJECTS)}
+
+
+def with_source(
+    rows: pa.RecordBatch, source: str, partition: int | None, offsets: Ints
+) -> pa.RecordBatch:
+    """The rows with the three columns that say where each came from."""
+    return (
+        rows.append_column("source", pa.repeat(source, len(rows)))
+        .append_column("source_partition", pa.repeat(pa.scalar(partition, INT), len(rows)))
+        .append_column("source_offset", pa.array(offsets, LONG))
+    )
