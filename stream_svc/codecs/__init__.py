@@ -1,0 +1,1 @@
+"""Bytes to events and back. Pure: no files, no network, no clock."""

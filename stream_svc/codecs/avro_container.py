@@ -1,0 +1,87 @@
+"""Finds the records in an Avro container file. Damage to one block spares the others."""
+
+import bz2
+import io
+import json
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import cramjam
+import fastavro
+
+from stream_svc.codecs.avro_records import AvroSchema
+from stream_svc.codecs.wire import single_object_header
+from stream_svc.errors import BadRecordError
+from stream_svc.model.event import RawRecord, Unreadable
+
+MAGIC = b"Obj\x01"
+_SYNC_BYTES = 16
+_READ_BYTES = 2**20
+_DECOMPRESS: dict[str, Callable[[bytes], Any]] = {
+    "null": bytes,
+    "deflate": lambda block: zlib.decompress(block, wbits=-15),
+    "snappy": lambda block: cramjam.snappy.decompress_raw(block[:-4]),  # then a checksum
+    "zstandard": cramjam.zstd.decompress,
+    "bzip2": bz2.decompress,
+    "xz": lzma.decompress,
+}
+
+
+class AvroContainer:
+    """Reads the file's header at once. Raises BadRecordError if that is unusable."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        try:
+            stream.read(len(MAGIC))
+            metadata: Any = fastavro.schemaless_reader(stream, {"type": "map", "values": "bytes"})
+            self.schema = json.loads(metadata["avro.schema"])
+            self.header = single_object_header(self.schema)
+            codec = metadata.get("avro.codec", b"null").decode()
+        except Exception:  # fastavro raises whatever the bad bytes lead to
+            raise BadRecordError("the Avro file's header is cut off or damaged") from None
+        self._sync = stream.read(_SYNC_BYTES)
+        if len(self._sync) < _SYNC_BYTES:
+            raise BadRecordError("the Avro file's header is cut off")
+        if codec not in _DECOMPRESS:
+            raise BadRecordError(f"unknown Avro codec {codec!r}: use {', '.join(_DECOMPRESS)}")
+        self._decompress = _DECOMPRESS[codec]
+        self._reader = AvroSchema(self.schema)
+
+    def records(self) -> Iterator[RawRecord]:
+        """Each record in single-object encoding, with `header` in front."""
+        for block in self._blocks():
+            yield from self._records_of(block)
+
+    def _blocks(self) -> Iterator[bytes]:
+        pending = b""
+        while chunk := self._stream.read(max(_READ_BYTES, len(pending))):
+            *blocks, pending = (pending + chunk).split(self._sync)
+            yield from blocks
+        if pending:
+            yield pending
+
+    def _records_of(self, block: bytes) -> Iterator[RawRecord]:
+        framing = io.BytesIO(block)
+        try:
+            count: Any = fastavro.schemaless_reader(framing, "long")
+            size: Any = fastavro.schemaless_reader(framing, "long")
+            data = bytes(self._decompress(framing.read(max(size, 0))))
+        except Exception:  # each decompressor has its own
+            yield Unreadable("a block of the Avro file is cut off or damaged", block)
+            return
+        stream = io.BytesIO(data)
+        start = done = 0
+        try:
+            while done < count:
+                self._reader.read_next(stream, unicode_errors="replace")
+                yield self.header + data[start : stream.tell()]
+                start, done = stream.tell(), done + 1
+        except BadRecordError as error:
+            reason = f"{error}; its block's last {count - done} records cannot be read"
+            yield Unreadable(reason, data[start:])
+            return
+        if (rest := data[start:] + framing.read()) and not self._sync.startswith(rest):
+            yield Unreadable("a block of the Avro file holds more than its records", rest)

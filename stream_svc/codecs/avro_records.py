@@ -1,0 +1,151 @@
+"""Avro records of one writer schema to events."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import fastavro
+import pyarrow as pa
+
+from stream_svc.codecs.loose import Event, LooseReader
+from stream_svc.codecs.parts import Parts, event_batch
+from stream_svc.codecs.times import OUT_OF_RANGE
+from stream_svc.errors import BadRecordError
+from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, Kind
+
+try:
+    from pyruhvro import deserialize_array
+except ImportError:  # it has no wheel for this platform
+    deserialize_array = None
+
+_OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
+_INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
+# The columnar decoder ignores bytes after a record. An extra field that must read back shows them.
+_SENTINEL, _SENTINEL_AVRO = 0x1234567, b"\xce\x95\x9a\x12"
+_SMALLEST_BATCH = 16
+
+
+class AvroSchema:
+    """A writer schema. Raises BadRecordError if no record could be read with it."""
+
+    def __init__(self, schema: Any) -> None:
+        try:
+            _refuse_empty_items(schema)
+            self._fields: list[dict[str, Any]] = schema["fields"]
+            self.is_ours = all(_OUR_TYPES.get(f["name"]) == f["type"] for f in self._fields)
+            readable = _with_plain_numbers(self._fields) if self.is_ours else schema
+            self._parsed = fastavro.parse_schema(readable)
+        except BadRecordError:
+            raise
+        except Exception as error:  # fastavro raises many kinds
+            raise BadRecordError(f"the writer schema is not an Avro record: {error!r}") from None
+        self.names = [field["name"] for field in self._fields]
+
+    def columnar_form(self) -> str:
+        sentinel = {"name": "sentinel", "type": "long"}
+        return json.dumps(_with_plain_numbers([*self._fields, sentinel]))
+
+    def read(self, body: bytes) -> dict[str, Any]:
+        stream = io.BytesIO(body)
+        record = self.read_next(stream)
+        if extra := len(body) - stream.tell():
+            raise BadRecordError(
+                f"{extra} bytes follow the Avro record: it does not match its writer schema"
+            )
+        return record
+
+    def read_next(self, stream: io.BytesIO, unicode_errors: str = "strict") -> dict[str, Any]:
+        try:
+            record: Any = fastavro.schemaless_reader(
+                stream, self._parsed, None, handle_unicode_errors=unicode_errors
+            )
+        except UnicodeDecodeError:
+            raise BadRecordError("a string in the Avro record is not valid UTF-8") from None
+        except Exception as error:  # fastavro raises whatever the bad bytes lead to
+            if "out of range" in str(error) and not isinstance(error, IndexError):
+                raise BadRecordError(f"a time in the Avro record {OUT_OF_RANGE}") from None
+            raise BadRecordError(
+                "the Avro record is cut off, or does not match its writer schema"
+            ) from None
+        return dict(record)
+
+
+class AvroReader:
+    """Reads framed records by column if all of the writer's fields are ours, else one by one."""
+
+    def __init__(self, schema: AvroSchema, header_bytes: int, loose: LooseReader) -> None:
+        for name in REQUIRED:
+            if name not in schema.names:
+                raise BadRecordError(f"the writer schema has no field {name}, which is required")
+        self._schema = schema
+        self._header_bytes = header_bytes
+        self._loose = loose
+        self._columnar = schema.columnar_form() if schema.is_ours and deserialize_array else None
+
+    def read(self, positions: Sequence[int], records: Sequence[bytes], parts: Parts) -> None:
+        if self._columnar and (events := self._read_columns(records)) is not None:
+            parts.batches.append((positions, events))
+        elif self._columnar and len(records) > _SMALLEST_BATCH:
+            # One bad record fails its whole batch, so close in on it.
+            half = len(records) // 2
+            self.read(positions[:half], records[:half], parts)
+            self.read(positions[half:], records[half:], parts)
+        else:
+            for position, record in zip(positions, records, strict=True):
+                parts.add_one(position, self._read_one, record)
+
+    def _read_columns(self, records: Sequence[bytes]) -> pa.RecordBatch | None:
+        skip = self._header_bytes
+        try:
+            batch = deserialize_array([r[skip:] + _SENTINEL_AVRO for r in records], self._columnar)
+            batch.validate(full=True)  # it does not check UTF-8 itself
+            columns = {name: batch[name] for name in self._schema.names}
+            for name in columns.keys() & _INT_FIELDS:
+                columns[name] = columns[name].cast(pa.int32())
+        except ValueError:
+            return None
+        if (batch["sentinel"].to_numpy() != _SENTINEL).any():
+            return None
+        return event_batch(columns, len(records))
+
+    def _read_one(self, record: bytes) -> Event:
+        fields = self._schema.read(record[self._header_bytes :])
+        if not self._schema.is_ours:
+            return self._loose.read(fields)
+        # Every other rule is left to the column checks, so that both paths give the same reason.
+        for name in _INT_FIELDS:
+            if not -(2**31) <= (fields.get(name) or 0) < 2**31:
+                raise BadRecordError(f"{name} {fields[name]} is out of range for an Avro int")
+        return fields
+
+
+def _with_plain_numbers(fields: list[dict[str, Any]]) -> dict[str, Any]:
+    """The same encoding with times and ints as longs, so that a value out of range can be named."""
+
+    def plain(avro_type: Any) -> Any:
+        if isinstance(avro_type, list):
+            return [plain(branch) for branch in avro_type]
+        return "long" if avro_type in ("int", _OUR_TYPES["time"]) else avro_type
+
+    plain_fields = [{"name": field["name"], "type": plain(field["type"])} for field in fields]
+    return {"type": "record", "name": "JobEvent", "fields": plain_fields}
+
+
+def _refuse_empty_items(schema: Any) -> None:
+    """Items of no bytes would let a ten-byte record stand for an endless array."""
+    if isinstance(schema, list):
+        for branch in schema:
+            _refuse_empty_items(branch)
+    elif isinstance(schema, dict):
+        empty_record = schema.get("type") == "record" and all(
+            field["type"] in ("null", {"type": "null"}) for field in schema["fields"]
+        )
+        if (
+            empty_record
+            or schema.get("size") == 0
+            or schema.get("items") in ("null", {"type": "null"})
+        ):
+            raise BadRecordError("the writer schema has a type that holds no data: remove it")
+        for part in ("fields", "type", "items", "values"):
+            _refuse_empty_items(schema.get(part))

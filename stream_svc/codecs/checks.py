@@ -1,0 +1,116 @@
+"""The rules that every event must meet, whatever its encoding, applied by column."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.codecs.loose import event_name, missing
+from stream_svc.codecs.times import OUT_OF_RANGE
+from stream_svc.errors import BadRecordError
+from stream_svc.model.columns import Mask, as_mask, lengths, never_null, unnest
+from stream_svc.model.event import (
+    FIELDS,
+    MAX_HOSTS,
+    MAX_MAP_ENTRIES,
+    MAX_STRING_BYTES,
+    MAX_TIME_MICROS,
+    REQUIRED,
+    Kind,
+)
+from stream_svc.model.tables import EVENT
+
+
+def check_events(events: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[int, str]]:
+    """Return the events in their usual form, and the first problem of each bad row."""
+    checker = _Checker()
+    columns = [checker.column(name, events[name]) for name in FIELDS]
+    return pa.RecordBatch.from_arrays(columns, schema=EVENT), checker.problems
+
+
+class _Checker:
+    def __init__(self) -> None:
+        self.problems: dict[int, str] = {}
+
+    def column(self, name: str, values: pa.Array) -> pa.Array:
+        kind = FIELDS[name]
+        if kind in (Kind.TEXT_LIST, Kind.TEXT_MAP, Kind.DOUBLE_MAP):
+            values = self._collection(name, never_null(values))
+        elif values.null_count == len(values):
+            pass
+        elif kind is Kind.TEXT:
+            values = self._text(name, values)
+        elif kind is Kind.TIME:
+            micros = values.cast(pa.int64())
+            bad = pc.or_(pc.less(micros, 0), pc.greater(micros, MAX_TIME_MICROS))
+            self._refuse(as_mask(bad), lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
+        elif name != "exit_code":
+            self._refuse(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
+        if name in REQUIRED and values.null_count:
+            self._refuse(as_mask(values.is_null()), lambda _: missing(name))
+        return self._event_names(values) if name == "event" else values
+
+    def _text(self, name: str, values: pa.Array) -> pa.Array:
+        sizes = lengths(values)
+        self._refuse(sizes > MAX_STRING_BYTES, lambda _: _too_long(name))
+        if np.count_nonzero(sizes) < len(values) - values.null_count:
+            return pc.if_else(sizes == 0, None, values)
+        return values
+
+    def _event_names(self, values: pa.Array) -> pa.Array:
+        encoded = values.fill_null("").dictionary_encode()
+        names, problems = [], {}
+        for code, spelling in enumerate(encoded.dictionary.to_pylist()):
+            try:
+                names.append(event_name(spelling))
+            except BadRecordError as error:
+                names.append("")
+                problems[code] = str(error)
+        if problems:
+            codes = encoded.indices.to_numpy()
+            self._refuse(np.isin(codes, list(problems)), lambda row: problems[codes[row]])
+        return pa.array(names, pa.string()).take(encoded.indices)
+
+    def _collection(self, name: str, values: pa.Array) -> pa.Array:
+        sizes = lengths(values)
+        if not sizes.any():
+            return values
+        limit = MAX_HOSTS if name == "hosts" else MAX_MAP_ENTRIES
+        self._refuse(
+            sizes > limit, lambda row: f"{name} has {sizes[row]} entries: the limit is {limit}"
+        )
+        rows, *members = unnest(values)
+        for member in members:
+            if member.type == pa.string():
+                for row in rows[lengths(member) > MAX_STRING_BYTES].tolist():
+                    self.problems.setdefault(row, _too_long(f"a string in {name}"))
+            else:
+                for entry in np.flatnonzero(_not_amounts(member)).tolist():
+                    problem = _not_an_amount(f"an entry of {name}", member[entry])
+                    self.problems.setdefault(int(rows[entry]), problem)
+        return values if name == "hosts" else _without_repeated_keys(values, rows, members[0])
+
+    def _refuse(self, bad: Mask, reason: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(bad).tolist():
+            self.problems.setdefault(row, reason(row))
+
+
+def _without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> pa.Array:
+    """Avro can repeat a key, and the last value wins. Readers of Parquet refuse such a map."""
+    pairs = np.sort(rows * len(keys) + keys.dictionary_encode().indices.to_numpy())
+    if (pairs[1:] != pairs[:-1]).all():
+        return maps
+    return pa.array([dict(entries) for entries in maps.to_pylist()], maps.type)
+
+
+def _not_amounts(values: pa.Array) -> Mask:
+    return as_mask(pc.or_(pc.less(values, 0), pc.invert(pc.is_finite(values))))
+
+
+def _not_an_amount(name: str, value: pa.Scalar) -> str:
+    return f"{name} is {value}: it must be finite and not negative"
+
+
+def _too_long(name: str) -> str:
+    return f"{name} is longer than the limit of {MAX_STRING_BYTES // 1024} KiB"

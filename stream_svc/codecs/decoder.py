@@ -1,0 +1,187 @@
+"""Records in any mix of the three encodings to one batch of events, and the rest as refusals."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.codecs import wire
+from stream_svc.codecs.avro_records import AvroReader, AvroSchema
+from stream_svc.codecs.checks import check_events
+from stream_svc.codecs.json_records import JsonReader
+from stream_svc.codecs.loose import LooseReader
+from stream_svc.codecs.parts import Parts
+from stream_svc.codecs.times import TimeReader
+from stream_svc.errors import BadRecordError
+from stream_svc.model.columns import Ints, concat, empty_batch
+from stream_svc.model.event import (
+    EVENT_SCHEMA,
+    MAX_RECORD_BYTES,
+    OVERSIZED_KEPT_BYTES,
+    REFUSED_SCHEMA,
+    RawRecord,
+    Unreadable,
+)
+from stream_svc.model.tables import EVENT
+
+_JSON, _UNREADABLE = b"json", b"unreadable"
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Every input record is in one of the two, by its position in the input, in that order."""
+
+    events: pa.RecordBatch
+    positions: Ints
+    refused: dict[int, Unreadable]
+
+
+@dataclass(frozen=True)
+class Framed:
+    """Records, with their positions grouped by encoding and writer schema."""
+
+    records: Sequence[Any]
+    groups: dict[bytes, Sequence[int]]
+
+
+class Decoder:
+    """Decodes in two steps, so that the caller can fetch writer schemas in between."""
+
+    def __init__(self, default_cluster: str, zone: tzinfo | None = None) -> None:
+        self.times = TimeReader(zone)
+        self._loose = LooseReader(self.times, default_cluster)
+        self._json = JsonReader(self.times, self._loose, default_cluster)
+        self._refused_schema = AvroSchema(REFUSED_SCHEMA)
+        self._avro: dict[bytes, AvroReader | str] = {}
+        self.add_schema(wire.EVENT_HEADER, EVENT_SCHEMA)
+
+    def add_schema(self, header: bytes, schema: Any) -> None:
+        """Read the records that start with this header by this writer schema."""
+        try:
+            self._avro[header] = AvroReader(AvroSchema(schema), len(header), self._loose)
+        except BadRecordError as error:
+            self._avro[header] = f"{_schema_name(header)}: {error}"
+
+    def unknown_schema_ids(self, framed: Framed) -> dict[bytes, int]:
+        """The registry's ids that are needed and not yet added, by header."""
+        return {
+            header: int.from_bytes(header[1:])
+            for header in framed.groups
+            if header.startswith(wire.CONFLUENT_MAGIC)
+            and len(header) == wire.CONFLUENT_HEADER_BYTES
+            and header not in self._avro
+        }
+
+    def decode(self, framed: Framed, no_schema: dict[bytes, str] | None = None) -> Decoded:
+        """`no_schema` says, by header, why a writer schema could not be had."""
+        parts = Parts()
+        refused: dict[int, Unreadable] = {}
+        for header, positions in framed.groups.items():
+            whole = len(positions) == len(framed.records)
+            records = framed.records if whole else [framed.records[at] for at in positions]
+            if header in (_UNREADABLE, wire.REFUSED_HEADER):
+                refused.update(zip(positions, map(self._as_unreadable, records), strict=True))
+                continue
+            reader = self._json if header == _JSON else self._avro.get(header)
+            if reader is None or isinstance(reader, str):
+                reason = reader or (no_schema or {}).get(header) or _unknown_schema(header)
+                parts.refusals.update(dict.fromkeys(positions, reason))
+            else:
+                reader.read(positions, records, parts)
+        events, positions_of_events = _checked_in_order(parts)
+        for position, reason in parts.refusals.items():
+            refused[position] = Unreadable(reason, framed.records[position])
+        return Decoded(events, positions_of_events, dict(sorted(refused.items())))
+
+    def _as_unreadable(self, record: RawRecord) -> Unreadable:
+        if record is None:
+            return Unreadable("the record is null (a tombstone): it holds no event", None)
+        if isinstance(record, bytes) and len(record) > MAX_RECORD_BYTES:
+            record = Unreadable(
+                f"the record is too large: {len(record)} bytes, "
+                f"and the limit is {MAX_RECORD_BYTES // 2**20} MiB",
+                record,
+            )
+        elif isinstance(record, bytes):
+            try:
+                body = record[wire.SINGLE_OBJECT_HEADER_BYTES :]
+                record = Unreadable(**self._refused_schema.read(body))
+            except BadRecordError as error:
+                record = Unreadable(str(error), record)
+        if record.payload and len(record.payload) > MAX_RECORD_BYTES:
+            return record._replace(payload=record.payload[:OVERSIZED_KEPT_BYTES])
+        return record
+
+
+def frame(records: Sequence[RawRecord]) -> Framed:
+    """Tell the encodings apart by their first bytes."""
+    if records and (header := _common_header(records)):
+        return Framed(records, {header: range(len(records))})
+    groups: dict[bytes, list[int]] = defaultdict(list)
+    for position, record in enumerate(records):
+        groups[_header(record)].append(position)
+    return Framed(records, dict(groups))
+
+
+def _header(record: RawRecord) -> bytes:
+    if not isinstance(record, bytes) or len(record) > MAX_RECORD_BYTES:
+        return _UNREADABLE
+    if record[:2] == wire.SINGLE_OBJECT_MAGIC:
+        return record[: wire.SINGLE_OBJECT_HEADER_BYTES]
+    if record[:1] == wire.CONFLUENT_MAGIC:
+        return record[: wire.CONFLUENT_HEADER_BYTES]
+    return _JSON
+
+
+def _common_header(records: Sequence[Any]) -> bytes | None:
+    """The header, if the least and the greatest record share it, and so all between them."""
+    try:
+        least, greatest = min(records), max(records)
+        if max(map(len, records)) > MAX_RECORD_BYTES:
+            return None
+    except TypeError:  # not all are bytes
+        return None
+    header = _header(least)
+    if header != _header(greatest) or (header == _JSON and not least[:1] == greatest[:1] == b"{"):
+        return None
+    return header
+
+
+def _checked_in_order(parts: Parts) -> tuple[pa.RecordBatch, Ints]:
+    batches = parts.all_batches()
+    if not batches:
+        return empty_batch(EVENT), np.empty(0, np.int64)
+    positions = np.concatenate([_as_array(at) for at, _ in batches])
+    events, problems = check_events(concat([batch.cast(EVENT) for _, batch in batches]))
+    if len(batches) == 1 and not problems:
+        return events, positions
+    parts.refusals.update((int(positions[row]), reason) for row, reason in problems.items())
+    good = np.delete(np.arange(len(positions)), list(problems))
+    order = good[np.argsort(positions[good], kind="stable")]
+    return events.take(order), positions[order]
+
+
+def _as_array(positions: Sequence[int]) -> Ints:
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop)
+    return np.array(positions, np.int64)
+
+
+def _schema_name(header: bytes) -> str:
+    if header.startswith(wire.CONFLUENT_MAGIC):
+        return f"schema id {int.from_bytes(header[1:])}"
+    return f"schema fingerprint {header[2:].hex()}"
+
+
+def _unknown_schema(header: bytes) -> str:
+    confluent = header.startswith(wire.CONFLUENT_MAGIC)
+    if len(header) < (
+        wire.CONFLUENT_HEADER_BYTES if confluent else wire.SINGLE_OBJECT_HEADER_BYTES
+    ):
+        return "the Avro record is cut off inside its header"
+    remedy = "set --schema-registry" if confluent else "put the writer's .avsc file in --schema-dir"
+    return f"unknown {_schema_name(header)}: {remedy}"

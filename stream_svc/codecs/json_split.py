@@ -1,0 +1,117 @@
+"""Finds the records in a file of JSON: lines, arrays, or indented objects one after another."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+_BOM = b"\xef\xbb\xbf"
+_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
+_SCALAR_ELEMENT = re.compile(rb'(?:[^],"]++|' + _STRING + rb")*+")
+_SEPARATORS = re.compile(rb"[\s,\x1e]*")
+_OPENS_ARRAY_OF_RECORDS = re.compile(rb"\[\s*(?:\{|$)")
+_TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
+_EMPTY_ARRAY = re.compile(rb"\[\s*\]")
+
+
+def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Yield each record's first line number and its bytes, valid or not.
+
+    A record that is cut off ends where the next one begins, so it does not take that one along.
+    """
+    splitter = _Splitter()
+    for number, raw_line in enumerate(lines, start=1):
+        line = raw_line.removeprefix(_BOM)  # on any line: files get concatenated
+        text = line.strip()
+        if splitter.is_open:
+            if splitter.is_continued_by(line, text):
+                yield from splitter.scan(number, line)
+                continue
+            yield splitter.close()
+        if text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
+            splitter.seen_any = True
+            yield number, text
+        elif text:
+            yield from splitter.scan(number, line)
+    if splitter.is_open:
+        yield splitter.close()
+
+
+def _is_one_record(text: bytes) -> bool:
+    braces = text.count(b"{")
+    return braces == 1 or (braces <= text.count(b"}") and not _TWO_OBJECTS.search(text))
+
+
+def _indent(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
+class _Splitter:
+    """Follows brackets through whatever is not simply one object on one line."""
+
+    def __init__(self) -> None:
+        self.seen_any = False
+        self._in_array = False
+        self._depth = 0
+        self._pieces: list[bytes] = []
+        self._first_line = 0
+        self._first_indent = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._depth > 0
+
+    def is_continued_by(self, line: bytes, text: bytes) -> bool:
+        return _indent(line) > self._first_indent or text[:1] in b'"}],'
+
+    def close(self) -> tuple[int, bytes]:
+        record = b"".join(self._pieces).strip()
+        self._pieces, self._depth = [], 0
+        return self._first_line, record
+
+    def scan(self, number: int, line: bytes) -> Iterator[tuple[int, bytes]]:
+        at = 0
+        while at < len(line):
+            if not self.is_open:
+                at = _end_of(_SEPARATORS, line, at)
+                if at == len(line):
+                    return
+                if (after := self._array_bracket(line, at)) > at:
+                    at = after
+                    continue
+                self.seen_any = True
+                if line[at] not in b"{[":
+                    end = _end_of(_SCALAR_ELEMENT, line, at) if self._in_array else len(line)
+                    yield number, line[at:end].strip()
+                    at = end
+                    continue
+                self._first_line, self._first_indent = number, _indent(line)
+            at = self._follow_brackets(line, at)
+            if not self.is_open:
+                yield self.close()
+
+    def _array_bracket(self, line: bytes, at: int) -> int:
+        """The position after a bracket of the array that holds the records, if one is here."""
+        if self._in_array and line[at : at + 1] == b"]":
+            self._in_array = False
+            return at + 1
+        if not self._in_array and _OPENS_ARRAY_OF_RECORDS.match(line, at):
+            self._in_array = True
+            return at + 1
+        return at if self.seen_any else _end_of(_EMPTY_ARRAY, line, at)
+
+    def _follow_brackets(self, line: bytes, start: int) -> int:
+        at = start
+        while bracket := _NEXT_BRACKET.match(line, at):
+            at = bracket.end()
+            self._depth += 1 if bracket[1] in b"{[" else -1
+            if not self._depth:
+                break
+        else:
+            at = len(line)
+        self._pieces.append(line[start:at])
+        return at
+
+
+def _end_of(pattern: re.Pattern[bytes], line: bytes, at: int) -> int:
+    match = pattern.match(line, at)
+    return match.end() if match else at

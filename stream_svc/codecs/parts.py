@@ -1,0 +1,41 @@
+"""What each encoding's reader produces: events and refusals, by their position in the input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from stream_svc.codecs.loose import Event
+from stream_svc.errors import BadRecordError
+from stream_svc.model.tables import EVENT
+
+
+@dataclass
+class Parts:
+    """Collects unchecked events in any order."""
+
+    batches: list[tuple[Sequence[int], pa.RecordBatch]] = field(default_factory=list)
+    singles: dict[int, Event] = field(default_factory=dict)
+    refusals: dict[int, str] = field(default_factory=dict)
+
+    def add_one(self, position: int, read: Callable[[bytes], Event], record: bytes) -> None:
+        try:
+            self.singles[position] = read(record)
+        except BadRecordError as error:
+            self.refusals[position] = str(error)
+
+    def all_batches(self) -> list[tuple[Sequence[int], pa.RecordBatch]]:
+        if not self.singles:
+            return self.batches
+        events = pa.RecordBatch.from_struct_array(pa.array(self.singles.values(), pa.struct(EVENT)))
+        return [*self.batches, (list(self.singles), events)]
+
+
+def event_batch(columns: dict[str, Any], length: int) -> pa.RecordBatch:
+    """A batch of events from those of its columns that are present."""
+    arrays = [
+        columns[column.name] if column.name in columns else pa.nulls(length, column.type)
+        for column in EVENT
+    ]
+    return pa.RecordBatch.from_arrays(arrays, names=EVENT.names)

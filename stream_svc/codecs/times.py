@@ -1,0 +1,66 @@
+"""Times as people write them, to microseconds since the epoch."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from decimal import Decimal, InvalidOperation
+
+from stream_svc.model.event import MAX_TIME_MICROS
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_FORMS = "is not ISO 8601 (2026-09-21T14:13:20Z) or epoch seconds, ms, µs or ns"
+OUT_OF_RANGE = "is outside the years 1970 to 2100"
+
+
+class TimeReader:
+    """Reads times. `assumed_utc` turns true once one has no zone and none was configured."""
+
+    def __init__(self, zone: tzinfo | None = None) -> None:
+        self._zone = zone
+        self.assumed_utc = False
+
+    def micros(self, value: object) -> int:
+        """Raise ValueError, with the rest of a sentence about the value, if it is no time."""
+        if isinstance(value, str):
+            micros = self._from_text(value.strip())
+        elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            micros = _from_epoch(value)
+        elif isinstance(value, datetime):
+            micros = self._from_datetime(value)
+        else:
+            raise ValueError(_FORMS)
+        if not 0 <= micros <= MAX_TIME_MICROS:
+            raise ValueError(OUT_OF_RANGE)
+        return micros
+
+    def _from_text(self, text: str) -> int:
+        try:
+            if text[4:5] != "-" and "T" not in text:
+                return _from_epoch(Decimal(text))
+        except InvalidOperation:
+            raise ValueError(_FORMS) from None
+        try:
+            moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+        except ValueError:
+            raise ValueError(_FORMS) from None
+        return self._from_datetime(moment)
+
+    def _from_datetime(self, moment: datetime) -> int:
+        if moment.tzinfo is None:
+            self.assumed_utc |= self._zone is None
+            moment = moment.replace(tzinfo=self._zone or UTC)
+        return (moment - _EPOCH) // _MICROSECOND
+
+
+def _from_epoch(number: int | float | Decimal) -> int:
+    """The unit is told by size: the ranges of the four do not overlap between 1973 and 2100."""
+    if isinstance(number, float):
+        number = Decimal(repr(number))  # the digits that were written, not their binary neighbour
+    if (isinstance(number, Decimal) and not number.is_finite()) or not 0 <= number < 10**19:
+        raise ValueError(OUT_OF_RANGE)
+    if number < 10**11:
+        return round(number * 1_000_000)
+    if number < 10**14:
+        return round(number * 1000)
+    if number < 10**17:
+        return round(number)
+    return int(number // 1000)
