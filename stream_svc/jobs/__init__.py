@@ -1,0 +1,1 @@
+"""The lifecycle engine. Pure: time is passed in."""

@@ -1,0 +1,101 @@
+"""Folds a planned batch into the runs that it ends and the state in which it leaves each life."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.carry import Carried
+from stream_svc.jobs.plan import Entities, Verdict
+from stream_svc.jobs.rules import IS_IN_A_RUN, Rules
+from stream_svc.jobs.state import JOB
+from stream_svc.jobs.timeline import Timeline
+from stream_svc.jobs.usage import usage_totals
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_floats, batch_of, pick, take
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.lifecycle import State, Step
+
+
+class RunTotals:
+    """`totals` has a value for each run group, `ended` one for each row in `closing_rows`."""
+
+    def __init__(self, line: Timeline, carried: dict[str, Carried]) -> None:
+        self.totals = _run_totals(line)
+        self.closing_rows = rows = np.flatnonzero(line.closes)
+        self.ended = {name: values[line.runs.of_row[rows]] for name, values in self.totals.items()}
+        self.ended["run_micros"][line.is_lost[rows]] = np.nan
+        seconds = self.ended["run_micros"] / MICROS_PER_SECOND
+        for resource in ("cpu", "gpu"):
+            amount = as_floats(carried[resource].held_at(rows))
+            self.ended[f"{resource}_hours"] = seconds * amount / 3600
+
+
+def _run_totals(line: Timeline) -> dict[str, Any]:
+    runs = line.runs
+    opened_here = np.where(line.opens[runs.first], line.plan.time[runs.first], UNKNOWN)
+    leased_at = np.maximum(line.kept_for(runs, "open_leased_at"), opened_here)
+    totals = {
+        "leased_at": leased_at,
+        "started_at": line.time_of_first(Step.RUNNING, runs, "open_started_at"),
+        "run_micros": line.time_in(State.RUNNING, runs, "open_run_micros"),
+        "suspended_micros": line.time_in(State.SUSPENDED, runs, "open_suspended_micros"),
+    }
+    # A delayed sample of an earlier run must not raise this run's figures.
+    of_this_run = line.of_a_run & (
+        (line.num_runs == 1) | (line.plan.time >= leased_at[runs.of_row])
+    )
+    for total, field in (
+        ("cpu_seconds_used", "cpu_seconds_used"),
+        ("peak_memory_bytes", "memory_used_bytes"),
+    ):
+        rows, values = line.reported(field)
+        wanted = of_this_run[rows]
+        start = line.kept_for(runs, f"open_{total}")
+        totals[total] = runs.highest(start, rows[wanted], values[wanted])
+    return totals
+
+
+def life_states(
+    line: Timeline,
+    carried: dict[str, Carried],
+    runs: RunTotals,
+    entities: Entities,
+    heard_at: Ints,
+    rules: Rules,
+) -> pa.RecordBatch:
+    """One row of the job state for each life, as the batch leaves it."""
+    lives, plan = line.lives, line.plan
+    entity, last_move = plan.entity[lives.first], line.last_move[lives.last]
+    columns: dict[str, Any] = {
+        "key": entities.keys[entity],
+        "job_key": entities.keys[entities.job[entity]],
+        "heard_at": np.maximum(heard_at[entity], 0),
+        "state": line.state[lives.last],
+        "last_step": np.maximum(pick(plan.step, last_move), Step.NONE),
+        "last_time": pick(plan.time, last_move),
+        "last_event_key": _last_key(line, line.applied, "last_event_key"),
+        "last_usage_key": _last_key(line, plan.verdict == Verdict.SAMPLE, "last_usage_key"),
+        "submitted_at": line.time_of_first(Step.SUBMITTED, lives, "submitted_at"),
+        "started_at": line.time_of_first(Step.RUNNING, lives, "started_at"),
+        "num_runs": line.num_runs[lives.last],
+    }
+    for name in ("cluster", "job_id", "task_id"):
+        columns[name] = take(line.values(name), line.origin[lives.first])
+    for name, field in carried.items():
+        columns[name] = field.held_at(lives.last)
+    for state in (State.QUEUED, State.HELD, State.SUSPENDED):
+        name = f"{state.name.lower()}_micros"
+        columns[name] = line.time_in(state, lives, name)
+    for name in ("run_micros", "cpu_hours", "gpu_hours", "cpu_seconds_used"):
+        columns[name] = lives.total(line.kept_for(lives, name), runs.closing_rows, runs.ended[name])
+    open_run = np.where(IS_IN_A_RUN[columns["state"]], line.runs.of_row[lives.last], UNKNOWN)
+    for name, values in runs.totals.items():
+        missing = np.nan if values.dtype.kind == "f" else UNKNOWN
+        columns[f"open_{name}"] = pick(values, open_run, missing)
+    return batch_of(JOB, columns | usage_totals(line, rules))
+
+
+def _last_key(line: Timeline, among: Mask, kept_column: str) -> Keys:
+    keys = np.concatenate([line.events["event_key"].to_numpy(), line.kept[kept_column].to_numpy()])
+    rows = line.lives.latest(among | line.is_kept)[line.lives.last]
+    return pick(keys, pick(line.origin, rows), 0)

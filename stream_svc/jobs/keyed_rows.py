@@ -1,0 +1,156 @@
+"""Arrow rows by 64-bit key, at a cost per batch that hardly depends on how many are kept.
+
+Each write adds a sorted block and marks the rows that it replaces as dead. Small blocks are
+merged. Blocks are never changed in place, so another thread can read `blocks` at any time.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, concat, empty_batch
+
+_MERGED_AT_ONCE = 4
+_LARGEST_MERGE_BYTES = 64 * 2**20  # bounds the pause and the extra memory of a merge
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: pa.RecordBatch
+    alive: Mask
+    unsaved: Mask
+    alive_count: int
+    row_bytes: float
+    oldest: int
+    """No row has an earlier `heard_at`."""
+    child_rows: Ints
+    """The rows whose `job_key` is not their own key, ordered by it."""
+    child_parents: Keys
+
+    @classmethod
+    def of(cls, rows: pa.RecordBatch, unsaved: Mask) -> "Block":
+        keys = rows["key"].to_numpy()
+        parents = rows["job_key"].to_numpy() if "job_key" in rows.schema.names else keys
+        children = np.flatnonzero(parents != keys)
+        children = children[np.argsort(parents[children])]
+        return cls(
+            rows,
+            alive=np.ones(len(rows), np.bool_),
+            unsaved=unsaved,
+            alive_count=len(rows),
+            row_bytes=rows.get_total_buffer_size() / len(rows),
+            oldest=int(rows["heard_at"].to_numpy().min()),
+            child_rows=children,
+            child_parents=parents[children],
+        )
+
+    def column(self, name: str) -> NDArray[Any]:
+        values: NDArray[Any] = self.rows[name].to_numpy()
+        return values
+
+    def without(self, dead: Ints | Mask) -> "Block":
+        alive = self.alive.copy()
+        alive[dead] = False
+        return replace(self, alive=alive, alive_count=int(np.count_nonzero(alive)))
+
+    @property
+    def alive_bytes(self) -> float:
+        return self.alive_count * self.row_bytes
+
+
+@dataclass(frozen=True)
+class Found:
+    """The result of a look-up. It is valid until the next write."""
+
+    rows: pa.RecordBatch
+    row_of_key: Ints
+    """For each key asked for, its row here, or UNKNOWN."""
+    hits: dict[int, Ints]
+
+
+class KeyedRows:
+    """The schema has the columns `key` and `heard_at`."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._no_rows = empty_batch(schema)
+        self.blocks: tuple[Block, ...] = ()
+
+    def find(self, sorted_keys: Keys) -> Found:
+        row_of_key = np.full(len(sorted_keys), UNKNOWN)
+        hits, pieces, count = {}, [], 0
+        for number, block in enumerate(self.blocks):
+            keys = block.column("key")
+            places = np.searchsorted(keys[:-1], sorted_keys)
+            asked = np.flatnonzero(keys[places] == sorted_keys)
+            asked = asked[block.alive[places[asked]]]
+            if len(asked):
+                hits[number] = places[asked]
+                pieces.append(block.rows.take(places[asked]))
+                row_of_key[asked] = np.arange(count, count + len(asked))
+                count += len(asked)
+        return Found(concat(pieces or [self._no_rows]), row_of_key, hits)
+
+    def put(self, sorted_rows: pa.RecordBatch, replacing: Found, *, saved: bool = False) -> None:
+        """Store rows with distinct keys in place of all that were found."""
+        blocks = [
+            block.without(replacing.hits[number]) if number in replacing.hits else block
+            for number, block in enumerate(self.blocks)
+        ]
+        if len(sorted_rows):
+            blocks.append(Block.of(sorted_rows, np.full(len(sorted_rows), not saved)))
+        self.blocks = _tidied(blocks)
+
+    def restore(self, sorted_rows: pa.RecordBatch) -> None:
+        self.put(sorted_rows, self.find(sorted_rows["key"].to_numpy()), saved=True)
+
+    def drop(self, heard_before: int, droppable: Callable[[Block], Mask | bool]) -> None:
+        """Free old rows. Call it only after `save`: a restore would not know of the loss."""
+        self.blocks = _tidied(
+            [
+                block.without(droppable(block) & (block.column("heard_at") < heard_before))
+                if block.oldest < heard_before
+                else block
+                for block in self.blocks
+            ]
+        )
+
+    def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
+        """All rows, or those put since the last call, as of now however late they are read."""
+        frozen = [(b.rows, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
+        self.blocks = tuple(
+            replace(block, unsaved=np.zeros(len(block.rows), np.bool_)) for block in self.blocks
+        )
+        return (rows.filter(wanted) for rows, wanted in frozen if wanted.any())
+
+
+def _tidied(blocks: list[Block]) -> tuple[Block, ...]:
+    blocks = [
+        _merged([block]) if block.alive_count * 2 < len(block.rows) else block
+        for block in blocks
+        if block.alive_count
+    ]
+    while (count := _mergeable_tail(blocks)) >= _MERGED_AT_ONCE:
+        blocks[-count:] = [_merged(blocks[-count:])]
+    return tuple(blocks)
+
+
+def _mergeable_tail(blocks: list[Block]) -> int:
+    """How many of the newest blocks are of one order of size, and together not too large."""
+    total, count = 0.0, 0
+    for block in reversed(blocks):
+        too_large = total + block.alive_bytes > _LARGEST_MERGE_BYTES
+        if too_large or (count and block.alive_bytes > max(2 * total, 2**16)):
+            break
+        total, count = total + block.alive_bytes, count + 1
+    return count
+
+
+def _merged(blocks: list[Block]) -> Block:
+    rows = concat([block.rows for block in blocks])
+    alive = np.flatnonzero(np.concatenate([block.alive for block in blocks]))
+    order = alive[np.argsort(rows["key"].to_numpy()[alive], kind="stable")]
+    return Block.of(rows.take(order), np.concatenate([block.unsaved for block in blocks])[order])

@@ -1,0 +1,73 @@
+"""What is to happen to each job and task in a batch, decided before any value is computed."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.jobs.keyed_rows import Found
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, pick
+
+
+class Verdict(IntEnum):
+    KEPT = 0  # no event: the state from earlier batches
+    APPLIED = 1
+    LATE = 2
+    FILLS = 3  # a late `submitted` that supplies what the job lacks
+    SAMPLE = 4  # `usage` of an open job
+    STRAY = 5  # `usage` of no open job
+
+
+class Plan(NamedTuple):
+    """One row per thing that happens. An entity is a job or a task, numbered within the batch."""
+
+    entity: Ints
+    event: Ints
+    """The row among the batch's events; UNKNOWN for kept state and for derived steps."""
+    step: Ints
+    time: Ints
+    verdict: Ints
+    begins: Mask
+    """True where the entity starts afresh. Its id can be reused within one batch."""
+
+    def select(self, rows: NDArray[Any]) -> "Plan":
+        return Plan(*(column[rows] for column in self))
+
+    @classmethod
+    def by_entity(cls, *parts: "Plan") -> "Plan":
+        """The parts' rows grouped by entity, otherwise in the order given."""
+        joined = cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+        return joined.select(np.argsort(joined.entity, kind="stable"))
+
+
+@dataclass(frozen=True)
+class Entities:
+    """The jobs and tasks that a batch can touch, by ascending key, with what is kept of them."""
+
+    keys: Keys
+    job: Ints
+    """Each one's job, as a number in this same list. A job is its own."""
+    found: Found
+
+    def kept(self, column: str, missing: int = UNKNOWN) -> Ints:
+        return pick(as_ints(self.found.rows[column]), self.found.row_of_key, missing)
+
+    def kept_key(self, column: str) -> Keys:
+        return pick(self.found.rows[column].to_numpy(), self.found.row_of_key, 0)
+
+    def number(self, keys: pa.Array) -> Ints:
+        return np.searchsorted(self.keys, keys.to_numpy())
+
+    def as_plan(self) -> Plan:
+        known = np.flatnonzero(self.found.row_of_key != UNKNOWN)
+        return Plan(
+            known,
+            np.full(len(known), UNKNOWN),
+            self.kept("last_step")[known],
+            self.kept("last_time")[known],
+            np.full(len(known), Verdict.KEPT),
+            np.ones(len(known), np.bool_),
+        )

@@ -1,0 +1,177 @@
+"""Decides, one event at a time, what the lifecycle's rules make of a job's unusual history."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.plan import Entities, Plan, Verdict
+from stream_svc.jobs.rules import Rules
+from stream_svc.model.columns import UNKNOWN, Ints, as_ints, take
+from stream_svc.model.lifecycle import (
+    ENDED,
+    ON_A_NODE,
+    OPEN,
+    STARTS,
+    STATE_AFTER,
+    WAITING,
+    State,
+    Step,
+)
+
+
+@dataclass(slots=True)
+class _Entity:
+    """As much of a job or task as the verdicts depend on."""
+
+    number: int
+    job: int
+    state: int
+    heard_at: int
+    last_time: int
+    has_submitted: bool
+    owner: str | None
+    last_event_key: int
+    last_usage_key: int
+
+    def forget(self) -> None:
+        self.state, self.has_submitted, self.owner = State.UNKNOWN, False, None
+        self.last_event_key = self.last_usage_key = 0
+
+
+@dataclass(slots=True)
+class _Event:
+    row: int
+    step: int
+    time: int
+    arrival: int
+    key: int
+    owner: str | None
+
+
+class Referee:
+    """`numbers` must hold every open task of any job among them that can end."""
+
+    def __init__(self, entities: Entities, numbers: Ints, rules: Rules) -> None:
+        self._all, self._rules = entities, rules
+        self._rows: list[tuple[int, int, int, int, int, bool]] = []
+        kept = map(
+            _Entity,
+            numbers.tolist(),
+            entities.job[numbers].tolist(),
+            entities.kept("state", State.UNKNOWN)[numbers].tolist(),
+            entities.kept("heard_at")[numbers].tolist(),
+            entities.kept("last_time")[numbers].tolist(),
+            (entities.kept("submitted_at")[numbers] != UNKNOWN).tolist(),
+            take(entities.found.rows["owner"], entities.found.row_of_key[numbers]).to_pylist(),
+            entities.kept_key("last_event_key")[numbers].tolist(),
+            entities.kept_key("last_usage_key")[numbers].tolist(),
+        )
+        self._entities = {entity.number: entity for entity in kept}
+        self._tasks: dict[int, list[_Entity]] = defaultdict(list)
+        for entity in self._entities.values():
+            if entity.state == State.UNKNOWN:
+                entity.forget()
+            if entity.job != entity.number:
+                self._tasks[entity.job].append(entity)
+
+    def judge(self, events: pa.RecordBatch, rows: Ints) -> None:
+        chosen = events.select(["key", "step", "time", "arrival", "event_key", "owner"]).take(rows)
+        in_turn = map(
+            _Event,
+            rows.tolist(),
+            *(as_ints(chosen[name]).tolist() for name in ("step", "time", "arrival")),
+            chosen["event_key"].to_numpy().tolist(),
+            chosen["owner"].to_pylist(),
+        )
+        for number, event in zip(self._all.number(chosen["key"]).tolist(), in_turn, strict=True):
+            self._judge(self._entities[number], event)
+
+    def lose(self, number: int, clock: int) -> None:
+        """Rule 7: end it, if it is still open, at its last lifecycle event's time."""
+        entity = self._entities[number]
+        if entity.state in OPEN:
+            noticed_at = min(clock, entity.heard_at + self._rules.lost_after)
+            self._derive(entity, Step.LOST, entity.last_time, noticed_at)
+
+    def plan(self) -> Plan:
+        *columns, begins = np.array(self._rows, np.int64).reshape(-1, len(Plan._fields)).T
+        return Plan(*columns, begins=begins.astype(np.bool_))  # type: ignore[misc]
+
+    def heard_at(self, of_the_others: Ints) -> Ints:
+        heard_at = of_the_others.copy()
+        heard_at[list(self._entities)] = [entity.heard_at for entity in self._entities.values()]
+        return heard_at
+
+    def _judge(self, entity: _Entity, event: _Event) -> None:
+        job = self._entities[entity.job]
+        for silent in (job, entity):
+            if event.arrival - silent.heard_at >= self._rules.lost_after:
+                self.lose(silent.number, event.arrival)
+        if entity.state in ENDED and event.arrival - entity.heard_at > self._rules.dedup_window:
+            entity.forget()
+        if entity.state in OPEN and event.key in (entity.last_event_key, entity.last_usage_key):
+            return
+        for heard in (job, entity):
+            if heard.state in OPEN:
+                heard.heard_at = event.arrival
+
+        if event.step == Step.USAGE:
+            self._record(entity, event, Verdict.SAMPLE if entity.state in OPEN else Verdict.STRAY)
+        elif event.step == Step.SUBMITTED and entity.state != State.UNKNOWN:
+            self._record(entity, event, self._judge_submitted(entity, event))
+        elif entity.state in ENDED or (entity.state in OPEN and event.time < entity.last_time):
+            self._record(entity, event, Verdict.LATE)
+        else:
+            if event.step in STARTS and entity.state in ON_A_NODE:
+                self._derive(entity, Step.RUN_LOST, event.time, event.arrival)
+            self._record(entity, event, Verdict.APPLIED)
+
+    def _judge_submitted(self, entity: _Entity, event: _Event) -> Verdict:
+        """Rules 3 and 5, for an id that is already known."""
+        if entity.state in OPEN and not entity.has_submitted:
+            return Verdict.FILLS
+        same_owner = event.owner == entity.owner or None in (event.owner, entity.owner)
+        if event.time <= entity.last_time or (entity.state in WAITING and same_owner):
+            return Verdict.LATE
+        if entity.state in OPEN:
+            self._derive(entity, Step.LOST, entity.last_time, event.arrival)
+        entity.forget()
+        return Verdict.APPLIED
+
+    def _record(self, entity: _Entity, event: _Event, verdict: Verdict) -> None:
+        begins = entity.state == State.UNKNOWN
+        self._rows.append((entity.number, event.row, event.step, event.time, verdict, begins))
+        if verdict is Verdict.FILLS:
+            entity.has_submitted, entity.owner = True, entity.owner or event.owner
+        elif verdict is Verdict.SAMPLE:
+            entity.last_usage_key, entity.owner = event.key, event.owner or entity.owner
+        elif verdict is Verdict.APPLIED:
+            entity.has_submitted |= event.step == Step.SUBMITTED
+            entity.last_event_key, entity.owner = event.key, event.owner or entity.owner
+            self._move(entity, event.step, event.time, event.arrival)
+
+    def _derive(self, entity: _Entity, step: Step, time: int, arrival: int) -> None:
+        self._rows.append((entity.number, UNKNOWN, step, time, Verdict.APPLIED, False))
+        self._move(entity, step, time, arrival)
+
+    def _move(self, entity: _Entity, step: int, time: int, arrival: int) -> None:
+        entity.state, entity.last_time, entity.heard_at = _STATE_AFTER[step], time, arrival
+        if entity.state in ENDED:
+            for task in self._tasks.get(entity.number, ()):
+                if task.state in OPEN:
+                    self._end_with_job(task, time, arrival)
+
+    def _end_with_job(self, task: _Entity, time: int, arrival: int) -> None:
+        """Rule 8."""
+        if arrival - task.heard_at >= self._rules.lost_after:
+            self.lose(task.number, arrival)
+            return
+        if time < task.last_time and task.state in ON_A_NODE:
+            # It was seen running after its job's end, so how long it ran is unknown.
+            self._derive(task, Step.RUN_LOST, task.last_time, arrival)
+        self._derive(task, Step.JOB_ENDED, max(time, task.last_time), arrival)
+
+
+_STATE_AFTER: dict[int, int] = {int(step): int(state) for step, state in STATE_AFTER.items()}

@@ -1,0 +1,90 @@
+"""Holds events for the reorder window, and lets each job's go in the order in which they apply."""
+
+from bisect import bisect_left, insort
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.rules import IS_ENDING
+from stream_svc.jobs.segments import Segments
+from stream_svc.jobs.state import HELD
+from stream_svc.model.columns import Ints, as_ints, concat, empty_batch
+from stream_svc.model.lifecycle import Step
+
+
+class HeldEvents:
+    """Events in the order of their arrival."""
+
+    def __init__(self, window: int) -> None:
+        self._window = window
+        self.batches: list[pa.RecordBatch] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self.batches))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(batch.get_total_buffer_size() for batch in self.batches)
+
+    @property
+    def first_arrival(self) -> int | None:
+        return self.batches[0]["arrival"][0].as_py() if self.batches else None
+
+    def add(self, events: pa.RecordBatch) -> None:
+        if len(events):
+            self.batches = [*self.batches, events]
+
+    def count_through(self, offset: int) -> int:
+        """How many have a source offset up to this one."""
+        return int(np.count_nonzero(self._column("source_offset") <= offset))
+
+    def release(self, clock: int, at_least: int) -> pa.RecordBatch:
+        """Give up the events that are due, and the first `at_least` whether due or not.
+
+        They come grouped by job, in the order in which they would have applied had this been
+        called after every single record.
+        """
+        due = self._column("stamp") + self._window
+        if not len(due) or (not at_least and due.min() > clock):
+            return empty_batch(HELD)
+        # Event i arrives in turn 2i+1. Just before that, in turn 2i, the clock moves.
+        rows, never = np.arange(len(due)), 2 * len(due) + 1
+        passed = np.searchsorted(self._column("arrival"), due)
+        turn = np.where(passed > rows, 2 * passed, 2 * rows + 1)
+        turn[(due > clock) & (rows >= at_least)] = never
+
+        held = concat(self.batches)
+        order = application_order(held)
+        jobs = Segments.of_equal(held["job_key"].to_numpy()[order])
+        turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
+        by_turn = np.argsort(jobs.of_row * (never + 1) + turn, kind="stable")
+        order, turn = order[by_turn], turn[by_turn]
+
+        self.batches = []
+        self.add(held.take(np.sort(order[turn == never])))
+        return held.take(order[turn != never])
+
+    def _column(self, name: str) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *(as_ints(b[name]) for b in self.batches)])
+
+
+def application_order(events: pa.RecordBatch) -> Ints:
+    """By job and time; then `submitted`, the rest as they came, tasks' endings, the job's."""
+    step, job_key = as_ints(events["step"]), events["job_key"].to_numpy()
+    of_the_job = events["key"].to_numpy() == job_key
+    rank = np.where(IS_ENDING[step], 2 + of_the_job, step != Step.SUBMITTED)
+    by_time = np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
+    return by_time[np.argsort(job_key[by_time], kind="stable")]
+
+
+def _with_earlier_events(jobs: Segments, turn: Ints, arrives: Ints, never: int) -> Ints:
+    """An event goes no later than any that sorts after it, unless that one left before it came."""
+    base = jobs.of_row * (never + 1)
+    pulled: Ints = np.minimum.accumulate((base + turn)[::-1])[::-1] - base
+    for job in np.unique(jobs.of_row[pulled < arrives]).tolist():
+        departures: list[int] = []
+        for row in range(jobs.last[job], jobs.first[job] - 1, -1):
+            while_held = bisect_left(departures, arrives[row])
+            pulled[row] = min([turn[row], *departures[while_held : while_held + 1]])
+            insort(departures, pulled[row])
+    return pulled

@@ -1,0 +1,49 @@
+"""The settings on which rows depend, and the lifecycle as look-up tables."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.model import lifecycle
+from stream_svc.model.columns import Ints, Mask, as_ints
+from stream_svc.model.lifecycle import State, Step
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Durations are in microseconds of arrival time."""
+
+    reorder_window: int
+    dedup_window: int
+    lost_after: int
+    flops_thresholds: tuple[float, float, float]
+    memory_thresholds: tuple[float, float, float]
+
+
+def _among(members: Collection[int], size: int) -> Mask:
+    table = np.zeros(size, np.bool_)
+    table[list(members)] = True
+    return table
+
+
+# Indexed by Step. The derived steps are negative, so they index from the end.
+STATE_AFTER = np.zeros(len(Step), np.int64)
+STATE_AFTER[list(lifecycle.STATE_AFTER)] = list(lifecycle.STATE_AFTER.values())
+IS_START = _among(lifecycle.STARTS, len(Step))
+IS_ENDING = _among(lifecycle.ENDINGS, len(Step))
+
+# Indexed by State.
+IS_OPEN = _among(lifecycle.OPEN, len(State))
+IS_ENDED = _among(lifecycle.ENDED, len(State))
+IS_IN_A_RUN = _among(lifecycle.IN_A_RUN, len(State))
+IS_ON_A_NODE = _among(lifecycle.ON_A_NODE, len(State))
+
+EVENT_NAMES = pa.array([None, *lifecycle.EVENTS], pa.string())
+STATE_NAMES = pa.array([state.name.lower() if state else None for state in State], pa.string())
+
+
+def steps_of(event_names: pa.Array) -> Ints:
+    return as_ints(pc.index_in(event_names, EVENT_NAMES))

@@ -1,0 +1,125 @@
+"""What the engine keeps between batches. These schemas are part of the lake's stored format."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.keyed_rows import Block, KeyedRows
+from stream_svc.jobs.rules import IS_OPEN
+from stream_svc.jobs.segments import Segments
+from stream_svc.model.columns import Ints, Keys, Mask, as_ints, batch_of, pick
+from stream_svc.model.event import CARRIED, OF_THE_RUN
+from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
+
+KEY, CODE = pa.uint64(), pa.int8()
+SOURCE_COLUMNS = ("source", "source_partition", "source_offset")
+QUARTILES = (25, 50, 75)
+
+HELD = pa.schema(
+    [
+        *EVENT,
+        *(EVENTS.schema.field(name) for name in SOURCE_COLUMNS),
+        *((name, KEY) for name in ("job_key", "key", "event_key")),
+        ("step", CODE),
+        ("stamp", LONG),  # its own Kafka timestamp
+        ("arrival", LONG),  # the arrival clock when it came
+    ]
+)
+
+SEEN = pa.schema([("key", KEY), ("heard_at", LONG)])
+
+JOB = pa.schema(
+    [
+        ("key", KEY),
+        ("job_key", KEY),
+        ("heard_at", LONG),  # the arrival of its latest event; once ended, of its ending
+        ("state", CODE),
+        ("last_step", CODE),
+        ("last_time", TIMESTAMP),
+        ("last_event_key", KEY),
+        ("last_usage_key", KEY),
+        *(EVENT.field(name) for name in ("cluster", "job_id", "task_id", *CARRIED, *OF_THE_RUN)),
+        ("submitted_at", TIMESTAMP),
+        ("started_at", TIMESTAMP),
+        ("num_runs", INT),
+        # Doubles hold these exactly, up to 285 years.
+        *((f"{state}_micros", DOUBLE) for state in ("queued", "held", "suspended", "run")),
+        *((name, DOUBLE) for name in ("cpu_hours", "gpu_hours", "cpu_seconds_used")),
+        ("peak_memory_bytes", LONG),
+        *((name, DOUBLE) for name in ("gflops_weighted", "gflops_weight")),
+        *((f"{kind}_samples", DOUBLE) for kind in ("flops", "mem")),
+        *((f"{kind}_below_{q}", DOUBLE) for kind in ("flops", "mem") for q in QUARTILES),
+        EVENT.field("counters"),
+        # The open run. All are null if there is none.
+        ("open_leased_at", TIMESTAMP),
+        ("open_started_at", TIMESTAMP),
+        ("open_run_micros", DOUBLE),
+        ("open_suspended_micros", DOUBLE),
+        ("open_cpu_seconds_used", DOUBLE),
+        ("open_peak_memory_bytes", LONG),
+    ]
+)
+"""A job or a task, open or recently ended."""
+
+
+class SeenEvents(KeyedRows):
+    """When each recent event last arrived."""
+
+    def __init__(self) -> None:
+        super().__init__(SEEN)
+
+    def note(self, event_keys: Keys, arrivals: Ints, window: int) -> Mask:
+        """Remember these events, and mark those that repeat one from within the window."""
+        order = np.argsort(event_keys, kind="stable")
+        equals = Segments.of_equal(event_keys[order])
+        keys, arrivals = event_keys[order[equals.first]], arrivals[order]
+        found = self.find(keys)
+        earlier = equals.previous(arrivals)
+        earlier[equals.first] = pick(as_ints(found.rows["heard_at"]), found.row_of_key)
+        self.put(batch_of(SEEN, {"key": keys, "heard_at": arrivals[equals.last]}), found)
+        repeats = np.empty(len(order), np.bool_)
+        repeats[order] = (earlier >= 0) & (arrivals - earlier <= window)
+        return repeats
+
+
+class JobTable(KeyedRows):
+    def __init__(self) -> None:
+        super().__init__(JOB)
+
+    def open_tasks_of(self, job_keys: Keys) -> Keys:
+        keys = [np.empty(0, np.uint64)]
+        for block in self.blocks:
+            if len(block.child_rows):
+                starts = np.searchsorted(block.child_parents, job_keys)
+                counts = np.searchsorted(block.child_parents, job_keys, side="right") - starts
+                places = np.repeat(starts - np.cumsum(counts) + counts, counts)
+                rows = block.child_rows[places + np.arange(len(places))]
+                rows = rows[block.alive[rows] & IS_OPEN[block.column("state")[rows]]]
+                keys.append(block.column("key")[rows])
+        return np.concatenate(keys)
+
+    def silent_since(self, heard_by: int) -> tuple[Keys, Ints]:
+        """The open jobs and tasks last heard no later than that, and when, most silent first."""
+        pieces = [(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.bool_))]
+        for block in self.blocks:
+            if block.oldest <= heard_by:
+                rows = np.flatnonzero(is_open(block) & (block.column("heard_at") <= heard_by))
+                key = block.column("key")[rows]
+                is_job = key == block.column("job_key")[rows]
+                pieces.append((key, block.column("heard_at")[rows], is_job))
+        keys, heard, is_job = (np.concatenate(part) for part in zip(*pieces, strict=True))
+        order = np.lexsort((keys, is_job, heard))
+        return keys[order], heard[order]
+
+    def open_jobs(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Those columns of the open jobs, tasks left out. Safe to call from another thread."""
+        for block in self.blocks:
+            wanted = is_open(block)
+            wanted[block.child_rows] = False
+            yield block.rows.select(columns).filter(wanted)
+
+
+def is_open(block: Block) -> Mask:
+    mask: Mask = block.alive & IS_OPEN[block.column("state")]
+    return mask

@@ -1,0 +1,79 @@
+"""A plan laid out in lives and runs, with the state before and after each row."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.jobs.plan import Entities, Plan, Verdict
+from stream_svc.jobs.rules import IS_IN_A_RUN, STATE_AFTER
+from stream_svc.jobs.segments import Segments
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, as_floats, as_ints, pick
+from stream_svc.model.lifecycle import State, Step
+
+
+class Timeline:
+    """A life is one job or task, from its first event until its id is reused.
+
+    A group in `runs` starts with a life or with a run, and lasts until the next such start.
+    """
+
+    def __init__(self, plan: Plan, events: pa.RecordBatch, entities: Entities) -> None:
+        self.plan, self.events, self.kept = plan, events, entities.found.rows
+        self.is_kept = plan.verdict == Verdict.KEPT
+        self.applied = plan.verdict == Verdict.APPLIED
+        self.counts = self.applied | (plan.verdict == Verdict.SAMPLE)
+        self.is_task = (entities.job != np.arange(len(entities.job)))[plan.entity]
+        self.kept_row = np.where(self.is_kept, entities.found.row_of_key[plan.entity], UNKNOWN)
+        self.origin = np.where(self.is_kept, len(events) + self.kept_row, plan.event)
+        """Each row's place in the arrays of `values`."""
+
+        self.lives = Segments(plan.begins)
+        kept_state = pick(as_ints(self.kept["state"]), self.kept_row)
+        moved_to = np.where(self.is_kept, kept_state, STATE_AFTER[plan.step])
+        self.last_move = self.lives.latest(self.applied | self.is_kept)
+        before = self.lives.previous(self.last_move)
+        self.state = pick(moved_to, self.last_move, State.UNKNOWN)
+        self.state_before = pick(moved_to, before, State.UNKNOWN)
+        self.is_lost = (plan.step == Step.RUN_LOST) | (plan.step == Step.LOST)
+        timed = self.applied & (before != UNKNOWN) & ~self.is_lost
+        self.stay_micros: Floats = np.where(timed, plan.time - plan.time[before], np.nan)
+        """The time spent in `state_before`."""
+
+        in_a_run, was_in_a_run = IS_IN_A_RUN[self.state], IS_IN_A_RUN[self.state_before]
+        self.opens = self.applied & in_a_run & ~was_in_a_run
+        self.closes = self.applied & was_in_a_run & ~in_a_run
+        self.of_a_run = in_a_run | self.closes
+        self.runs = Segments(plan.begins | self.opens)
+        kept_runs = pick(as_ints(self.kept["num_runs"]), self.kept_row, 0)
+        self.num_runs = self.lives.running_total(kept_runs + self.opens)
+
+    def values(self, column: str) -> pa.Array:
+        """A field of the events, followed by the same of the kept state."""
+        return pa.concat_arrays([self.events[column], self.kept[column]])
+
+    def kept_for(self, groups: Segments, column: str) -> NDArray[Any]:
+        """The value with which each life or run group starts."""
+        values, rows = self.kept[column], self.kept_row[groups.first]
+        if pa.types.is_floating(values.type):
+            return pick(as_floats(values), rows, np.nan)
+        return pick(as_ints(values), rows)
+
+    def reported(self, column: str) -> tuple[Ints, NDArray[Any]]:
+        """The rows that count and have this number, and its values there."""
+        values = self.events[column]
+        floating = pa.types.is_floating(values.type)
+        numbers = as_floats(values) if floating else as_ints(values)
+        rows = np.flatnonzero(self.counts & pick(numbers >= 0, self.plan.event, False))
+        return rows, numbers[self.plan.event[rows]]
+
+    def time_in(self, state: State, groups: Segments, kept_column: str) -> Floats:
+        """Microseconds that each group has spent in the state; NaN if it never left it."""
+        rows = np.flatnonzero(self.state_before == state)
+        return groups.total(self.kept_for(groups, kept_column), rows, self.stay_micros[rows])
+
+    def time_of_first(self, step: Step, groups: Segments, kept_column: str) -> Ints:
+        effective = self.applied | (self.plan.verdict == Verdict.FILLS)
+        rows = np.flatnonzero(effective & (self.plan.step == step))
+        return groups.earliest(self.kept_for(groups, kept_column), rows, self.plan.time[rows])

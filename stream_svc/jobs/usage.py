@@ -1,0 +1,54 @@
+"""Totals of the usage that events report, for each life of a timeline."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.rules import Rules
+from stream_svc.jobs.state import QUARTILES
+from stream_svc.jobs.timeline import Timeline
+from stream_svc.model.columns import Floats, Ints, as_floats, as_ints, is_set, pick, unnest
+
+
+def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
+    """The usage columns of the job state."""
+
+    def total(column: str, rows: Ints, values: Floats) -> Floats:
+        return line.lives.total(line.kept_for(line.lives, column), rows, values)
+
+    flops_rows, gflops = line.reported("gflops")
+    memory_rows, memory = line.reported("memory_used_bytes")
+    weight = as_floats(line.events["interval_seconds"].fill_null(1))[line.plan.event[flops_rows]]
+    kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
+    columns = {
+        "gflops_weighted": total("gflops_weighted", flops_rows, gflops * weight),
+        "gflops_weight": total("gflops_weight", flops_rows, weight),
+        "peak_memory_bytes": line.lives.highest(kept_peak, memory_rows, memory),
+        "counters": _counter_totals(line),
+    }
+    for kind, rows, samples, thresholds in (
+        ("flops", flops_rows, gflops, rules.flops_thresholds),
+        ("mem", memory_rows, memory, rules.memory_thresholds),
+    ):
+        columns[f"{kind}_samples"] = total(f"{kind}_samples", rows, np.ones(len(rows)))
+        for quartile, threshold in zip(QUARTILES, thresholds, strict=True):
+            name = f"{kind}_below_{quartile}"
+            columns[name] = total(name, rows, (samples < threshold).astype(np.float64))
+    return columns
+
+
+def _counter_totals(line: Timeline) -> pa.Array:
+    """Each life's counters, in the order in which it first reported them."""
+    values = line.values("counters")
+    rows = np.flatnonzero(pick(is_set(values), line.origin, False) & (line.counts | line.is_kept))
+    entry_row, names, amounts = unnest(values.take(line.origin[rows]))
+    life = line.lives.of_row[rows][entry_row]
+    pairs = life * len(names) + as_ints(names.dictionary_encode().indices)
+    _, first_entry, pair_of_entry = np.unique(pairs, return_index=True, return_inverse=True)
+    totals = np.bincount(pair_of_entry, as_floats(amounts)).astype(np.float64)
+    order = np.argsort(first_entry)
+    bounds = np.searchsorted(life[first_entry[order]], np.arange(len(line.lives) + 1))
+    return pa.MapArray.from_arrays(
+        bounds.astype(np.int32), names.take(first_entry[order]), pa.array(totals[order])
+    )

@@ -1,0 +1,128 @@
+"""Plans a batch by column for the jobs whose events simply follow one another.
+
+Any job with a late event, a reused id, a lost run, a long silence or a task to cancel is handed
+to `referee`, which takes its events one at a time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.plan import Entities, Plan, Verdict
+from stream_svc.jobs.referee import Referee
+from stream_svc.jobs.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, STATE_AFTER, Rules
+from stream_svc.jobs.segments import Segments
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints, pick
+from stream_svc.model.lifecycle import State, Step
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    """Without the events that repeat an open job's last one."""
+    heard_at: Ints
+    """By entity."""
+
+
+def plan_events(events: pa.RecordBatch, entities: Entities, rules: Rules) -> Planned:
+    """The events are grouped by job, in the order in which they apply."""
+    entity, step = entities.number(events["key"]), as_ints(events["step"])
+    plain = Plan.by_entity(
+        entities.as_plan(),
+        Plan(
+            entity,
+            np.arange(len(events)),
+            step,
+            as_ints(events["time"]),
+            np.where(step == Step.USAGE, Verdict.SAMPLE, Verdict.APPLIED),
+            np.zeros(len(events), np.bool_),
+        ),
+    )
+    survey = _Survey(plain, events, entities)
+    plain = plain._replace(begins=survey.state_before == State.UNKNOWN)
+    unusual = survey.unusual_jobs(rules)[entities.job]
+    if not unusual.any():
+        return Planned(plain, survey.heard_at())
+
+    referee = Referee(entities, np.flatnonzero(unusual), rules)
+    referee.judge(events, np.flatnonzero(unusual[entity]))
+    usual_rows = plain.select(~unusual[plain.entity] | (plain.verdict == Verdict.KEPT))
+    return Planned(Plan.by_entity(usual_rows, referee.plan()), referee.heard_at(survey.heard_at()))
+
+
+def plan_losses(lost: Ints, entities: Entities, rules: Rules, clock: int) -> Planned:
+    """End these entities as lost, in this order."""
+    referee = Referee(entities, np.arange(len(entities.keys)), rules)
+    for entity in lost.tolist():
+        referee.lose(entity, clock)
+    plan = Plan.by_entity(entities.as_plan(), referee.plan())
+    return Planned(plan, referee.heard_at(entities.kept("heard_at")))
+
+
+class _Survey:
+    """What would follow if every event applied as it stands."""
+
+    def __init__(self, plan: Plan, events: pa.RecordBatch, entities: Entities) -> None:
+        self._plan, self._events, self._entities = plan, events, entities
+        self._own = Segments.of_equal(plan.entity)
+        self._arrival = as_ints(events["arrival"])
+        self._kept = plan.verdict == Verdict.KEPT
+        self._usage = plan.verdict == Verdict.SAMPLE
+        kept_state = entities.kept("state", State.UNKNOWN)
+        moved_to = np.where(self._kept, kept_state[plan.entity], STATE_AFTER[plan.step])
+        moved = self._own.latest(~self._usage)
+        self._before = self._own.previous(moved)
+        self.state_before = pick(moved_to, self._before, State.UNKNOWN)
+
+        # By entity.
+        self._was_open = IS_OPEN[kept_state]
+        present = plan.entity[self._own.last]
+        self._final_state = np.full(len(entities.keys), State.UNKNOWN)
+        self._final_state[present] = pick(moved_to, moved[self._own.last], State.UNKNOWN)
+        self._last_event = np.full(len(entities.keys), UNKNOWN)
+        self._last_event[present] = plan.event[self._own.last]
+
+    def unusual_jobs(self, rules: Rules) -> Mask:
+        """By the job's entity number."""
+        job = self._entities.job
+        unusual = np.zeros(len(job), np.bool_)
+        unusual[job[self._plan.entity[self._unusual_rows()]]] = True
+
+        silent_by = self._arrival.max() - rules.lost_after
+        unusual[job[self._was_open & (self._entities.kept("heard_at") <= silent_by)]] = True
+        early = pick(self._arrival <= silent_by, self._plan.event, False)
+        unusual[job[self._plan.entity[early]]] = True
+
+        outlives = IS_OPEN[self._final_state] | (self._last_event > self._last_event[job])
+        ends_now = IS_ENDED[self._final_state] & (self._last_event != UNKNOWN)
+        unusual[job[outlives & ends_now[job]]] = True
+        return unusual
+
+    def heard_at(self) -> Ints:
+        """A task's event also shows that its job, if open, is not silent."""
+        last_of_job = np.full(len(self._last_event), UNKNOWN)
+        np.maximum.at(last_of_job, self._entities.job, self._last_event)
+        is_open_job = IS_OPEN[self._final_state] & (last_of_job != UNKNOWN)
+        last = np.where(is_open_job, last_of_job, self._last_event)
+        return np.where(last == UNKNOWN, self._entities.kept("heard_at"), self._arrival[last])
+
+    def _unusual_rows(self) -> Mask:
+        plan, before = self._plan, self.state_before
+        out_of_turn = IS_OPEN[before] & (
+            (plan.step == Step.SUBMITTED)
+            | (plan.time < pick(plan.time, self._before))
+            | (IS_START[plan.step] & IS_ON_A_NODE[before])
+            | self._repeats("last_event_key", self._before)
+        )
+        last_sample = self._own.previous(self._own.latest(self._usage | self._kept))
+        odd_usage = ~IS_OPEN[before] | self._repeats("last_usage_key", last_sample)
+        unusual: Mask = ~self._kept & np.where(
+            self._usage, odd_usage, out_of_turn | IS_ENDED[before]
+        )
+        return unusual
+
+    def _repeats(self, kept_column: str, earlier_row: Ints) -> Mask:
+        own = pick(self._events["event_key"].to_numpy(), self._plan.event, 0)
+        keys = np.where(self._kept, self._entities.kept_key(kept_column)[self._plan.entity], own)
+        repeats: Mask = own == pick(keys, earlier_row, 0)
+        return repeats
