@@ -107,14 +107,16 @@ class Decoder:
                 record,
             )
         elif isinstance(record, bytes):
-            try:
-                body = record[wire.SINGLE_OBJECT_HEADER_BYTES :]
-                record = Unreadable(**self._refused_schema.read(body))
-            except BadRecordError as error:
-                record = Unreadable(str(error), record)
+            record = self._refused_by_forwarder(record)
         if record.payload and len(record.payload) > MAX_RECORD_BYTES:
             return record._replace(payload=record.payload[:OVERSIZED_KEPT_BYTES])
         return record
+
+    def _refused_by_forwarder(self, record: bytes) -> Unreadable:
+        try:
+            return Unreadable(**self._refused_schema.read(record[len(wire.REFUSED_HEADER) :]))
+        except BadRecordError as error:
+            return Unreadable(str(error), record)
 
 
 def frame(records: Sequence[RawRecord]) -> Framed:

@@ -26,7 +26,7 @@ _NO_EVENTS = empty_batch(HELD)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """An engine's state. `jobs` and `seen` are batches in order: a later row replaces an earlier."""
+    """An engine's state. In `jobs` and `seen`, a later batch's row replaces an earlier one's."""
 
     clock: int
     held: Iterable[pa.RecordBatch]
@@ -77,16 +77,17 @@ class Engine:
             entities = self._entities_of(events)
             planned = plan_events(events, entities, self._rules)
             outcomes.append(self._fold(planned, events, entities))
-        silent, _ = self.jobs.silent_since(self._horizon - self._rules.lost_after)
+        silent = self.jobs.silent_since(self._horizon - self._rules.lost_after)
         return outcomes + self._lose(silent)
 
     def silences(self) -> Ints:
-        """When each open job or task was last heard, in ascending order."""
-        return self.jobs.silent_since(self.clock)[1]
+        """When each open job or task was last heard, in no order."""
+        heard = (block.column("heard_at")[is_open(block)] for block in self.jobs.blocks)
+        return np.concatenate([np.empty(0, np.int64), *heard])
 
-    def evict(self, count: int) -> list[Outcome]:
-        """End the longest silent as lost."""
-        return self._lose(self.jobs.silent_since(self.clock)[0][:count])
+    def evict(self, count: int, heard_by: int) -> list[Outcome]:
+        """End as lost up to `count` that were last heard by then, the longest silent first."""
+        return self._lose(self.jobs.silent_since(heard_by)[:count])
 
     def disown(self, job_keys: Keys) -> None:
         """Drop these jobs and their open tasks with no row: another stream follows them."""
@@ -147,7 +148,7 @@ class Engine:
         step, arrival = as_ints(events["step"]), as_ints(events["arrival"])
         silent_by = int(arrival.max()) - self._rules.lost_after
         can_end = (keys == job_keys) & (IS_ENDING[step] | (step == Step.SUBMITTED))
-        can_end |= (arrival <= silent_by) | np.isin(job_keys, self.jobs.silent_since(silent_by)[0])
+        can_end |= (arrival <= silent_by) | np.isin(job_keys, self.jobs.silent_since(silent_by))
         tasks = self.jobs.open_tasks_of(_distinct(job_keys[can_end]))
         return self._entities(np.concatenate([keys, job_keys[keys != job_keys], tasks]), events)
 

@@ -48,7 +48,8 @@ def _hashes(texts: pa.Array) -> Keys:
 
 def _mix(first: Keys, second: Keys) -> Keys:
     """Combine two hashes so that their order matters. The constants are SplitMix64's."""
-    mixed = first * np.uint64(0x9E3779B97F4A7C15) + second
+    mixed: Keys = first * np.uint64(0x9E3779B97F4A7C15) + second
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

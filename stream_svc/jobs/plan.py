@@ -59,7 +59,8 @@ class Entities:
         return pick(self.found.rows[column].to_numpy(), self.found.row_of_key, 0)
 
     def number(self, keys: pa.Array) -> Ints:
-        return np.searchsorted(self.keys, keys.to_numpy())
+        numbers: Ints = np.searchsorted(self.keys, keys.to_numpy())
+        return numbers
 
     def as_plan(self) -> Plan:
         known = np.flatnonzero(self.found.row_of_key != UNKNOWN)

@@ -96,8 +96,8 @@ class Referee:
             self._derive(entity, Step.LOST, entity.last_time, noticed_at)
 
     def plan(self) -> Plan:
-        *columns, begins = np.array(self._rows, np.int64).reshape(-1, len(Plan._fields)).T
-        return Plan(*columns, begins=begins.astype(np.bool_))  # type: ignore[misc]
+        plan = Plan(*np.array(self._rows, np.int64).reshape(-1, len(Plan._fields)).T)
+        return plan._replace(begins=plan.begins.astype(np.bool_))
 
     def heard_at(self, of_the_others: Ints) -> Ints:
         heard_at = of_the_others.copy()

@@ -5,6 +5,7 @@ from bisect import bisect_left, insort
 import numpy as np
 import pyarrow as pa
 
+from stream_svc.jobs.identity import Identity
 from stream_svc.jobs.rules import IS_ENDING
 from stream_svc.jobs.segments import Segments
 from stream_svc.jobs.state import HELD
@@ -54,8 +55,9 @@ class HeldEvents:
         turn[(due > clock) & (rows >= at_least)] = never
 
         held = concat(self.batches)
-        order = application_order(held)
-        jobs = Segments.of_equal(held["job_key"].to_numpy()[order])
+        identity = Identity(*(held[name].to_numpy() for name in Identity._fields))
+        order = application_order(as_ints(held["time"]), identity)
+        jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
         by_turn = np.argsort(jobs.of_row * (never + 1) + turn, kind="stable")
         order, turn = order[by_turn], turn[by_turn]
@@ -68,12 +70,11 @@ class HeldEvents:
         return np.concatenate([np.empty(0, np.int64), *(as_ints(b[name]) for b in self.batches)])
 
 
-def application_order(events: pa.RecordBatch) -> Ints:
+def application_order(time: Ints, identity: Identity) -> Ints:
     """By job and time; then `submitted`, the rest as they came, tasks' endings, the job's."""
-    step, job_key = as_ints(events["step"]), events["job_key"].to_numpy()
-    of_the_job = events["key"].to_numpy() == job_key
-    rank = np.where(IS_ENDING[step], 2 + of_the_job, step != Step.SUBMITTED)
-    by_time = np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
+    step, job_key = identity.step, identity.job_key
+    rank = np.where(IS_ENDING[step], 2 + (identity.key == job_key), step != Step.SUBMITTED)
+    by_time = np.argsort(time * 4 + rank, kind="stable")
     return by_time[np.argsort(job_key[by_time], kind="stable")]
 
 

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, Keys, Mask
+
+
+def among(keys: Keys, sorted_keys: Keys) -> Mask:
+    """np.isin, without sorting the second array again on every call."""
+    if not len(sorted_keys):
+        return np.zeros(len(keys), np.bool_)
+    found: Mask = sorted_keys[np.searchsorted(sorted_keys[:-1], keys)] == keys
+    return found
 
 
 class Segments:

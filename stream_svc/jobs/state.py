@@ -99,8 +99,8 @@ class JobTable(KeyedRows):
                 keys.append(block.column("key")[rows])
         return np.concatenate(keys)
 
-    def silent_since(self, heard_by: int) -> tuple[Keys, Ints]:
-        """The open jobs and tasks last heard no later than that, and when, most silent first."""
+    def silent_since(self, heard_by: int) -> Keys:
+        """The open jobs and tasks last heard no later than that, the longest silent first."""
         pieces = [(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.bool_))]
         for block in self.blocks:
             if block.oldest <= heard_by:
@@ -109,8 +109,8 @@ class JobTable(KeyedRows):
                 is_job = key == block.column("job_key")[rows]
                 pieces.append((key, block.column("heard_at")[rows], is_job))
         keys, heard, is_job = (np.concatenate(part) for part in zip(*pieces, strict=True))
-        order = np.lexsort((keys, is_job, heard))
-        return keys[order], heard[order]
+        ordered: Keys = keys[np.lexsort((keys, is_job, heard))]
+        return ordered
 
     def open_jobs(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """Those columns of the open jobs, tasks left out. Safe to call from another thread."""

@@ -1,5 +1,6 @@
 """The Arrow schemas of the event and of the lake's tables, with each column's meaning."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stream_svc.model.columns import Ints
-from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind
+from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 TEXT, DOUBLE, LONG, INT = pa.string(), pa.float64(), pa.int64(), pa.int32()
@@ -158,3 +159,20 @@ def with_source(
         .append_column("source_partition", pa.repeat(pa.scalar(partition, INT), len(rows)))
         .append_column("source_offset", pa.array(offsets, LONG))
     )
+
+
+def reject_rows(
+    refused: Collection[Unreadable],
+    source: str,
+    partition: int | None,
+    offsets: Ints,
+    received_at: Ints,
+) -> pa.RecordBatch:
+    rows = pa.record_batch(
+        {
+            "received_at": pa.array(received_at, TIMESTAMP),
+            "reason": pa.array([record.reason for record in refused], TEXT),
+            "payload": pa.array([record.payload for record in refused], pa.binary()),
+        }
+    )
+    return with_source(rows, source, partition, offsets).select(REJECTS.schema.names)

@@ -1,0 +1,1 @@
+"""Object stores, Parquet files and the commit protocol."""

@@ -1,0 +1,79 @@
+"""Rows to Parquet files by date, and state to Arrow files."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stream_svc.model.columns import Ints, as_ints
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.tables import Table
+
+_MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
+_ROW_GROUP_ROWS = 2**17
+# A dictionary only costs time and space where nearly every value differs.
+_REPETITIVE = [
+    *("cluster", "event", "queue", "job_set", "owner", "account", "name", "priority_class"),
+    *("node", "worker", "reason", "state", "previous_event", "outcome", "source"),
+    *("cpu", "memory_bytes", "gpu", "ephemeral_storage_bytes", "num_nodes", "time_limit_seconds"),
+    *("exit_code", "num_runs", "run_index", "source_partition", "hosts.list.element"),
+    *("labels.key_value.key", "labels.key_value.value", "counters.key_value.key"),
+]
+
+
+def days_of(micros: Ints) -> Ints:
+    return micros // _MICROS_PER_DAY
+
+
+def date_text(day: int) -> str:
+    return str(np.datetime64(day, "D"))
+
+
+def parquet_by_date(
+    table: Table, batches: list[pa.RecordBatch]
+) -> Iterator[tuple[str, int, bytes]]:
+    """Yield the date, the number of rows and the file."""
+    by_day: dict[int, list[pa.RecordBatch]] = {}
+    for batch in batches:
+        for day, rows in _split_by_day(batch, days_of(as_ints(batch[table.date_column]))):
+            by_day.setdefault(day, []).append(rows)
+    for day, pieces in sorted(by_day.items()):
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.Table.from_batches(pieces, table.schema),
+            sink,
+            row_group_size=_ROW_GROUP_ROWS,
+            compression="zstd",
+            use_dictionary=_REPETITIVE,
+            write_statistics=True,
+        )
+        yield date_text(day), sum(map(len, pieces)), sink.getvalue().to_pybytes()
+
+
+def _split_by_day(batch: pa.RecordBatch, days: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:
+    if days.min() != days.max():
+        order = np.argsort(days, kind="stable")
+        batch, days = batch.take(order), days[order]
+    starts = [0, *(np.flatnonzero(np.diff(days)) + 1).tolist()]
+    for start, end in zip(starts, [*starts[1:], len(days)], strict=True):
+        yield int(days[start]), batch[start:end]
+
+
+def encode_state(batches: Iterable[pa.RecordBatch]) -> bytes | None:
+    """An Arrow IPC stream that keeps the batches apart and in order; None if there are none."""
+    sink, writer = pa.BufferOutputStream(), None
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    for batch in batches:
+        writer = writer or pa.ipc.new_stream(sink, batch.schema, options=options)
+        writer.write_batch(batch)
+    if writer is None:
+        return None
+    writer.close()
+    data: bytes = sink.getvalue().to_pybytes()
+    return data
+
+
+def decode_state(files: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+    for data in files:
+        yield from pa.ipc.open_stream(data)

@@ -1,0 +1,62 @@
+"""A store whose calls are repeated until they succeed."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from stream_svc.errors import UnavailableError
+from stream_svc.logs import ThrottledWarning
+from stream_svc.ports import Store
+
+T = TypeVar("T")
+_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.1, 5.0
+
+
+class RetryingStore:
+    """Raises UnavailableError only once a call has failed for `patience_seconds`."""
+
+    def __init__(
+        self, store: Store, on_failure: Callable[[], None], patience_seconds: float = float("inf")
+    ) -> None:
+        self._store, self._on_failure, self._patience = store, on_failure, patience_seconds
+        self._warn = ThrottledWarning("the lake is unavailable; retrying")
+        self._failing: dict[object, str] = {}
+
+    @property
+    def outage(self) -> str | None:
+        """Why a call is being retried, if one is."""
+        return next(iter(self._failing.values()), None)
+
+    async def get(self, key: str) -> bytes | None:
+        return await self._retry(lambda: self._store.get(key))
+
+    async def create(self, key: str, data: bytes) -> bool:
+        return await self._retry(lambda: self._store.create(key, data))
+
+    async def copy(self, source: str, target: str) -> bool:
+        return await self._retry(lambda: self._store.copy(source, target))
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        await self._retry(lambda: self._store.delete(keys))
+
+    async def list(self, folder: str) -> list[str]:
+        return await self._retry(lambda: self._store.list(folder))
+
+    async def _retry(self, call: Callable[[], Awaitable[T]]) -> T:
+        deadline, delay = time.monotonic() + self._patience, _FIRST_DELAY_SECONDS
+        try:
+            while True:
+                try:
+                    return await call()
+                except UnavailableError as error:
+                    self._on_failure()
+                    if time.monotonic() >= deadline:
+                        raise UnavailableError(f"the lake is unavailable: {error}") from None
+                    self._failing[call] = str(error)
+                    self._warn(cause=str(error))
+                await asyncio.sleep(delay * random.uniform(0.5, 1))
+                delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+        finally:
+            self._failing.pop(call, None)

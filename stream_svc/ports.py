@@ -1,0 +1,68 @@
+"""What the pipeline needs from an object store and from a partition of Kafka."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from stream_svc.model.columns import Ints
+
+
+class Store(Protocol):
+    """Whole objects by key. A write that returned is durable and visible to every reader.
+
+    Any call may raise UnavailableError, after which it may or may not have had its effect.
+    """
+
+    async def get(self, key: str) -> bytes | None:
+        """None only if the store said that there is no such object."""
+
+    async def create(self, key: str, data: bytes) -> bool:
+        """Write if absent, atomically. False if it exists, even from this call's own retry."""
+
+    async def copy(self, source: str, target: str) -> bool:
+        """False if the source is missing. Repeating it is harmless."""
+
+    async def list(self, folder: str) -> list[str]:
+        """Every key below the folder, sorted."""
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        """Missing keys are no error."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records of one partition, in order. Timestamps are in microseconds, negative if absent."""
+
+    values: list[bytes | None]
+    offsets: Ints
+    timestamps: Ints
+    nbytes: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Records":
+        values = self.values[rows]
+        nbytes = self.nbytes * len(values) // max(len(self), 1)
+        return Records(values, self.offsets[rows], self.timestamps[rows], nbytes)
+
+
+class PartitionFeed(Protocol):
+    """One assigned partition. It starts paused, and does nothing once it has been revoked."""
+
+    topic: str
+    partition: int
+
+    def partition_count(self) -> int | None:
+        """How many partitions the topic has."""
+
+    async def offset_range(self) -> tuple[int, int]:
+        """The first offset that is retained, and the one after the last that is committed."""
+
+    def start_at(self, offset: int) -> None:
+        """Deliver from this offset on."""
+
+    def set_paused(self, paused: bool) -> None: ...
+
+    async def acknowledge(self, offset: int) -> bool:
+        """Tell the group how far the lake is. False if that does not confirm the assignment."""
