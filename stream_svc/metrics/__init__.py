@@ -1,0 +1,1 @@
+"""One catalogue of metrics, their values and their outputs."""

@@ -1,0 +1,47 @@
+"""Groups a batch's rows by their label values."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.model.columns import Ints, as_ints
+from stream_svc.model.event import CARRIED
+
+Labels = tuple[str, ...]
+_LONGEST_VALUE = 200
+
+
+class Groups(NamedTuple):
+    labels: list[Labels]
+    of_row: Ints
+
+    def by(self, values: pa.Array) -> "Groups":
+        """These groups, divided further by a column. Null is the empty text, as in Prometheus."""
+        encoded = values.dictionary_encode(null_encoding="encode")
+        texts = [
+            (t or "")[:_LONGEST_VALUE] for t in encoded.dictionary.cast(pa.string()).to_pylist()
+        ]
+        pairs = pa.array(self.of_row * len(texts) + as_ints(encoded.indices)).dictionary_encode()
+        labels = [
+            (*self.labels[pair // len(texts)], texts[pair % len(texts)])
+            for pair in pairs.dictionary.to_pylist()
+        ]
+        return Groups(labels, as_ints(pairs.indices))
+
+
+def column_of(source: str) -> str:
+    """The column that holds a label's source: a field, or a key of `labels`."""
+    return source if source == "cluster" or source in CARRIED else "labels"
+
+
+def group_rows(rows: pa.RecordBatch, sources: Iterable[str]) -> Groups:
+    groups = Groups([()], np.zeros(len(rows), np.int64))
+    for source in sources:
+        values = rows[column_of(source)]
+        if pa.types.is_map(values.type):
+            values = pc.map_lookup(values, pa.scalar(source), "first")
+        groups = groups.by(values)
+    return groups

@@ -1,0 +1,1 @@
+"""Frozen settings for each command, read from flags, variables and a file."""

@@ -1,0 +1,153 @@
+"""The kinds of value that settings have, and how they are written."""
+
+import difflib
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_LONGEST_SECONDS = 36500 * 86400
+_NUMBER = r"\d+(?:\.\d+)?"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """How help and docs name a setting's value."""
+
+    metavar: str
+    repeatable: bool = False
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def nearest(name: str, valid: list[str]) -> str:
+    return difflib.get_close_matches(name, valid, n=1, cutoff=0)[0]
+
+
+def _seconds(value: object) -> float:
+    text = str(value).strip().lower()
+    text += "s" if re.fullmatch(_NUMBER, text) else ""
+    part = rf"({_NUMBER}) ?({'|'.join(_SECONDS)}) ?"
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError(f"{value!r} is not a duration, such as 500ms, 30s, 5m, 1h or 30d")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+    return min(seconds, _LONGEST_SECONDS)
+
+
+def _bytes(value: object) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size, such as 500kB, 64MiB or 1GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def _items(value: object) -> list[str]:
+    """A list, a text with commas, or a list of such texts."""
+    texts = value if isinstance(value, list | tuple) else [value]
+    return [item.strip() for text in texts for item in str(text).split(",") if item.strip()]
+
+
+def _address(value: object) -> Address:
+    match = re.fullmatch(r"(?:\[([^]]+)\]|([^\s:/]*)):(\d{1,5})", str(value).strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{str(value)!r} is not HOST:PORT")
+    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def _brokers(value: object) -> tuple[str, ...]:
+    if not (items := _items(value)):
+        raise ValueError("it needs at least one HOST:PORT")
+    return tuple(str(_address(item if ":" in item else f"{item}:9092")) for item in items)
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+        raise ValueError(f"{name!r} is not a topic name: use letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _topics(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_topic, _items(value) or [""])))
+
+
+def _one_topic(value: object) -> str:
+    first, *others = _topics(value)
+    if others:
+        raise ValueError("this command takes one topic")
+    return first
+
+
+def _incarnations(value: object) -> dict[str, int]:
+    pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _items(value)
+    matches = [re.fullmatch(r"(.+)=([1-9]\d*)", pair) for pair in pairs]
+    if not all(matches):
+        raise ValueError("it must be TOPIC=N, with N from 1")
+    return {match[1]: int(match[2]) for match in matches if match}
+
+
+def _thresholds(value: object) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, _items(value)))
+    except ValueError:
+        numbers = ()
+    if (
+        len(numbers) != 3
+        or sorted(numbers) != list(numbers)
+        or not all(map(math.isfinite, numbers))
+    ):
+        raise ValueError(f"{value!r} is not three numbers in ascending order")
+    return numbers
+
+
+def _zone(value: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(value))
+    except (KeyError, ValueError, OSError):
+        hint = nearest(str(value), sorted(available_timezones()))
+        raise ValueError(f"{value!r} is not a time zone; did you mean {hint}?") from None
+
+
+def _lake(url: str) -> str:
+    url = url.removeprefix("file://")
+    if not url.strip() or (":/" in url and not re.match(r"s3://[\w.-]+(/|$)", url)):
+        raise ValueError("it must be a directory or s3://bucket/prefix")
+    return url
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(
+            "it must be a URL that starts with http:// or https://"
+        )  # may hold a secret
+    return url.rstrip("/")
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Shown("DURATION")]
+PositiveDuration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), Shown("DURATION")]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Shown("SIZE")]
+Count = Annotated[int, Field(gt=0), Shown("N")]
+Name = Annotated[str, Field(min_length=1), Shown("NAME")]
+Names = Annotated[tuple[str, ...], BeforeValidator(_items), Shown("NAME", repeatable=True)]
+Listen = Annotated[Address, BeforeValidator(_address), Shown("HOST:PORT")]
+Brokers = Annotated[tuple[str, ...], BeforeValidator(_brokers), Shown("HOST:PORT", repeatable=True)]
+Topic = Annotated[str, BeforeValidator(_one_topic), Shown("TOPIC")]
+Topics = Annotated[tuple[str, ...], BeforeValidator(_topics), Shown("TOPIC", repeatable=True)]
+Incarnations = Annotated[
+    dict[str, int], BeforeValidator(_incarnations), Shown("TOPIC=N", repeatable=True)
+]
+Thresholds = Annotated[tuple[float, float, float], BeforeValidator(_thresholds), Shown("A,B,C")]
+Zone = Annotated[ZoneInfo, BeforeValidator(_zone), Shown("ZONE")]
+LakeUrl = Annotated[str, AfterValidator(_lake), Shown("URL")]
+HttpUrl = Annotated[str, AfterValidator(_http_url), Shown("URL")]
