@@ -1,0 +1,37 @@
+"""Reads the writer schemas of --schema-dir."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stream_svc.codecs import wire
+from stream_svc.errors import SettingsError
+from stream_svc.model.event import EVENT_SCHEMA
+
+
+def schemas_in(folder: Path | None) -> dict[bytes, Any]:
+    """By single-object header, with the shipped schema."""
+    schemas = {wire.EVENT_HEADER: EVENT_SCHEMA}
+    for path in sorted(folder.glob("*.avsc")) if folder else ():
+        try:
+            schema = json.loads(path.read_bytes())
+            header = wire.single_object_header(schema)
+        except Exception as error:  # fastavro raises many kinds
+            raise SettingsError(f"--schema-dir: {path} is not an Avro schema: {error}") from None
+        if _logical_types(schemas.setdefault(header, schema)) != _logical_types(schema):
+            raise SettingsError(
+                f"--schema-dir: {path} differs from another schema only in logical types, which "
+                "fingerprints ignore, so their records cannot be told apart: rename its record"
+            )
+    return schemas
+
+
+def _logical_types(schema: Any) -> list[str]:
+    if isinstance(schema, dict):
+        own = [schema["logicalType"]] if "logicalType" in schema else []
+        return own + _logical_types([schema.get("fields"), schema.get("type")])
+    return (
+        [name for part in schema for name in _logical_types(part)]
+        if isinstance(schema, list)
+        else []
+    )

@@ -1,0 +1,1 @@
+"""Sources at the edge, sent into Kafka."""

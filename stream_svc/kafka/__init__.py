@@ -1,0 +1,1 @@
+"""Kafka's consumer group, its producer and the schema registry."""

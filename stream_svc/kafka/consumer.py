@@ -1,0 +1,176 @@
+"""A member of the consumer group. The group only shares out the work: the lake has the offsets."""
+
+import asyncio
+import difflib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    IllegalStateError,
+    TopicAuthorizationFailedError,
+)
+
+from stream_svc.errors import ServiceError, UnavailableError
+from stream_svc.kafka.connection import (
+    CONTACT_TIMEOUT_SECONDS,
+    KAFKA_FAILURES,
+    close_client,
+    contacting,
+)
+from stream_svc.ports import Records
+
+_RECORDS_PER_POLL = 20_000  # bounds the time for which the event loop serves nothing else
+
+
+class KafkaFeed:
+    """A PartitionFeed."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, place: TopicPartition) -> None:
+        self._consumer, self.place = consumer, place
+        self.topic: str = place.topic
+        self.partition: int = place.partition
+        self.revoked = False
+        self.started = False
+        # aiokafka fetches from a partition once it is assigned, and fails if it has no offset.
+        consumer.pause(place)
+        consumer.seek(place, 0)
+
+    def partition_count(self) -> int | None:
+        return len(self._consumer.partitions_for_topic(self.topic) or ()) or None
+
+    async def offset_range(self) -> tuple[int, int]:
+        first = await _offsets(self._consumer.beginning_offsets([self.place]))
+        end = await _offsets(self._consumer.end_offsets([self.place]))
+        return first[self.place], end[self.place]
+
+    def start_at(self, offset: int) -> None:
+        if self._is_assigned():
+            self._consumer.seek(self.place, offset)
+            self._consumer.resume(self.place)
+            self.started = True
+
+    def set_paused(self, paused: bool) -> None:
+        if self._is_assigned():
+            (self._consumer.pause if paused else self._consumer.resume)(self.place)
+
+    async def acknowledge(self, offset: int) -> bool:
+        try:
+            async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
+                if self._is_assigned():
+                    await self._consumer.commit({self.place: offset})
+        except (*KAFKA_FAILURES, IllegalStateError):
+            return False
+        return self._is_assigned()
+
+    async def progress(self) -> tuple[int, int | None] | None:
+        """The next offset to fetch, which passes transaction markers, and the last known end."""
+        if not (self.started and self._is_assigned()):
+            return None
+        # With a position set, this does not wait, so no poll can slip in between.
+        position = await self._consumer.position(self.place)
+        return position, self._consumer.last_stable_offset(self.place)
+
+    def _is_assigned(self) -> bool:
+        return not self.revoked and self.place in self._consumer.assignment()
+
+
+class GroupMember:
+    """Replace it once a call has raised UnavailableError: aiokafka does not fully recover."""
+
+    def __init__(
+        self,
+        brokers: Sequence[str],
+        group: str,
+        on_assigned: Callable[[list[KafkaFeed]], None],
+        on_revoked: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._brokers = brokers
+        self._feeds: dict[TopicPartition, KafkaFeed] = {}
+        self._consumer = consumer = AIOKafkaConsumer(
+            bootstrap_servers=list(brokers),
+            client_id="stream-svc",
+            group_id=group,
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            partition_assignment_strategy=(RoundRobinPartitionAssignor,),
+            session_timeout_ms=10_000,
+            heartbeat_interval_ms=1000,
+            rebalance_timeout_ms=30_000,
+            metadata_max_age_ms=30_000,
+            retry_backoff_ms=250,
+        )
+        feeds = self._feeds
+
+        class Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+            def on_partitions_assigned(self, assigned: Any) -> None:
+                feeds.update({place: KafkaFeed(consumer, place) for place in sorted(assigned)})
+                on_assigned(list(feeds.values()))
+
+            async def on_partitions_revoked(self, _: Any) -> None:
+                try:
+                    await on_revoked()
+                finally:
+                    for feed in feeds.values():
+                        feed.revoked = True
+                    feeds.clear()
+
+        self._listener = Listener()
+
+    async def join(self, topics: Sequence[str]) -> None:
+        """Never creates a topic. The assignment comes later, through the callback."""
+        async with contacting(self._brokers):
+            await self._consumer.start()
+            existing = await self._consumer.topics()
+        for topic in topics:
+            if topic not in existing:
+                near = difflib.get_close_matches(topic, existing, n=1, cutoff=0.8)
+                raise UnavailableError(
+                    f"the topic {topic!r} does not exist at {','.join(self._brokers)}, or may not "
+                    "be read: " + (f"did you mean {near[0]!r}?" if near else "create it first.")
+                )
+        self._consumer.subscribe(list(topics), listener=self._listener)
+
+    async def leave(self) -> None:
+        await close_client(self._consumer)
+
+    async def poll(self, among: list[KafkaFeed], wait_seconds: float) -> dict[KafkaFeed, Records]:
+        """During a rebalance this waits for longer. With no feeds, it polls any."""
+        try:
+            fetched = await self._consumer.getmany(
+                *(feed.place for feed in among),
+                timeout_ms=wait_seconds * 1000,
+                max_records=_RECORDS_PER_POLL,
+            )
+        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
+            raise ServiceError(f"Kafka refused access: {error}. Grant READ on it.") from None
+        except KAFKA_FAILURES as error:
+            raise UnavailableError(f"reading from Kafka failed: {error}") from None
+        return {self._feeds[place]: _as_records(records) for place, records in fetched.items()}
+
+    async def end_offsets(self) -> dict[KafkaFeed, int]:
+        feeds = dict(self._feeds)
+        ends = await _offsets(self._consumer.end_offsets(list(feeds))) if feeds else {}
+        return {feeds[place]: end for place, end in ends.items()}
+
+
+async def _offsets(request: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
+    try:
+        async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
+            return await request
+    except KAFKA_FAILURES as error:
+        raise UnavailableError(str(error) or "the broker does not answer") from None
+
+
+def _as_records(fetched: list[Any]) -> Records:
+    values = [record.value for record in fetched]
+    first, last = fetched[0].offset, fetched[-1].offset
+    contiguous = last - first + 1 == len(fetched)
+    offsets = np.arange(first, last + 1) if contiguous else np.array([r.offset for r in fetched])
+    millis = np.array([record.timestamp or 0 for record in fetched], np.int64)
+    micros = np.clip(millis, -1, 2**52) * 1000
+    return Records(values, offsets, micros, sum(map(len, filter(None, values))))

@@ -1,0 +1,111 @@
+"""Sends keyed records to one topic, through any outage."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import MessageSizeTooLargeError, TopicAuthorizationFailedError
+
+from stream_svc.errors import UnavailableError
+from stream_svc.kafka.connection import (
+    CONTACT_TIMEOUT_SECONDS,
+    KAFKA_FAILURES,
+    close_client,
+    contacting,
+)
+from stream_svc.model.event import MAX_RECORD_BYTES
+
+_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.1, 2.0
+
+
+class Message(NamedTuple):
+    key: bytes
+    value: bytes
+
+
+class Sender:
+    """Delivers at least once: the service drops what a retry repeats.
+
+    aiokafka hashes keys with murmur2, as Java does. Its idempotent mode is not used, because that
+    never gives up on a batch and so cannot be closed while the brokers are away.
+    """
+
+    def __init__(self, brokers: Sequence[str], topic: str) -> None:
+        self._brokers, self._topic = brokers, topic
+        self._producer: AIOKafkaProducer | None = None
+
+    async def connect(self) -> AIOKafkaProducer:
+        """Raise UnavailableError unless the brokers and the topic are there."""
+        if self._producer is None:
+            producer = AIOKafkaProducer(
+                bootstrap_servers=list(self._brokers),
+                client_id="stream-svc",
+                acks="all",
+                compression_type="zstd",
+                max_batch_size=256 * 2**10,
+                max_request_size=2 * MAX_RECORD_BYTES,
+                request_timeout_ms=10_000,
+            )
+            try:
+                await self._start(producer)
+            except BaseException:
+                await close_client(producer)
+                raise
+            self._producer = producer
+        return self._producer
+
+    async def send(
+        self, messages: Sequence[Message], on_outage: Callable[[str], None]
+    ) -> list[Message]:
+        """Return once Kafka has acknowledged all but those returned, which are too large for it."""
+        too_large: list[Message] = []
+        delay = _FIRST_DELAY_SECONDS
+        while messages:
+            try:
+                results = await self._attempt(messages)
+            except UnavailableError as error:
+                results = [error] * len(messages)
+            failed = [p for p in zip(messages, results, strict=True) if isinstance(p[1], Exception)]
+            too_large += [m for m, error in failed if isinstance(error, MessageSizeTooLargeError)]
+            failed = [pair for pair in failed if not isinstance(pair[1], MessageSizeTooLargeError)]
+            if messages := [message for message, _ in failed]:
+                on_outage(str(failed[0][1]) or type(failed[0][1]).__name__)
+                await self.close()
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+        return too_large
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await close_client(producer)
+
+    async def _start(self, producer: AIOKafkaProducer) -> None:
+        async with contacting(self._brokers):
+            await producer.start()
+        try:
+            async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
+                await producer.partitions_for(self._topic)
+        except TopicAuthorizationFailedError:
+            raise UnavailableError(f"Kafka refused access to the topic {self._topic!r}") from None
+        except KAFKA_FAILURES:
+            raise UnavailableError(
+                f"the topic {self._topic!r} does not exist at {','.join(self._brokers)}, or the "
+                "broker's advertised.listeners cannot be reached from here: create the topic first."
+            ) from None
+
+    async def _attempt(self, messages: Sequence[Message]) -> list[Any]:
+        """For each message, Kafka's acknowledgement or the exception."""
+        producer = await self.connect()
+        receipts, unsent = [], []
+        for key, value in messages:
+            try:
+                receipts.append(await producer.send(self._topic, value, key))
+            except MessageSizeTooLargeError as error:
+                receipts.append(asyncio.sleep(0, result=error))
+            except KAFKA_FAILURES as error:
+                # Sending the later ones first would reorder a job's events.
+                unsent = [error] * (len(messages) - len(receipts))
+                break
+        return [*await asyncio.gather(*receipts, return_exceptions=True), *unsent]

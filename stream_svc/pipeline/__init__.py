@@ -1,0 +1,1 @@
+"""Drives records through the decoder and the engine into metrics and the lake."""

@@ -1,0 +1,82 @@
+"""What all partitions of a replica share."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from stream_svc.codecs.decoder import Decoded, Decoder, Framed
+from stream_svc.errors import BadRecordError
+from stream_svc.jobs.rules import Rules
+from stream_svc.kafka.registry import Registry
+from stream_svc.lake.retrying import RetryingStore
+from stream_svc.logs import ThrottledWarning, log
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.pipeline.ledger import Ledger, Share
+from stream_svc.settings.commands import EngineSettings, RunSettings
+
+T = TypeVar("T")
+ASSUMED_UTC = "times with no zone were read as UTC; set --timezone if they are local"
+
+
+def wall_micros() -> int:
+    return time.time_ns() // 1000
+
+
+def rules_of(settings: EngineSettings, reorder_seconds: float) -> Rules:
+    return Rules(
+        reorder_window=round(reorder_seconds * MICROS_PER_SECOND),
+        dedup_window=round(settings.dedup_window * MICROS_PER_SECOND),
+        lost_after=max(round(settings.lost_after * MICROS_PER_SECOND), 1),
+        flops_thresholds=settings.flops_thresholds,
+        memory_thresholds=settings.memory_thresholds,
+    )
+
+
+@dataclass
+class Context:
+    settings: RunSettings
+    store: RetryingStore
+    recorder: Recorder
+    decoder: Decoder
+    registry: Registry | None
+    engine_thread: ThreadPoolExecutor
+    """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
+    partitions: int = 1
+    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    """Those of the streams that are being followed."""
+    warn_of_rejects: ThrottledWarning = field(
+        default_factory=lambda: ThrottledWarning("records were refused; see the rejects table")
+    )
+    warn_of_outage: ThrottledWarning = field(
+        default_factory=lambda: ThrottledWarning("waiting out an outage")
+    )
+
+    @property
+    def share(self) -> Share:
+        return Share.of(self.settings.memory_budget, self.partitions)
+
+    def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Queue the work at once: it runs before any that is queued later."""
+        return asyncio.get_running_loop().run_in_executor(self.engine_thread, work)
+
+    async def fetch_schemas(self, framed: Framed) -> dict[bytes, str]:
+        """Add the writer schemas that these records need; say why, of any that does not exist."""
+        no_schema = {}
+        if self.registry:
+            for header, schema_id in self.decoder.unknown_schema_ids(framed).items():
+                try:
+                    self.decoder.add_schema(header, await self.registry.schema(schema_id))
+                except BadRecordError as error:
+                    no_schema[header] = str(error)
+        return no_schema
+
+    def decode(self, framed: Framed, no_schema: dict[bytes, str]) -> Decoded:
+        warned = self.decoder.times.assumed_utc
+        decoded = self.decoder.decode(framed, no_schema)
+        if self.decoder.times.assumed_utc and not warned:
+            log.warning(ASSUMED_UTC)
+        return decoded

@@ -1,0 +1,210 @@
+"""Follows one partition under one claim: decides when to decode, to apply and to flush."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import numpy as np
+from msgspec.structs import replace
+
+from stream_svc.codecs.decoder import Framed, frame
+from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.jobs.arrival import trusted_stamps
+from stream_svc.lake.format import Progress
+from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.metrics import catalog
+from stream_svc.model.columns import Ints
+from stream_svc.model.tables import reject_rows, with_source
+from stream_svc.pipeline.context import Context, wall_micros
+from stream_svc.pipeline.inbox import Inbox, anchor_at
+from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
+from stream_svc.ports import PartitionFeed, Records
+
+# A batch has a fixed cost of some milliseconds, so a trickle is gathered for this long.
+_TICK_SECONDS = 0.4
+
+
+class Follower:
+    def __init__(
+        self,
+        feed: PartitionFeed,
+        writer: StreamWriter,
+        ledger: Ledger,
+        progress: Progress,
+        context: Context,
+        end_offset: int,
+    ) -> None:
+        assert progress.next_offset is not None
+        self._feed, self._context, self._settings = feed, context, context.settings
+        self.writer, self.ledger = writer, ledger
+        self._progress = progress
+        self.inbox = Inbox(progress.next_offset, end_offset)
+        self.outage: str | None = None
+        self.paused = False
+        self.draining = False
+        """Set to apply what is held and commit, without waiting for the window or the interval."""
+        self._halt: HaltError | None = None
+        self._stopping = False
+        self._wake = asyncio.Event()
+        self._flushing: asyncio.Task[None] | None = None
+        self._admitted_since_apply, self._applied_at = 0, 0.0
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self.inbox.at_end and not self.inbox
+
+    @property
+    def is_committed(self) -> bool:
+        moved = self.inbox.next_offset != self._progress.next_offset
+        return self.ledger.changed_at is None and self._flushing is None and not moved
+
+    def deliver(self, records: Records, if_recreated: HaltError) -> None:
+        """Reading resumes at the anchor, to compare it. What was read before is then dropped."""
+        anchor = self._progress.anchor
+        if known := int(np.searchsorted(records.offsets, self.inbox.position)):
+            if anchor and records.offsets[0] == anchor.offset and anchor_at(records, 0) != anchor:
+                self._halt = if_recreated
+            records = records[known:]
+        if len(records):
+            self.inbox.add(records)
+        if self.inbox.is_full or self._halt:
+            self._wake.set()
+
+    def stop(self) -> None:
+        """Make `run` flush and return. Held events stay held, in the committed state."""
+        self._stopping = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        try:
+            while not self._stopping:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_TICK_SECONDS):
+                        await self._wake.wait()
+                self._wake.clear()
+                await self.step()
+            if self._flushing:
+                await self._finish_flush()
+            if not self.is_committed:
+                await self._start_flush()
+                await self._finish_flush()
+        finally:
+            if self._flushing:
+                self._flushing.cancel()
+                await asyncio.gather(self._flushing, return_exceptions=True)
+
+    async def step(self) -> None:
+        if self._halt:
+            raise self._halt
+        if self._flushing and self._flushing.done():
+            await self._finish_flush()
+        # Rows beyond the bound wait for the flush before them, and so does consumption.
+        blocked = self._flushing is not None and self._has_enough_rows()
+        if not blocked:
+            await self._admit_waiting()
+            await self._apply()
+        if self.inbox.next_offset != self._progress.next_offset:
+            self._progress = replace(self._progress, next_offset=self.inbox.next_offset)
+            self.ledger.touch()
+        if not self._flushing and self._is_flush_due():
+            await self._start_flush()
+        stalled = self.outage or (blocked and self._context.store.outage)
+        if (paused := bool(stalled)) != self.paused:
+            self.paused = paused
+            self._feed.set_paused(paused)
+
+    async def _admit_waiting(self) -> None:
+        if not self.inbox:
+            return
+        records = self.inbox.peek()
+        clock, more_follow = self.ledger.engine.clock, not self.inbox.at_end
+        stamps = trusted_stamps(records.timestamps, clock, wall_micros(), more_follow=more_follow)
+        if not len(records := records[: len(stamps)]):
+            return
+        framed = await self._context.compute(lambda: frame(records.values))
+        try:
+            no_schema = await self._context.fetch_schemas(framed)
+        except UnavailableError as error:
+            self.outage = str(error)
+            self._context.warn_of_outage(cause=self.outage)
+            return
+        self.outage = None
+        await self._context.compute(lambda: self._admit(records, stamps, framed, no_schema))
+        self.inbox.remove(len(records))
+        self._admitted_since_apply += len(records)
+        self._progress = replace(self._progress, anchor=anchor_at(records, -1))
+
+    def _admit(
+        self, records: Records, stamps: Ints, framed: Framed, no_schema: dict[bytes, str]
+    ) -> None:
+        topic, partition = self._feed.topic, self._feed.partition
+        decoded = self._context.decode(framed, no_schema)
+        events = with_source(decoded.events, topic, partition, records.offsets[decoded.positions])
+        self.ledger.admit(events, stamps, decoded.positions)
+        if refused := decoded.refused:
+            rows = np.array(list(refused))
+            offsets = records.offsets[rows]
+            self.ledger.reject(
+                reject_rows(refused.values(), topic, partition, offsets, stamps[rows])
+            )
+            self._context.warn_of_rejects(
+                len(rows),
+                example=refused[rows[0]].reason,
+                topic=topic,
+                partition=partition,
+                offset=int(offsets[0]),
+            )
+
+    async def _apply(self) -> None:
+        held, now = self.ledger.engine.held, time.monotonic()
+        waited_out = self.inbox.offset_delivered_by(now - self._settings.reorder_window)
+        if not len(held) and not self._admitted_since_apply:
+            return
+        at_least = 0
+        if self.is_caught_up and self.draining:
+            at_least = len(held)
+        elif self.is_caught_up and waited_out is not None:
+            at_least = held.count_through(waited_out)
+        if (share := self._context.share.held) < held.nbytes:
+            at_least = max(at_least, len(held) - len(held) * share // (4 * held.nbytes))
+            self._context.recorder.count(catalog.LIMITS_REACHED, "held")
+        # Applying sorts all that is held, so in a backlog it waits until that is worth it.
+        worthwhile = self._admitted_since_apply * 2 >= len(held) or now - self._applied_at > 1
+        if at_least or (self._admitted_since_apply and worthwhile):
+            ledgers = list(self._context.ledgers.values())
+            await self._context.compute(lambda: self._apply_within_cap(at_least, ledgers))
+            self._admitted_since_apply, self._applied_at = 0, now
+
+    def _apply_within_cap(self, at_least: int, ledgers: list[Ledger]) -> None:
+        self.ledger.apply(at_least)
+        evict_beyond(self._settings.max_open_jobs, ledgers, self._context.recorder)
+
+    def _has_enough_rows(self) -> bool:
+        return self.ledger.has_enough_rows(self._settings, self._context.share)
+
+    def _is_flush_due(self) -> bool:
+        if (changed_at := self.ledger.changed_at) is None:
+            return False
+        overdue = time.monotonic() - changed_at >= self._settings.flush_interval
+        return overdue or self.draining or self._has_enough_rows()
+
+    async def _start_flush(self) -> None:
+        self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)
+        snapshot, budget = self.writer.wants_snapshot, self._context.share.remembered
+        frozen = self._context.compute(
+            lambda: self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
+        )
+        self._flushing = asyncio.create_task(self._write(frozen))
+        self._flushing.add_done_callback(lambda _: self._wake.set())
+        await asyncio.wait([frozen])
+
+    async def _write(self, frozen: asyncio.Future[Flush]) -> None:
+        flush = await frozen
+        await self.writer.write(flush)
+        count_committed(flush, self._context.recorder)
+        await self._feed.acknowledge(flush.progress.next_offset or 0)
+
+    async def _finish_flush(self) -> None:
+        assert self._flushing
+        await self._flushing
+        self._flushing = None

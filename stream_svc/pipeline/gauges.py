@@ -1,0 +1,43 @@
+"""A replica's metrics as of now. It reports only the partitions that it owns."""
+
+import asyncio
+
+from stream_svc.metrics import catalog as m
+from stream_svc.metrics.prometheus import exposition
+from stream_svc.metrics.recorder import Readings, Recorder
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.pipeline.context import wall_micros
+from stream_svc.pipeline.partition import Partition
+
+
+async def scrape(partitions: list[Partition], recorder: Recorder) -> bytes:
+    now = wall_micros()
+    gauges = _partition_gauges(partitions, now)
+    engines = [partition.follower.ledger.engine for partition in partitions if partition.follower]
+
+    def render() -> bytes:
+        readings = recorder.read(engines, now) | gauges
+        return exposition(readings, recorder.job_labels.values(), with_process=True)
+
+    return await asyncio.to_thread(render)
+
+
+def _partition_gauges(partitions: list[Partition], now: int) -> Readings:
+    gauges: Readings = {
+        metric: {}
+        for metric in (m.LAG_RECORDS, m.LAG_SECONDS, m.HELD_EVENTS, m.LAST_COMMIT, m.HALTED)
+    }
+    for partition in partitions:
+        labels = (partition.feed.topic, str(partition.feed.partition))
+        gauges[m.HALTED][labels] = int(partition.halt is not None)
+        if not (follower := partition.follower):
+            continue
+        inbox, engine = follower.inbox, follower.ledger.engine
+        gauges[m.LAG_RECORDS][labels] = max(inbox.end_offset - inbox.next_offset, 0)
+        gauges[m.HELD_EVENTS][labels] = len(engine.held)
+        gauges[m.LAST_COMMIT][labels] = follower.writer.last.committed_at
+        if follower.is_caught_up:
+            gauges[m.LAG_SECONDS][labels] = 0
+        elif (oldest := inbox.first_timestamp or engine.clock) > 0:
+            gauges[m.LAG_SECONDS][labels] = max(now - oldest, 0) / MICROS_PER_SECOND
+    return gauges

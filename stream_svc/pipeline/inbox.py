@@ -1,0 +1,84 @@
+"""A partition's records between Kafka's delivery and the engine."""
+
+import time
+from collections import deque
+from itertools import chain
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from stream_svc.lake.format import Anchor
+from stream_svc.ports import Records
+
+_FULL_RECORDS, _FULL_BYTES = 30_000, 8 * 2**20
+
+
+class Inbox:
+    def __init__(self, next_offset: int, end_offset: int) -> None:
+        self.position = next_offset
+        """Everything before this offset has been delivered, or holds no record."""
+        self.end_offset = end_offset
+        self.last_delivery_at = time.monotonic()
+        self._waiting: list[Records] = []
+        self._receipts: deque[tuple[float, int]] = deque([(self.last_delivery_at, next_offset - 1)])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= _FULL_RECORDS or sum(r.nbytes for r in self._waiting) >= _FULL_BYTES
+
+    @property
+    def at_end(self) -> bool:
+        return self.position >= self.end_offset
+
+    @property
+    def next_offset(self) -> int:
+        """The first offset that the engine has not been given."""
+        return int(self._waiting[0].offsets[0]) if self._waiting else self.position
+
+    @property
+    def first_timestamp(self) -> int | None:
+        return int(self._waiting[0].timestamps[0]) if self._waiting else None
+
+    def add(self, records: Records) -> None:
+        self._waiting.append(records)
+        self.position = int(records.offsets[-1]) + 1
+        self.last_delivery_at = time.monotonic()
+        self._receipts.append((self.last_delivery_at, self.position - 1))
+
+    def advance(self, position: int, end_offset: int | None) -> None:
+        """Take note of offsets that may be out of date."""
+        self.position = max(self.position, position)
+        self.end_offset = max(self.end_offset, end_offset or 0)
+
+    def peek(self) -> Records:
+        """All that are waiting. They stay until `remove`."""
+        if len(self._waiting) > 1:
+            self._waiting = [
+                Records(
+                    list(chain.from_iterable(records.values for records in self._waiting)),
+                    np.concatenate([records.offsets for records in self._waiting]),
+                    np.concatenate([records.timestamps for records in self._waiting]),
+                    sum(records.nbytes for records in self._waiting),
+                )
+            ]
+        return self._waiting[0]
+
+    def remove(self, count: int) -> None:
+        """Drop the first of those last peeked at."""
+        rest = self._waiting[0][count:]
+        self._waiting[:1] = [rest] if len(rest) else []
+
+    def offset_delivered_by(self, moment: float) -> int | None:
+        """The last offset delivered by that monotonic time, which must not go backwards."""
+        while len(self._receipts) > 1 and self._receipts[1][0] <= moment:
+            self._receipts.popleft()
+        delivered_at, offset = self._receipts[0]
+        return offset if delivered_at <= moment else None
+
+
+def anchor_at(records: Records, row: int) -> Anchor:
+    value_hash = xxh3_64_hexdigest(records.values[row] or b"")
+    return Anchor(int(records.offsets[row]), int(records.timestamps[row]), value_hash)

@@ -1,0 +1,102 @@
+"""Imports the events of files as one arrival on the lake's `ingest` stream."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.errors import FencedError
+from stream_svc.jobs.engine import Engine
+from stream_svc.jobs.histories import Histories
+from stream_svc.lake.format import INGEST_STREAM, Progress
+from stream_svc.lake.writer import StreamWriter
+from stream_svc.metrics import catalog
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.pipeline import overlap
+from stream_svc.pipeline.context import rules_of
+from stream_svc.pipeline.ledger import Ledger, Share, count_committed, evict_beyond
+from stream_svc.ports import Store
+from stream_svc.settings.commands import IngestSettings
+
+_SLICE_EVENTS = 50_000
+_ATTEMPTS = 8
+
+
+@dataclass
+class Imported:
+    records: Counter[str] = field(default_factory=Counter)
+    """By result. Duplicates include what the lake already held."""
+    rows: Counter[str] = field(default_factory=Counter)
+    """Added, by table."""
+
+
+class Import:
+    """Commits whole jobs at a time, so a killed import is finished by running it again."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: IngestSettings,
+        recorder: Recorder,
+        on_progress: Callable[[int], None],
+    ) -> None:
+        self._store, self._settings, self._recorder = store, settings, recorder
+        self._on_progress = on_progress
+        self._share = Share.of(settings.memory_budget, 1)
+        self.imported = Imported()
+
+    async def run(self, events: pa.RecordBatch, rejects: pa.RecordBatch, now: int) -> Engine:
+        """Return the engine as it is left. Imports that overlap in time take turns."""
+        histories = Histories(events)
+        for attempt in range(_ATTEMPTS):
+            try:
+                engine = await self._attempt(events, histories, rejects, now)
+            except FencedError:
+                self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
+                await asyncio.sleep(random.uniform(0.1, 0.4) * 2**attempt)
+                continue
+            records = self.imported.records
+            already_held = len(events) + len(rejects) - records.pop("read", 0)
+            records["duplicate"] += already_held
+            self._recorder.count(catalog.RECORDS, "duplicate", by=already_held)
+            return engine
+        raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
+
+    async def _attempt(
+        self, events: pa.RecordBatch, histories: Histories, rejects: pa.RecordBatch, now: int
+    ) -> Engine:
+        writer = StreamWriter(self._store, INGEST_STREAM)
+        await writer.claim()
+        engine = Engine(rules_of(self._settings, reorder_seconds=0), await writer.load())
+        ledger = Ledger(engine, self._recorder)
+        if len(taken_over := await overlap.jobs_seen_by_kafka(self._store, engine)):
+            engine.disown(taken_over)
+            ledger.touch()
+        ledger.reject(await overlap.new_rejects(self._store, rejects))
+
+        new = ~await overlap.events_held(self._store, histories)
+        self._on_progress(int(np.count_nonzero(~new)))
+        for rows in histories.in_slices(new, min(_SLICE_EVENTS, self._settings.flush_rows)):
+            ledger.admit(events.take(rows), np.full(len(rows), now), np.arange(len(rows)))
+            ledger.apply(at_least=len(rows))
+            if ledger.has_enough_rows(self._settings, self._share):
+                await self._flush(writer, ledger)
+            self._on_progress(len(rows))
+        evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
+        if ledger.changed_at is not None:
+            await self._flush(writer, ledger)
+            await writer.clean()
+        return engine
+
+    async def _flush(self, writer: StreamWriter, ledger: Ledger) -> None:
+        flush = ledger.freeze(
+            Progress(), snapshot=writer.wants_snapshot, remember_bytes=self._share.remembered
+        )
+        await writer.write(flush)
+        count_committed(flush, self._recorder)
+        self.imported.records += flush.records
+        self.imported.rows.update({table: sum(map(len, b)) for table, b in flush.rows.items()})

@@ -1,0 +1,120 @@
+"""One stream's uncommitted work: its engine, and the rows and counts since its last flush."""
+
+import time
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.engine import Engine
+from stream_svc.jobs.outputs import Outcome
+from stream_svc.lake.format import Progress
+from stream_svc.lake.writer import Flush
+from stream_svc.metrics import catalog
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.columns import Ints
+from stream_svc.model.tables import EVENTS, REJECTS
+from stream_svc.settings.commands import EngineSettings
+
+
+class Share(NamedTuple):
+    """One stream's part of the memory budget, in bytes."""
+
+    held: int
+    rows: int
+    remembered: int
+
+    @classmethod
+    def of(cls, budget_bytes: int, streams: int) -> "Share":
+        # Rows are counted twice: one flush may be on its way while the next fills.
+        each = budget_bytes // max(streams, 1)
+        return cls(held=each // 8, rows=each * 3 // 16, remembered=each // 2)
+
+
+class Ledger:
+    """Every method that changes it must be called from one and the same thread."""
+
+    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+        self.engine, self._recorder = engine, recorder
+        self._rows: dict[str, list[pa.RecordBatch]] = {}
+        self._records: Counter[str] = Counter()
+        self._row_count = self._row_bytes = 0
+        self.changed_at: float | None = None
+        """The monotonic time of the first change that is not yet in a flush."""
+
+    def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> None:
+        duplicates = self.engine.admit(events, stamps, positions)
+        self._records["read"] += len(events)
+        self._count("duplicate", duplicates)
+        self.touch()
+
+    def reject(self, rejects: pa.RecordBatch) -> None:
+        self._records["read"] += len(rejects)
+        self._count("rejected", len(rejects))
+        self._add_rows(REJECTS.name, rejects)
+
+    def apply(self, at_least: int = 0) -> None:
+        self.add(self.engine.apply(at_least))
+
+    def add(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            events = outcome.rows[EVENTS.name]
+            late = events["late"].true_count
+            self._count("accepted", len(events) - late)
+            self._count("late", late)
+            self._count("duplicate", outcome.duplicates)
+            self._recorder.observe(outcome)
+            for table, rows in outcome.rows.items():
+                self._add_rows(table, rows)
+            self.touch()
+
+    def has_enough_rows(self, settings: EngineSettings, share: Share) -> bool:
+        most_bytes = min(settings.flush_bytes, share.rows)
+        return self._row_count >= settings.flush_rows or self._row_bytes > most_bytes
+
+    def touch(self) -> None:
+        if self.changed_at is None:
+            self.changed_at = time.monotonic()
+
+    def freeze(self, progress: Progress, *, snapshot: bool, remember_bytes: int) -> Flush:
+        """Hand over all that is uncommitted. If that flush fails, discard this ledger."""
+        state = self.engine.checkpoint(everything=snapshot)
+        flush = Flush(self._rows, self._records, state, snapshot, progress)
+        self._rows, self._records = {}, Counter()
+        self._row_count, self._row_bytes, self.changed_at = 0, 0, None
+        if self.engine.forget_beyond(remember_bytes):
+            self._recorder.count(catalog.LIMITS_REACHED, "dedup")
+        return flush
+
+    def _count(self, result: str, records: int) -> None:
+        self._records[result] += records
+        self._recorder.count(catalog.RECORDS, result, by=records)
+
+    def _add_rows(self, table: str, rows: pa.RecordBatch) -> None:
+        if len(rows):
+            self._rows.setdefault(table, []).append(rows)
+            self._row_count += len(rows)
+            self._row_bytes += rows.get_total_buffer_size()
+            self.touch()
+
+
+def evict_beyond(cap: int, ledgers: list[Ledger], recorder: Recorder) -> None:
+    """End the longest silent jobs of all these streams as lost, until they are within the cap."""
+    excess = sum(ledger.engine.open_count for ledger in ledgers) - cap
+    if excess <= 0:
+        return
+    excess += cap // 10_000  # so that the next batch need not search them all again
+    silences = [ledger.engine.silences() for ledger in ledgers]
+    cutoff = int(np.partition(np.concatenate(silences), excess - 1)[excess - 1])
+    ties = excess - sum(int(np.count_nonzero(heard < cutoff)) for heard in silences)
+    for ledger, heard in zip(ledgers, silences, strict=True):
+        tied = min(ties, int(np.count_nonzero(heard == cutoff)))
+        ties -= tied
+        ledger.add(ledger.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
+    recorder.count(catalog.LIMITS_REACHED, "open_jobs")
+
+
+def count_committed(flush: Flush, recorder: Recorder) -> None:
+    for table, batches in flush.rows.items():
+        recorder.count(catalog.ROWS_COMMITTED, table, by=sum(map(len, batches)))

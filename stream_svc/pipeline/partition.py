@@ -1,0 +1,141 @@
+"""Holds one assigned partition: claims its stream, follows it, and reacts when that fails."""
+
+import asyncio
+import random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stream_svc.errors import FencedError, HaltError, UnavailableError
+from stream_svc.jobs.engine import Engine
+from stream_svc.lake.format import Progress, kafka_stream
+from stream_svc.lake.writer import StreamWriter
+from stream_svc.logs import log
+from stream_svc.metrics import catalog
+from stream_svc.pipeline.context import Context, rules_of
+from stream_svc.pipeline.follower import Follower
+from stream_svc.pipeline.ledger import Ledger
+from stream_svc.pipeline.resume import checked_progress, recreated
+from stream_svc.ports import PartitionFeed, Records
+
+_BACKOFF_SECONDS = (0.5, 1.5)
+
+
+class CachedState(NamedTuple):
+    """An engine that is exactly as the commit with this token stored it."""
+
+    token: str
+    engine: Engine
+
+
+class Partition:
+    def __init__(
+        self, feed: PartitionFeed, context: Context, cached: CachedState | None = None
+    ) -> None:
+        self.feed, self._context, self._cached = feed, context, cached
+        incarnation = context.settings.incarnation.get(feed.topic, 1)
+        self.stream = kafka_stream(feed.topic, feed.partition, incarnation)
+        self._if_recreated = recreated(feed.topic, incarnation)
+        self._log = log.bind(topic=feed.topic, partition=feed.partition)
+        self._stopping = False
+        self.follower: Follower | None = None
+        self.halt: HaltError | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.feed.topic}/{self.feed.partition}"
+
+    @property
+    def problem(self) -> str | None:
+        if self.halt:
+            return f"halted: {self.halt}"
+        return self.follower.outage if self.follower else "loading its state"
+
+    def deliver(self, records: Records) -> None:
+        if self.follower:
+            self.follower.deliver(records, self._if_recreated)
+
+    def stop(self) -> bool:
+        """Make `run` return after a last flush. False if there is none: cancel it instead."""
+        self._stopping = True
+        if self.follower:
+            self.follower.stop()
+        return self.follower is not None
+
+    async def run(self) -> CachedState | None:
+        """Return the state if it stopped with nothing uncommitted."""
+        while not self._stopping:
+            writer = StreamWriter(self._context.store, self.stream)
+            try:
+                return await self._follow(writer)
+            except HaltError as error:
+                self.halt = error
+                self._log.error("partition halted", cause=str(error))
+                break
+            except FencedError as error:
+                self._context.recorder.count(catalog.COMMIT_FAILURES, "fenced")
+                self._log.warning("fenced; dropping uncommitted work", cause=str(error))
+                await self._until_confirmed(writer.last.progress.next_offset or 0)
+        return None
+
+    async def _follow(self, writer: StreamWriter) -> CachedState | None:
+        engine = await self._claim(writer)
+        first, end = await self._offset_range()
+        ledger = Ledger(engine, self._context.recorder)
+        progress = self._resumed(writer.last.progress, first, end, ledger)
+        follower = Follower(self.feed, writer, ledger, progress, self._context, end)
+        anchor = progress.anchor
+        start = anchor.offset if anchor and anchor.offset >= first else follower.inbox.position
+        self.follower, self._context.ledgers[self.stream] = follower, ledger
+        self.feed.start_at(start)
+        self._log.info("following", offset=progress.next_offset, open_jobs=engine.open_count)
+        try:
+            await follower.run()
+        finally:
+            self.follower = None
+            del self._context.ledgers[self.stream]
+            self.feed.set_paused(True)
+        # Another partition's work can still evict jobs here, so let what is queued finish.
+        committed = await self._context.compute(lambda: ledger.changed_at is None)
+        return CachedState(writer.last.token, engine) if committed else None
+
+    async def _claim(self, writer: StreamWriter) -> Engine:
+        cached, self._cached = self._cached, None
+        previous_token = await writer.claim()
+        if cached and cached.token == previous_token:
+            return cached.engine
+        saved, settings = await writer.load(), self._context.settings
+        return await asyncio.to_thread(Engine, rules_of(settings, settings.reorder_window), saved)
+
+    def _resumed(self, stored: Progress, first: int, end: int, ledger: Ledger) -> Progress:
+        skip_gaps = self._context.settings.skip_gaps
+        progress = checked_progress(
+            stored, first, end, skip_gaps=skip_gaps, if_recreated=self._if_recreated
+        )
+        if progress.gaps != stored.gaps:
+            self._context.recorder.count(catalog.OFFSET_GAPS)
+            self._log.warning("skipping deleted offsets", first=stored.next_offset, last=first - 1)
+            ledger.touch()
+        count = self.feed.partition_count() or stored.partition_count
+        if stored.partition_count not in (None, count):
+            self._log.warning(
+                "the topic has more partitions; open jobs whose key moved lose their history",
+                before=stored.partition_count,
+                now=count,
+            )
+        return replace(progress, partition_count=count)
+
+    async def _offset_range(self) -> tuple[int, int]:
+        while True:
+            try:
+                return await self.feed.offset_range()
+            except UnavailableError as error:
+                self._context.warn_of_outage(cause=f"Kafka: {error}")
+                await asyncio.sleep(random.uniform(*_BACKOFF_SECONDS))
+
+    async def _until_confirmed(self, offset: int) -> None:
+        """A late claim by a replica that has lost the partition would fence its rightful owner."""
+        while not self._stopping:
+            await asyncio.sleep(random.uniform(*_BACKOFF_SECONDS))
+            if await self.feed.acknowledge(offset):
+                return

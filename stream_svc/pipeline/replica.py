@@ -1,0 +1,176 @@
+"""One replica of the service: its membership of the group, and the partitions that it is given."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.kafka.consumer import GroupMember, KafkaFeed
+from stream_svc.logs import log
+from stream_svc.pipeline.context import Context
+from stream_svc.pipeline.partition import CachedState, Partition
+
+LAST_FLUSH_SECONDS = 20
+_POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.01, 0.1, 2
+
+
+class Replica:
+    def __init__(self, context: Context, group: str) -> None:
+        self._context, self.group = context, group
+        self._partitions: dict[KafkaFeed, Partition] = {}
+        self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
+        self._cached: dict[tuple[str, int], CachedState] = {}
+        self._assigned = self._leaving = False
+        self._kafka_outage: str | None = None
+        self.drain = False
+        """Set to exit as --exit-when-idle does, with no wait."""
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return list(self._partitions.values())
+
+    def problems(self) -> list[str]:
+        """Why it is not ready."""
+        found = [] if self._assigned else ["waiting for the group's assignment"]
+        for name, problem in (
+            ("Kafka", self._kafka_outage),
+            ("the lake", self._context.store.outage),
+            *((partition.name, partition.problem) for partition in self.partitions),
+        ):
+            found += [f"{name}: {problem}"] if problem else []
+        return found
+
+    async def run(self, stop: asyncio.Event, on_started: Callable[[], None]) -> None:
+        """Until `stop` is set, or it is idle. An outage is an error only at the first contact."""
+        settings, joined_once = self._context.settings, False
+        while not stop.is_set():
+            member = GroupMember(settings.brokers, self.group, self._on_assigned, self._release)
+            self._leaving = False
+            try:
+                await member.join(settings.topic)
+                if not joined_once:
+                    on_started()
+                joined_once, self._kafka_outage = True, None
+                await self._serve(member, stop)
+                return
+            except UnavailableError as error:
+                if not joined_once:
+                    raise
+                self._note_outage(error)
+            finally:
+                self._leaving = True
+                await self._release()
+                await member.leave()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)
+
+    async def _serve(self, member: GroupMember, stop: asyncio.Event) -> None:
+        jobs = (self._poll(member), self._probe(member), self._until_done(), stop.wait())
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for task in done:
+            task.result()
+
+    def _on_assigned(self, feeds: list[KafkaFeed]) -> None:
+        if self._leaving:
+            return
+        self._context.partitions = len(feeds)
+        for feed in feeds:
+            cached = self._cached.get((feed.topic, feed.partition))
+            partition = self._partitions[feed] = Partition(feed, self._context, cached)
+            self._tasks[partition] = asyncio.create_task(partition.run())
+        self._cached, self._assigned = {}, True
+
+    async def _release(self) -> None:
+        """Give every partition one deadline for a last flush. The lake is right without it."""
+        self._assigned = False
+        if tasks := dict(self._tasks):
+            for partition, task in tasks.items():
+                if not partition.stop():
+                    task.cancel()
+            _, late = await asyncio.wait(tasks.values(), timeout=LAST_FLUSH_SECONDS)
+            if late:
+                log.warning("the last flush did not finish; its records will be read again")
+            for task in late:
+                task.cancel()
+            await asyncio.wait(tasks.values())
+        self._partitions, self._tasks = {}, {}
+        for partition, task in tasks.items():
+            if not task.cancelled() and (cached := task.result()):
+                self._cached[partition.feed.topic, partition.feed.partition] = cached
+
+    async def _poll(self, member: GroupMember) -> None:
+        while True:
+            # Leaving a busy partition out keeps what was fetched for it; pausing would drop that.
+            wanted = [feed for feed, partition in self._partitions.items() if _has_room(partition)]
+            busy = len(wanted) < len(self._partitions)
+            if busy and not wanted:
+                await asyncio.sleep(_BUSY_POLL_SECONDS)
+                continue
+            fetched = await member.poll(wanted, _BUSY_POLL_SECONDS if busy else _POLL_SECONDS)
+            for feed, records in fetched.items():
+                self._partitions[feed].deliver(records)
+            for feed, partition in list(self._partitions.items()):
+                if (follower := partition.follower) and (progress := await feed.progress()):
+                    follower.inbox.advance(*progress)
+            await asyncio.sleep(0)  # a poll that has records waiting does not yield
+
+    async def _probe(self, member: GroupMember) -> None:
+        """aiokafka retries a lost broker in silence, and tells nothing of paused partitions."""
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            try:
+                ends = await member.end_offsets()
+            except UnavailableError as error:
+                self._note_outage(error)
+                continue
+            if self._kafka_outage:
+                log.info("Kafka is back")
+            self._kafka_outage = None
+            for feed, end in ends.items():
+                if (partition := self._partitions.get(feed)) and partition.follower:
+                    partition.follower.inbox.advance(0, end)
+
+    def _note_outage(self, error: UnavailableError) -> None:
+        self._kafka_outage = str(error)
+        self._context.warn_of_outage(cause=f"Kafka: {error}")
+
+    async def _until_done(self) -> None:
+        while True:
+            quiet_seconds = 0 if self.drain else self._context.settings.exit_when_idle
+            await asyncio.sleep(_POLL_SECONDS if quiet_seconds is None else _WATCH_SECONDS)
+            for task in self._tasks.values():
+                if task.done() and not task.cancelled():
+                    task.result()  # an unexpected exception ends the service
+            halted = [partition for partition in self.partitions if partition.halt]
+            working = [partition for partition in self.partitions if not partition.halt]
+            idle = quiet_seconds is not None and self._drained(working, quiet_seconds)
+            if halted and (idle or not working):
+                raise HaltError(f"{halted[0].name} is halted: {halted[0].halt}")
+            if idle:
+                return
+
+    def _drained(self, partitions: list[Partition], quiet_seconds: float) -> bool:
+        followers = [partition.follower for partition in partitions if partition.follower]
+        quiet_since = time.monotonic() - quiet_seconds
+        idle = (
+            self._assigned
+            and not self._kafka_outage
+            and len(followers) == len(partitions)
+            and all(f.is_caught_up and f.inbox.last_delivery_at <= quiet_since for f in followers)
+        )
+        for follower in followers:
+            follower.draining = idle
+        return idle and all(f.is_committed and not len(f.ledger.engine.held) for f in followers)
+
+
+def _has_room(partition: Partition) -> bool:
+    """A paused partition delivers nothing, and polling it keeps this member in the group."""
+    follower = partition.follower
+    return follower is None or follower.paused or not follower.inbox.is_full
