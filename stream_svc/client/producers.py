@@ -1,0 +1,138 @@
+"""The sync and the async producer."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, Self, Unpack
+
+from stream_svc.client.activities import Activity, Job
+from stream_svc.client.fields import EventFields, EventName
+from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox
+from stream_svc.codecs import wire
+from stream_svc.codecs.loose import LooseReader
+from stream_svc.codecs.times import TimeReader
+from stream_svc.kafka.sender import Message
+
+
+class _BaseProducer:
+    def __init__(
+        self,
+        brokers: str | Sequence[str],
+        topic: str,
+        *,
+        cluster: str = "default",
+        key_by: Literal["job_id", "job_set"] = "job_id",
+        max_buffered_events: int = 100_000,
+        max_buffered_bytes: int = 32 * 2**20,
+    ) -> None:
+        """Connects in the background, at the first event.
+
+        With `key_by="job_set"`, give `job_set` on every event, or a job is split over partitions.
+        """
+        if key_by not in ("job_id", "job_set"):
+            raise ValueError(f"key_by is {key_by!r}: it must be 'job_id' or 'job_set'")
+        addresses = brokers.split(",") if isinstance(brokers, str) else brokers
+        self._outbox = Outbox(
+            [address.strip() for address in addresses],
+            topic,
+            max_buffered_events,
+            max_buffered_bytes,
+        )
+        self._reader = LooseReader(TimeReader(), cluster)
+        self._key_by = key_by
+        self._last_now = threading.local()
+
+    @property
+    def sent(self) -> int:
+        """Events that Kafka has acknowledged."""
+        return self._outbox.sent
+
+    @property
+    def buffered(self) -> int:
+        """Events that are waiting for that."""
+        return len(self._outbox)
+
+    @property
+    def dropped(self) -> int:
+        """Events that were invalid, found the buffer full, or were still in it at the close."""
+        return self._outbox.dropped
+
+    def job(self, job_id: str | int, /, **fields: Unpack[EventFields]) -> Job:
+        """Reports `running` on entry, and `succeeded`, `failed` or `cancelled` on exit."""
+        return Job(self._send, job_id, dict(fields))
+
+    def task(
+        self, job_id: str | int, task_id: str | int, /, **fields: Unpack[EventFields]
+    ) -> Activity:
+        """The same for a task of a job that something else reports."""
+        return self.job(job_id).task(task_id, **fields)
+
+    def _send(self, name: str, job_id: str | int, fields: dict[str, Any]) -> bool:
+        try:
+            given = {key: _with_zone(value) for key, value in fields.items() if value is not None}
+            event = self._reader.read(
+                {"time": self._now(), "job_id": job_id, "event": name} | given
+            )
+            message = Message(wire.event_key(event, self._key_by), wire.encode_event(event))
+            return self._outbox.put(message)
+        except Exception as error:  # reporting must never break the job that it reports on
+            return self._outbox.drop("it could not be sent", f": {error}")
+
+    def _now(self) -> int:
+        """Rises strictly, so that a clock that steps back makes no event late or a duplicate."""
+        micros = max(time.time_ns() // 1000, getattr(self._last_now, "micros", 0) + 1)
+        self._last_now.micros = micros
+        return micros
+
+
+def _with_zone(value: object) -> object:
+    """In Python, a datetime with no zone is local time, as `datetime.now()` gives it."""
+    return value.astimezone() if isinstance(value, datetime) else value
+
+
+class Producer(_BaseProducer):
+    """Sends events from any thread. Only `flush` and `close` wait, and nothing raises."""
+
+    def send(self, event: EventName, job_id: str | int, **fields: Unpack[EventFields]) -> bool:
+        """Buffer an event. False if it was dropped, which is also counted and logged."""
+        return self._send(event, job_id, dict(fields))
+
+    def flush(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> bool:
+        """Wait for the buffer to empty. False if the time ran out; the events then stay in it."""
+        return self._outbox.flush(timeout_seconds)
+
+    def close(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> None:
+        """Flush, then drop whatever is left. The interpreter's exit does this too."""
+        self._outbox.close(timeout_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncProducer(_BaseProducer):
+    """`Producer` for asyncio. It never blocks the event loop."""
+
+    async def send(
+        self, event: EventName, job_id: str | int, **fields: Unpack[EventFields]
+    ) -> bool:
+        """Buffer an event. False if it was dropped, which is also counted and logged."""
+        return self._send(event, job_id, dict(fields))
+
+    async def flush(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> bool:
+        """Wait for the buffer to empty. False if the time ran out; the events then stay in it."""
+        return await asyncio.to_thread(self._outbox.flush, timeout_seconds)
+
+    async def close(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> None:
+        """Flush, then drop whatever is left. The interpreter's exit does this too."""
+        await asyncio.to_thread(self._outbox.close, timeout_seconds)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
