@@ -6,10 +6,21 @@ Times are microseconds. An event is a dict of its non-null fields.
 from collections import Counter
 from dataclasses import dataclass, field
 
-CARRIED = (
-    "queue job_set owner account name priority_class cpu memory_bytes gpu "
-    "ephemeral_storage_bytes num_nodes time_limit_seconds eligible_at"
-).split()
+CARRIED = [
+    "queue",
+    "job_set",
+    "owner",
+    "account",
+    "name",
+    "priority_class",
+    "cpu",
+    "memory_bytes",
+    "gpu",
+    "ephemeral_storage_bytes",
+    "num_nodes",
+    "time_limit_seconds",
+    "eligible_at",
+]
 STATE_AFTER = {
     "submitted": "queued",
     "resumed": "running",

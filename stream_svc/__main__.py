@@ -1,0 +1,3 @@
+from stream_svc.cli.main import main
+
+main()
