@@ -18,6 +18,7 @@ from stream_svc.model.event import RawRecord, Unreadable
 
 MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
+_LONGEST_FRAMING_BYTES = 20
 _READ_BYTES = 2**20
 _DECOMPRESS: dict[str, Callable[[bytes], Any]] = {
     "null": bytes,
@@ -56,19 +57,28 @@ class AvroContainer:
             yield from self._records_of(block)
 
     def _blocks(self) -> Iterator[bytes]:
-        pending = b""
-        while chunk := self._stream.read(max(_READ_BYTES, len(pending))):
-            *blocks, pending = (pending + chunk).split(self._sync)
-            yield from blocks
-        if pending:
-            yield pending
+        """A block ends where its size says or, if no sync marker is there, at the next one."""
+        pending = bytearray()
+
+        def have(count: int) -> bool:
+            while len(pending) < count and (chunk := self._stream.read(_READ_BYTES)):
+                pending.extend(chunk)
+            return len(pending) >= count
+
+        while have(_LONGEST_FRAMING_BYTES) or pending:
+            end = _stated_end(bytes(pending[:_LONGEST_FRAMING_BYTES]))
+            if not (have(end + _SYNC_BYTES) and pending.startswith(self._sync, end)):
+                while (end := pending.find(self._sync)) < 0 and have(2 * len(pending)):
+                    pass
+                end = len(pending.partition(self._sync)[0])
+            yield bytes(pending[:end])
+            del pending[: end + _SYNC_BYTES]
 
     def _records_of(self, block: bytes) -> Iterator[RawRecord]:
         framing = io.BytesIO(block)
         try:
-            count: Any = fastavro.schemaless_reader(framing, "long")
-            size: Any = fastavro.schemaless_reader(framing, "long")
-            data = bytes(self._decompress(framing.read(max(size, 0))))
+            count, size = _count_and_size(framing)
+            data = bytes(self._decompress(framing.read(size)))
         except Exception:  # each decompressor has its own
             yield Unreadable("a block of the Avro file is cut off or damaged", block)
             return
@@ -85,3 +95,17 @@ class AvroContainer:
             return
         if (rest := data[start:] + framing.read()) and not self._sync.startswith(rest):
             yield Unreadable("a block of the Avro file holds more than its records", rest)
+
+
+def _count_and_size(framing: io.BytesIO) -> tuple[int, int]:
+    count: Any = fastavro.schemaless_reader(framing, "long")
+    size: Any = fastavro.schemaless_reader(framing, "long")
+    return count, max(size, 0)
+
+
+def _stated_end(block_start: bytes) -> int:
+    framing = io.BytesIO(block_start)
+    try:
+        return _count_and_size(framing)[1] + framing.tell()
+    except (EOFError, OverflowError):
+        return 0

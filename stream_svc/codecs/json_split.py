@@ -8,7 +8,8 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
 _SCALAR_ELEMENT = re.compile(rb'(?:[^],"]++|' + _STRING + rb")*+")
 _SEPARATORS = re.compile(rb"[\s,\x1e]*")
-_OPENS_ARRAY_OF_RECORDS = re.compile(rb"\[\s*(?:\{|$)")
+_OPENS_ARRAY = re.compile(rb"\[(?:\s*$|[^{]*\{)")
+_OPENS_ARRAY_AMONG_LINES = re.compile(rb"\[\s*\{")
 _TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
 
@@ -28,7 +29,7 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
                 continue
             yield splitter.close()
         if text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
-            splitter.seen_any = True
+            splitter.note_record()
             yield number, text
         elif text:
             yield from splitter.scan(number, line)
@@ -49,7 +50,7 @@ class _Splitter:
     """Follows brackets through whatever is not simply one object on one line."""
 
     def __init__(self) -> None:
-        self.seen_any = False
+        self._seen_bare_record = False
         self._in_array = False
         self._depth = 0
         self._pieces: list[bytes] = []
@@ -60,8 +61,17 @@ class _Splitter:
     def is_open(self) -> bool:
         return self._depth > 0
 
+    def note_record(self) -> None:
+        self._seen_bare_record |= not self._in_array
+
     def is_continued_by(self, line: bytes, text: bytes) -> bool:
-        return _indent(line) > self._first_indent or text[:1] in b'"}],'
+        if not text:
+            return True
+        deeper = _indent(line) > self._first_indent
+        if self._pieces[0].strip() == b"{":  # it is laid out over lines
+            return deeper or text[:1] != b"{"
+        broke_between_values = self._pieces[-1].rstrip()[-1:] in b"{[,:"
+        return text[:1] in b"}]," or (broke_between_values and (deeper or text[:1] == b'"'))
 
     def close(self) -> tuple[int, bytes]:
         record = b"".join(self._pieces).strip()
@@ -78,7 +88,7 @@ class _Splitter:
                 if (after := self._array_bracket(line, at)) > at:
                     at = after
                     continue
-                self.seen_any = True
+                self.note_record()
                 if line[at] not in b"{[":
                     end = _end_of(_SCALAR_ELEMENT, line, at) if self._in_array else len(line)
                     yield number, line[at:end].strip()
@@ -94,10 +104,11 @@ class _Splitter:
         if self._in_array and line[at : at + 1] == b"]":
             self._in_array = False
             return at + 1
-        if not self._in_array and _OPENS_ARRAY_OF_RECORDS.match(line, at):
+        opens = _OPENS_ARRAY_AMONG_LINES if self._seen_bare_record else _OPENS_ARRAY
+        if not self._in_array and opens.match(line, at):
             self._in_array = True
             return at + 1
-        return at if self.seen_any else _end_of(_EMPTY_ARRAY, line, at)
+        return at if self._seen_bare_record or self._in_array else _end_of(_EMPTY_ARRAY, line, at)
 
     def _follow_brackets(self, line: bytes, start: int) -> int:
         at = start
