@@ -21,18 +21,13 @@ def trusted_stamps(timestamps: Ints, clock: int, wall: int, *, more_follow: bool
     following = np.append(stamps[1:], UNKNOWN if more_follow else wall)
     doubtful = (stamps == UNKNOWN) | (stamps > following + TRUSTED_STEP)
     sure_clocks = np.maximum.accumulate(np.where(doubtful, UNKNOWN, stamps))
+    first_plausible = min(int(stamps[np.argmax(stamps != UNKNOWN)]), wall)
     for row in np.flatnonzero(doubtful).tolist():
         clock = max(clock, int(sure_clocks[row]))
         if not UNKNOWN < stamps[row] <= clock + TRUSTED_STEP:
             if more_follow and row == len(stamps) - 1:
                 return stamps[:-1]
-            best_guess = max(clock, int(following[row])) if stamps[row] != UNKNOWN else clock
-            stamps[row] = (
-                best_guess if best_guess != UNKNOWN else _first_known(following[row], wall)
-            )
+            neighbours = clock if stamps[row] == UNKNOWN else max(clock, int(following[row]))
+            stamps[row] = next(s for s in (neighbours, first_plausible, wall) if s != UNKNOWN)
         clock = max(clock, int(stamps[row]))
     return stamps
-
-
-def _first_known(stamp: int, wall: int) -> int:
-    return wall if stamp == UNKNOWN else min(stamp, wall)
