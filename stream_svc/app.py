@@ -1,6 +1,7 @@
 """Builds the concrete objects for each command, and runs them."""
 
 import asyncio
+import math
 import signal
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import aiohttp
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.times import TimeReader
-from stream_svc.errors import SettingsError
+from stream_svc.errors import SettingsError, UnavailableError
 from stream_svc.files.events import EventFiles, ReadReport
 from stream_svc.files.progress import Display
 from stream_svc.files.schemas import schemas_in
@@ -20,7 +21,7 @@ from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.sender import Sender
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.retrying import RetryingStore
-from stream_svc.logs import log
+from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.prometheus import write_exposition
 from stream_svc.metrics.recorder import Recorder
@@ -29,6 +30,7 @@ from stream_svc.pipeline.context import Context, wall_micros
 from stream_svc.pipeline.gauges import scrape
 from stream_svc.pipeline.ingest import Import, Imported
 from stream_svc.pipeline.replica import Replica
+from stream_svc.ports import Store
 from stream_svc.settings.commands import ForwardSettings, IngestSettings, RunSettings
 from stream_svc.settings.types import Address
 from stream_svc.web.server import serving
@@ -64,7 +66,7 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
     for header, schema in schemas_in(settings.schema_dir).items():
         decoder.add_schema(header, schema)
     lake = await open_lake(settings.lake)
-    store = RetryingStore(lake.store, lambda: recorder.count(catalog.COMMIT_FAILURES, "store"))
+    store = _retrying(lake.store, recorder, patience_seconds=math.inf)
     async with AsyncExitStack() as stack:
         registry = None
         if settings.schema_registry:
@@ -90,20 +92,19 @@ async def run(settings: RunSettings) -> None:
 async def ingest(
     settings: IngestSettings, paths: list[str], display: Display
 ) -> tuple[ReadReport, Imported]:
-    recorder = Recorder(settings.metric_label, settings.max_series, ttl_seconds=float("inf"))
+    recorder = Recorder(settings.metric_label, settings.max_series, ttl_seconds=math.inf)
     on_read, now = display.reading(paths), wall_micros()
     if settings.metrics_file and not settings.metrics_file.absolute().parent.is_dir():
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
     lake = await open_lake(settings.lake)
-    store = RetryingStore(
-        lake.store,
-        lambda: recorder.count(catalog.COMMIT_FAILURES, "store"),
-        _INGEST_PATIENCE_SECONDS,
-    )
+    store = _retrying(lake.store, recorder, _INGEST_PATIENCE_SECONDS)
     files = EventFiles(settings, now, on_read)
     events, rejects = files.read_all(paths)
     importing = Import(store, settings, recorder, display.applying(len(events)))
-    engine = await importing.run(events, rejects, now)
+    try:
+        engine = await importing.run(events, rejects, now)
+    except UnavailableError as error:
+        raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
     if settings.metrics_file:
         # A file's events are history, so ages count up to the latest of them.
         latest = int(as_ints(events["time"]).max()) if len(events) else now
@@ -133,3 +134,13 @@ async def forward(
     finally:
         await sender.close()
     return files.report, forwarder
+
+
+def _retrying(store: Store, recorder: Recorder, patience_seconds: float) -> RetryingStore:
+    warn = ThrottledWarning("the lake is unavailable; retrying")
+
+    def on_failure(cause: str) -> None:
+        recorder.count(catalog.COMMIT_FAILURES, "store")
+        warn(cause=cause)
+
+    return RetryingStore(store, on_failure, patience_seconds)

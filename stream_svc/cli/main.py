@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
+import os
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -76,4 +77,15 @@ def main() -> None:
         commands(prog_name="stream-svc")
     except ServiceError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(2 if isinstance(error, SettingsError) else 1)
+        _exit(2 if isinstance(error, SettingsError) else 1)
+    except SystemExit as done:
+        _exit(int(done.code or 0))
+
+
+def _exit(status: int) -> NoReturn:
+    if "obstore" in sys.modules:
+        # Its threads abort the process if one calls into Python while that is shutting down.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -55,7 +55,7 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
 
 
 def _events(settings: DemoSettings, start: int) -> Iterator[Event]:
-    """Jobs of realistic length from the past on, and from now on also some quick enough to watch."""
+    """Realistic jobs from the past on, and from now on also some that are quick enough to watch."""
     past = max(start - round(settings.history * MICROS_PER_SECOND), 0)
     slow = simulate(settings.seed, past, jobs_per_hour=60)
     quick = simulate(settings.seed, start, jobs_per_hour=10_000, speed=300, first_id=_FIRST_LIVE_ID)

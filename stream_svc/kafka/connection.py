@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka.errors import KafkaError
@@ -28,6 +28,9 @@ async def contacting(brokers: Sequence[str]) -> AsyncIterator[None]:
 
 async def close_client(client: Any) -> None:
     """Stop a consumer or producer in bounded time, even if its brokers are gone."""
-    with suppress(*KAFKA_FAILURES):
-        async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
-            await client.stop()
+    # In a task of its own, because aiokafka lets the cancellation of its inner tasks escape.
+    stopping = asyncio.create_task(client.stop())
+    await asyncio.wait([stopping], timeout=CONTACT_TIMEOUT_SECONDS)
+    if stopping.cancel() or stopping.cancelled() or stopping.exception():
+        connections = getattr(client, "client", None) or client._client
+        await connections.close()

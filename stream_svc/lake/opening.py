@@ -9,7 +9,7 @@ from typing import NamedTuple
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.lake.format import LAKE_KEY, LakeInfo, decode, encode
 from stream_svc.lake.local import LocalStore
-from stream_svc.lake.s3 import S3Store
+from stream_svc.lake.retrying import RetryingStore
 from stream_svc.ports import Store
 
 _OPEN_TIMEOUT_SECONDS = 15
@@ -24,6 +24,8 @@ async def open_lake(url: str) -> Lake:
     """Create it if it is new."""
     store: Store
     if url.startswith("s3://"):
+        from stream_svc.lake.s3 import S3Store  # its threads are not started for a directory
+
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
         store = S3Store(bucket, prefix.strip("/"), os.environ)
         remedy = "Check that the bucket exists, AWS_ENDPOINT_URL, and the AWS_* credentials."
@@ -32,7 +34,8 @@ async def open_lake(url: str) -> Lake:
         remedy = "Give --lake a directory that this user can write to."
     try:
         async with asyncio.timeout(_OPEN_TIMEOUT_SECONDS):
-            return Lake(store, await checked_lake_id(store))
+            briefly = RetryingStore(store, lambda _: None, patience_seconds=1)
+            return Lake(store, await checked_lake_id(briefly))
     except (UnavailableError, TimeoutError) as error:
         cause = str(error) or f"no answer in {_OPEN_TIMEOUT_SECONDS} s"
         raise UnavailableError(f"cannot write to the lake {url}: {cause}. {remedy}") from None

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from stream_svc.errors import UnavailableError
-from stream_svc.logs import ThrottledWarning
 from stream_svc.ports import Store
 
 T = TypeVar("T")
@@ -18,10 +17,12 @@ class RetryingStore:
     """Raises UnavailableError only once a call has failed for `patience_seconds`."""
 
     def __init__(
-        self, store: Store, on_failure: Callable[[], None], patience_seconds: float = float("inf")
+        self,
+        store: Store,
+        on_failure: Callable[[str], None],
+        patience_seconds: float = float("inf"),
     ) -> None:
         self._store, self._on_failure, self._patience = store, on_failure, patience_seconds
-        self._warn = ThrottledWarning("the lake is unavailable; retrying")
         self._failing: dict[object, str] = {}
 
     @property
@@ -51,11 +52,11 @@ class RetryingStore:
                 try:
                     return await call()
                 except UnavailableError as error:
-                    self._on_failure()
                     if time.monotonic() >= deadline:
-                        raise UnavailableError(f"the lake is unavailable: {error}") from None
+                        raise
                     self._failing[call] = str(error)
-                    self._warn(cause=str(error))
+                    if delay > _FIRST_DELAY_SECONDS:  # a connection that was closed is no outage
+                        self._on_failure(str(error))
                 await asyncio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
         finally:

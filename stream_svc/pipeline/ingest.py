@@ -71,7 +71,9 @@ class Import:
     ) -> Engine:
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
-        engine = Engine(rules_of(self._settings, reorder_seconds=0), await writer.load())
+        # Any window will do: all of a call's events share one stamp, so none is due before another.
+        engine = Engine(rules_of(self._settings, reorder_seconds=1), await writer.load())
+        now = max(now, engine.clock)
         ledger = Ledger(engine, self._recorder)
         if len(taken_over := await overlap.jobs_seen_by_kafka(self._store, engine)):
             engine.disown(taken_over)
