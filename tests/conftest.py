@@ -1,6 +1,12 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.testbed import install
+from tests.testbed.install import NotInstalledError
+from tests.testbed.registry import Registry
+from tests.testbed.servers import Kafka, Minio, Prometheus
 
 settings.register_profile(
     "seeded",
@@ -11,3 +17,57 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    """No test may pick up the developer's own bucket, credentials or settings."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "STREAM_SVC_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+def installed(make):
+    try:
+        return make()
+    except NotInstalledError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with installed(lambda: Kafka(tmp_path_factory.mktemp("kafka"))) as server:
+        yield server
+
+
+@pytest.fixture
+def own_kafka(tmp_path_factory):
+    """A broker that the test may stop."""
+    with installed(lambda: Kafka(tmp_path_factory.mktemp("kafka"))) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(tmp_path_factory, monkeypatch, no_outside_settings):
+    with installed(lambda: Minio(tmp_path_factory.mktemp("minio"))) as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def prometheus_for(tmp_path_factory):
+    installed(install.prometheus)
+    return lambda *targets: Prometheus(tmp_path_factory.mktemp("prometheus"), list(targets))
+
+
+@pytest.fixture
+def registry():
+    with Registry() as server:
+        yield server
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"

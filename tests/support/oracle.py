@@ -3,6 +3,7 @@
 Times are microseconds. An event is a dict of its non-null fields.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -94,6 +95,7 @@ class Oracle:
         self.window, self.dedup, self.lost_after = window, dedup, lost_after
         self.clock = 0
         self.held = []
+        self.earliest_held = math.inf  # spares a large test from sorting at every arrival
         self.seen = {}
         self.jobs = {}
         self.duplicates = 0
@@ -116,6 +118,7 @@ class Oracle:
             self.duplicates += 1
             return
         self.held.append((event, stamp, self.clock))
+        self.earliest_held = min(self.earliest_held, stamp)
         self._release(lambda stamp: stamp + self.window <= self.clock)
 
     def finish(self):
@@ -127,11 +130,14 @@ class Oracle:
         return [job for job in self.jobs.values() if job.is_open and "task_id" not in job.ids]
 
     def _release(self, is_due):
+        if not is_due(self.earliest_held):
+            return
         ordered = sorted(self.held, key=lambda held: sort_key(held[0]))
         last_due = {job_of(e): at for at, (e, stamp, _) in enumerate(ordered) if is_due(stamp)}
         going = [held for at, held in enumerate(ordered) if at <= last_due.get(job_of(held[0]), -1)]
         gone = set(map(id, going))
         self.held = [held for held in self.held if id(held) not in gone]
+        self.earliest_held = min((stamp for _, stamp, _ in self.held), default=math.inf)
         for event, _, arrival in going:
             self._apply(event, arrival)
 

@@ -1,0 +1,41 @@
+import re
+import signal
+import subprocess
+
+from tests.support.commands import COMMAND, metric
+from tests.support.events import simulated
+from tests.support.oracle import Oracle
+from tests.support.rows import lake_rows
+from tests.testbed.process import Process, http_get
+
+
+def test_the_simulation_is_seeded_and_has_a_bit_of_everything():
+    events = simulated(5000)
+    assert events == simulated(5000) != simulated(5000, seed=2)
+    assert [one["time"] for one in events] == sorted(one["time"] for one in events)
+    tables = Oracle.of_one_arrival(events).tables
+    assert not any(row["late"] for row in tables["events"])
+    assert {run["outcome"] for run in tables["runs"]} == {
+        "succeeded",
+        "failed",
+        "preempted",
+        "requeued",
+    }
+    for column in ("gpu_hours", "held_seconds", "suspended_seconds", "avg_gflops"):
+        assert any(job.get(column) for job in tables["jobs"])
+    assert {task["state"] for task in tables["tasks"]} == {"succeeded", "failed"}
+
+
+def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, tmp_path):
+    command = [*COMMAND, "demo", "--lake", lake, "--http", "127.0.0.1:0"]
+    with Process(command, tmp_path / "log") as demo:
+        url = demo.wait_for(lambda: re.search(r"http://\S+/metrics", demo.log), "its address")[0]
+        demo.wait_for(lambda: len(list(lake.glob("jobs/date=*"))) >= 3, "the history")
+        demo.wait_for(lambda: metric(http_get(url)[1], "jobs", state="running"), "running jobs")
+        demo.child.send_signal(signal.SIGINT)
+        assert demo.child.wait(60) == 0
+    count = re.search(r"Done. ([\d,]+) events", demo.log)[1]
+    assert len(lake_rows(lake, "events")) == int(count.replace(",", ""))
+    assert not lake_rows(lake, "rejects")
+    suggestion = re.search(r"CPU hours by account:\n(.*)", demo.log)[1]
+    assert "genomics" in subprocess.check_output(suggestion, shell=True, text=True)

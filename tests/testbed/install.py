@@ -1,0 +1,105 @@
+"""Finds each server, or installs it under .testbed/ without root. Run it to install them all."""
+
+import fcntl
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HOME = Path(__file__).parents[2] / ".testbed"
+POM = Path(__file__).with_name("pom.xml")
+
+
+class NotInstalledError(Exception):
+    """The message says what to install."""
+
+
+def _run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if done.returncode:
+        output = (done.stdout + done.stderr)[-1500:]
+        raise NotInstalledError(f"{Path(command[0]).name} failed:\n{output}")
+
+
+def _once(install):
+    """Parallel test workers take turns, so that only one installs."""
+
+    @functools.cache
+    @functools.wraps(install)
+    def locked():
+        HOME.mkdir(exist_ok=True)
+        with (HOME / f"{install.__name__}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return install()
+
+    return locked
+
+
+def _from_conda_forge(package, program, otherwise):
+    path = HOME / package.partition("=")[0] / "bin" / program
+    if not path.exists():
+        tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        if not tool:
+            raise NotInstalledError(f"install {otherwise}, or micromamba to have it fetched")
+        _run(tool, "create", "-y", "-p", path.parents[1], "-c", "conda-forge", package)
+    return str(path)
+
+
+def _from_debian(package, program):
+    """Unpacks the package with lists of its own, which needs no root."""
+    root = HOME / f"{package}-deb"
+    path = root / "usr" / "bin" / program
+    if not path.exists():
+        (root / "lists" / "partial").mkdir(parents=True, exist_ok=True)
+        apt = ["apt-get", "-o", f"Dir::State::lists={root / 'lists'}", "-o", f"Dir::Cache={root}"]
+        _run(*apt, "update")
+        _run(*apt, "download", package, cwd=root)
+        _run("dpkg", "-x", next(root.glob(f"{package}_*.deb")), root)
+    return str(path)
+
+
+@_once
+def java():
+    if path := shutil.which("java"):
+        banner = subprocess.run([path, "-version"], capture_output=True, text=True).stderr
+        if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= 17:
+            return path
+    return _from_conda_forge("openjdk=17", "java", "Java 17 or later")
+
+
+@_once
+def kafka_classpath():
+    jars, stamp = HOME / "kafka", HOME / "kafka" / "pom.xml"
+    if not stamp.exists() or stamp.read_bytes() != POM.read_bytes():
+        shutil.rmtree(jars, ignore_errors=True)
+        maven = shutil.which("mvn") or _from_conda_forge("maven", "mvn", "Maven")
+        environment = os.environ | {"JAVA_HOME": str(Path(java()).resolve().parents[1])}
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
+        _run(maven, "-B", "-q", "-f", POM, *goal, env=environment)
+        shutil.copy(POM, stamp)
+    return f"{jars}/*"
+
+
+@_once
+def minio():
+    return shutil.which("minio") or _from_conda_forge("minio-server", "minio", "MinIO")
+
+
+@_once
+def prometheus():
+    if path := shutil.which("prometheus"):
+        return path
+    if shutil.which("apt-get"):
+        return _from_debian("prometheus", "prometheus")
+    return _from_conda_forge("prometheus", "prometheus", "Prometheus")
+
+
+if __name__ == "__main__":
+    for server in (java, kafka_classpath, minio, prometheus):
+        try:
+            print(f"{server.__name__}: {server()}")
+        except NotInstalledError as error:
+            print(f"{server.__name__} is missing: {error}", file=sys.stderr)

@@ -1,0 +1,167 @@
+"""One partition's timing and reactions, with a feed and a store in memory."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+
+import numpy as np
+import pytest
+
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.errors import UnavailableError
+from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.writer import StreamWriter
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.pipeline.context import Context
+from stream_svc.pipeline.gauges import scrape
+from stream_svc.pipeline.partition import Partition
+from stream_svc.ports import Records
+from stream_svc.settings.commands import RunSettings
+from tests.support.commands import metric
+from tests.support.events import as_json, event, simulated
+from tests.support.memory_store import MemoryStore
+
+
+class FakeFeed:
+    topic, partition = "t", 0
+
+    def __init__(self):
+        self.values, self.position, self.paused = [], None, True
+        self.timestamp = time.time_ns() // 1000
+        self.confirms, self.refusals = True, 0
+
+    def partition_count(self):
+        return 1
+
+    async def offset_range(self):
+        return 0, len(self.values)
+
+    def start_at(self, offset):
+        self.position, self.paused = offset, False
+
+    def set_paused(self, paused):
+        self.paused = paused
+
+    async def acknowledge(self, offset):
+        self.refusals += not self.confirms
+        return self.confirms
+
+
+class Rig:
+    def __init__(self, thread, settings):
+        self.store, self.feed = MemoryStore(), FakeFeed()
+        self.recorder = Recorder((), 100, 100)
+        store = RetryingStore(self.store, lambda _: None)
+        context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
+        self.partition = Partition(self.feed, context)
+
+    def send(self, events):
+        self.feed.values += map(as_json, events)
+
+    async def until(self, condition):
+        """Deliver as a replica would, until the condition holds."""
+        async with asyncio.timeout(30):
+            while not condition():
+                feed = self.feed
+                if not feed.paused and (values := feed.values[feed.position :]):
+                    offsets = np.arange(feed.position, len(feed.values))
+                    feed.position = len(feed.values)
+                    self.partition.deliver(Records(values, offsets, offsets + feed.timestamp, 1))
+                await asyncio.sleep(0.01)
+
+    async def metric(self, name, **labels):
+        return metric((await scrape([self.partition], self.recorder)).decode(), name, **labels)
+
+
+@asynccontextmanager
+async def following(**flags):
+    flags = {"brokers": "b:1", "topic": "t", "lake": "-", "reorder_window": 0} | flags
+    with ThreadPoolExecutor(1) as thread:
+        rig = Rig(thread, RunSettings(**flags))
+        task = asyncio.create_task(rig.partition.run())
+        await rig.until(lambda: rig.partition.follower)
+        try:
+            yield rig
+        finally:
+            rig.partition.stop()
+            await asyncio.wait_for(task, 30)
+
+
+@pytest.mark.parametrize(
+    "trigger",
+    [
+        {"flush_interval": "0.1s"},
+        {"flush_interval": "1d", "flush_rows": 100},
+        {"flush_interval": "1d", "flush_bytes": "10kB"},
+        {"flush_interval": "1d", "memory_budget": "50kB"},
+    ],
+    ids=["time", "rows", "bytes", "budget"],
+)
+async def test_each_trigger_flushes_a_partition_that_then_stays_quiet(trigger):
+    async with following(**trigger) as rig:
+        rig.send(simulated(100))
+        await rig.until(lambda: len(rig.store.rows("events")) == 100)
+
+
+async def test_metrics_do_not_wait_for_a_flush_and_stopping_flushes():
+    async with following(flush_interval="1d", reorder_window="0.2s") as rig:
+        rig.send([event("running")])
+        await rig.until(lambda: rig.partition.follower.ledger.engine.open_count)
+        assert await rig.metric("jobs", state="running") == 1
+        assert not rig.store.rows("events")
+    assert len(rig.store.rows("events")) == 1
+
+
+async def test_an_idle_partition_commits_nothing():
+    async with following(flush_interval=0) as rig:
+        for _ in range(5):
+            await rig.partition.follower.step()
+    assert len(await rig.store.list("_meta")) == 1  # the claim
+
+
+async def test_held_events_beyond_the_budget_apply_early():
+    async with following(reorder_window="1d", memory_budget="200kB") as rig:
+        rig.send(simulated(500))
+        await rig.until(lambda: rig.partition.follower.ledger.engine.open_count)
+        assert 0 < await rig.metric("held_events") < 100
+        assert await rig.metric("limits_reached_total", limit="held") == 1
+
+
+async def test_in_a_store_outage_it_pauses_at_its_bound_and_then_catches_up():
+    events, down = simulated(300), True
+
+    async def fail_while_down(*_):
+        if down:
+            raise UnavailableError("refused")
+
+    async with following(flush_rows=50) as rig:
+        rig.store.before = fail_while_down
+        inbox = rig.partition.follower.inbox
+        rig.send(events[:100])
+        await rig.until(lambda: inbox.next_offset == 100)
+        rig.send(events[100:200])
+        await rig.until(lambda: rig.feed.paused)
+        rig.send(events[200:])
+        down = False
+        await rig.until(lambda: len(rig.store.rows("events")) == 300)
+
+
+async def test_when_fenced_it_claims_again_only_once_kafka_confirms_the_assignment():
+    async with following(flush_interval=0) as rig:
+        rig.send([event("running", 0)])
+        await rig.until(lambda: rig.store.rows("events") and rig.partition.follower.is_committed)
+        rig.feed.confirms = False
+        zombie = StreamWriter(rig.store, rig.partition.stream)
+        await zombie.claim()
+        rig.send([event("succeeded", 9)])
+        await rig.until(lambda: rig.feed.refusals == 2)
+        commits = await rig.store.list(f"_meta/{zombie.stream}/commits")
+        assert len(commits) == zombie.last.seq
+        assert await rig.metric("jobs") is None
+
+        rig.feed.confirms = True
+        await rig.until(lambda: rig.store.rows("jobs"))
+        assert await rig.metric("commit_failures_total", cause="fenced") == 1
+    assert [job["run_seconds"] for job in rig.store.rows("jobs")] == [9]
+    assert len(rig.store.rows("events")) == 2
