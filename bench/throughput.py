@@ -21,8 +21,8 @@ from tests.testbed.servers import Kafka
 PARTITIONS = 4
 TOTALS = """
 SELECT * FROM
-  (SELECT count(*), sum(seconds_since_last_event::DECIMAL(18, 6)) FROM '{0}/events/*/*'),
-  (SELECT count(*), sum(run_seconds::DECIMAL(18, 6)), sum(num_runs) FROM '{0}/jobs/*/*')
+  (SELECT count(*), sum(seconds_since_last_event::DECIMAL(18, 6)) FROM '{0}/events/*/*.parquet'),
+  (SELECT count(*), sum(run_seconds::DECIMAL(18, 6)), sum(num_runs) FROM '{0}/jobs/*/*.parquet')
 """
 
 

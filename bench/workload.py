@@ -22,6 +22,7 @@ def fill(brokers: str, topic: str, records: int) -> None:
             "compression.type": "lz4",
             "enable.idempotence": True,
             "linger.ms": 50,
+            "log_level": 0,
         }
     )
     rng = random.Random(1)

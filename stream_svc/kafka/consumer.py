@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
@@ -24,6 +25,22 @@ from stream_svc.kafka.connection import (
 from stream_svc.ports import Records
 
 _RECORDS_PER_POLL = 20_000  # bounds the time for which the event loop serves nothing else
+
+
+def _as_parsed(value: bytes | None) -> bytes | None:
+    """A value deserializer that marks a consumer for `_skip_the_wrapping`."""
+    return value
+
+
+def _skip_the_wrapping(self: Any, place: TopicPartition, record: Any) -> Any:
+    """aiokafka copies each parsed record into a dataclass, which is most of the cost of fetching.
+
+    The parsed record already has `offset`, `timestamp` and `value`. Other consumers are unaffected.
+    """
+    return record if self._value_deserializer is _as_parsed else _wrap(self, place, record)
+
+
+_wrap, PartitionRecords._consumer_record = PartitionRecords._consumer_record, _skip_the_wrapping
 
 
 class KafkaFeed:
@@ -94,6 +111,7 @@ class GroupMember:
             bootstrap_servers=list(brokers),
             client_id="stream-svc",
             group_id=group,
+            value_deserializer=_as_parsed,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
