@@ -1,0 +1,112 @@
+"""Rewrites the reference tables in these pages from the code: python -m docs.generate"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from stream_svc.cli.options import default_text, in_help_order
+from stream_svc.metrics import catalog
+from stream_svc.model import event, lifecycle
+from stream_svc.model.tables import ARROW_TYPES, TABLES
+from stream_svc.settings.commands import COMMANDS
+from stream_svc.settings.loading import flag_of, shown_as
+
+PAGES = sorted(Path(__file__).parent.glob("*.md"))
+_BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TYPE_NAMES = {arrow: str(kind) for kind, arrow in ARROW_TYPES.items()}
+_TYPE_NAMES |= {pa.bool_(): "boolean", pa.binary(): "bytes"}
+
+
+def regenerated(page: str) -> str:
+    blocks = {"fields": _fields(), "events": _events(), "limits": _limits()}
+    blocks |= {"metrics": _metrics(), "settings": _settings()}
+    blocks |= {f"table {name}": _columns(name) for name in TABLES}
+    return _BLOCK.sub(lambda block: block[1] + blocks[block[2]] + block[3], page)
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(c.replace('|', ', ') for c in line)} |\n" for line in lines)
+
+
+def _code(*names: str) -> str:
+    return ", ".join(f"`{name}`" for name in names if name)
+
+
+def _fields() -> str:
+    holds = dict.fromkeys(event.REQUIRED, "required") | dict.fromkeys(event.CARRIED, "carried")
+    holds |= dict.fromkeys(event.OF_THE_RUN, "of the run")
+    docs = {field["name"]: field["doc"] for field in event.EVENT_SCHEMA["fields"]}
+    rows = ([_code(n), kind, holds.get(n, ""), docs[n]] for n, kind in event.FIELDS.items())
+    return _table(["Field", "Type", "Kind", "Meaning"], rows)
+
+
+def _events() -> str:
+    def row(name: str, step: lifecycle.Step) -> list[str]:
+        if (state := lifecycle.STATE_AFTER.get(step)) is None:
+            return [_code(name), "unchanged", ""]
+        effect = (
+            "Opens one, if none is open." if state in lifecycle.IN_A_RUN else "Ends an open one."
+        )
+        effect = "" if step is lifecycle.Step.SUBMITTED else effect
+        return [
+            _code(name),
+            _code(state.name.lower()),
+            effect + " The job ends." * (state in lifecycle.ENDED),
+        ]
+
+    return _table(
+        ["Event", "State after", "Run"], (row(*item) for item in lifecycle.EVENTS.items())
+    )
+
+
+def _limits() -> str:
+    kept = f"the reject keeps its first {event.OVERSIZED_KEPT_BYTES // 2**10} KiB"
+    rows = [
+        ["A record, decompressed", f"{event.MAX_RECORD_BYTES // 2**20} MiB; {kept}"],
+        ["A string", f"{event.MAX_STRING_BYTES // 2**10} KiB"],
+        ["Entries in `labels` or `counters`", f"{event.MAX_MAP_ENTRIES:,}"],
+        ["Entries in `hosts`", f"{event.MAX_HOSTS:,}"],
+        ["JSON nesting", str(event.MAX_JSON_DEPTH)],
+    ]
+    return _table(["What", "Limit"], rows)
+
+
+def _columns(name: str) -> str:
+    """Columns that mean what the event's field does are only listed."""
+    field_docs = {field["doc"] for field in event.EVENT_SCHEMA["fields"]}
+    columns = TABLES[name].columns
+    listed = [column.name for column in columns if column.doc in field_docs]
+    rows = ([_code(c.name), _TYPE_NAMES[c.type], c.doc] for c in columns if c.name not in listed)
+    introduction = f"From [the event](events.md#fields): {_code(*listed)}.\n\n" if listed else ""
+    return introduction + _table(["Column", "Type", "Meaning"], rows)
+
+
+def _metrics() -> str:
+    rows = (
+        [_code(m.name), m.kind, _code(*catalog.JOB_LABELS * m.per_job, *m.own_labels), m.doc]
+        for m in catalog.CATALOG
+    )
+    buckets = ", ".join(map(str, catalog.BUCKET_SECONDS))
+    table = _table([f"Name, after `{catalog.PREFIX}`", "Type", "Labels", "Meaning"], rows)
+    return f"{table}\nThe histograms' buckets end at {buckets} seconds.\n"
+
+
+def _settings() -> str:
+    commands: dict[tuple[str, str, str], list[str]] = {}
+    for command, model in COMMANDS.items():
+        for name, field in in_help_order(model):
+            shown, default = shown_as(field), default_text(field)
+            flag = _code(f"{flag_of(name)} {shown.metavar}" if shown else flag_of(name))
+            meaning = f"{field.description}{' Repeatable.' if shown and shown.repeatable else ''}"
+            key = (flag, default if field.is_required() else _code(default), meaning)
+            commands.setdefault(key, []).append(command)
+    rows = ([flag, ", ".join(users), *rest] for (flag, *rest), users in commands.items())
+    return _table(["Flag", "Commands", "Default", "Meaning"], rows)
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(regenerated(path.read_text(encoding="utf-8")), encoding="utf-8")
