@@ -88,12 +88,12 @@ class _Splitter:
                 if (after := self._array_bracket(line, at)) > at:
                     at = after
                     continue
-                self.note_record()
                 if line[at] not in b"{[":
                     end = _end_of(_SCALAR_ELEMENT, line, at) if self._in_array else len(line)
                     yield number, line[at:end].strip()
                     at = end
                     continue
+                self.note_record()
                 self._first_line, self._first_indent = number, _indent(line)
             at = self._follow_brackets(line, at)
             if not self.is_open:

@@ -23,7 +23,7 @@ from stream_svc.settings.commands import FileSettings
 
 _CHUNK_RECORDS, _CHUNK_BYTES = 20_000, 32 * 2**20
 _SHOWN_REJECTS = 5
-_LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^\s*\{\s*"', re.MULTILINE)
+_LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^[ \t[]*\{\s*"', re.MULTILINE)
 
 
 class Chunk(NamedTuple):

@@ -127,3 +127,9 @@ def test_a_bad_avro_record_spares_the_rest_of_its_block(read):
 def test_a_file_that_cannot_be_read_at_all_is_named(read, content, message):
     with pytest.raises(ServiceError, match=f"input: .*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_text_around_an_array_spares_it(read, indent):
+    events, rejects = read(b"```json\n%s\n```\n" % json.dumps(EVENTS, indent=indent).encode())
+    assert (as_given(events), len(rejects)) == (EVENTS, 2)
