@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import cramjam
 import fastavro
+from fastavro.schema import to_parsing_canonical_form
 
 from stream_svc.codecs.avro_records import AvroSchema
 from stream_svc.codecs.wire import single_object_header
@@ -49,7 +50,9 @@ class AvroContainer:
         if codec not in _DECOMPRESS:
             raise BadRecordError(f"unknown Avro codec {codec!r}: use {', '.join(_DECOMPRESS)}")
         self._decompress = _DECOMPRESS[codec]
-        self._reader = AvroSchema(self.schema)
+        # This only finds where records end. The canonical form has no logical types, and so no
+        # value that could be out of range.
+        self._reader = AvroSchema(json.loads(to_parsing_canonical_form(self.schema)))
 
     def records(self) -> Iterator[RawRecord]:
         """Each record in single-object encoding, with `header` in front."""

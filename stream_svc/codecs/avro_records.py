@@ -24,14 +24,17 @@ _INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
 # The columnar decoder ignores bytes after a record. An extra field that must read back shows them.
 _SENTINEL, _SENTINEL_AVRO = 0x1234567, b"\xce\x95\x9a\x12"
 _SMALLEST_BATCH = 16
+_NULLS = ("null", {"type": "null"})
 
 
 class AvroSchema:
     """A writer schema. Raises BadRecordError if no record could be read with it."""
 
     def __init__(self, schema: Any) -> None:
+        if not isinstance(schema, dict) or schema.get("type") != "record":
+            raise BadRecordError("the writer schema is not an Avro record")
         try:
-            _refuse_empty_items(schema)
+            _refuse_unbounded(schema)
             self._fields: list[dict[str, Any]] = schema["fields"]
             self.is_ours = all(_OUR_TYPES.get(f["name"]) == f["type"] for f in self._fields)
             readable = _with_plain_numbers(self._fields) if self.is_ours else schema
@@ -39,7 +42,7 @@ class AvroSchema:
         except BadRecordError:
             raise
         except Exception as error:  # fastavro raises many kinds
-            raise BadRecordError(f"the writer schema is not an Avro record: {error!r}") from None
+            raise BadRecordError(f"the writer schema is not valid Avro: {error!r}") from None
         self.names = [field["name"] for field in self._fields]
 
     def columnar_form(self) -> str:
@@ -132,20 +135,19 @@ def _with_plain_numbers(fields: list[dict[str, Any]]) -> dict[str, Any]:
     return {"type": "record", "name": "JobEvent", "fields": plain_fields}
 
 
-def _refuse_empty_items(schema: Any) -> None:
-    """Items of no bytes would let a ten-byte record stand for an endless array."""
+def _refuse_unbounded(schema: Any, enclosing: frozenset[str] = frozenset()) -> None:
+    """A recursive type can overflow the stack, and one of no bytes can fill an endless array."""
+    if isinstance(schema, str) and schema.rpartition(".")[2] in enclosing:
+        raise BadRecordError(f"the writer schema's type {schema} contains itself: flatten it")
     if isinstance(schema, list):
         for branch in schema:
-            _refuse_empty_items(branch)
+            _refuse_unbounded(branch, enclosing)
     elif isinstance(schema, dict):
-        empty_record = schema.get("type") == "record" and all(
-            field["type"] in ("null", {"type": "null"}) for field in schema["fields"]
-        )
-        if (
-            empty_record
-            or schema.get("size") == 0
-            or schema.get("items") in ("null", {"type": "null"})
-        ):
+        is_record = schema.get("type") in ("record", "error")
+        if is_record:
+            enclosing |= {schema["name"].rpartition(".")[2]}
+        is_empty = is_record and all(field["type"] in _NULLS for field in schema["fields"])
+        if is_empty or schema.get("size") == 0 or schema.get("items") in _NULLS:
             raise BadRecordError("the writer schema has a type that holds no data: remove it")
         for part in ("fields", "type", "items", "values"):
-            _refuse_empty_items(schema.get(part))
+            _refuse_unbounded(schema.get(part), enclosing)

@@ -1,5 +1,6 @@
 """Finds the records in a file of JSON: lines, arrays, or indented objects one after another."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,9 @@ _SEPARATORS = re.compile(rb"[\s,\x1e]*")
 _OPENS_ARRAY = re.compile(rb"\[(?:\s*$|[^{]*\{)")
 _OPENS_ARRAY_AMONG_LINES = re.compile(rb"\[\s*\{")
 _TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
+_NEXT_OBJECT = re.compile(rb'[^:[\s]\s*?(,?\s*\{\s*")')
+_PARSER = json.JSONDecoder(strict=False)
+_SLACK = 12  # the parser notices a fault this many bytes away at most
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
 
 
@@ -79,7 +83,7 @@ class _Splitter:
         return self._first_line, record
 
     def scan(self, number: int, line: bytes) -> Iterator[tuple[int, bytes]]:
-        at = 0
+        at, end = 0, len(line)
         while at < len(line):
             if not self.is_open:
                 at = _end_of(_SEPARATORS, line, at)
@@ -95,8 +99,9 @@ class _Splitter:
                     continue
                 self.note_record()
                 self._first_line, self._first_indent = number, _indent(line)
-            at = self._follow_brackets(line, at)
-            if not self.is_open:
+                end = _latest_end(line, at)
+            at = self._follow_brackets(line, at, end)
+            if not self.is_open or at < len(line):
                 yield self.close()
 
     def _array_bracket(self, line: bytes, at: int) -> int:
@@ -110,17 +115,40 @@ class _Splitter:
             return at + 1
         return at if self._seen_bare_record or self._in_array else _end_of(_EMPTY_ARRAY, line, at)
 
-    def _follow_brackets(self, line: bytes, start: int) -> int:
+    def _follow_brackets(self, line: bytes, start: int, end: int) -> int:
         at = start
-        while bracket := _NEXT_BRACKET.match(line, at):
+        while bracket := _NEXT_BRACKET.match(line, at, end):
             at = bracket.end()
             self._depth += 1 if bracket[1] in b"{[" else -1
             if not self._depth:
                 break
         else:
-            at = len(line)
+            at = end
         self._pieces.append(line[start:at])
         return at
+
+
+def _latest_end(line: bytes, start: int) -> int:
+    """Where the next object begins, if the one that starts here is malformed; else the line's end.
+
+    A stray quote or a missing brace would otherwise take along the rest of a one-line array.
+    """
+    size = 2048
+    while True:
+        piece = line[start : start + size].decode("latin-1")  # so that positions count bytes
+        try:
+            _PARSER.raw_decode(piece)
+        except json.JSONDecodeError as error:
+            unterminated = error.msg.startswith("Unterminated")
+            if start + size < len(line) and (unterminated or error.pos > size - _SLACK):
+                size *= 4
+                continue
+            is_cut = unterminated or error.pos >= len(piece.rstrip())
+            following = _NEXT_OBJECT.search(line, start + max(error.pos - _SLACK, 1))
+            return following.start(1) if following and not is_cut else len(line)
+        except (ValueError, RecursionError):
+            pass
+        return len(line)
 
 
 def _end_of(pattern: re.Pattern[bytes], line: bytes, at: int) -> int:

@@ -1,5 +1,6 @@
 """Times as people write them, to microseconds since the epoch."""
 
+import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal, InvalidOperation
 
@@ -7,6 +8,7 @@ from stream_svc.model.event import MAX_TIME_MICROS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_BASIC_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")  # as epoch seconds it would be in 1970
 _FORMS = "is not ISO 8601 (2026-09-21T14:13:20Z) or epoch seconds, ms, µs or ns"
 OUT_OF_RANGE = "is outside the years 1970 to 2100"
 
@@ -34,7 +36,7 @@ class TimeReader:
 
     def _from_text(self, text: str) -> int:
         try:
-            if text[4:5] != "-" and "T" not in text:
+            if text[4:5] != "-" and "T" not in text and not _BASIC_DATE.fullmatch(text):
                 return _from_epoch(Decimal(text))
         except InvalidOperation:
             raise ValueError(_FORMS) from None

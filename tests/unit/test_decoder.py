@@ -208,7 +208,11 @@ def test_unknown_scalars_become_labels_and_real_labels_win():
 
 @pytest.mark.parametrize(
     ("text", "utc"),
-    [("2026-07-01T12:00:00", "2026-07-01T10:00"), ("2026-12-01 12:00", "2026-12-01T11:00")],
+    [
+        ("20260701", "2026-06-30T22:00"),
+        ("2026-07-01T12:00:00", "2026-07-01T10:00"),
+        ("2026-12-01 12:00", "2026-12-01T11:00"),
+    ],
 )
 def test_a_time_with_no_zone_follows_the_setting(text, utc):
     [row] = decode([json_with(time=text)], zone=ZoneInfo("Europe/Berlin"))[0]
@@ -242,6 +246,7 @@ def test_a_newer_writer_schema_is_resolved_and_its_scalars_become_labels():
     [
         (with_fields(without=["job_id"]), "has no field job_id"),
         ("string", "not an Avro record"),
+        (with_fields({"name": "cause", "type": ["null", "Other"]}), "contains itself"),
         (with_fields({"name": "x", "type": {"type": "array", "items": "null"}}), "holds no data"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from stream_svc.errors import ServiceError
 from stream_svc.files.events import EventFiles
 from stream_svc.settings.commands import FileSettings
-from tests.support.events import as_json, container, event, json_lines, simulated
+from tests.support.events import SCHEMA, as_json, container, event, json_lines, simulated
 from tests.support.rows import SOURCE, plain_rows
 
 EVENTS = [*simulated(40), event("held", name='}{ ] \\" [', labels={"a": "{"})]
@@ -133,3 +133,24 @@ def test_a_file_that_cannot_be_read_at_all_is_named(read, content, message):
 def test_text_around_an_array_spares_it(read, indent):
     events, rejects = read(b"```json\n%s\n```\n" % json.dumps(EVENTS, indent=indent).encode())
     assert (as_given(events), len(rejects)) == (EVENTS, 2)
+
+
+@pytest.mark.parametrize("separator", [b", ", b",", b""])
+@pytest.mark.parametrize(
+    "bad",
+    [A.replace(b'"a"', b'"a"b"'), A.replace(b'"a"', b'"a'), A[:-1], A[:-5], A[:-1] + b', "h": [}'],
+    ids=["stray quote", "missing quote", "missing brace", "cut in a string", "open bracket"],
+)
+def test_a_malformed_element_of_a_one_line_array_spares_the_others(read, bad, separator):
+    good = as_json(event("held", name='}, {"x' * 900, extra=[{"a": 1}, {"a": 2}]))
+    events, rejects = read(b"[" + separator.join([good, bad, good, B, bad, B]) + b"]")
+    assert events["job_id"].to_pylist() == ["1", "1", "b", "b"]
+    assert rejects["payload"].to_pylist() == [bad, bad]
+
+
+def test_a_time_out_of_range_under_another_schema_spares_the_rest_of_its_block(read):
+    newer = SCHEMA | {"fields": [*SCHEMA["fields"], {"name": "x", "type": "int", "default": 1}]}
+    records = [event("held"), event("held") | {"time": 2**62}, event("released")]
+    events, rejects = read(container(records, newer))
+    assert events["event"].to_pylist() == ["held", "released"]
+    assert ["outside the years" in reason for reason in rejects["reason"].to_pylist()] == [True]
