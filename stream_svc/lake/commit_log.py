@@ -3,6 +3,7 @@ gives the reason for each step."""
 
 import secrets
 import time
+from datetime import date, timedelta
 
 from msgspec.structs import replace
 
@@ -30,17 +31,23 @@ class CommitLog:
 
     async def newest(self) -> Commit:
         """An empty commit if the stream is new."""
-        while (seq := await self._newest_seq()) or await self._has_published():
-            if not seq and not await self._newest_seq():  # another writer may just have begun
-                raise HaltError(
-                    f"the lake has files of {self._stream} but none of its commits, so reading "
-                    f"again would double rows: restore {fmt.commits_folder(self._stream)}, or "
-                    "remove those files"
-                )
+        while True:
+            seq = await self._newest_seq()
             key = fmt.commit_key(self._stream, seq)
-            if (data := await self._store.get(key)) is not None:
-                return fmt.decode(key, data, Commit)
-        return Commit()
+            data = await self._store.get(key) if seq else None
+            commit = Commit() if data is None else fmt.decode(key, data, Commit)
+            ahead = await self._published_after(commit)
+            if (data is not None or not seq) and not ahead:
+                return commit
+            if await self._newest_seq() != seq:
+                continue  # another writer is at work
+            if seq and data is None:
+                raise HaltError(f"{key} is missing: put it back, under that name")
+            raise HaltError(
+                f"{ahead[0]} is newer than any commit in {fmt.commits_folder(self._stream)}, so "
+                f"going on would lose or double rows: put the commits back, or remove every file "
+                f"of {self._stream} that is numbered above {seq} to have its records read again"
+            )
 
     async def commit(self, commit: Commit) -> Commit:
         """Make it the newest and publish its files, or raise FencedError and publish nothing."""
@@ -80,8 +87,16 @@ class CommitLog:
         keys = await self._store.list(folder)
         return {key: seq for key in keys if (seq := fmt.seq_of(key)) is not None}
 
-    async def _has_published(self) -> bool:
-        for table in TABLES:
-            if self._stream in map(fmt.stream_of, await self._store.list(table)):
-                return True
-        return False
+    async def _published_after(self, commit: Commit) -> list[str]:
+        """Files that show the commits to have been lost, or restored from an older backup.
+
+        Listing a whole lake at every claim would be too slow, so unless the log is empty this
+        looks where the next commits would have written: on the last date and the one after.
+        """
+        folders = list(TABLES) if not commit.rows else []
+        for table, dates in commit.rows.items():
+            recent = [fmt.date_of(f.visible) for f in commit.files if f.visible.startswith(table)]
+            last = date.fromisoformat(max(recent or dates))
+            folders += [f"{table}/date={day}" for day in (last, last + timedelta(days=1))]
+        keys = [key for folder in folders for key in await self._store.list(folder)]
+        return [key for key in keys if fmt.published_by(key, self._stream) > commit.seq]

@@ -1,5 +1,6 @@
 """The lake's stored format: its names and its commit record."""
 
+import re
 from typing import Literal, TypeVar
 
 import msgspec
@@ -88,7 +89,7 @@ def decode(key: str, data: bytes, kind: type[V]) -> V:
             )
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None
+        raise HaltError(f"{key} is damaged ({error}): put an intact copy of it back") from None
 
 
 def kafka_stream(topic: str, partition: int, incarnation: int) -> str:
@@ -122,8 +123,10 @@ def visible_key(table: str, date: str, stream: str, seq: int) -> str:
     return f"{table}/date={date}/{stream}-{seq:010}.parquet"
 
 
-def stream_of(visible: str) -> str:
-    return visible.rpartition("/")[2].rpartition("-")[0]
+def published_by(visible: str, stream: str) -> int:
+    """The number of the stream's commit that published a file; 0 if it is not the stream's."""
+    match = re.search(rf"/{re.escape(stream)}-([0-9]+)\.parquet$", visible)
+    return int(match[1]) if match else 0
 
 
 def date_of(visible: str) -> str:

@@ -44,7 +44,7 @@ class StreamWriter:
 
     async def claim(self) -> str:
         """Fence the previous writer, finish its publishing, and return its last token."""
-        previous = await self._log.newest()
+        self.last = previous = await self._log.newest()
         self.last = await self._log.commit(successor(previous))
         await self.clean()
         return previous.token
@@ -57,7 +57,7 @@ class StreamWriter:
                 await self._log.check_is_newest(self.last)
                 raise HaltError(
                     f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
-                    "restore it from a backup, or build a new lake from Kafka"
+                    "put an intact copy of it back, or build a new lake from Kafka"
                 )
             files[file.part].append(data)
         parts = {part: decode_state(contents) for part, contents in files.items()}

@@ -164,7 +164,9 @@ def state_file(objects):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda o: [o.pop(key) for key in list(o) if "/commits/" in key], "none of its commits"),
+        (lambda o: [o.pop(key) for key in list(o) if "/commits/" in key], "newer than any commit"),
+        (lambda o: o.pop(newest_commit(o)), "remove every file of s that is numbered above 2"),
+        (lambda o: o.update({f"{newest_commit(o)}.bad": o.pop(newest_commit(o))}), "is missing"),
         (lambda o: o.update({newest_commit(o): b"{"}), "is damaged"),
         (lambda o: o.update({newest_commit(o): b'{"format_version": 2}'}), "upgrade stream-svc"),
         (lambda o: o.update({state_file(o): b"junk"}), "state file .* is damaged"),
