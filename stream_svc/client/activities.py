@@ -9,7 +9,7 @@ from stream_svc.client.fields import EventFields, EventName
 
 Send = Callable[[str, str | int, dict[str, Any]], bool]
 # A task inherits nothing from its job in the service, so the client repeats these.
-_SHARED_WITH_TASKS = ("queue", "job_set", "owner", "account")
+_SHARED_WITH_TASKS = ("cluster", "queue", "job_set", "owner", "account")
 
 
 class Activity:
@@ -20,7 +20,7 @@ class Activity:
 
     def send(self, event: EventName, **fields: Unpack[EventFields]) -> bool:
         """Send another event of this job or task, such as `usage`. False if it was dropped."""
-        names = {name: self._fields.get(name) for name in ("task_id", "job_set")}
+        names = {name: self._fields.get(name) for name in ("cluster", "task_id", "job_set")}
         return self._send(event, self._job_id, names | fields)
 
     def __enter__(self) -> Self:

@@ -26,6 +26,7 @@ class EventFields(TypedDict, total=False):
     """An event's optional fields. A time is a datetime or epoch seconds; `time` defaults to now."""
 
     time: datetime | float | None
+    cluster: str | None
     task_id: str | None
     event_id: str | None
     queue: str | None

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import datetime
+from numbers import Integral, Real
 from typing import Any, Literal, Self, Unpack
 
 from stream_svc.client.activities import Activity, Job
@@ -14,6 +15,7 @@ from stream_svc.codecs import wire
 from stream_svc.codecs.loose import LooseReader
 from stream_svc.codecs.times import TimeReader
 from stream_svc.kafka.sender import Message
+from stream_svc.model.event import MAX_STRING_BYTES
 
 
 class _BaseProducer:
@@ -71,10 +73,13 @@ class _BaseProducer:
 
     def _send(self, name: str, job_id: str | int, fields: dict[str, Any]) -> bool:
         try:
-            given = {key: _with_zone(value) for key, value in fields.items() if value is not None}
-            event = self._reader.read(
-                {"time": self._now(), "job_id": job_id, "event": name} | given
-            )
+            given = {key: value for key, value in fields.items() if value is not None}
+            given = {"time": self._now(), "job_id": job_id, "event": name} | given
+            event = self._reader.read({key: _plain(value) for key, value in given.items()})
+            if "reason" in event:  # a whole traceback must not cost the job its ending
+                event["reason"] = (
+                    event["reason"].encode()[:MAX_STRING_BYTES].decode(errors="ignore")
+                )
             message = Message(wire.event_key(event, self._key_by), wire.encode_event(event))
             return self._outbox.put(message)
         except Exception as error:  # reporting must never break the job that it reports on
@@ -87,9 +92,12 @@ class _BaseProducer:
         return micros
 
 
-def _with_zone(value: object) -> object:
-    """In Python, a datetime with no zone is local time, as `datetime.now()` gives it."""
-    return value.astimezone() if isinstance(value, datetime) else value
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone()  # with no zone it is local time, as `datetime.now()` gives it
+    if isinstance(value, Real) and not isinstance(value, int):  # NumPy's numbers among them
+        return int(value) if isinstance(value, Integral) else float(value)
+    return value
 
 
 class Producer(_BaseProducer):

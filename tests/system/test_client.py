@@ -4,6 +4,7 @@ import sys
 import typing
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 
 from stream_svc.client import AsyncProducer, EventFields, EventName, Producer
@@ -30,7 +31,7 @@ def python(program):
 
 def test_its_types_follow_the_schema():
     assert set(typing.get_args(EventName)) == set(EVENTS)
-    assert set(EventFields.__annotations__) == FIELDS.keys() - {"cluster", "job_id", "event"}
+    assert set(EventFields.__annotations__) == FIELDS.keys() - {"job_id", "event"}
 
 
 def test_it_loads_no_columnar_library():
@@ -88,6 +89,20 @@ async def test_the_async_producer_keys_by_job_set(kafka):
         assert await producer.flush(30)
     assert sent(kafka, topic, "event") == [("submitted",), ("running",), ("cancelled",)]
     assert {message.key() for message in consume(kafka, topic)} == {b"default/s"}
+
+
+def test_a_jobs_own_cluster_holds_for_its_whole_block(kafka):
+    topic = kafka.create_topic()
+    with Producer(kafka.address, topic) as p, p.job(1, cluster="other") as job, job.task(1):
+        pass
+    assert sent(kafka, topic, "cluster") == [("other",)] * 4
+
+
+def test_numpy_numbers_and_an_overlong_reason_do_not_cost_the_event(kafka):
+    topic = kafka.create_topic()
+    with Producer(kafka.address, topic) as producer:
+        producer.send("failed", np.int64(5), cpu=np.float32(0.5), reason="x" + "é" * 70_000)
+    assert sent(kafka, topic, "job_id", "cpu", "reason") == [("5", 0.5, "x" + "é" * 32_767)]
 
 
 def test_an_invalid_event_is_counted_and_logged_and_raises_nothing(caplog):
