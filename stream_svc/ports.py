@@ -43,7 +43,7 @@ class Records:
 
     def __getitem__(self, rows: slice) -> "Records":
         values = self.values[rows]
-        nbytes = self.nbytes * len(values) // max(len(self), 1)
+        nbytes = self.nbytes if len(values) == len(self) else sum(map(len, filter(None, values)))
         return Records(values, self.offsets[rows], self.timestamps[rows], nbytes)
 
 

@@ -1,7 +1,7 @@
 """Fields that hold beyond their own event: the job's, the run's, and labels, which merge."""
 
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from stream_svc.model.columns import (
     take,
     unnest,
 )
-from stream_svc.model.event import CARRIED, OF_THE_RUN
+from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.lifecycle import Step
 
 
@@ -89,11 +89,13 @@ def _labels(line: Timeline) -> Carried:
         merged: list[dict[str, str]] = []
         for row, earlier in zip(rows.tolist(), base[rows].tolist(), strict=True):
             own, before = labels[row], labels[earlier]
-            labels[row] = before | own
+            labels[row] = shown = before | own
             holding[row] = showing[row] = len(values) + len(merged)
-            merged.append(labels[row])
-            if fills[row]:  # it supplies only the keys that the job lacks
-                labels[row] = labels[row] | before
+            merged.append(shown)
+            if fills[row] or len(shown) > MAX_MAP_ENTRIES:
+                # A late `submitted` supplies only the keys that the job lacks.
+                kept = shown | before if fills[row] else shown
+                labels[row] = dict(islice(kept.items(), MAX_MAP_ENTRIES))
                 holding[row] += 1
                 merged.append(labels[row])
         values = pa.concat_arrays([values, _maps(merged)])

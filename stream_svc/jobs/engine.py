@@ -18,9 +18,11 @@ from stream_svc.jobs.segments import Segments
 from stream_svc.jobs.state import CODE, HELD, JobTable, SeenEvents, is_open
 from stream_svc.jobs.timeline import Timeline
 from stream_svc.jobs.verdicts import Planned, plan_events, plan_losses
+from stream_svc.jobs.weights import count_within
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, as_ints, batch_of, empty_batch
 from stream_svc.model.lifecycle import State, Step
 
+MOST_CARRIED_BYTES = 32 * 2**20
 _NO_EVENTS = empty_batch(HELD)
 
 
@@ -41,6 +43,9 @@ class Engine:
         self._rules = rules
         self.clock = saved.clock if saved else UNKNOWN
         self.held = HeldEvents(rules.reorder_window)
+        self.has_more_due = False
+        self.remembered_bytes = 0
+        """Of hashes and ended jobs, as of the last `forget_beyond`."""
         self.jobs = JobTable()
         self._seen = SeenEvents()
         if saved:
@@ -71,10 +76,19 @@ class Engine:
         return int(np.count_nonzero(repeats))
 
     def apply(self, at_least: int = 0) -> list[Outcome]:
-        """Apply the held events that are due, and the oldest `at_least`; then lose the silent."""
+        """Apply the held events that are due, and the oldest `at_least`; then lose the silent.
+
+        If their rows would be very large it applies only some, and sets `has_more_due`.
+        """
         outcomes = []
-        if len(events := self.held.release(self.clock, at_least)):
+        events, places = self.held.due(self.clock, at_least)
+        self.has_more_due = False
+        if len(events):
             entities = self._entities_of(events)
+            if (count := count_within(MOST_CARRIED_BYTES, events, entities)) < len(events):
+                events, self.has_more_due = events[:count], True
+                entities = self._entities_of(events)
+            self.held.remove(places[:count])
             planned = plan_events(events, entities, self._rules)
             outcomes.append(self._fold(planned, events, entities))
         silent = self.jobs.silent_since(self._horizon - self._rules.lost_after)
@@ -114,13 +128,15 @@ class Engine:
         Call it only right after `checkpoint`.
         """
         remembered = list(self._remembered())
-        if sum(len(heard) * size for heard, size in remembered) <= budget_bytes:
+        self.remembered_bytes = int(sum(len(heard) * size for heard, size in remembered))
+        if self.remembered_bytes <= budget_bytes:
             return False
         heard = np.concatenate([heard for heard, _ in remembered])
         sizes = np.concatenate([np.full(len(heard), size) for heard, size in remembered])
         newest_first = np.argsort(heard)[::-1]
         # Going below the budget spares the next checkpoints this sort.
-        fitting = np.searchsorted(np.cumsum(sizes[newest_first]), budget_bytes * 0.75)
+        self.remembered_bytes = budget_bytes * 3 // 4
+        fitting = np.searchsorted(np.cumsum(sizes[newest_first]), self.remembered_bytes)
         self._forget(int(heard[newest_first[fitting]]) + 1)
         return True
 

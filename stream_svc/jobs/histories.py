@@ -28,6 +28,7 @@ class Histories:
 
         # By job.
         self.job_key = identity.job_key[order[jobs.first]]
+        self.has_submitted = np.bincount(jobs.of_row, submits) > 0
         self.ended_at = jobs.earliest(np.full(len(jobs), UNKNOWN), np.flatnonzero(ends), time[ends])
 
     def events_of(self, jobs: Mask) -> Mask:

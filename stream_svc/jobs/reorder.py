@@ -39,15 +39,15 @@ class HeldEvents:
         """How many have a source offset up to this one."""
         return int(np.count_nonzero(self._column("source_offset") <= offset))
 
-    def release(self, clock: int, at_least: int) -> pa.RecordBatch:
-        """Give up the events that are due, and the first `at_least` whether due or not.
+    def due(self, clock: int, at_least: int) -> tuple[pa.RecordBatch, Ints]:
+        """The events that are due, and the first `at_least` whether due or not, with their places.
 
         They come grouped by job, in the order in which they would have applied had this been
-        called after every single record.
+        called after every single record. They stay held until `remove`.
         """
         due = self._column("stamp") + self._window
         if not len(due) or (not at_least and due.min() > clock):
-            return empty_batch(HELD)
+            return empty_batch(HELD), np.empty(0, np.int64)
         # Event i arrives in turn 2i+1. Just before that, in turn 2i, the clock moves.
         rows, never = np.arange(len(due)), 2 * len(due) + 1
         passed = np.searchsorted(self._column("arrival"), due)
@@ -60,11 +60,15 @@ class HeldEvents:
         jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
         by_turn = np.argsort(jobs.of_row * (never + 1) + turn, kind="stable")
-        order, turn = order[by_turn], turn[by_turn]
+        places = order[by_turn][turn[by_turn] != never]
+        self.batches = [held]
+        return held.take(places), places
 
-        self.batches = []
-        self.add(held.take(np.sort(order[turn == never])))
-        return held.take(order[turn != never])
+    def remove(self, places: Ints) -> None:
+        staying = np.ones(len(self), np.bool_)
+        staying[places] = False
+        rest = concat(self.batches).filter(staying)
+        self.batches = [rest] if len(rest) else []
 
     def _column(self, name: str) -> Ints:
         return np.concatenate([np.empty(0, np.int64), *(as_ints(b[name]) for b in self.batches)])

@@ -15,7 +15,8 @@ from stream_svc.lake.retrying import RetryingStore
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.pipeline.ledger import Ledger, Share
+from stream_svc.pipeline.budget import Budget
+from stream_svc.pipeline.ledger import Ledger
 from stream_svc.settings.commands import EngineSettings, RunSettings
 
 T = TypeVar("T")
@@ -45,7 +46,6 @@ class Context:
     registry: Registry | None
     engine_thread: ThreadPoolExecutor
     """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
-    partitions: int = 1
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     """Those of the streams that are being followed."""
     warn_of_rejects: ThrottledWarning = field(
@@ -56,23 +56,21 @@ class Context:
     )
 
     @property
-    def share(self) -> Share:
-        return Share.of(self.settings.memory_budget, self.partitions)
+    def budget(self) -> Budget:
+        return Budget(self.settings.memory_budget)
 
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once: it runs before any that is queued later."""
         return asyncio.get_running_loop().run_in_executor(self.engine_thread, work)
 
-    async def fetch_schemas(self, framed: Framed) -> dict[bytes, str]:
-        """Add the writer schemas that these records need; say why, of any that does not exist."""
-        no_schema = {}
-        if self.registry:
-            for header, schema_id in self.decoder.unknown_schema_ids(framed).items():
+    async def fetch_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
+        """Add the writer schemas that these records need. Note why, of any that does not exist."""
+        for header, schema_id in self.decoder.unknown_schema_ids(framed).items():
+            if self.registry and header not in no_schema:
                 try:
                     self.decoder.add_schema(header, await self.registry.schema(schema_id))
                 except BadRecordError as error:
                     no_schema[header] = str(error)
-        return no_schema
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str]) -> Decoded:
         warned = self.decoder.times.assumed_utc

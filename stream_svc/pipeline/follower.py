@@ -16,7 +16,7 @@ from stream_svc.metrics import catalog
 from stream_svc.model.columns import Ints
 from stream_svc.model.tables import reject_rows, with_source
 from stream_svc.pipeline.context import Context, wall_micros
-from stream_svc.pipeline.inbox import Inbox, anchor_at
+from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.ports import PartitionFeed, Records
 
@@ -47,6 +47,7 @@ class Follower:
         self._stopping = False
         self._wake = asyncio.Event()
         self._flushing: asyncio.Task[None] | None = None
+        self._no_schema: dict[bytes, str] = {}  # for the records in hand, across retries
         self._admitted_since_apply, self._applied_at = 0, 0.0
 
     @property
@@ -101,7 +102,8 @@ class Follower:
         # Rows beyond the bound wait for the flush before them, and so does consumption.
         blocked = self._flushing is not None and self._has_enough_rows()
         if not blocked:
-            await self._admit_waiting()
+            if not self.ledger.engine.has_more_due:
+                await self._admit_waiting()
             await self._apply()
         if self.inbox.next_offset != self._progress.next_offset:
             self._progress = replace(self._progress, next_offset=self.inbox.next_offset)
@@ -119,26 +121,29 @@ class Follower:
         records = self.inbox.peek()
         clock, more_follow = self.ledger.engine.clock, not self.inbox.at_end
         stamps = trusted_stamps(records.timestamps, clock, wall_micros(), more_follow=more_follow)
-        if not len(records := records[: len(stamps)]):
+        count = min(len(stamps), count_for_one_batch(records))
+        records, stamps, is_partial = records[:count], stamps[:count], count < len(stamps)
+        if not count:
             return
         framed = await self._context.compute(lambda: frame(records.values))
         try:
-            no_schema = await self._context.fetch_schemas(framed)
+            await self._context.fetch_schemas(framed, self._no_schema)
         except UnavailableError as error:
             self.outage = str(error)
             self._context.warn_of_outage(cause=self.outage)
             return
         self.outage = None
-        await self._context.compute(lambda: self._admit(records, stamps, framed, no_schema))
+        await self._context.compute(lambda: self._admit(records, stamps, framed))
+        self._no_schema.clear()
         self.inbox.remove(len(records))
+        if self.inbox.is_full or is_partial:
+            self._wake.set()
         self._admitted_since_apply += len(records)
         self._progress = replace(self._progress, anchor=anchor_at(records, -1))
 
-    def _admit(
-        self, records: Records, stamps: Ints, framed: Framed, no_schema: dict[bytes, str]
-    ) -> None:
+    def _admit(self, records: Records, stamps: Ints, framed: Framed) -> None:
         topic, partition = self._feed.topic, self._feed.partition
-        decoded = self._context.decode(framed, no_schema)
+        decoded = self._context.decode(framed, self._no_schema)
         events = with_source(decoded.events, topic, partition, records.offsets[decoded.positions])
         self.ledger.admit(events, stamps, decoded.positions)
         if refused := decoded.refused:
@@ -156,31 +161,43 @@ class Follower:
             )
 
     async def _apply(self) -> None:
-        held, now = self.ledger.engine.held, time.monotonic()
+        engine, now = self.ledger.engine, time.monotonic()
         waited_out = self.inbox.offset_delivered_by(now - self._settings.reorder_window)
-        if not len(held) and not self._admitted_since_apply:
+        if not len(engine.held) and not self._admitted_since_apply:
             return
         at_least = 0
         if self.is_caught_up and self.draining:
-            at_least = len(held)
+            at_least = len(engine.held)
         elif self.is_caught_up and waited_out is not None:
-            at_least = held.count_through(waited_out)
-        if (share := self._context.share.held) < held.nbytes:
-            at_least = max(at_least, len(held) - len(held) * share // (4 * held.nbytes))
-            self._context.recorder.count(catalog.LIMITS_REACHED, "held")
+            at_least = engine.held.count_through(waited_out)
+        others = self._other_ledgers()
+        room = self._context.budget.for_held([other.engine.held.nbytes for other in others])
         # Applying sorts all that is held, so in a backlog it waits until that is worth it.
-        worthwhile = self._admitted_since_apply * 2 >= len(held) or now - self._applied_at > 1
-        if at_least or (self._admitted_since_apply and worthwhile):
-            ledgers = list(self._context.ledgers.values())
-            await self._context.compute(lambda: self._apply_within_cap(at_least, ledgers))
+        worthwhile = (
+            self._admitted_since_apply * 2 >= len(engine.held) or now - self._applied_at > 1
+        )
+        must = at_least or engine.has_more_due or engine.held.nbytes > room
+        if must or (self._admitted_since_apply and worthwhile):
+            await self._context.compute(lambda: self._apply_within_limits(at_least, room, others))
             self._admitted_since_apply, self._applied_at = 0, now
+        if engine.has_more_due:
+            self._wake.set()
 
-    def _apply_within_cap(self, at_least: int, ledgers: list[Ledger]) -> None:
+    def _apply_within_limits(self, at_least: int, room_bytes: int, others: list[Ledger]) -> None:
+        engine, recorder = self.ledger.engine, self._context.recorder
         self.ledger.apply(at_least)
-        evict_beyond(self._settings.max_open_jobs, ledgers, self._context.recorder)
+        if not engine.has_more_due and (size := engine.held.nbytes) > room_bytes:
+            staying = len(engine.held) * room_bytes // (2 * size)
+            self.ledger.apply(len(engine.held) - staying)
+            recorder.count(catalog.LIMITS_REACHED, "held")
+        evict_beyond(self._settings.max_open_jobs, [self.ledger, *others], recorder)
+
+    def _other_ledgers(self) -> list[Ledger]:
+        return [ledger for ledger in self._context.ledgers.values() if ledger is not self.ledger]
 
     def _has_enough_rows(self) -> bool:
-        return self.ledger.has_enough_rows(self._settings, self._context.share)
+        budget_bytes = self._context.budget.for_rows(len(self._context.ledgers))
+        return self.ledger.has_enough_rows(self._settings, budget_bytes)
 
     def _is_flush_due(self) -> bool:
         if (changed_at := self.ledger.changed_at) is None:
@@ -190,7 +207,8 @@ class Follower:
 
     async def _start_flush(self) -> None:
         self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)
-        snapshot, budget = self.writer.wants_snapshot, self._context.share.remembered
+        others = [ledger.engine.remembered_bytes for ledger in self._other_ledgers()]
+        snapshot, budget = self.writer.wants_snapshot, self._context.budget.for_remembering(others)
         frozen = self._context.compute(
             lambda: self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
         )

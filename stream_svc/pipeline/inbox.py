@@ -27,7 +27,9 @@ class Inbox:
 
     @property
     def is_full(self) -> bool:
-        return len(self) >= _FULL_RECORDS or sum(r.nbytes for r in self._waiting) >= _FULL_BYTES
+        # One record alone may be waiting for the next to confirm its timestamp.
+        heavy = len(self) > 1 and sum(records.nbytes for records in self._waiting) >= _FULL_BYTES
+        return heavy or len(self) >= _FULL_RECORDS
 
     @property
     def at_end(self) -> bool:
@@ -77,6 +79,14 @@ class Inbox:
             self._receipts.popleft()
         delivered_at, offset = self._receipts[0]
         return offset if delivered_at <= moment else None
+
+
+def count_for_one_batch(records: Records) -> int:
+    """One fetch can decompress to gigabytes, and decoding makes several copies."""
+    if records.nbytes <= 4 * _FULL_BYTES:
+        return len(records)
+    sizes = np.cumsum([len(value or b"") for value in records.values])
+    return max(int(np.searchsorted(sizes, 4 * _FULL_BYTES)), 1)
 
 
 def anchor_at(records: Records, row: int) -> Anchor:

@@ -17,8 +17,9 @@ from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline import overlap
+from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.context import rules_of
-from stream_svc.pipeline.ledger import Ledger, Share, count_committed, evict_beyond
+from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.ports import Store
 from stream_svc.settings.commands import IngestSettings
 
@@ -35,7 +36,7 @@ class Imported:
 
 
 class Import:
-    """Commits whole jobs at a time, so a killed import is finished by running it again."""
+    """It may commit several times. A killed import is finished by running it again."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Import:
     ) -> None:
         self._store, self._settings, self._recorder = store, settings, recorder
         self._on_progress = on_progress
-        self._share = Share.of(settings.memory_budget, 1)
+        self._budget = Budget(settings.memory_budget)
         self.imported = Imported()
 
     async def run(self, events: pa.RecordBatch, rejects: pa.RecordBatch, now: int) -> Engine:
@@ -75,18 +76,19 @@ class Import:
         engine = Engine(rules_of(self._settings, reorder_seconds=1), await writer.load())
         now = max(now, engine.clock)
         ledger = Ledger(engine, self._recorder)
+        if len(engine.held):  # left by a killed call, and to be in the tables before comparing
+            await self._apply_all(writer, ledger)
+            await self._flush(writer, ledger)
         if len(taken_over := await overlap.jobs_seen_by_kafka(self._store, engine)):
             engine.disown(taken_over)
             ledger.touch()
         ledger.reject(await overlap.new_rejects(self._store, rejects))
 
-        new = ~await overlap.events_held(self._store, histories)
+        new = ~await overlap.events_held(self._store, histories, engine)
         self._on_progress(int(np.count_nonzero(~new)))
         for rows in histories.in_slices(new, min(_SLICE_EVENTS, self._settings.flush_rows)):
             ledger.admit(events.take(rows), np.full(len(rows), now), np.arange(len(rows)))
-            ledger.apply(at_least=len(rows))
-            if ledger.has_enough_rows(self._settings, self._share):
-                await self._flush(writer, ledger)
+            await self._apply_all(writer, ledger)
             self._on_progress(len(rows))
         evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
         if ledger.changed_at is not None:
@@ -94,9 +96,17 @@ class Import:
             await writer.clean()
         return engine
 
+    async def _apply_all(self, writer: StreamWriter, ledger: Ledger) -> None:
+        while held := len(ledger.engine.held):
+            ledger.apply(at_least=held)
+            if ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
+                await self._flush(writer, ledger)
+
     async def _flush(self, writer: StreamWriter, ledger: Ledger) -> None:
         flush = ledger.freeze(
-            Progress(), snapshot=writer.wants_snapshot, remember_bytes=self._share.remembered
+            Progress(),
+            snapshot=writer.wants_snapshot,
+            remember_bytes=self._budget.for_remembering([]),
         )
         await writer.write(flush)
         count_committed(flush, self._recorder)

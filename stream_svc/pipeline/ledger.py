@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +15,6 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import Ints
 from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.settings.commands import EngineSettings
-
-
-class Share(NamedTuple):
-    """One stream's part of the memory budget, in bytes."""
-
-    held: int
-    rows: int
-    remembered: int
-
-    @classmethod
-    def of(cls, budget_bytes: int, streams: int) -> "Share":
-        # Rows are counted twice: one flush may be on its way while the next fills.
-        each = budget_bytes // max(streams, 1)
-        return cls(held=each // 8, rows=each * 3 // 16, remembered=each // 2)
 
 
 class Ledger:
@@ -69,8 +54,8 @@ class Ledger:
                 self._add_rows(table, rows)
             self.touch()
 
-    def has_enough_rows(self, settings: EngineSettings, share: Share) -> bool:
-        most_bytes = min(settings.flush_bytes, share.rows)
+    def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
+        most_bytes = min(settings.flush_bytes, budget_bytes)
         return self._row_count >= settings.flush_rows or self._row_bytes > most_bytes
 
     def touch(self) -> None:

@@ -21,9 +21,13 @@ from stream_svc.ports import Store
 _SAME_ENDING = 5 * MICROS_PER_SECOND
 
 
-async def events_held(store: Store, histories: Histories) -> Mask:
+async def events_held(store: Store, histories: Histories, engine: Engine) -> Mask:
     """The events that equal a row, and all those of a job whose ending the lake has."""
-    held = histories.events_of(await _jobs_held(store, histories))
+    # What continues a job that is still open is not the earlier job of the same id.
+    open_keys = [rows["key"].to_numpy() for rows in engine.jobs.open_jobs(["key"])]
+    is_open = np.isin(histories.job_key, np.concatenate([np.empty(0, np.uint64), *open_keys]))
+    continues = is_open & ~histories.has_submitted
+    held = histories.events_of(await _jobs_held(store, histories) & ~continues)
     order = np.argsort(histories.identity.event_key)
     keys = histories.identity.event_key[order]
     dates = _dates(histories.time)
@@ -43,14 +47,12 @@ async def _jobs_held(store: Store, histories: Histories) -> Mask:
     async for rows in read_rows(store, JOBS, ["cluster", "job_id", "ended_at"], dates.__contains__):
         keys = job_keys(rows)
         ours = among(keys, histories.job_key)
-        for key, at in zip(
-            keys[ours].tolist(), as_ints(rows["ended_at"])[ours].tolist(), strict=True
-        ):
+        stored_times = as_ints(rows["ended_at"])[ours]
+        for key, at in zip(keys[ours].tolist(), stored_times.tolist(), strict=True):
             endings.setdefault(key, []).append(at)
     held = np.zeros(len(ended), np.bool_)
-    for job in np.flatnonzero(
-        ended & np.isin(histories.job_key, np.array(list(endings), np.uint64))
-    ):
+    id_has_ended = np.isin(histories.job_key, np.array(list(endings), np.uint64))
+    for job in np.flatnonzero(ended & id_has_ended):
         at = int(histories.ended_at[job])
         held[job] = any(abs(at - t) <= _SAME_ENDING for t in endings[int(histories.job_key[job])])
     return held

@@ -80,7 +80,6 @@ class Replica:
     def _on_assigned(self, feeds: list[KafkaFeed]) -> None:
         if self._leaving:
             return
-        self._context.partitions = len(feeds)
         for feed in feeds:
             cached = self._cached.get((feed.topic, feed.partition))
             partition = self._partitions[feed] = Partition(feed, self._context, cached)

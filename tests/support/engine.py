@@ -30,7 +30,9 @@ class Driver:
         self.collect(self.engine.apply())
 
     def finish(self):
-        self.collect(self.engine.apply(at_least=len(self.engine.held)))
+        self.apply()
+        while held := len(self.engine.held):
+            self.collect(self.engine.apply(at_least=held))
 
     def send(self, stamp, *events):
         """One arrival, applied at once."""

@@ -136,6 +136,23 @@ def test_bad_records_become_rejects_and_do_not_flood_the_log(kafka, lake, regist
         assert reason in row["reason"]
 
 
+def test_a_huge_first_record_does_not_hold_up_the_backlog_behind_it(kafka, lake):
+    topic = kafka.create_topic(config={"max.message.bytes": str(20 * 2**20)})
+    produce(kafka, topic, [b"x" * 9 * 2**20], message_max_bytes=20 * 2**20)
+    produce(kafka, topic, EVENTS[:300])
+    run_until_idle(kafka, topic, lake)
+    assert [len(lake_rows(lake, table)) for table in ("events", "rejects")] == [300, 1]
+
+
+def test_a_job_whose_rows_outweigh_many_flushes_arrives_whole(kafka, lake):
+    topic = kafka.create_topic()
+    samples = [event("usage", 1, node=str(n), counters={"n": 1}) for n in range(3000)]
+    produce(kafka, topic, [event("running", name="n" * 2**16), *samples, event("failed", 2)])
+    run_until_idle(kafka, topic, lake, "--flush-bytes", "1MiB")
+    assert len(lake_rows(lake, "events", without=["name"])) == 3002
+    assert [job["counters"] for job in lake_rows(lake, "jobs")] == [{"n": 3000}]
+
+
 def test_writer_schemas_come_from_the_schema_folder(kafka, lake, tmp_path):
     newer = SCHEMA | {"fields": [*SCHEMA["fields"], {"name": "site", "type": "string"}]}
     (tmp_path / "newer.avsc").write_text(json.dumps(newer))

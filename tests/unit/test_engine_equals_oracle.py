@@ -1,6 +1,7 @@
 """The columnar engine gives the oracle's rows, however its input is cut up or restarted."""
 
 import random
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -118,9 +119,12 @@ ACTIONS = ["hold", "apply", "apply save", "restart", "apply restart", "apply res
 CUTS = st.dictionaries(st.integers(0, 120), st.sampled_from(ACTIONS), max_size=12)
 
 
-@given(histories(), CUTS, SETTINGS)
-def test_any_batch_split_and_any_restart_give_the_oracles_rows(arrivals, cuts, settings):
-    oracle, driver = run_oracle(arrivals, **settings), run_engine(arrivals, cuts, **settings)
+@given(histories(), CUTS, SETTINGS, st.sampled_from([2**25, 2**25, 300]))
+def test_any_batch_split_and_any_restart_give_the_oracles_rows(
+    arrivals, cuts, settings, fold_bytes
+):
+    with patch("stream_svc.jobs.engine.MOST_CARRIED_BYTES", fold_bytes):
+        oracle, driver = run_oracle(arrivals, **settings), run_engine(arrivals, cuts, **settings)
     assert_same_rows(driver, oracle)
     assert driver.duplicates == oracle.duplicates
     assert driver.engine.open_count == sum(job.is_open for job in oracle.jobs.values())

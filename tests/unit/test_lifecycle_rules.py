@@ -120,6 +120,31 @@ def test_the_memory_budget_forgets_the_oldest_and_never_an_open_job():
     assert (driver.duplicates, driver.engine.open_count) == (1, 100)
 
 
+def test_a_job_keeps_its_first_1024_label_keys_and_later_ones_stay_on_their_event():
+    driver, full = Driver(), {str(n): "" for n in range(1024)}
+    driver.send(0, event("running", labels=full), event("usage", 1, labels={"0": "new", "x": "y"}))
+    driver.send(1, event("failed", 2))
+    assert column(driver, "events", "labels")[1] == full | {"0": "new", "x": "y"}
+    assert column(driver, "jobs", "labels") == [full | {"0": "new"}]
+
+
+@pytest.mark.parametrize(
+    "carried",
+    [{"hosts": ["h" * 60] * 2000}, {"name": "n" * 2**16}, {"labels": {"k": "v" * 2**16}}],
+    ids=["hosts", "text", "labels"],
+)
+@pytest.mark.parametrize("kept", [False, True], ids=["in the batch", "from before"])
+def test_small_events_of_a_large_job_apply_a_bounded_part_at_a_time(carried, kept):
+    driver = Driver(window=0)
+    driver.admit([event("running", **carried)], [0])
+    if kept:
+        driver.apply()
+    driver.admit([event("usage", n) for n in range(40_000)], [0] * 40_000)
+    [outcome] = driver.engine.apply()
+    assert 2**24 < outcome.rows["events"].nbytes < 2**26
+    assert driver.engine.has_more_due
+
+
 NOW = T0 * SECOND
 
 
