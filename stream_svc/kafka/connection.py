@@ -11,6 +11,7 @@ from stream_svc.errors import UnavailableError
 
 CONTACT_TIMEOUT_SECONDS = 5
 KAFKA_FAILURES = (KafkaError, TimeoutError, OSError)
+_closing: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references
 
 
 @asynccontextmanager
@@ -27,10 +28,16 @@ async def contacting(brokers: Sequence[str]) -> AsyncIterator[None]:
 
 
 async def close_client(client: Any) -> None:
-    """Stop a consumer or producer in bounded time, even if its brokers are gone."""
-    # In a task of its own, because aiokafka lets the cancellation of its inner tasks escape.
-    stopping = asyncio.create_task(client.stop())
-    await asyncio.wait([stopping], timeout=CONTACT_TIMEOUT_SECONDS)
-    if stopping.cancel() or stopping.cancelled() or stopping.exception():
-        connections = getattr(client, "client", None) or client._client
-        await connections.close()
+    """Stop a consumer or producer. If its brokers are away, that goes on in the background."""
+    closing = asyncio.create_task(_close(client))
+    _closing.add(closing)
+    closing.add_done_callback(_closing.discard)
+    await asyncio.wait([closing], timeout=CONTACT_TIMEOUT_SECONDS)
+
+
+async def _close(client: Any) -> None:
+    try:
+        await client.stop()
+    except (*KAFKA_FAILURES, asyncio.CancelledError):
+        # aiokafka lets the cancellation of its inner tasks escape, before it has disconnected.
+        await (getattr(client, "client", None) or client._client).close()

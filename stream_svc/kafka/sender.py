@@ -5,7 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import MessageSizeTooLargeError, TopicAuthorizationFailedError
+from aiokafka.errors import (
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+    TopicAuthorizationFailedError,
+)
 
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import (
@@ -17,6 +21,7 @@ from stream_svc.kafka.connection import (
 from stream_svc.model.event import MAX_RECORD_BYTES
 
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.1, 2.0
+_TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 
 class Message(NamedTuple):
@@ -60,21 +65,25 @@ class Sender:
     ) -> list[Message]:
         """Return once Kafka has acknowledged all but those returned, which are too large for it."""
         too_large: list[Message] = []
-        delay = _FIRST_DELAY_SECONDS
+        delay, sent_alone = _FIRST_DELAY_SECONDS, len(messages) == 1
         while messages:
             try:
                 results = await self._attempt(messages)
             except UnavailableError as error:
                 results = [error] * len(messages)
             failed = [p for p in zip(messages, results, strict=True) if isinstance(p[1], Exception)]
-            too_large += [m for m, error in failed if isinstance(error, MessageSizeTooLargeError)]
-            failed = [pair for pair in failed if not isinstance(pair[1], MessageSizeTooLargeError)]
+            too_large += [message for message, error in failed if isinstance(error, _TOO_LARGE)]
+            failed = [pair for pair in failed if not isinstance(pair[1], _TOO_LARGE)]
             if messages := [message for message, _ in failed]:
                 on_outage(str(failed[0][1]) or type(failed[0][1]).__name__)
                 await self.close()
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
-        return too_large
+        if sent_alone or not too_large:
+            return too_large
+        # Kafka refuses a whole batch, so close in on those that are too large by themselves.
+        halves = too_large[: len(too_large) // 2], too_large[len(too_large) // 2 :]
+        return [message for half in halves for message in await self.send(half, on_outage)]
 
     async def close(self) -> None:
         producer, self._producer = self._producer, None
