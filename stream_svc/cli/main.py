@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import click
@@ -51,6 +53,7 @@ def ingest(files: tuple[str, ...], **flags: Any) -> None:
     from stream_svc.files.progress import Display
 
     with Display() as display:
+        _exit_on_ctrl_c(display.close)
         read, imported = asyncio.run(app.ingest(settings, list(files), display))
     report_import(read, imported, settings)
 
@@ -66,6 +69,7 @@ def forward(sources: tuple[str, ...], **flags: Any) -> None:
     from stream_svc.files.progress import Display
 
     with Display() as display:
+        _exit_on_ctrl_c(display.close)
         read, forwarder = asyncio.run(app.forward(settings, list(sources), display))
     report_forwarding(read, forwarder, settings)
 
@@ -80,6 +84,17 @@ def main() -> None:
         _exit(2 if isinstance(error, SettingsError) else 1)
     except SystemExit as done:
         _exit(int(done.code or 0))
+
+
+def _exit_on_ctrl_c(tidy_up: Callable[[], None]) -> None:
+    """At once, which is safe at any point. asyncio would wait for a read of stdin to return."""
+
+    def interrupted(*_: object) -> None:
+        tidy_up()
+        os.write(2, b"Interrupted. To finish, run the same command again.\n")
+        os._exit(128 + signal.SIGINT)
+
+    signal.signal(signal.SIGINT, interrupted)
 
 
 def _exit(status: int) -> NoReturn:

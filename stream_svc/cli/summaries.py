@@ -17,6 +17,8 @@ def report_import(read: ReadReport, imported: Imported, settings: IngestSettings
     _say(f"Read {_plural(read.events + read.rejects, 'record')}: {counts}.")
     added = ", ".join(f"{table} {n:,}" for table in TABLES if (n := imported.rows[table]))
     _say(f"Rows added to {settings.lake}: {added or 'none'}.")
+    if known := read.rejects - imported.records["rejected"]:
+        _say(f"The lake already held {_plural(known, 'bad record')}, counted here as duplicate.")
     _conclude(read, read.rejects, settings)
 
 
@@ -26,6 +28,11 @@ def report_forwarding(
     _say(f"Sent {_plural(forwarder.sent, 'event')} to {settings.topic}.")
     if skipped := read.events - forwarder.sent - forwarder.too_large:
         _say(f"Skipped {_plural(skipped, 'event')} of jobs that ended before {settings.since}.")
+    if unknown := forwarder.jobs_of_unknown_set:
+        _say(
+            f"Warning: {_plural(unknown, 'job')} began before these files, with no job_set here. "
+            "Keyed by job_id, they may miss their earlier events: give job_set on every event."
+        )
     if forwarder.too_large:
         read.examples.append(f"{_plural(forwarder.too_large, 'event')} too large for the broker")
     _conclude(read, read.rejects + forwarder.too_large, settings)

@@ -21,6 +21,9 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bars:
             self._bars.stop()
 

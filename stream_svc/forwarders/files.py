@@ -21,7 +21,7 @@ class FileForwarder:
         self._sender, self._key_by = sender, key_by
         self._warn = ThrottledWarning("Kafka is unavailable; retrying")
         self._keys: dict[tuple[str, str], bytes] = {}
-        self.sent = self.too_large = 0
+        self.sent = self.too_large = self.jobs_of_unknown_set = 0
 
     async def forward(self, chunks: Iterator[Chunk]) -> None:
         """Return once Kafka has acknowledged everything."""
@@ -60,7 +60,10 @@ class FileForwarder:
         if self._key_by == "job_id":
             return key
         # A job names its set once, and must keep the key that it began with.
-        return self._keys.setdefault((event["cluster"], event["job_id"]), key)
+        job = (event["cluster"], event["job_id"])
+        if job not in self._keys and not event.get("job_set") and event["event"] != "submitted":
+            self.jobs_of_unknown_set += 1
+        return self._keys.setdefault(job, key)
 
 
 def without_jobs_ended_before(since: int, everything: Chunk) -> Chunk:

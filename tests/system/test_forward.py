@@ -49,7 +49,8 @@ def test_events_are_keyed_as_java_does_and_stamped_with_the_time_of_sending(kafk
 def test_a_job_keeps_its_job_sets_key(kafka):
     topic = kafka.create_topic()
     events = [event("submitted", job_set="s"), event("failed"), event("failed", job_id="2")]
-    forward(kafka, topic, "-", "--key-by", "job_set", stdin=json_lines(events))
+    output = forward(kafka, topic, "-", "--key-by", "job_set", stdin=json_lines(events))
+    assert "1 job began before these files" in output
     assert [message.key() for message in consume(kafka, topic)] == [b"c/s", b"c/s", b"c/2"]
 
 
@@ -75,3 +76,9 @@ def test_an_event_too_large_for_the_broker_is_a_reject_and_spares_the_others(kaf
     run_until_idle(kafka, topic, lake)
     assert [job["run_seconds"] for job in lake_rows(lake, "jobs")] == [5]
     assert ["max.message.bytes" in row["reason"] for row in lake_rows(lake, "rejects")] == [True]
+
+
+def test_small_events_reach_a_topic_that_takes_only_small_batches(kafka):
+    topic = kafka.create_topic(config={"max.message.bytes": "5000"})
+    forward(kafka, topic, "-", "--strict", stdin=json_lines(simulated(1000)))
+    assert kafka.end_offsets(topic) == [1000]

@@ -1,6 +1,7 @@
 import gzip
 import os
 import pty
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from tests.support.commands import COMMAND, cli, metric, run_until_idle
 from tests.support.events import T0, container, event, json_lines, produce, simulated
 from tests.support.oracle import SECOND, Oracle
 from tests.support.rows import CASES, assert_case, assert_lake_equals, lake_rows
+from tests.testbed.process import wait_until
 
 EVENTS = simulated(3000)
 ORACLE = Oracle.of_one_arrival(EVENTS)
@@ -155,3 +157,18 @@ def test_progress_shows_on_a_terminal(lake, tmp_path):
     os.close(terminal)
     assert b"Reading" in shown
     assert b"100%" in shown
+
+
+def test_one_ctrl_c_ends_a_call_that_waits_on_stdin(lake):
+    command = [*COMMAND, "ingest", "-", "--lake", lake]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        wait_until((lake / "_meta" / "lake.json").exists, "it to start")
+        child.send_signal(signal.SIGINT)
+        assert child.wait(30) == 130
+        assert child.stderr.read().startswith(b"Interrupted")
+
+
+def test_an_open_job_gets_its_ending_though_its_id_last_ended_just_before(lake):
+    ingest(lake, [event("failed", 2), event("submitted", 3), event("running", 4)])
+    ingest(lake, [event("succeeded", 5)])
+    assert [job["state"] for job in lake_rows(lake, "jobs")] == ["failed", "succeeded"]
