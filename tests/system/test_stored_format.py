@@ -1,0 +1,31 @@
+"""A lake written by each released format version resumes in this one.
+
+Never rewrite a fixture. Each holds the start of its events.jsonl twice: by `ingest`, and as the
+cluster `live` from a Kafka stream that was stopped with events held.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import cli, run_until_idle
+from tests.support.events import T0, json_lines, produce
+from tests.support.oracle import Oracle
+from tests.support.rows import assert_lake_equals
+
+FIXTURES = sorted((Path(__file__).parents[1] / "data").glob("format-*"))
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda folder: folder.name)
+def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, lake):
+    shutil.copytree(fixture / "lake", lake)
+    events = [json.loads(line) for line in (fixture / "events.jsonl").read_text().splitlines()]
+    live = [one | {"cluster": "live"} for one in events]
+    topic = kafka.create_topic(name=fixture.name)
+    produce(kafka, topic, live + live[:20], timestamp=T0 * 1000)
+    run_until_idle(kafka, topic, lake)
+    # The fixture grows older, and its open jobs must not be lost for that.
+    cli("ingest", "-", "--lake", lake, "--lost-after", "5000w", stdin=json_lines(events))
+    assert_lake_equals(lake, Oracle.of_one_arrival(events + live))
