@@ -9,7 +9,16 @@ import pyarrow.compute as pc
 from stream_svc.codecs.loose import event_name, missing
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import Mask, as_mask, lengths, never_null, unnest
+from stream_svc.model.columns import (
+    Mask,
+    as_floats,
+    as_ints,
+    as_mask,
+    is_set,
+    lengths,
+    never_null,
+    unnest,
+)
 from stream_svc.model.event import (
     FIELDS,
     MAX_HOSTS,
@@ -42,9 +51,9 @@ class _Checker:
         elif kind is Kind.TEXT:
             values = self._text(name, values)
         elif kind is Kind.TIME:
-            micros = values.cast(pa.int64())
-            bad = pc.or_(pc.less(micros, 0), pc.greater(micros, MAX_TIME_MICROS))
-            self._refuse(as_mask(bad), lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
+            micros = as_ints(values)
+            bad = is_set(values) & ((micros < 0) | (micros > MAX_TIME_MICROS))
+            self._refuse(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
         elif name != "exit_code":
             self._refuse(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
         if name in REQUIRED and values.null_count:
@@ -105,7 +114,8 @@ def _without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> 
 
 
 def _not_amounts(values: pa.Array) -> Mask:
-    return as_mask(pc.or_(pc.less(values, 0), pc.invert(pc.is_finite(values))))
+    numbers = as_floats(values)
+    return is_set(values) & ~(np.isfinite(numbers) & (numbers >= 0))
 
 
 def _not_an_amount(name: str, value: pa.Scalar) -> str:

@@ -25,7 +25,9 @@ from stream_svc.model.columns import (
 )
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State, Step
-from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS
+from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
+
+_JOB_ENDED = pa.array(["job_ended"])
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ def outcome_of(
         rows={
             EVENTS.name: _events(line, carried, event_rows),
             RUNS.name: _runs(line, carried, runs, lives),
-            JOBS.name: batch_of(JOBS.schema, _ended(line, lives, ended_jobs)),
-            TASKS.name: batch_of(TASKS.schema, _ended(line, lives, ended_tasks)),
+            JOBS.name: _ended(JOBS, line, lives, ended_jobs),
+            TASKS.name: _ended(TASKS, line, lives, ended_tasks),
         },
         duplicates=len(line.events) - len(event_rows),
         state_left=STATE_NAMES.take(line.state_before[event_rows]),
@@ -111,7 +113,9 @@ def _runs(
     return batch_of(RUNS.schema, columns)
 
 
-def _ended(line: Timeline, lives: pa.RecordBatch, rows: Ints) -> dict[str, Any]:
+def _ended(table: Table, line: Timeline, lives: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
+    if not len(rows):
+        return table.no_rows
     ended = lives.take(line.lives.of_row[rows])
     columns: dict[str, Any] = dict(zip(ended.schema.names, ended.columns, strict=True))
     columns |= _of_the_ending(line, rows) | {
@@ -128,12 +132,12 @@ def _ended(line: Timeline, lives: pa.RecordBatch, rows: Ints) -> dict[str, Any]:
         for quartile in QUARTILES:
             below = as_floats(ended[f"{kind}_below_{quartile}"])
             columns[f"{kind}_{quartile}"] = 100 * below / as_floats(ended[f"{kind}_samples"])
-    return columns
+    return batch_of(table.schema, columns)
 
 
 def _of_the_ending(line: Timeline, rows: Ints) -> dict[str, Any]:
     source = line.plan.event[rows]
-    reasons = pa.concat_arrays([line.events["reason"], pa.array(["job_ended"])])
+    reasons = pa.concat_arrays([line.events["reason"], _JOB_ENDED])
     with_its_job = line.plan.step[rows] == Step.JOB_ENDED
     return {
         "ended_at": line.plan.time[rows],

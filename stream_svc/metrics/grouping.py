@@ -20,6 +20,8 @@ class Groups(NamedTuple):
 
     def by(self, values: pa.Array) -> "Groups":
         """These groups, divided further by a column. Null is the empty text, as in Prometheus."""
+        if not len(values):
+            return Groups([], self.of_row)
         encoded = values.dictionary_encode(null_encoding="encode")
         texts = [
             (t or "")[:_LONGEST_VALUE] for t in encoded.dictionary.cast(pa.string()).to_pylist()

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.outputs import Outcome
@@ -55,12 +54,12 @@ class Recorder:
             groups = group_rows(ended, self.job_labels)
             self._sum(finished, groups.by(ended["state"]), np.ones(len(ended)))
             self._histogram(run_time, groups, as_floats(ended["run_seconds"]))
-        groups = group_rows(runs, self.job_labels)
+        groups = group_rows(runs, self.job_labels).by(runs["outcome"])
         for resource, column in _RESOURCES.items():
-            divided = groups.by(pa.repeat(resource, len(runs))).by(runs["outcome"])
+            labels = [(*job, resource, ending) for *job, ending in groups.labels]
             with np.errstate(over="ignore"):
                 seconds = as_floats(runs[column]) * as_floats(runs["run_seconds"])
-            self._sum(m.RESOURCE_SECONDS, divided, seconds)
+            self._sum(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
 
     def read(self, engines: Iterable[Engine], now_micros: int) -> Readings:
         """The counters and histograms, and the gauges that follow from these engines' state."""

@@ -23,9 +23,9 @@ def as_mask(values: pa.Array) -> Mask:
 
 
 def as_ints(values: pa.Array) -> Ints:
-    integers = values.cast(pa.int64())
-    ints: Ints = (integers.fill_null(UNKNOWN) if values.null_count else integers).to_numpy()
-    return ints
+    if values.null_count:
+        values = values.cast(pa.int64()).fill_null(UNKNOWN)
+    return np.asarray(values.to_numpy(), np.int64)
 
 
 def as_floats(values: pa.Array) -> Floats:

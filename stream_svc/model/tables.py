@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.model.columns import Ints
+from stream_svc.model.columns import Ints, empty_batch
 from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
@@ -45,6 +45,10 @@ class Table:
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.type) for column in self.columns])
+
+    @cached_property
+    def no_rows(self) -> pa.RecordBatch:
+        return empty_batch(self.schema)
 
 
 def _of_the_event(*names: str) -> tuple[Column, ...]:
@@ -155,7 +159,7 @@ def with_source(
 ) -> pa.RecordBatch:
     """The rows with the three columns that say where each came from."""
     return (
-        rows.append_column("source", pa.repeat(source, len(rows)))
+        rows.append_column("source", pa.repeat(pa.scalar(source, TEXT), len(rows)))
         .append_column("source_partition", pa.repeat(pa.scalar(partition, INT), len(rows)))
         .append_column("source_offset", pa.array(offsets, LONG))
     )

@@ -20,8 +20,9 @@ from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.ports import PartitionFeed, Records
 
-# A batch has a fixed cost of some milliseconds, so a trickle is gathered for this long.
-_TICK_SECONDS = 0.4
+# A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
+# most that an event waits beyond the reorder window.
+_TICK_SECONDS = 1.0
 
 
 class Follower:
@@ -41,8 +42,7 @@ class Follower:
         self.inbox = Inbox(progress.next_offset, end_offset)
         self.outage: str | None = None
         self.paused = False
-        self.draining = False
-        """Set to apply what is held and commit, without waiting for the window or the interval."""
+        self._draining = False
         self._halt: HaltError | None = None
         self._stopping = False
         self._wake = asyncio.Event()
@@ -70,6 +70,12 @@ class Follower:
             self.inbox.add(records)
         if self.inbox.is_full or self._halt:
             self._wake.set()
+
+    def set_draining(self, draining: bool) -> None:
+        """While set, it applies what is held and commits, without waiting for the window."""
+        if draining and not self._draining:
+            self._wake.set()
+        self._draining = draining
 
     def stop(self) -> None:
         """Make `run` flush and return. Held events stay held, in the committed state."""
@@ -166,7 +172,7 @@ class Follower:
         if not len(engine.held) and not self._admitted_since_apply:
             return
         at_least = 0
-        if self.is_caught_up and self.draining:
+        if self.is_caught_up and self._draining:
             at_least = len(engine.held)
         elif self.is_caught_up and waited_out is not None:
             at_least = engine.held.count_through(waited_out)
@@ -174,7 +180,8 @@ class Follower:
         room = self._context.budget.for_held([other.engine.held.nbytes for other in others])
         # Applying sorts all that is held, so in a backlog it waits until that is worth it.
         worthwhile = (
-            self._admitted_since_apply * 2 >= len(engine.held) or now - self._applied_at > 1
+            self._admitted_since_apply * 2 >= len(engine.held)
+            or now - self._applied_at >= _TICK_SECONDS
         )
         must = at_least or engine.has_more_due or engine.held.nbytes > room
         if must or (self._admitted_since_apply and worthwhile):
@@ -203,7 +210,7 @@ class Follower:
         if (changed_at := self.ledger.changed_at) is None:
             return False
         overdue = time.monotonic() - changed_at >= self._settings.flush_interval
-        return overdue or self.draining or self._has_enough_rows()
+        return overdue or self._draining or self._has_enough_rows()
 
     async def _start_flush(self) -> None:
         self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)

@@ -165,7 +165,7 @@ class Replica:
             and all(f.is_caught_up and f.inbox.last_delivery_at <= quiet_since for f in followers)
         )
         for follower in followers:
-            follower.draining = idle
+            follower.set_draining(idle)
         return idle and all(f.is_committed and not len(f.ledger.engine.held) for f in followers)
 
 
