@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.testbed import install
-from tests.testbed.install import NotInstalledError
+from tests.testbed.install import installed
 from tests.testbed.registry import Registry
 from tests.testbed.servers import Kafka, Minio, Prometheus
 
@@ -26,13 +26,6 @@ def no_outside_settings(monkeypatch):
         if name.startswith(("AWS_", "STREAM_SVC_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-
-
-def installed(make):
-    try:
-        return make()
-    except NotInstalledError as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")

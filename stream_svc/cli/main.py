@@ -2,18 +2,16 @@
 
 import asyncio
 import gc
-import os
-import signal
-import sys
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from stream_svc import __version__
+from stream_svc.cli import answers, forwarding, upkeep
+from stream_svc.cli.exits import exit_on_ctrl_c, exit_with
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.settings.commands import DemoSettings, ForwardSettings, IngestSettings, RunSettings
+from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -37,41 +35,29 @@ def demo(**flags: Any) -> None:
 def run(**flags: Any) -> None:
     """Consume events from Kafka, serve metrics and write the lake."""
     settings = settings_from(RunSettings, flags)
-    from stream_svc import app
+    from stream_svc.app import service
 
-    asyncio.run(app.run(settings))
+    asyncio.run(service.run(settings))
 
 
 @commands.command()
 @click.argument("files", nargs=-1, required=True)
 @flags_of(IngestSettings)
 def ingest(files: tuple[str, ...], **flags: Any) -> None:
-    """Import files of events into the lake, with no broker. - is stdin."""
+    """Import files of events, or a scheduler's, into the lake, with no broker. - is stdin."""
     settings = settings_from(IngestSettings, flags)
-    from stream_svc import app
+    from stream_svc.app import importing
     from stream_svc.cli.summaries import report_import
     from stream_svc.files.progress import Display
 
     with Display() as display:
-        _exit_on_ctrl_c(display.close)
-        read, imported = asyncio.run(app.ingest(settings, list(files), display))
+        exit_on_ctrl_c(display.close)
+        read, imported = asyncio.run(importing.ingest(settings, list(files), display))
     report_import(read, imported, settings)
 
 
-@commands.command()
-@click.argument("sources", nargs=-1, required=True)
-@flags_of(ForwardSettings)
-def forward(sources: tuple[str, ...], **flags: Any) -> None:
-    """Send files of events to Kafka. - is stdin."""
-    settings = settings_from(ForwardSettings, flags)
-    from stream_svc import app
-    from stream_svc.cli.summaries import report_forwarding
-    from stream_svc.files.progress import Display
-
-    with Display() as display:
-        _exit_on_ctrl_c(display.close)
-        read, forwarder = asyncio.run(app.forward(settings, list(sources), display))
-    report_forwarding(read, forwarder, settings)
+for _group in (forwarding.commands, answers.commands, upkeep.commands):
+    commands.commands.update(_group.commands)
 
 
 def main() -> None:
@@ -81,26 +67,6 @@ def main() -> None:
         commands(prog_name="stream-svc")
     except ServiceError as error:
         click.echo(f"Error: {error}", err=True)
-        _exit(2 if isinstance(error, SettingsError) else 1)
+        exit_with(2 if isinstance(error, SettingsError) else 1)
     except SystemExit as done:
-        _exit(int(done.code or 0))
-
-
-def _exit_on_ctrl_c(tidy_up: Callable[[], None]) -> None:
-    """At once, which is safe at any point. asyncio would wait for a read of stdin to return."""
-
-    def interrupted(*_: object) -> None:
-        tidy_up()
-        os.write(2, b"Interrupted. To finish, run the same command again.\n")
-        os._exit(128 + signal.SIGINT)
-
-    signal.signal(signal.SIGINT, interrupted)
-
-
-def _exit(status: int) -> NoReturn:
-    if "obstore" in sys.modules:
-        # Its threads abort the process if one calls into Python while that is shutting down.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)
+        exit_with(int(done.code or 0))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 from pydantic.fields import FieldInfo
 
-from stream_svc.settings.commands import Settings
+from stream_svc.settings.base import Settings
 from stream_svc.settings.loading import flag_of, load_settings, shown_as
 
 S = TypeVar("S", bound=Settings)

@@ -9,10 +9,10 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message, Sender
 
 log = logging.getLogger("stream_svc.client")
@@ -26,7 +26,7 @@ _outboxes: "weakref.WeakSet[Outbox]" = weakref.WeakSet()
 class Outbox:
     """Safe to use from any thread, and in a forked child, which starts with an empty one."""
 
-    def __init__(self, brokers: Sequence[str], topic: str, max_events: int, max_bytes: int) -> None:
+    def __init__(self, brokers: Brokers, topic: str, max_events: int, max_bytes: int) -> None:
         self._brokers, self._topic = brokers, topic
         self._max_events, self._max_bytes = max_events, max_bytes
         self._closed = False

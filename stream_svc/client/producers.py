@@ -14,6 +14,7 @@ from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox
 from stream_svc.codecs import wire
 from stream_svc.codecs.loose import LooseReader
 from stream_svc.codecs.times import TimeReader
+from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import MAX_STRING_BYTES
 
@@ -37,7 +38,7 @@ class _BaseProducer:
             raise ValueError(f"key_by is {key_by!r}: it must be 'job_id' or 'job_set'")
         addresses = brokers.split(",") if isinstance(brokers, str) else brokers
         self._outbox = Outbox(
-            [address.strip() for address in addresses],
+            Brokers(tuple(address.strip() for address in addresses)),
             topic,
             max_buffered_events,
             max_buffered_bytes,

@@ -9,18 +9,20 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from stream_svc import app
+from stream_svc.app.service import service
+from stream_svc.app.signals import stop_on_signals
 from stream_svc.codecs import wire
 from stream_svc.codecs.loose import Event
 from stream_svc.demo.broker import embedded_broker
 from stream_svc.demo.simulator import simulate
+from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message, Sender
 from stream_svc.logs import log
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import TABLES
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.pipeline.replica import Replica
-from stream_svc.settings.commands import DemoSettings, RunSettings
+from stream_svc.settings.engine import DemoSettings, RunSettings
 
 _EVENTS_PER_ROUND = 5000  # well within what the broker keeps
 _ROUND_SECONDS = 0.2
@@ -28,7 +30,7 @@ _FIRST_LIVE_ID = 10_000_000
 
 
 async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
-    stop, start = app.stop_on_signals(), wall_micros()
+    stop, start = stop_on_signals(), wall_micros()
     lake = settings.lake or tempfile.mkdtemp(prefix="stream-svc-demo-")
     # A lake knows a topic by its name, and this broker's topic is a new one every time.
     topic = f"demo-{start // 1000}"
@@ -37,11 +39,11 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
             {"brokers": broker, "topic": topic, "lake": lake, "http": settings.http}
             | {"flush_interval": "5s", "reorder_window": "1s", "log_level": settings.log_level}
         )
-        async with app.service(run_settings) as (replica, http):
+        async with service(run_settings) as (replica, http):
             say(_INTRODUCTION.format(http=http, lake=lake, broker=broker, topic=topic))
             say(_things_to_try(lake, str(http)))
             say("Ctrl-C stops it.\n" if settings.duration is None else "")
-            feeder = _Feeder(Sender([broker], topic), replica)
+            feeder = _Feeder(Sender(Brokers((broker,)), topic), replica)
             feeding = asyncio.create_task(feeder.feed(_events(settings, start), settings, stop))
             serving = asyncio.create_task(replica.run(asyncio.Event(), on_started=lambda: None))
             try:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from stream_svc.adapters.chunks import Chunk
 from stream_svc.codecs import wire
-from stream_svc.files.events import Chunk
 from stream_svc.jobs.histories import Histories
 from stream_svc.kafka.sender import Message, Sender
 from stream_svc.logs import ThrottledWarning

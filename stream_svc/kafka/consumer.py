@@ -19,6 +19,7 @@ from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
+    Brokers,
     close_client,
     contacting,
 )
@@ -100,7 +101,7 @@ class GroupMember:
 
     def __init__(
         self,
-        brokers: Sequence[str],
+        brokers: Brokers,
         group: str,
         on_assigned: Callable[[list[KafkaFeed]], None],
         on_revoked: Callable[[], Awaitable[None]],
@@ -108,8 +109,7 @@ class GroupMember:
         self._brokers = brokers
         self._feeds: dict[TopicPartition, KafkaFeed] = {}
         self._consumer = consumer = AIOKafkaConsumer(
-            bootstrap_servers=list(brokers),
-            client_id="stream-svc",
+            **brokers.client_options(),
             group_id=group,
             value_deserializer=_as_parsed,
             enable_auto_commit=False,
@@ -148,7 +148,7 @@ class GroupMember:
             if topic not in existing:
                 near = difflib.get_close_matches(topic, existing, n=1, cutoff=0.8)
                 raise UnavailableError(
-                    f"the topic {topic!r} does not exist at {','.join(self._brokers)}, or may not "
+                    f"the topic {topic!r} does not exist at {self._brokers}, or may not "
                     "be read: " + (f"did you mean {near[0]!r}?" if near else "create it first.")
                 )
         self._consumer.subscribe(list(topics), listener=self._listener)

@@ -15,6 +15,7 @@ from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
+    Brokers,
     close_client,
     contacting,
 )
@@ -36,7 +37,7 @@ class Sender:
     never gives up on a batch and so cannot be closed while the brokers are away.
     """
 
-    def __init__(self, brokers: Sequence[str], topic: str) -> None:
+    def __init__(self, brokers: Brokers, topic: str) -> None:
         self._brokers, self._topic = brokers, topic
         self._producer: AIOKafkaProducer | None = None
 
@@ -44,8 +45,7 @@ class Sender:
         """Raise UnavailableError unless the brokers and the topic are there."""
         if self._producer is None:
             producer = AIOKafkaProducer(
-                bootstrap_servers=list(self._brokers),
-                client_id="stream-svc",
+                **self._brokers.client_options(),
                 acks="all",
                 compression_type="zstd",
                 max_batch_size=256 * 2**10,
@@ -100,7 +100,7 @@ class Sender:
             raise UnavailableError(f"Kafka refused access to the topic {self._topic!r}") from None
         except KAFKA_FAILURES:
             raise UnavailableError(
-                f"the topic {self._topic!r} does not exist at {','.join(self._brokers)}, or the "
+                f"the topic {self._topic!r} does not exist at {self._brokers}, or the "
                 "broker's advertised.listeners cannot be reached from here: create the topic first."
             ) from None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import cramjam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -77,3 +78,11 @@ def encode_state(batches: Iterable[pa.RecordBatch]) -> bytes | None:
 def decode_state(files: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
     for data in files:
         yield from pa.ipc.open_stream(data)
+
+
+def encode_note(note: bytes) -> bytes:
+    return bytes(cramjam.zstd.compress(note, level=3))
+
+
+def decode_note(data: bytes) -> bytes:
+    return bytes(cramjam.zstd.decompress(data))

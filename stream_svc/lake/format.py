@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 
-StatePart = Literal["held", "jobs", "seen"]
+StatePart = Literal["held", "jobs", "seen", "note"]
 
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +36,8 @@ class StateFile(msgspec.Struct, frozen=True):
     size_bytes: int
     sha256: str
     snapshot: bool
+    name: str = ""
+    """Of a note: state that is not the engine's, and is replaced whole. It is zstd."""
 
 
 class DataFile(msgspec.Struct, frozen=True):

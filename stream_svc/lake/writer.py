@@ -2,21 +2,29 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from stream_svc.errors import HaltError
+from stream_svc.errors import FencedError, HaltError
 from stream_svc.jobs.engine import Checkpoint
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
-from stream_svc.lake.encoding import decode_state, encode_state, parquet_by_date
+from stream_svc.lake.encoding import (
+    decode_note,
+    decode_state,
+    encode_note,
+    encode_state,
+    parquet_by_date,
+)
 from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
+_ENGINE_PARTS: tuple[StatePart, ...] = ("held", "jobs", "seen")
 _MOST_DELTAS = 64
 _CLEAN_EVERY_COMMITS = 10
 _PARALLEL_UPLOADS = 8
@@ -32,6 +40,8 @@ class Flush:
     snapshot: bool
     """Whether `state` is whole, or only what changed since the last flush."""
     progress: Progress
+    notes: dict[str, bytes]
+    """Those that changed."""
 
 
 class StreamWriter:
@@ -50,22 +60,44 @@ class StreamWriter:
         return previous.token
 
     async def load(self) -> Checkpoint:
-        files: dict[StatePart, list[bytes]] = {"held": [], "jobs": [], "seen": []}
-        for file in self.last.state:
-            data = await self._store.get(file.key)
-            if data is None or await asyncio.to_thread(_checksum, data) != file.sha256:
-                await self._log.check_is_newest(self.last)
-                raise HaltError(
-                    f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
-                    "put an intact copy of it back, or build a new lake from Kafka"
-                )
-            files[file.part].append(data)
-        parts = {part: decode_state(contents) for part, contents in files.items()}
+        parts = {
+            part: decode_state([await self._read(f) for f in self.last.state if f.part == part])
+            for part in _ENGINE_PARTS
+        }
         return Checkpoint(self.last.arrival_clock_micros, **parts)
+
+    async def load_notes(self) -> dict[str, bytes]:
+        notes = [file for file in self.last.state if file.part == "note"]
+        return {file.name: decode_note(await self._read(file)) for file in notes}
+
+    async def peek_notes(self) -> dict[str, bytes]:
+        """The newest commit's, with no claim."""
+        while True:
+            self.last = await self._log.newest()
+            with suppress(FencedError):
+                return await self.load_notes()
+
+    def changed_notes(self, notes: dict[str, bytes]) -> dict[str, bytes]:
+        stored = {(file.name, file.sha256) for file in self.last.state}
+        return {
+            name: note
+            for name, note in notes.items()
+            if (name, _checksum(encode_note(note))) not in stored
+        }
+
+    async def _read(self, file: StateFile) -> bytes:
+        data = await self._store.get(file.key)
+        if data is None or await asyncio.to_thread(_checksum, data) != file.sha256:
+            await self._log.check_is_newest(self.last)
+            raise HaltError(
+                f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
+                "put an intact copy of it back, or build a new lake from Kafka"
+            )
+        return data
 
     @property
     def wants_snapshot(self) -> bool:
-        kept = [file for file in self.last.state if file.part != "held"]
+        kept = [file for file in self.last.state if file.part in ("jobs", "seen")]
         deltas = [file for file in kept if not file.snapshot]
         delta_bytes = sum(file.size_bytes for file in deltas)
         outweigh = 2 * delta_bytes >= sum(file.size_bytes for file in kept)
@@ -102,9 +134,16 @@ class StreamWriter:
                 counts = rows.setdefault(table, {})
                 counts[date] = counts.get(date, 0) + count
 
-        state = [file for file in commit.state if file.part != "held" and not flush.snapshot]
-        part: StatePart
-        for part in ("held", "jobs", "seen"):
+        state = [
+            file
+            for file in commit.state
+            if (file.part in ("jobs", "seen") and not flush.snapshot)
+            or (file.part == "note" and file.name not in flush.notes)
+        ]
+        for name, note in flush.notes.items():
+            data = encode_note(note)
+            state.append(StateFile("note", stage(data), len(data), _checksum(data), True, name))
+        for part in _ENGINE_PARTS:
             if content := encode_state(getattr(flush.state, part)):
                 whole = flush.snapshot or part == "held"
                 state.append(

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoded, Decoder, Framed
 from stream_svc.errors import BadRecordError
@@ -17,7 +18,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.ledger import Ledger
-from stream_svc.settings.commands import EngineSettings, RunSettings
+from stream_svc.settings.engine import EngineSettings, RunSettings
 
 T = TypeVar("T")
 ASSUMED_UTC = "times with no zone were read as UTC; set --timezone if they are local"
@@ -37,6 +38,14 @@ def rules_of(settings: EngineSettings, reorder_seconds: float) -> Rules:
     )
 
 
+class RecentReject(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    received_at: int
+    reason: str
+
+
 @dataclass
 class Context:
     settings: RunSettings
@@ -48,6 +57,7 @@ class Context:
     """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     """Those of the streams that are being followed."""
+    recent_rejects: deque[RecentReject] = field(default_factory=lambda: deque(maxlen=20))
     warn_of_rejects: ThrottledWarning = field(
         default_factory=lambda: ThrottledWarning("records were refused; see the rejects table")
     )

@@ -15,7 +15,7 @@ from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.columns import Ints
 from stream_svc.model.tables import reject_rows, with_source
-from stream_svc.pipeline.context import Context, wall_micros
+from stream_svc.pipeline.context import Context, RecentReject, wall_micros
 from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.ports import PartitionFeed, Records
@@ -130,6 +130,7 @@ class Follower:
         count = min(len(stamps), count_for_one_batch(records))
         records, stamps, is_partial = records[:count], stamps[:count], count < len(stamps)
         if not count:
+            self.outage = None  # or the pause would keep out the record that this one waits for
             return
         framed = await self._context.compute(lambda: frame(records.values))
         try:
@@ -157,6 +158,13 @@ class Follower:
             offsets = records.offsets[rows]
             self.ledger.reject(
                 reject_rows(refused.values(), topic, partition, offsets, stamps[rows])
+            )
+            recent = self._context.recent_rejects
+            recent.extend(
+                RecentReject(
+                    topic, partition, int(records.offsets[r]), int(stamps[r]), refused[r].reason
+                )
+                for r in rows[-(recent.maxlen or 0) :]
             )
             self._context.warn_of_rejects(
                 len(rows),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from stream_svc.adapters.chunks import Chunk
 from stream_svc.errors import FencedError
 from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.histories import Histories
@@ -21,7 +22,7 @@ from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.context import rules_of
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.ports import Store
-from stream_svc.settings.commands import IngestSettings
+from stream_svc.settings.engine import IngestSettings
 
 _SLICE_EVENTS = 50_000
 _ATTEMPTS = 8
@@ -50,12 +51,16 @@ class Import:
         self._budget = Budget(settings.memory_budget)
         self.imported = Imported()
 
-    async def run(self, events: pa.RecordBatch, rejects: pa.RecordBatch, now: int) -> Engine:
-        """Return the engine as it is left. Imports that overlap in time take turns."""
+    async def run(self, read: Chunk, notes: dict[str, bytes], now: int) -> Engine:
+        """Return the engine as it is left. Imports that overlap in time take turns.
+
+        `notes` go with the last commit, so that a killed import is read the same way again.
+        """
+        events, rejects = read.events, read.rejects
         histories = Histories(events)
         for attempt in range(_ATTEMPTS):
             try:
-                engine = await self._attempt(events, histories, rejects, now)
+                engine = await self._attempt(events, histories, rejects, notes, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 await asyncio.sleep(random.uniform(0.1, 0.4) * 2**attempt)
@@ -68,7 +73,12 @@ class Import:
         raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
 
     async def _attempt(
-        self, events: pa.RecordBatch, histories: Histories, rejects: pa.RecordBatch, now: int
+        self,
+        events: pa.RecordBatch,
+        histories: Histories,
+        rejects: pa.RecordBatch,
+        notes: dict[str, bytes],
+        now: int,
     ) -> Engine:
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
@@ -91,6 +101,7 @@ class Import:
             await self._apply_all(writer, ledger)
             self._on_progress(len(rows))
         evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
+        ledger.note(writer.changed_notes(notes))
         if ledger.changed_at is not None:
             await self._flush(writer, ledger)
             await writer.clean()

@@ -14,7 +14,7 @@ from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import Ints
 from stream_svc.model.tables import EVENTS, REJECTS
-from stream_svc.settings.commands import EngineSettings
+from stream_svc.settings.engine import EngineSettings
 
 
 class Ledger:
@@ -24,6 +24,7 @@ class Ledger:
         self.engine, self._recorder = engine, recorder
         self._rows: dict[str, list[pa.RecordBatch]] = {}
         self._records: Counter[str] = Counter()
+        self._notes: dict[str, bytes] = {}
         self._row_count = self._row_bytes = 0
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
@@ -38,6 +39,11 @@ class Ledger:
         self._records["read"] += len(rejects)
         self._count("rejected", len(rejects))
         self._add_rows(REJECTS.name, rejects)
+
+    def note(self, notes: dict[str, bytes]) -> None:
+        if notes:
+            self._notes |= notes
+            self.touch()
 
     def apply(self, at_least: int = 0) -> None:
         self.add(self.engine.apply(at_least))
@@ -65,8 +71,8 @@ class Ledger:
     def freeze(self, progress: Progress, *, snapshot: bool, remember_bytes: int) -> Flush:
         """Hand over all that is uncommitted. If that flush fails, discard this ledger."""
         state = self.engine.checkpoint(everything=snapshot)
-        flush = Flush(self._rows, self._records, state, snapshot, progress)
-        self._rows, self._records = {}, Counter()
+        flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
+        self._rows, self._records, self._notes = {}, Counter(), {}
         self._row_count, self._row_bytes, self.changed_at = 0, 0, None
         if self.engine.forget_beyond(remember_bytes):
             self._recorder.count(catalog.LIMITS_REACHED, "dedup")

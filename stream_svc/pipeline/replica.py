@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed
 from stream_svc.logs import log
 from stream_svc.pipeline.context import Context
@@ -16,8 +17,8 @@ _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.01, 0
 
 
 class Replica:
-    def __init__(self, context: Context, group: str) -> None:
-        self._context, self.group = context, group
+    def __init__(self, context: Context, brokers: Brokers, group: str) -> None:
+        self._context, self._brokers, self.group = context, brokers, group
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
         self._cached: dict[tuple[str, int], CachedState] = {}
@@ -45,7 +46,7 @@ class Replica:
         """Until `stop` is set, or it is idle. An outage is an error only at the first contact."""
         settings, joined_once = self._context.settings, False
         while not stop.is_set():
-            member = GroupMember(settings.brokers, self.group, self._on_assigned, self._release)
+            member = GroupMember(self._brokers, self.group, self._on_assigned, self._release)
             self._leaving = False
             try:
                 await member.join(settings.topic)

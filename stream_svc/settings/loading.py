@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings.commands import COMMANDS, Settings
+from stream_svc.settings.base import Settings
+from stream_svc.settings.commands import COMMANDS
 from stream_svc.settings.types import Shown, nearest
 
 S = TypeVar("S", bound=Settings)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from aiohttp import web
 
@@ -26,7 +27,10 @@ _INDEX = f"""<!doctype html>
 
 @asynccontextmanager
 async def serving(
-    address: Address, metrics: Callable[[], Awaitable[bytes]], problems: Callable[[], list[str]]
+    address: Address,
+    metrics: Callable[[], Awaitable[bytes]],
+    problems: Callable[[], list[str]],
+    status: Callable[[], Awaitable[dict[str, Any]]] | None = None,
 ) -> AsyncIterator[Address]:
     """Yield the address that was bound, which differs if the port was 0."""
 
@@ -48,6 +52,12 @@ async def serving(
     app.router.add_get("/metrics", metrics_route)
     app.router.add_get("/healthz", health_route)
     app.router.add_get("/readyz", ready_route)
+    if status:
+
+        async def status_route(_: web.Request) -> web.Response:
+            return web.json_response(await status())
+
+        app.router.add_get("/status.json", status_route)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

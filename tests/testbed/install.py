@@ -9,7 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-HOME = Path(__file__).parents[2] / ".testbed"
+import pytest
+
+HOME = (Path(__file__).parents[2] / ".testbed").resolve()
 POM = Path(__file__).with_name("pom.xml")
 
 
@@ -17,14 +19,21 @@ class NotInstalledError(Exception):
     """The message says what to install."""
 
 
-def _run(*command, **options):
+def installed(make):
+    try:
+        return make()
+    except NotInstalledError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if done.returncode:
         output = (done.stdout + done.stderr)[-1500:]
         raise NotInstalledError(f"{Path(command[0]).name} failed:\n{output}")
 
 
-def _once(install):
+def once(install):
     """Parallel test workers take turns, so that only one installs."""
 
     @functools.cache
@@ -38,63 +47,63 @@ def _once(install):
     return locked
 
 
-def _from_conda_forge(package, program, otherwise):
+def from_conda_forge(package, program, otherwise):
     path = HOME / package.partition("=")[0] / "bin" / program
     if not path.exists():
         tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if not tool:
             raise NotInstalledError(f"install {otherwise}, or micromamba to have it fetched")
-        _run(tool, "create", "-y", "-p", path.parents[1], "-c", "conda-forge", package)
+        run(tool, "create", "-y", "-p", path.parents[1], "-c", "conda-forge", package)
     return str(path)
 
 
-def _from_debian(package, program):
+def from_debian(package, program):
     """Unpacks the package with lists of its own, which needs no root."""
     root = HOME / f"{package}-deb"
     path = root / "usr" / "bin" / program
     if not path.exists():
         (root / "lists" / "partial").mkdir(parents=True, exist_ok=True)
         apt = ["apt-get", "-o", f"Dir::State::lists={root / 'lists'}", "-o", f"Dir::Cache={root}"]
-        _run(*apt, "update")
-        _run(*apt, "download", package, cwd=root)
-        _run("dpkg", "-x", next(root.glob(f"{package}_*.deb")), root)
+        run(*apt, "update")
+        run(*apt, "download", package, cwd=root)
+        run("dpkg", "-x", next(root.glob(f"{package}_*.deb")), root)
     return str(path)
 
 
-@_once
+@once
 def java():
     if path := shutil.which("java"):
         banner = subprocess.run([path, "-version"], capture_output=True, text=True).stderr
         if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= 17:
             return path
-    return _from_conda_forge("openjdk=17", "java", "Java 17 or later")
+    return from_conda_forge("openjdk=17", "java", "Java 17 or later")
 
 
-@_once
+@once
 def kafka_classpath():
     jars, stamp = HOME / "kafka", HOME / "kafka" / "pom.xml"
     if not stamp.exists() or stamp.read_bytes() != POM.read_bytes():
         shutil.rmtree(jars, ignore_errors=True)
-        maven = shutil.which("mvn") or _from_conda_forge("maven", "mvn", "Maven")
+        maven = shutil.which("mvn") or from_conda_forge("maven", "mvn", "Maven")
         environment = os.environ | {"JAVA_HOME": str(Path(java()).resolve().parents[1])}
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
-        _run(maven, "-B", "-q", "-f", POM, *goal, env=environment)
+        run(maven, "-B", "-q", "-f", POM, *goal, env=environment)
         shutil.copy(POM, stamp)
     return f"{jars}/*"
 
 
-@_once
+@once
 def minio():
-    return shutil.which("minio") or _from_conda_forge("minio-server", "minio", "MinIO")
+    return shutil.which("minio") or from_conda_forge("minio-server", "minio", "MinIO")
 
 
-@_once
+@once
 def prometheus():
     if path := shutil.which("prometheus"):
         return path
     if shutil.which("apt-get"):
-        return _from_debian("prometheus", "prometheus")
-    return _from_conda_forge("prometheus", "prometheus", "Prometheus")
+        return from_debian("prometheus", "prometheus")
+    return from_conda_forge("prometheus", "prometheus", "Prometheus")
 
 
 if __name__ == "__main__":

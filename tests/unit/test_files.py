@@ -4,9 +4,10 @@ import json
 import cramjam
 import pytest
 
+from stream_svc.adapters.chunks import joined
 from stream_svc.errors import ServiceError
-from stream_svc.files.events import EventFiles
-from stream_svc.settings.commands import FileSettings
+from stream_svc.files.reading import read_files, translator_for
+from stream_svc.settings.base import FileSettings
 from tests.support.events import SCHEMA, as_json, container, event, json_lines, simulated
 from tests.support.rows import SOURCE, plain_rows
 
@@ -19,7 +20,8 @@ A, B = as_json(event("running", job_id="a")), as_json(event("running", job_id="b
 def read(tmp_path):
     def read(content):
         (tmp_path / "input").write_bytes(content)
-        return EventFiles(FileSettings(), 0, lambda _: None).read_all([str(tmp_path / "input")])
+        translator = translator_for(FileSettings(), {})
+        return joined(read_files([str(tmp_path / "input")], translator, 0, lambda _: None))[:2]
 
     return read
 
@@ -81,7 +83,7 @@ def test_a_bad_line_is_one_reject_with_its_line_number(read, bad):
 
 def test_bad_lines_in_a_row_are_a_reject_each(read):
     bad = [A[:20], b"null", A[:30], b'"text"', A[:25], b"  oops", b"{"]
-    assert read(b"\n".join([A, *bad, B])).rejects["payload"].to_pylist() == [b.strip() for b in bad]
+    assert read(b"\n".join([A, *bad, B]))[1]["payload"].to_pylist() == [b.strip() for b in bad]
 
 
 def test_bad_elements_of_an_array_spare_the_others(read):

@@ -17,9 +17,9 @@ from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.gauges import scrape
 from stream_svc.pipeline.partition import Partition
 from stream_svc.ports import Records
-from stream_svc.settings.commands import RunSettings
+from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
-from tests.support.events import as_json, event, simulated
+from tests.support.events import SCHEMA, as_json, confluent, event, simulated
 from tests.support.memory_store import MemoryStore
 
 
@@ -53,8 +53,8 @@ class Rig:
         self.store, self.feed = MemoryStore(), FakeFeed()
         self.recorder = Recorder((), 100, 100)
         store = RetryingStore(self.store, lambda _: None)
-        context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
-        self.partition = Partition(self.feed, context)
+        self.context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
+        self.partition = Partition(self.feed, self.context)
 
     def send(self, events):
         self.feed.values += map(as_json, events)
@@ -124,6 +124,7 @@ async def test_held_events_beyond_the_budget_apply_early():
     async with following(reorder_window="1d", memory_budget="200kB") as rig:
         rig.send(simulated(500))
         await rig.until(lambda: rig.partition.follower.ledger.engine.open_count)
+        await rig.context.compute(lambda: None)  # the batch that opened them is then done
         assert 0 < await rig.metric("held_events") < 100
         assert await rig.metric("limits_reached_total", limit="held") == 1
 
@@ -165,3 +166,22 @@ async def test_when_fenced_it_claims_again_only_once_kafka_confirms_the_assignme
         assert await rig.metric("commit_failures_total", cause="fenced") == 1
     assert [job["run_seconds"] for job in rig.store.rows("jobs")] == [9]
     assert len(rig.store.rows("events")) == 2
+
+
+async def test_a_first_record_that_waits_for_its_successor_does_not_stay_paused():
+    class Registry:
+        is_away = True
+
+        async def schema(self, _):
+            if self.is_away:
+                raise UnavailableError("away")
+            return SCHEMA
+
+    async with following(flush_interval=0) as rig:
+        rig.context.registry = registry = Registry()
+        rig.feed.values.append(confluent(event("running"), 1))
+        await rig.until(lambda: rig.partition.follower.paused)
+        rig.send([event("succeeded", 7)])
+        rig.partition.follower.inbox.advance(0, 2)
+        registry.is_away = False
+        await rig.until(lambda: rig.store.rows("jobs"))

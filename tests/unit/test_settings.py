@@ -1,7 +1,7 @@
 import pytest
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings.commands import RunSettings
+from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.loading import load_settings
 
 REQUIRED = {"brokers": ("b:1",), "topic": ("t",), "lake": "lake"}

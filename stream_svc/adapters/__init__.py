@@ -1,0 +1,1 @@
+"""Translates each scheduler's own formats into events. Pure: no I/O and no clock."""

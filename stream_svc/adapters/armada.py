@@ -1,0 +1,18 @@
+"""The place of the Armada adapter, which reads nothing yet."""
+
+from collections.abc import Iterable
+
+from stream_svc.adapters.base import Adapter, Item, Piece
+from stream_svc.errors import ServiceError
+
+
+class Armada(Adapter):
+    name = "armada"
+    formats = ("armada",)
+
+    @classmethod
+    def detect(cls, head: bytes) -> str | None:
+        return None
+
+    def read(self, piece: Piece) -> Iterable[Item]:
+        raise ServiceError(f"{piece.format} cannot be read yet")

@@ -1,0 +1,125 @@
+"""What every adapter is given, and what it gives."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from io import BufferedReader
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+
+from stream_svc.codecs.loose import Event
+from stream_svc.model.columns import Ints
+from stream_svc.model.event import Unreadable
+from stream_svc.model.pool import PoolSnapshot
+
+
+@dataclass(frozen=True)
+class Options:
+    cluster: str | None = None
+    """Set only if the user gave one."""
+    zone: tzinfo | None = None
+    columns: tuple[str, ...] = ()
+    """The columns of a table that has no header."""
+    keep_attributes: tuple[str, ...] = ()
+    """Further attributes of the scheduler's to keep in `labels`."""
+
+
+@dataclass
+class Remarks:
+    """What the user is told once, however often it happened."""
+
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """By description, such as "Celery event type task-foo"."""
+    warnings: Counter[str] = field(default_factory=Counter)
+    assumed_utc: bool = False
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A whole file, the next whole records of a growing one, or one message of a broker."""
+
+    format: str
+    source: str
+    stream: BufferedReader
+    """Decompressed."""
+    written_at: int
+    """In microseconds: when the file was last changed or the message was sent; else now."""
+    first_line: int = 1
+    """1 at the start of a file, and for a message."""
+    is_message: bool = False
+    """A message holds one record, without the framing that it has in a file."""
+
+
+class Translated(NamedTuple):
+    """An event has its fields' own types, and times in microseconds. Its limits are checked."""
+
+    source: str
+    line: int
+    value: Event | Unreadable | PoolSnapshot
+
+
+class Columns(NamedTuple):
+    """Many events at once, in the schema `EVENT`."""
+
+    source: str
+    lines: Ints
+    events: pa.RecordBatch
+
+
+Item = Translated | Columns
+
+
+class Command(NamedTuple):
+    """A program for the forwarder to run. It is sent the output. If it fails, the poll ends."""
+
+    arguments: tuple[str, ...]
+    environment: dict[str, str] | None = None
+    """Added to the forwarder's own."""
+
+
+class Adapter(ABC):
+    """Translates all of one scheduler's formats, so that it can combine them.
+
+    A call reads its files, then flushes. A live feed repeats: read what is new, poll, flush. `save`
+    follows a flush. A bad record becomes an Unreadable; only a file that cannot be read at all,
+    such as one that lacks a column, raises ServiceError.
+    """
+
+    name: ClassVar[str]
+    formats: ClassVar[tuple[str, ...]]
+
+    def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
+        """`saved` is what `save` last returned, perhaps in an earlier release."""
+        self.options, self.remarks = options, remarks
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, head: bytes) -> str | None:
+        """The format of a file that starts with these bytes, up to 64 KiB, if it is one of ours."""
+
+    @abstractmethod
+    def read(self, piece: Piece) -> Iterable[Item]: ...
+
+    def whole_records(self, format: str, data: bytes) -> int:
+        """How many of the first bytes, which start a record, hold no half-written one."""
+        return data.rfind(b"\n") + 1
+
+    def poll(self, now: int) -> Generator[Command | Item, bytes, None] | None:
+        """Ask the scheduler what has changed; None if it cannot be asked."""
+        return None
+
+    @property
+    def wants_poll(self) -> bool:
+        """Whether to poll before this flush, even if the interval has not passed."""
+        return False
+
+    def flush(self) -> Iterable[Item]:
+        """Give what was held back to be combined with other records."""
+        return ()
+
+    def save(self) -> Any:
+        """What later records depend on, as JSON values of a bounded size; None if nothing."""
+        return None

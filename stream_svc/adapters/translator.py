@@ -1,0 +1,93 @@
+"""One call's or one live feed's adapters, with their saved state and what they found."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from stream_svc.adapters import known
+from stream_svc.adapters.base import Adapter, Item, Options, Remarks
+from stream_svc.adapters.chunks import Chunk, in_chunks
+from stream_svc.errors import ServiceError, SettingsError
+
+_SHOWN_REJECTS = 5
+
+
+@dataclass
+class ReadReport:
+    events: int = 0
+    rejects: int = 0
+    others: int = 0
+    examples: list[str] = field(default_factory=list)
+    """The first few rejects, each with its file, line and reason."""
+    has_usable: dict[str, bool] = field(default_factory=dict)
+    """By source, for those that had any record."""
+    remarks: Remarks = field(default_factory=Remarks)
+
+    @property
+    def unusable_files(self) -> list[str]:
+        return [source for source, usable in self.has_usable.items() if not usable]
+
+    def add(self, chunk: Chunk) -> None:
+        self.events += len(chunk.events)
+        self.rejects += len(chunk.rejects)
+        self.others += len(chunk.others)
+        shown = chunk.rejects.select(["source", "source_offset", "reason"])
+        for row in shown[: max(_SHOWN_REJECTS - len(self.examples), 0)].to_pylist():
+            self.examples.append("{source}:{source_offset}: {reason}".format(**row))
+        for source in chunk.rejects["source"][:1].to_pylist():
+            self.has_usable.setdefault(source, False)
+        for source in chunk.events["source"][:1].to_pylist() + [o.source for o in chunk.others]:
+            self.has_usable[source] = True
+
+
+class Translator:
+    def __init__(self, options: Options, format: str | None, saved: Mapping[str, bytes]) -> None:
+        """`format` overrides detection. `saved` is what `save` has returned, the latest of each."""
+        self._kinds = {name: kind for kind in known.ADAPTERS for name in kind.formats}
+        if format and format not in self._kinds:
+            raise SettingsError(f"--format: {format!r} is not one of {self._known_formats}")
+        self._options, self._format, self._saved = options, format, saved
+        self._adapters: dict[str, Adapter] = {}
+        self.report = ReadReport()
+
+    def format_of(self, source: str, head: bytes) -> str:
+        detected = (kind.detect(head) for kind in known.ADAPTERS)
+        if format := self._format or next(filter(None, detected), None):
+            return format
+        raise ServiceError(
+            f"{source}: unknown format, starting {head[:40]!r}. The known ones are "
+            f"{self._known_formats}, plain, gzip or zstd; --format names one."
+        )
+
+    def adapter(self, format: str) -> Adapter:
+        kind = self._kinds[format]
+        if kind.name not in self._adapters:
+            saved = msgspec.json.decode(self._saved.get(self._key(kind.name), b"null"))
+            self._adapters[kind.name] = kind(self._options, self.report.remarks, saved)
+        return self._adapters[kind.name]
+
+    def chunks(self, items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
+        for chunk in in_chunks(items, received_at):
+            self.report.add(chunk)
+            yield chunk
+
+    def flush(self) -> Iterator[Item]:
+        for adapter in self._adapters.values():
+            yield from adapter.flush()
+
+    def save(self) -> dict[str, bytes]:
+        """The state of the adapters that were used."""
+        states = {self._key(name): adapter.save() for name, adapter in self._adapters.items()}
+        return {
+            key: msgspec.json.encode(state)
+            for key, state in states.items()
+            if state is not None or key in self._saved
+        }
+
+    def _key(self, adapter: str) -> str:
+        return f"adapter/{adapter}/{self._options.cluster or ''}"
+
+    @property
+    def _known_formats(self) -> str:
+        return ", ".join(self._kinds)

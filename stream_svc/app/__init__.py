@@ -1,0 +1,1 @@
+"""Builds the concrete objects for each command, and runs them."""

@@ -1,0 +1,5 @@
+"""The commands that read the lake."""
+
+import click
+
+commands = click.Group()

@@ -1,0 +1,28 @@
+"""The command that feeds Kafka."""
+
+import asyncio
+from typing import Any
+
+import click
+
+from stream_svc.cli.exits import exit_on_ctrl_c
+from stream_svc.cli.options import flags_of, settings_from
+from stream_svc.settings.forward import ForwardSettings
+
+commands = click.Group()
+
+
+@commands.command()
+@click.argument("sources", nargs=-1, required=True)
+@flags_of(ForwardSettings)
+def forward(sources: tuple[str, ...], **flags: Any) -> None:
+    """Send files of events to Kafka. - is stdin."""
+    settings = settings_from(ForwardSettings, flags)
+    from stream_svc.app import forwarding
+    from stream_svc.cli.forwarding_summary import report_forwarding
+    from stream_svc.files.progress import Display
+
+    with Display() as display:
+        exit_on_ctrl_c(display.close)
+        read, forwarder = asyncio.run(forwarding.forward(settings, list(sources), display))
+    report_forwarding(read, forwarder, settings)

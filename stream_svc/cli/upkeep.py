@@ -1,0 +1,5 @@
+"""The commands that check and tidy the lake."""
+
+import click
+
+commands = click.Group()

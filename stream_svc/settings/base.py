@@ -1,0 +1,44 @@
+"""The settings that most commands share."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from stream_svc.settings import types as t
+
+
+def setting(description: str, default: object = ...) -> Any:
+    """Defaults are written as a user would write them."""
+    return Field(default, description=description)
+
+
+LAKE = "A directory, or s3://bucket/prefix."
+TOPIC = "The topic of events."
+HTTP = ("Where to serve /metrics, /healthz and /readyz.", "127.0.0.1:9464")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, validate_default=True, defer_build=True, coerce_numbers_to_str=True
+    )
+
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        "The least severe messages to log.", "info"
+    )
+    log_format: Literal["text", "json"] = setting("How to write logs, on stderr.", "text")
+
+
+class ReadingSettings(Settings):
+    cluster: t.Name = setting(
+        "The cluster of events that name none, and of all of a scheduler's.", "default"
+    )
+    timezone: t.Zone | None = setting(
+        "The zone of times that have none. Without it they are UTC, with a warning.", None
+    )
+
+
+class FileSettings(ReadingSettings):
+    format: t.Name | None = setting("The input's format, if it is not detected.", None)
+    columns: t.Names = setting("The columns of sacct output that has no header.", ())
+    keep_attribute: t.Names = setting("An attribute of HTCondor's job ads to keep in labels.", ())
+    strict: bool = setting("Exit 1 if any record is rejected.", False)
