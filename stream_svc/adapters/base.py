@@ -13,7 +13,7 @@ import pyarrow as pa
 from stream_svc.codecs.loose import Event
 from stream_svc.model.columns import Ints
 from stream_svc.model.event import Unreadable
-from stream_svc.model.pool import PoolSnapshot
+from stream_svc.model.others import Other
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Translated(NamedTuple):
 
     source: str
     line: int
-    value: Event | Unreadable | PoolSnapshot
+    value: Event | Unreadable | Other
 
 
 class Columns(NamedTuple):

@@ -26,6 +26,7 @@ from stream_svc.model.event import (
     RawRecord,
     Unreadable,
 )
+from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
 _JSON, _UNREADABLE = b"json", b"unreadable"
@@ -33,11 +34,12 @@ _JSON, _UNREADABLE = b"json", b"unreadable"
 
 @dataclass(frozen=True)
 class Decoded:
-    """Every input record is in one of the two, by its position in the input, in that order."""
+    """Every input record is in one of the three, by its position in the input, in that order."""
 
     events: pa.RecordBatch
     positions: Ints
     refused: dict[int, Unreadable]
+    others: dict[int, Other]
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Decoder:
         events, positions_of_events = _checked_in_order(parts)
         for position, reason in parts.refusals.items():
             refused[position] = Unreadable(reason, framed.records[position])
-        return Decoded(events, positions_of_events, dict(sorted(refused.items())))
+        return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.others)
 
     def _as_unreadable(self, record: RawRecord) -> Unreadable:
         if record is None:

@@ -10,10 +10,12 @@ import msgspec
 import pyarrow as pa
 
 from stream_svc.codecs.loose import Event, LooseReader
+from stream_svc.codecs.others import is_other, read_other
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, Kind
+from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
 _CLEAN_TYPES: dict[Kind, Any] = {
@@ -66,8 +68,11 @@ class JsonReader:
             }
             parts.batches.append((clean_positions, event_batch(columns, len(rows))))
 
-    def _read_loosely(self, record: bytes) -> Event:
-        return self._loose.read(_parse_object(record))
+    def _read_loosely(self, record: bytes) -> Event | Other:
+        fields = _parse_object(record)
+        if is_other(fields):
+            return read_other(fields, self._times, self._default_cluster)
+        return self._loose.read(fields)
 
 
 def _parse_object(record: bytes) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from stream_svc.codecs.loose import Event
 from stream_svc.errors import BadRecordError
+from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
 
@@ -17,13 +18,19 @@ class Parts:
 
     batches: list[tuple[Sequence[int], pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
+    others: dict[int, Other] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
 
-    def add_one(self, position: int, read: Callable[[bytes], Event], record: bytes) -> None:
+    def add_one(self, position: int, read: Callable[[bytes], Event | Other], record: bytes) -> None:
         try:
-            self.singles[position] = read(record)
+            value = read(record)
         except BadRecordError as error:
             self.refusals[position] = str(error)
+            return
+        if isinstance(value, dict):
+            self.singles[position] = value
+        else:
+            self.others[position] = value
 
     def all_batches(self) -> list[tuple[Sequence[int], pa.RecordBatch]]:
         if not self.singles:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-Amount = Annotated[float, msgspec.Meta(ge=0)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 

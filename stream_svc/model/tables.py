@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.model.columns import Ints, empty_batch
+from stream_svc.model.columns import Ints, as_ints, empty_batch
 from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
@@ -49,6 +49,11 @@ class Table:
     @cached_property
     def no_rows(self) -> pa.RecordBatch:
         return empty_batch(self.schema)
+
+    def micros(self, rows: pa.RecordBatch) -> Ints:
+        """The rows' `date_column`. One that is a plain integer holds milliseconds."""
+        column = rows[self.date_column]
+        return as_ints(column) * (1000 if column.type == LONG else 1)
 
 
 def _of_the_event(*names: str) -> tuple[Column, ...]:
@@ -151,7 +156,68 @@ REJECTS = Table(
     ),
 )
 
-TABLES = {table.name: table for table in (EVENTS, RUNS, JOBS, TASKS, REJECTS)}
+SLOTS = Table(
+    "slots",
+    "time",
+    (
+        Column("time", TIMESTAMP, "When the snapshot was taken."),
+        Column("cluster", TEXT, "The cluster."),
+        Column("name", TEXT, "A Slurm node, or an HTCondor slot with all of its children."),
+        Column("node", TEXT, "Its host."),
+        Column("activity", TEXT, "What it was doing, in the scheduler's word."),
+        Column("activity_seconds", DOUBLE, "For how long."),
+        Column("cpu", DOUBLE, "Cores in all."),
+        Column("cpu_used", DOUBLE, "Cores allocated to jobs."),
+        Column("memory_bytes", LONG, "Memory in all."),
+        Column("memory_used_bytes", LONG, "Memory allocated to jobs."),
+        Column("gpu", DOUBLE, "GPUs in all."),
+        Column("gpu_used", DOUBLE, "GPUs allocated to jobs."),
+        *_SOURCE,
+    ),
+)
+
+JOB_SETS = Table(
+    "job_sets",
+    "time",
+    (
+        Column("time", TIMESTAMP, "When it was declared."),
+        Column("cluster", TEXT, "The cluster."),
+        Column("job_set", TEXT, "The `job_set` of its jobs."),
+        Column("service_name", TEXT, "The service whose replicas run them."),
+        Column("deadline_at", TIMESTAMP, "When all of them must have ended."),
+        Column("task_seconds_estimate", DOUBLE, "A task's run time, until one has succeeded."),
+        Column("replicas_min", INT, "The fewest replicas to ask for."),
+        Column("replicas_max", INT, "The most."),
+        Column("replicas_running", INT, "How many there are."),
+        *_SOURCE,
+    ),
+)
+
+_EVENT_TYPES = "1 submitted, 2 leased, 3 running, 4 succeeded, 5 preempted, 6 cancelled, 0 other."
+ARMADA_EVENTS = Table(
+    "armada_events",
+    "elapsed_time",
+    (
+        Column("elapsed_time", LONG, "The event's time, in milliseconds since the Unix epoch."),
+        *_of_the_event("queue", "job_set", "job_id"),
+        Column("run_index", INT, "`num_runs` - 1, so -1 before any run."),
+        Column("num_runs", INT, "Runs opened so far."),
+        *_of_the_event("priority_class"),
+        Column("previous_event_type", INT, "The same for the event before; 0 if none."),
+        Column("event_type", INT, _EVENT_TYPES),
+        Column("seconds_since_last_event", DOUBLE, "0 on a job's first event, and on a late one."),
+        Column("cpu", DOUBLE, "Cores; 0 if not requested."),
+        Column("memory", DOUBLE, "Bytes; 0 if not requested."),
+        Column("gpu", DOUBLE, "GPUs; 0 if not requested."),
+        Column("ephemeral_storage", DOUBLE, "Bytes; 0 if not requested."),
+        Column("exit_code", INT, "0 if the event has none."),
+    ),
+)
+
+TABLES = {
+    table.name: table
+    for table in (EVENTS, RUNS, JOBS, TASKS, REJECTS, SLOTS, JOB_SETS, ARMADA_EVENTS)
+}
 
 
 def with_source(

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoded, Decoder, Framed
 from stream_svc.errors import BadRecordError
+from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.rules import Rules
 from stream_svc.kafka.registry import Registry
 from stream_svc.lake.retrying import RetryingStore
@@ -68,6 +69,9 @@ class Context:
     @property
     def budget(self) -> Budget:
         return Budget(self.settings.memory_budget)
+
+    def new_ledger(self, engine: Engine, notes: dict[str, bytes]) -> Ledger:
+        return Ledger(engine, self.recorder)
 
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once: it runs before any that is queued later."""
