@@ -7,18 +7,19 @@ from typing import Any, TypeVar
 import click
 from pydantic.fields import FieldInfo
 
+from stream_svc.errors import SettingsError
 from stream_svc.settings.base import Settings
-from stream_svc.settings.loading import flag_of, load_settings, shown_as
+from stream_svc.settings.loading import PREFIX, flag_of, is_secret, load_settings, shown_as
 
 S = TypeVar("S", bound=Settings)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def in_help_order(model: type[Settings]) -> list[tuple[str, FieldInfo]]:
-    """The required first, then the command's own, then those that it shares with others."""
+    """Those with a flag: the required first, then the command's own, then the shared ones."""
     names = [name for base in model.__mro__ for name in vars(base).get("__annotations__", ())]
     fields = sorted(
-        model.model_fields.items(),
+        (item for item in model.model_fields.items() if not is_secret(item[1])),
         key=lambda item: names.index(item[0]) if item[0] in names else len(names),
     )
     return sorted(fields, key=lambda item: not item[1].is_required())
@@ -36,6 +37,11 @@ def flags_of(model: type[Settings]) -> Callable[[F], F]:
         command = click.option("--config", metavar="FILE", help=help_text)(command)
         for name, field in reversed(in_help_order(model)):
             command = _option(name, field)(command)
+        for name, field in model.model_fields.items():
+            if is_secret(field):
+                command = click.option(
+                    flag_of(name), hidden=True, expose_value=False, callback=_refuse_secret
+                )(command)
         return command
 
     return decorate
@@ -48,6 +54,14 @@ def settings_from(model: type[S], flags: dict[str, Any]) -> S:
     settings = load_settings(model, given, os.environ)
     configure_logs(settings.log_level, settings.log_format)
     return settings
+
+
+def _refuse_secret(_: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        raise SettingsError(
+            f"{option.opts[0]} is not a flag, because others can read a command line: "
+            f"set {PREFIX}{str(option.name).upper()}, or give {option.opts[0]}-file"
+        )
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[F], F]:

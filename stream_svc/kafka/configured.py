@@ -11,7 +11,7 @@ from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
 
 
 def brokers_of(settings: KafkaSettings) -> Brokers:
-    return Brokers(settings.brokers)
+    return Brokers(settings.brokers, settings.kafka_access)
 
 
 @asynccontextmanager

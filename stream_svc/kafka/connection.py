@@ -1,14 +1,17 @@
 """First contact with the brokers, and the words for when it fails."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka.errors import KafkaError
 
-from stream_svc.errors import UnavailableError
+from stream_svc.errors import SettingsError, UnavailableError
+from stream_svc.settings.access import KafkaAccess
+from stream_svc.settings.credentials import Secret, Tls
 
 CONTACT_TIMEOUT_SECONDS = 5
 KAFKA_FAILURES = (KafkaError, TimeoutError, OSError)
@@ -20,13 +23,53 @@ class Brokers:
     """Where a cluster is, and how to be let in."""
 
     addresses: tuple[str, ...]
+    access: KafkaAccess = field(default_factory=KafkaAccess, compare=False)
 
     def __str__(self) -> str:
         return ",".join(self.addresses)
 
     def client_options(self) -> dict[str, Any]:
         """For any of aiokafka's clients."""
-        return {"bootstrap_servers": list(self.addresses), "client_id": "stream-svc"}
+        try:
+            self.access.read_files()
+        except SettingsError as error:
+            raise UnavailableError(str(error)) from None
+        options: dict[str, Any] = {"security_protocol": self.access.protocol}
+        if tls := self.access.tls:
+            options["ssl_context"] = _CurrentContext.of(tls)
+        if login := self.access.login:
+            options["sasl_mechanism"] = self.access.mechanism
+            options["sasl_plain_username"] = login.username
+            options["sasl_plain_password"] = _CurrentPassword(login.password)
+        return {"bootstrap_servers": list(self.addresses), "client_id": "stream-svc", **options}
+
+
+class _CurrentContext(ssl.SSLContext):
+    """aiokafka keeps one context for ever. This one hands each connection to the newest."""
+
+    _tls: Tls
+
+    @classmethod
+    def of(cls, tls: Tls) -> ssl.SSLContext:
+        context = cls(ssl.PROTOCOL_TLS_CLIENT)
+        context._tls = tls
+        return context
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        return self._tls.context().wrap_bio(*args, **kwargs)
+
+
+class _CurrentPassword:
+    """The same for the password, which aiokafka's PLAIN formats and its SCRAM encodes."""
+
+    def __init__(self, secret: Secret) -> None:
+        self._secret = secret
+
+    def __format__(self, _: str) -> str:
+        return self._secret.reveal()
+
+    def encode(self, encoding: str) -> bytes:
+        return self._secret.reveal().encode(encoding)
 
 
 @asynccontextmanager

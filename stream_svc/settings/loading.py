@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from stream_svc.errors import SettingsError
@@ -29,6 +29,11 @@ class _Given(NamedTuple):
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def is_secret(field: FieldInfo) -> bool:
+    """A secret has no flag: other users of a machine can read every command line."""
+    return SecretStr in (field.annotation, *get_args(field.annotation))
 
 
 def shown_as(field: FieldInfo) -> Shown | None:

@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
@@ -68,6 +69,8 @@ def _address(value: object) -> Address:
 def _brokers(value: object) -> tuple[str, ...]:
     if not (items := _items(value)):
         raise ValueError("it needs at least one HOST:PORT")
+    if any("@" in item for item in items):  # may hold a secret
+        raise ValueError("it takes HOST:PORT alone: a user goes in --sasl-username")
     return tuple(str(_address(item if ":" in item else f"{item}:9092")) for item in items)
 
 
@@ -126,11 +129,14 @@ def _lake(url: str) -> str:
 
 
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError(
-            "it must be a URL that starts with http:// or https://"
-        )  # may hold a secret
+    """It may hold a password, which urllib's own messages would quote."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or "@" in parts.path + parts.query + parts.fragment:
+        raise ValueError("it must be a URL such as https://HOST:PORT")
     return url.rstrip("/")
 
 
@@ -151,3 +157,4 @@ Thresholds = Annotated[tuple[float, float, float], BeforeValidator(_thresholds),
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone), Shown("ZONE")]
 LakeUrl = Annotated[str, AfterValidator(_lake), Shown("URL")]
 HttpUrl = Annotated[str, AfterValidator(_http_url), Shown("URL")]
+File = Annotated[Path, Shown("FILE")]
