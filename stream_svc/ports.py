@@ -22,6 +22,9 @@ class Store(Protocol):
     async def copy(self, source: str, target: str) -> bool:
         """False if the source is missing. Repeating it is harmless."""
 
+    async def children(self, folder: str) -> list[str]:
+        """The names directly in the folder, sorted. A folder's ends with /. The top is ""."""
+
     async def list(self, folder: str) -> list[str]:
         """Every key below the folder, sorted."""
 

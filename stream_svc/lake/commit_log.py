@@ -4,12 +4,16 @@ gives the reason for each step."""
 import secrets
 import time
 from datetime import date, timedelta
+from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.format import Commit
+from stream_svc.lake.compaction_log import newest_intent, newest_intents
+from stream_svc.lake.format import Commit, Covered, DataFile
+from stream_svc.lake.parallel import in_parallel
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
@@ -29,25 +33,28 @@ class CommitLog:
     def __init__(self, store: Store, stream: str) -> None:
         self._store, self._stream = store, stream
 
-    async def newest(self) -> Commit:
-        """An empty commit if the stream is new."""
-        while True:
-            seq = await self._newest_seq()
+    async def peek(self) -> Commit:
+        """The newest commit as of some moment of this call; an empty one if the stream is new."""
+        seq = await self._newest_seq()
+        while seq:
             key = fmt.commit_key(self._stream, seq)
-            data = await self._store.get(key) if seq else None
-            commit = Commit() if data is None else fmt.decode(key, data, Commit)
-            ahead = await self._published_after(commit)
-            if (data is not None or not seq) and not ahead:
-                return commit
-            if await self._newest_seq() != seq:
-                continue  # another writer is at work
-            if seq and data is None:
+            data, latest = await self._store.get(key), await self._newest_seq()
+            # A number old enough to have been deleted may now be that of a writer that slept.
+            if data is not None and seq > latest - COMMITS_KEPT:
+                return fmt.decode(key, data, Commit)
+            if latest == seq:
                 raise HaltError(f"{key} is missing: put it back, under that name")
-            raise HaltError(
-                f"{ahead[0]} is newer than any commit in {fmt.commits_folder(self._stream)}, so "
-                f"going on would lose or double rows: put the commits back, or remove every file "
-                f"of {self._stream} that is numbered above {seq} to have its records read again"
-            )
+            seq = latest
+        return Commit()
+
+    async def newest(self) -> Commit:
+        """The commit from which to go on writing."""
+        while True:
+            commit = await self.peek()
+            if not (ahead := await self._published_after(commit)):
+                return commit
+            if await self._newest_seq() == commit.seq:  # or another writer is at work
+                raise HaltError(ahead)
 
     async def commit(self, commit: Commit) -> Commit:
         """Make it the newest and publish its files, or raise FencedError and publish nothing."""
@@ -58,13 +65,23 @@ class CommitLog:
         # Once old commits are deleted, their numbers can be created again by a writer that slept.
         await self.check_is_newest(commit)
         for file in commit.files:
-            if not await self._store.copy(file.staged, file.visible):
+            if not await self.publish(file):
                 await self.check_is_newest(commit)
                 raise HaltError(
-                    f"{file.staged} is missing, and {file.visible} is published from it: restore "
-                    "it from a backup, or copy the published file there"
+                    f"{file.visible} is missing, and so is its source {file.staged}: restore "
+                    "either from a backup"
                 )
         return commit
+
+    async def publish(self, file: DataFile) -> bool:
+        """False if it is lost. Compaction removes a published file's source, and later the file."""
+        return (
+            await self._store.copy(file.staged, file.visible)
+            or await self._store.get(file.visible) is not None
+            or (await newest_intent(self._store, fmt.folder_of(file.visible))).replaces(
+                file.visible
+            )
+        )
 
     async def check_is_newest(self, commit: Commit) -> None:
         if await self._newest_seq() > commit.seq:
@@ -87,16 +104,29 @@ class CommitLog:
         keys = await self._store.list(folder)
         return {key: seq for key in keys if (seq := fmt.seq_of(key)) is not None}
 
-    async def _published_after(self, commit: Commit) -> list[str]:
-        """Files that show the commits to have been lost, or restored from an older backup.
+    async def _published_after(self, commit: Commit) -> str | None:
+        """What shows the commits to have been lost, or restored from an older backup.
 
         Listing a whole lake at every claim would be too slow, so unless the log is empty this
         looks where the next commits would have written: on the last date and the one after.
         """
-        folders = list(TABLES) if not commit.rows else []
+        stream, folders = self._stream, list(TABLES) if not commit.rows else []
         for table, dates in commit.rows.items():
-            recent = [fmt.date_of(f.visible) for f in commit.files if f.visible.startswith(table)]
-            last = date.fromisoformat(max(recent or dates))
-            folders += [f"{table}/date={day}" for day in (last, last + timedelta(days=1))]
-        keys = [key for folder in folders for key in await self._store.list(folder)]
-        return [key for key in keys if fmt.published_by(key, self._stream) > commit.seq]
+            ours = [file.visible for file in commit.files if file.visible.startswith(f"{table}/")]
+            last = date.fromisoformat(max(map(fmt.date_of, ours), default=max(dates)))
+            folders += [fmt.table_folder(table, str(last + timedelta(days))) for days in (0, 1)]
+        ahead = (
+            f"is newer than any commit in {fmt.commits_folder(stream)}, so going on would lose "
+            "or double rows: put the commits back, or"
+        )
+        for key in chain.from_iterable(await in_parallel(self._store.list, folders)):
+            if (origin := fmt.origin_of(key)).stream == stream and origin.seq > commit.seq:
+                return (
+                    f"{key} {ahead} remove every file of {stream} that is numbered above "
+                    f"{commit.seq} to have its records read again"
+                )
+        for intents in await in_parallel(partial(newest_intents, self._store), folders):
+            for intent in intents.values():
+                if intent.covered.get(stream, Covered()).seq > commit.seq:
+                    return f"{intent.files[-1].visible} {ahead} build a new lake from Kafka"
+        return None

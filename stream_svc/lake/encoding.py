@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_svc.model.columns import Ints, as_ints
+from stream_svc.model.columns import Ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import Table
 
@@ -37,7 +37,7 @@ def parquet_by_date(
     """Yield the date, the number of rows and the file."""
     by_day: dict[int, list[pa.RecordBatch]] = {}
     for batch in batches:
-        for day, rows in _split_by_day(batch, days_of(as_ints(batch[table.date_column]))):
+        for day, rows in _split_by_day(batch, days_of(table.micros(batch))):
             by_day.setdefault(day, []).append(rows)
     for day, pieces in sorted(by_day.items()):
         sink = pa.BufferOutputStream()

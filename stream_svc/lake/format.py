@@ -1,7 +1,8 @@
 """The lake's stored format: its names and its commit record."""
 
 import re
-from typing import Literal, TypeVar
+from hashlib import sha256
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -10,6 +11,11 @@ from stream_svc.errors import HaltError
 FORMAT_VERSION = 1
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
+COMPACTED = "compacted"
+"""Stands for the stream in the name of a merged file."""
+MANIFESTS_FOLDER = "_meta/manifests"
+COMPACTION_FOLDER = "_meta/compaction"
+MERGES_STAGED_FOLDER = f"{COMPACTION_FOLDER}/staged"
 
 StatePart = Literal["held", "jobs", "seen", "note"]
 
@@ -48,6 +54,52 @@ class DataFile(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class Published(msgspec.Struct, frozen=True):
+    """A file of a table, as it was committed."""
+
+    visible: str
+    rows: int
+    size_bytes: int
+    sha256: str
+    committed_at: float | None = None
+
+
+class Manifest(Versioned, frozen=True, kw_only=True):
+    """Keeps the checksums of one stream's files of one date, once their commits are deleted."""
+
+    files: tuple[Published, ...]
+
+
+class Merged(Published, frozen=True, kw_only=True):
+    streams: tuple[str, ...]
+    """Whose rows it has. Never two incarnations of a partition: no column tells those apart."""
+    memory_bytes: int
+
+
+class Covered(msgspec.Struct, frozen=True):
+    """A stream's files of one folder, up to and including this number, have been merged."""
+
+    seq: int = 0
+    rows: int = 0
+
+
+class Intent(Versioned, frozen=True, kw_only=True):
+    """One merge in one folder of a table, and the sum of those before it."""
+
+    seq: int = 0
+    staged: str = ""
+    """The source of the last of `files`."""
+    files: tuple[Merged, ...] = ()
+    covered: dict[str, Covered] = {}
+
+    def replaces(self, visible: str) -> bool:
+        """Whether that file's rows are in one of `files` instead."""
+        stream, seq = origin_of(visible)
+        if stream == COMPACTED:
+            return seq < self.seq and all(file.visible != visible for file in self.files)
+        return stream in self.covered and seq <= self.covered[stream].seq
+
+
 class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """How far a stream has read. The offsets are null for `ingest`, and before any record."""
 
@@ -72,6 +124,13 @@ class Commit(Versioned, frozen=True, kw_only=True):
     """By table and date."""
     state: tuple[StateFile, ...] = ()
     files: tuple[DataFile, ...] = ()
+    recent: tuple[Published, ...] | None = None
+    """The files that no manifest has yet, `files` included. Null if its writer kept none."""
+
+
+class Origin(NamedTuple):
+    stream: str
+    seq: int
 
 
 V = TypeVar("V", bound=Versioned)
@@ -94,9 +153,18 @@ def decode(key: str, data: bytes, kind: type[V]) -> V:
         raise HaltError(f"{key} is damaged ({error}): put an intact copy of it back") from None
 
 
+def checksum(data: bytes) -> str:
+    return sha256(data).hexdigest()
+
+
 def kafka_stream(topic: str, partition: int, incarnation: int) -> str:
     # The prefix keeps a topic like _jobs from giving files that readers take for hidden.
     return f"kafka-{topic}-p{partition}-i{incarnation}"
+
+
+def kafka_partition(stream: str) -> tuple[str, int] | None:
+    match = re.fullmatch(r"kafka-(.+)-p([0-9]+)-i[0-9]+", stream)
+    return (match[1], int(match[2])) if match else None
 
 
 def commits_folder(stream: str) -> str:
@@ -121,15 +189,40 @@ def seq_of(key: str) -> int | None:
     return int(digits) if len(digits) == 20 and digits.isdecimal() else None
 
 
+def table_folder(table: str, date: str) -> str:
+    return f"{table}/date={date}"
+
+
 def visible_key(table: str, date: str, stream: str, seq: int) -> str:
-    return f"{table}/date={date}/{stream}-{seq:010}.parquet"
+    return f"{table_folder(table, date)}/{stream}-{seq:010}.parquet"
 
 
-def published_by(visible: str, stream: str) -> int:
-    """The number of the stream's commit that published a file; 0 if it is not the stream's."""
-    match = re.search(rf"/{re.escape(stream)}-([0-9]+)\.parquet$", visible)
-    return int(match[1]) if match else 0
+def origin_of(visible: str) -> Origin:
+    """Which commit published a file. The stream is empty for a name that no commit gives."""
+    match = re.fullmatch(r"[^/]+/date=[^/]+/([^/]+)-([0-9]{10})\.parquet", visible)
+    return Origin(match[1], int(match[2])) if match else Origin("", 0)
+
+
+def folder_of(key: str) -> str:
+    return key.rpartition("/")[0]
 
 
 def date_of(visible: str) -> str:
     return visible.partition("/date=")[2].partition("/")[0]
+
+
+def manifests_folder(date: str) -> str:
+    return f"{MANIFESTS_FOLDER}/date={date}"
+
+
+def intent_key(folder: str, seq: int) -> str:
+    return f"{COMPACTION_FOLDER}/{folder}/{seq:020}.json"
+
+
+def staged_merge_key(folder: str, seq: int, token: str) -> str:
+    return f"{MERGES_STAGED_FOLDER}/{seq:020}-{token}-{folder.replace('/', '-')}.bin"
+
+
+def folder_of_staged_merge(key: str) -> str | None:
+    match = re.search(r"/[0-9]{20}-[0-9a-f]+-(\w+)-(date=[0-9-]+)\.[^/]+$", key)
+    return f"{match[1]}/{match[2]}" if match else None

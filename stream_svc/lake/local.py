@@ -39,6 +39,14 @@ class LocalStore:
 
         await self._call(unlink_all)
 
+    async def children(self, folder: str) -> list[str]:
+        def scan() -> list[str]:
+            for _, folders, files in os.walk(self._root / folder, onerror=self._unless_absent):
+                return sorted([*(f"{name}/" for name in folders), *files])
+            return []
+
+        return await self._call(scan)
+
     async def list(self, folder: str) -> list[str]:
         def walk() -> list[str]:
             return sorted(

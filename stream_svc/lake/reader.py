@@ -1,4 +1,4 @@
-"""Reads the lake's published rows."""
+"""Reads a table's committed rows, each once, whatever is being published or merged."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -6,24 +6,53 @@ from collections.abc import AsyncIterator, Callable
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_svc.errors import HaltError
-from stream_svc.lake.format import date_of
+from stream_svc.errors import FencedError, HaltError
+from stream_svc.lake.listing import table_files
 from stream_svc.model.tables import Table
 from stream_svc.ports import Store
+
+_MOST_WITHHELD_BYTES = 128 * 2**20
 
 
 async def read_rows(
     store: Store, table: Table, columns: list[str], wants_date: Callable[[str], bool]
 ) -> AsyncIterator[pa.RecordBatch]:
-    for key in await store.list(table.name):
-        if key.endswith(".parquet") and wants_date(date_of(key)) and (data := await store.get(key)):
-            try:
-                rows = await asyncio.to_thread(_columns_of, data, columns)
-            except (pa.ArrowException, OSError) as error:
-                raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None
-            for batch in rows.to_batches():
-                yield batch
+    """A date's rows are withheld until all are read, so that it can start over if they are merged.
+
+    If a date is too large for that, and is merged meanwhile, this raises FencedError: read again.
+    """
+    keys, done = await _keys_by_date(store, table, wants_date), ""
+    while date := min((date for date in keys if date > done), default=None):
+        withheld: list[pa.RecordBatch] = []
+        size_bytes = 0
+        for key in keys[date]:
+            if (data := await store.get(key)) is None:
+                keys = await _keys_by_date(store, table, wants_date)
+                if key in keys.get(date, ()):
+                    raise HaltError(f"{key} is missing: run `stream-svc verify`")
+                if size_bytes > _MOST_WITHHELD_BYTES:
+                    raise FencedError(f"{key} was merged while its date was being read")
+                break
+            rows = await asyncio.to_thread(_columns_of, key, data, columns)
+            withheld += rows.to_batches()
+            size_bytes += rows.get_total_buffer_size()
+            while withheld and (size_bytes > _MOST_WITHHELD_BYTES or key == keys[date][-1]):
+                yield withheld.pop(0)
+        else:
+            done = date
 
 
-def _columns_of(data: bytes, columns: list[str]) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+async def _keys_by_date(
+    store: Store, table: Table, wants_date: Callable[[str], bool]
+) -> dict[str, list[str]]:
+    keys: dict[str, list[str]] = {}
+    for file in await table_files(store, table.name, wants_date):
+        keys.setdefault(file.date, []).append(file.key)
+    return keys
+
+
+def _columns_of(key: str, data: bytes, columns: list[str]) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None

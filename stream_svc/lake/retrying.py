@@ -42,6 +42,9 @@ class RetryingStore:
     async def delete(self, keys: Sequence[str]) -> None:
         await self._retry(lambda: self._store.delete(keys))
 
+    async def children(self, folder: str) -> list[str]:
+        return await self._retry(lambda: self._store.children(folder))
+
     async def list(self, folder: str) -> list[str]:
         return await self._retry(lambda: self._store.list(folder))
 

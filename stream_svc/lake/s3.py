@@ -81,6 +81,13 @@ class S3Store:
             if keys:
                 await self._bucket.delete_async(keys)
 
+    async def children(self, folder: str) -> list[str]:
+        with _as_unavailable():
+            found = await self._bucket.list_with_delimiter_async(folder or None)
+        paths = [f"{path}/" for path in found["common_prefixes"]]
+        paths += [entry["path"] for entry in found["objects"]]
+        return sorted(path.removeprefix(f"{folder}/") for path in paths if path != folder)
+
     async def list(self, folder: str) -> list[str]:
         with _as_unavailable():
             return sorted(

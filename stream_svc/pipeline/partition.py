@@ -80,8 +80,8 @@ class Partition:
 
     async def _follow(self, writer: StreamWriter) -> CachedState | None:
         engine = await self._claim(writer)
+        ledger = self._context.new_ledger(engine, await writer.load_notes())
         first, end = await self._offset_range()
-        ledger = Ledger(engine, self._context.recorder)
         progress = self._resumed(writer.last.progress, first, end, ledger)
         follower = Follower(self.feed, writer, ledger, progress, self._context, end)
         anchor = progress.anchor

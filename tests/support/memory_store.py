@@ -43,6 +43,14 @@ class MemoryStore:
 
         return await self._call("copy", target, effect)
 
+    async def children(self, folder):
+        def effect():
+            prefix = f"{folder}/" if folder else ""
+            below = [key.removeprefix(prefix) for key in self.objects if key.startswith(prefix)]
+            return sorted({"".join(key.partition("/")[:2]) for key in below})
+
+        return await self._call("children", folder, effect)
+
     async def list(self, folder):
         def effect():
             return sorted(key for key in self.objects if key.startswith(f"{folder}/"))

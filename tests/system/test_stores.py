@@ -29,6 +29,9 @@ async def test_objects_are_created_once_copied_listed_and_deleted(opening):
     assert [await store.copy("a/1", "a/date=1/2") for _ in range(2)] == [True, True]
     assert not await store.copy("a/absent", "a/3")
     assert await store.list("a") == ["a/1", "a/date=1/2"]
+    assert await store.children("a") == ["1", "date=1/"]
+    assert {"a/", "ab/"} <= set(await store.children(""))
+    assert await store.children("absent") == []
     await store.delete(["a/1", "a/absent"])
     await store.delete([])
     assert (await store.get("a/1"), await store.get("a/date=1/2")) == (None, b"first")

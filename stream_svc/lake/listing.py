@@ -1,0 +1,93 @@
+"""What a lake holds: exact even while files are being published or merged. Nothing here writes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from stream_svc.lake import format as fmt
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.compaction_log import newest_seqs, read_intents
+from stream_svc.lake.format import Commit, Intent
+from stream_svc.lake.parallel import in_parallel
+from stream_svc.ports import Store
+
+_NOT_STREAMS = ("_meta/tmp", fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER)
+
+
+class TableFile(NamedTuple):
+    key: str
+    """Where to read it: until it is published, a staged name with no date and no .parquet."""
+    date: str
+
+
+async def stream_names(store: Store) -> list[str]:
+    folders = [name[:-1] for name in await store.children("_meta") if name.endswith("/")]
+    return [name for name in folders if f"_meta/{name}" not in _NOT_STREAMS]
+
+
+async def newest_commits(store: Store) -> dict[str, Commit]:
+    """By stream."""
+    streams = await stream_names(store)
+    commits = await in_parallel(lambda stream: CommitLog(store, stream).peek(), streams)
+    return {stream: commit for stream, commit in zip(streams, commits, strict=True) if commit.seq}
+
+
+async def table_files(
+    store: Store,
+    table_name: str,
+    wants_date: Callable[[str], bool] = lambda _: True,
+    commits: dict[str, Commit] | None = None,
+) -> list[TableFile]:
+    """Files that have each row once, and every row committed before the call, by date.
+
+    A key may be gone by the time that it is read: then list again, and start over.
+    To list several tables, pass `newest_commits` so that they are read only once.
+    """
+    # The order matters: a file that the listing lacks is in a commit read before it, or in an
+    # intent read after it.
+    commits = await newest_commits(store) if commits is None else commits
+    sources: dict[str, dict[str, str]] = defaultdict(dict)
+    for file in (file for commit in commits.values() for file in commit.files):
+        if file.visible.startswith(f"{table_name}/"):
+            sources[fmt.folder_of(file.visible)][file.visible] = file.staged
+    listed = _by_folder(await store.list(table_name))
+    seqs = await newest_seqs(store, table_name)
+    folders = [f for f in sorted({*listed, *sources, *seqs}) if wants_date(fmt.date_of(f))]
+
+    def is_one_merged_file(folder: str) -> bool:
+        origins = [fmt.origin_of(key) for key in {*listed[folder], *sources[folder]}]
+        return origins == [(fmt.COMPACTED, seqs[folder])]
+
+    intents = await read_intents(
+        store, {f: seqs[f] for f in folders if f in seqs and not is_one_merged_file(f)}
+    )
+    files = []
+    for folder in folders:
+        keys = await _readable(
+            store, listed[folder], sources[folder], intents.get(folder, Intent())
+        )
+        files += [TableFile(key, fmt.date_of(folder)) for key in keys]
+    return files
+
+
+def _by_folder(keys: Iterable[str]) -> dict[str, set[str]]:
+    """Those that the glob date=*/*.parquet finds."""
+    folders = defaultdict(set)
+    for key in keys:
+        _, *inner, name = key.split("/")
+        in_a_date = len(inner) == 1 and inner[0].startswith("date=")
+        if in_a_date and name.endswith(".parquet") and not name.startswith("."):
+            folders[fmt.folder_of(key)].add(key)
+    return folders
+
+
+async def _readable(
+    store: Store, listed: set[str], sources: dict[str, str], intent: Intent
+) -> list[str]:
+    if intent.files:
+        sources = sources | {intent.files[-1].visible: intent.staged}
+    merged = {file.visible for file in intent.files}
+    keys = sorted(key for key in {*listed, *sources, *merged} if not intent.replaces(key))
+    if unseen := [key for key in keys if key not in listed and key in sources]:
+        listed = listed | set(await store.list(fmt.folder_of(unseen[0])))  # published meanwhile
+    return [key if key in listed else sources.get(key, key) for key in keys]
