@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import os
+import signal
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ from stream_svc.cli.exits import exit_on_ctrl_c, exit_with
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
+from stream_svc.settings.simulate import SimulateSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,6 +31,17 @@ def demo(**flags: Any) -> None:
     from stream_svc.demo.show import run_demo
 
     asyncio.run(run_demo(settings, click.echo))
+
+
+@commands.command()
+@flags_of(SimulateSettings)
+def simulate(**flags: Any) -> None:
+    """Send the demo's simulated cluster to a topic of a real broker."""
+    settings = settings_from(SimulateSettings, flags)
+    from stream_svc.demo.producing import produce
+
+    events = asyncio.run(produce(settings))
+    click.echo(f"Sent {events:,} events to {settings.topic}.", err=True)
 
 
 @commands.command()
@@ -63,6 +77,8 @@ for _group in (forwarding.commands, answers.commands, upkeep.commands):
 def main() -> None:
     # A poll makes tens of thousands of short-lived objects, and none of them is in a cycle.
     gc.set_threshold(100_000)
+    if os.getpid() == 1:  # a container's first process gets no signal that it does not handle
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         commands(prog_name="stream-svc")
     except ServiceError as error:

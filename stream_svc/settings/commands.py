@@ -4,12 +4,14 @@ from stream_svc.settings import answers, upkeep
 from stream_svc.settings.base import Settings
 from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
 from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.simulate import SimulateSettings
 
 COMMANDS: dict[str, type[Settings]] = {
     "run": RunSettings,
     "ingest": IngestSettings,
     "forward": ForwardSettings,
     "demo": DemoSettings,
+    "simulate": SimulateSettings,
     **answers.COMMANDS,
     **upkeep.COMMANDS,
 }
