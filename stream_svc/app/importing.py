@@ -2,8 +2,9 @@
 
 import math
 
-from stream_svc.adapters.chunks import joined
+from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.adapters.translator import ReadReport
+from stream_svc.app.pushing import pushing
 from stream_svc.app.stores import retrying
 from stream_svc.errors import SettingsError, UnavailableError
 from stream_svc.files.progress import Display
@@ -11,12 +12,19 @@ from stream_svc.files.reading import read_files, translator_for
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.writer import StreamWriter
+from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.prometheus import write_exposition
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import as_ints
+from stream_svc.model.others import Other
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.pipeline.ingest import Import, Imported
+from stream_svc.pipeline.ledger import Ledger
+from stream_svc.pipeline.readings import for_prometheus, for_pushing
+from stream_svc.pipeline.tracking import Tracking
 from stream_svc.settings.engine import IngestSettings
+from stream_svc.sinks.pusher import Gauges
+from stream_svc.trackers.base import Moment
 
 _INGEST_PATIENCE_SECONDS = 120
 
@@ -28,19 +36,29 @@ async def ingest(
     on_read, now = display.reading(paths), wall_micros()
     if settings.metrics_file and not settings.metrics_file.absolute().parent.is_dir():
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
-    lake = await open_lake(settings.lake)
-    store = retrying(lake.store, recorder, _INGEST_PATIENCE_SECONDS)
+    tracking = Tracking(settings, recorder)
+    store = retrying((await open_lake(settings.lake)).store, recorder, _INGEST_PATIENCE_SECONDS)
     try:
         translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
         read = joined(read_files(paths, translator, now, on_read))
-        events = read.events
-        importing = Import(store, settings, recorder, display.applying(len(events)))
-        engine = await importing.run(read, translator.save(), now)
+        importing = Import(store, settings, tracking, display.applying(len(read.events)))
+        latest = _latest_time(read) or now
+        ledgers: dict[str, Ledger] = {}
+
+        async def gauges(output: Output, _: bool) -> Gauges:
+            return for_pushing(ledgers, recorder, Moment(latest, wall_micros()), output)
+
+        async with pushing(settings, recorder, gauges, role="ingest"):
+            ledgers[INGEST_STREAM] = ledger = await importing.run(read, translator.save(), now)
     except UnavailableError as error:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
     if settings.metrics_file:
-        # A file's events are history, so ages count up to the latest of them.
-        latest = int(as_ints(events["time"]).max()) if len(events) else now
-        readings = recorder.read([engine], latest)
+        readings = for_prometheus([ledger], recorder, Moment(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
     return translator.report, importing.imported
+
+
+def _latest_time(read: Chunk) -> int:
+    """A file's records are history, so ages and deadlines count from the latest of them."""
+    declared = (one.value.time for one in read.others if isinstance(one.value, Other))
+    return max([int(as_ints(read.events["time"]).max(initial=0)), *declared])

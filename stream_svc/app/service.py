@@ -4,8 +4,10 @@ import math
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
+from stream_svc.app.pushing import pushing
 from stream_svc.app.signals import stop_on_signals
 from stream_svc.app.stores import retrying
 from stream_svc.codecs.decoder import Decoder
@@ -15,7 +17,7 @@ from stream_svc.lake.opening import open_lake
 from stream_svc.logs import log
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline.context import Context
-from stream_svc.pipeline.gauges import scrape
+from stream_svc.pipeline.gauges import pushed_gauges, scrape
 from stream_svc.pipeline.replica import Replica
 from stream_svc.pipeline.status import status_of
 from stream_svc.settings.engine import RunSettings
@@ -52,6 +54,8 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
                 lambda: status_of(replica, context),
             )
         )
+        gauges = partial(pushed_gauges, replica, context)
+        await stack.enter_async_context(pushing(settings, recorder, gauges, role=str(http.port)))
         yield Service(replica, http)
 
 

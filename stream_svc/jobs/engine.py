@@ -19,7 +19,7 @@ from stream_svc.jobs.state import CODE, HELD, JobTable, SeenEvents, is_open
 from stream_svc.jobs.timeline import Timeline
 from stream_svc.jobs.verdicts import Planned, plan_events, plan_losses
 from stream_svc.jobs.weights import count_within
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, as_ints, batch_of, empty_batch
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, batch_of, empty_batch
 from stream_svc.model.lifecycle import State, Step
 
 MOST_CARRIED_BYTES = 32 * 2**20
@@ -74,6 +74,11 @@ class Engine:
         held = batch_of(HELD, columns | {"stamp": stamps[positions], "arrival": arrivals})
         self.held.add(held.filter(~repeats) if repeats.any() else held)
         return int(np.count_nonzero(repeats))
+
+    def are_repeats(self, keys: Keys) -> Mask:
+        """Remember other records than events, by their hashes, and mark the duplicates."""
+        arrivals = np.full(len(keys), self.clock)
+        return self._seen.note(keys, arrivals, self._rules.dedup_window)
 
     def apply(self, at_least: int = 0) -> list[Outcome]:
         """Apply the held events that are due, and the oldest `at_least`; then lose the silent.

@@ -15,10 +15,11 @@ BUCKET_SECONDS = (
     *(days * 86400 for days in (1, 2, 4, 7, 14, 30)),
 )
 Kind = Literal["counter", "gauge", "histogram"]
+Output = Literal["prometheus", "graphite", "dogstatsd"]
 JOB_LABELS = ("cluster", "queue")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
     name: str
     kind: Kind
@@ -26,6 +27,18 @@ class Metric:
     own_labels: tuple[str, ...] = ()
     per_job: bool = False
     """Whether `cluster`, `queue` and those of --metric-label come before its own labels."""
+    free_labels: tuple[str, ...] = ()
+    """Other labels that users' text fills. They too come before its own."""
+    buckets: tuple[float, ...] = BUCKET_SECONDS
+    prefix: str = PREFIX
+    outputs: tuple[Output, ...] = ("prometheus", "graphite", "dogstatsd")
+
+    @property
+    def is_capped(self) -> bool:
+        return self.per_job or bool(self.free_labels)
+
+    def label_names(self, job_labels: tuple[str, ...]) -> tuple[str, ...]:
+        return job_labels * self.per_job + self.free_labels + self.own_labels
 
 
 CATALOG: list[Metric] = []
@@ -42,6 +55,14 @@ def _of_jobs(name: str, kind: Kind, doc: str, *labels: str) -> Metric:
 
 def _of_a_partition(name: str, doc: str) -> Metric:
     return _metric(name, "gauge", doc, "topic", "partition")
+
+
+def _of_a_job_set(name: str, doc: str, *labels: str) -> Metric:
+    return _metric(f"job_set_{name}", "gauge", doc, "cluster", "job_set", *labels)
+
+
+def _of_a_pool(name: str, doc: str, *labels: str) -> Metric:
+    return _metric(f"pool_{name}", "gauge", doc, "cluster", *labels)
 
 
 RECORDS = _metric(
@@ -73,6 +94,29 @@ RESOURCE_SECONDS = _of_jobs(
     "outcome",
 )
 
+SET_JOBS = _of_a_job_set("jobs", "A declared set's jobs, open and ended.", "state")
+SET_PROGRESS = _of_a_job_set("progress_ratio", "The share of its jobs that have ended.")
+SET_DEADLINE = _of_a_job_set("deadline_timestamp_seconds", "Its deadline, as declared.")
+SET_PROJECTED_END = _of_a_job_set(
+    "projected_end_timestamp_seconds", "When it ends at its pace so far, or when it did."
+)
+SET_TASK_SECONDS = _of_a_job_set("task_seconds", "Its mean task time, or else the estimate.")
+SET_NEEDED = _of_a_job_set("replicas_needed", "The replicas that it needs to meet the deadline.")
+SET_MIN = _of_a_job_set("replicas_min", "As declared.")
+SET_MAX = _of_a_job_set("replicas_max", "As declared.")
+SET_RUNNING = _of_a_job_set("replicas_running", "As declared.")
+SETS_SPREAD = _metric(
+    "job_sets_spread_total", "counter", "Declared sets found to have jobs in other partitions."
+)
+
+POOL_CAPACITY = _of_a_pool("capacity", "All slots' cpu, gpu, and memory in bytes.", "resource")
+POOL_USED = _of_a_pool("used", "How much of that is allocated to jobs.", "resource")
+POOL_SLOTS = _of_a_pool("slots", "Slots, by the scheduler's word for what they do.", "activity")
+POOL_JOBS = _of_a_pool("jobs", "Jobs in the scheduler's queue, by its own count.", "status")
+POOL_TIME = _of_a_pool("snapshot_timestamp_seconds", "When the last snapshot was taken.")
+
+OPEN = _metric("open_jobs_and_tasks", "gauge", "What counts towards --max-open-jobs.")
+OPEN_LIMIT = _metric("open_jobs_limit", "gauge", "--max-open-jobs.")
 LAG_RECORDS = _of_a_partition("lag_records", "Offsets in Kafka that are not yet read.")
 LAG_SECONDS = _of_a_partition(
     "lag_seconds", "The age of the record that reading has reached; 0 at the end."
@@ -99,13 +143,19 @@ LIMITS_REACHED = _metric(
     "limit",
 )
 DROPPED_SERIES = _metric(
-    "dropped_series_total", "counter", "Times that a series was folded into _other.", "metric"
+    "dropped_series_total",
+    "counter",
+    "Times that a series was folded into _other, or left out.",
+    "metric",
 )
+PUSH_FAILURES = _metric("push_failures_total", "counter", "Pushes that failed.", "sink")
+PUSH_DROPPED = _metric("push_dropped_total", "counter", "Values that were not sent.", "sink")
 
 STARTING_AT_ZERO: dict[Metric, list[tuple[str, ...]]] = {
     RECORDS: [(result,) for result in RESULTS],
     COMMIT_FAILURES: [("store",), ("fenced",)],
     OFFSET_GAPS: [()],
+    SETS_SPREAD: [()],
     LIMITS_REACHED: [("held",), ("dedup",), ("open_jobs",)],
 }
 """Present from the start, so that an alert sees their first increase."""

@@ -11,7 +11,7 @@ from stream_svc.model.columns import Ints, as_ints
 from stream_svc.model.event import CARRIED
 
 Labels = tuple[str, ...]
-_LONGEST_VALUE = 200
+LONGEST_VALUE = 200
 
 
 class Groups(NamedTuple):
@@ -24,7 +24,7 @@ class Groups(NamedTuple):
             return Groups([], self.of_row)
         encoded = values.dictionary_encode(null_encoding="encode")
         texts = [
-            (t or "")[:_LONGEST_VALUE] for t in encoded.dictionary.cast(pa.string()).to_pylist()
+            (t or "")[:LONGEST_VALUE] for t in encoded.dictionary.cast(pa.string()).to_pylist()
         ]
         pairs = pa.array(self.of_row * len(texts) + as_ints(encoded.indices)).dictionary_encode()
         labels = [

@@ -13,14 +13,12 @@ from prometheus_client.core import (
     HistogramMetricFamily,
 )
 from prometheus_client.core import Metric as Family
-from prometheus_client.utils import floatToGoString
 
 from stream_svc.errors import ServiceError
-from stream_svc.metrics.catalog import BUCKET_SECONDS, CATALOG, PREFIX, Metric
-from stream_svc.metrics.recorder import Readings
+from stream_svc.metrics.catalog import CATALOG, Metric
+from stream_svc.metrics.samples import Readings, bucket_bounds
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_BOUNDS = [*map(floatToGoString, BUCKET_SECONDS), "+Inf"]
 
 
 def exposition(readings: Readings, job_labels: Iterable[str], *, with_process: bool) -> bytes:
@@ -48,17 +46,20 @@ class _Collector:
     with_process: bool
 
     def collect(self) -> Iterator[Family]:
-        yield from (self._family(metric) for metric in CATALOG if metric in self.readings)
+        metrics = [metric for metric in CATALOG if metric in self.readings]
+        metrics += [metric for metric in self.readings if metric not in CATALOG]
+        yield from (self._family(metric) for metric in metrics if "prometheus" in metric.outputs)
         if self.with_process:
             yield from ProcessCollector(registry=None).collect()
 
     def _family(self, metric: Metric) -> Family:
-        name, values = PREFIX + metric.name, sorted(self.readings[metric].items())
-        names = self.job_labels * metric.per_job + metric.own_labels
+        name, values = metric.prefix + metric.name, sorted(self.readings[metric].items())
+        names = metric.label_names(self.job_labels)
         if metric.kind == "histogram":
+            bounds = bucket_bounds(metric)
             histogram = HistogramMetricFamily(name, metric.doc, labels=names)
             for labels, cells in values:
-                buckets = list(zip(_BOUNDS, np.cumsum(cells[:-1]).tolist(), strict=True))
+                buckets = list(zip(bounds, np.cumsum(cells[:-1]).tolist(), strict=True))
                 histogram.add_metric(labels, buckets, cells[-1])
             return histogram
         kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily

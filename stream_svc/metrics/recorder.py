@@ -13,12 +13,13 @@ from stream_svc.jobs.rules import STATE_NAMES
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Metric
 from stream_svc.metrics.grouping import Groups, Labels, column_of, group_rows
+from stream_svc.metrics.samples import Readings as Readings
 from stream_svc.metrics.series import Series
+from stream_svc.metrics.unsent import Unsent
 from stream_svc.model.columns import Floats, as_floats, as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
 
-Readings = dict[Metric, dict[Labels, Any]]
 _RESOURCES = {"cpu": "cpu", "gpu": "gpu", "memory": "memory_bytes"}
 _EXPIRE_EVERY_SECONDS = 60
 
@@ -28,10 +29,13 @@ class Recorder:
 
     def __init__(self, extra_labels: tuple[str, ...], max_series: int, ttl_seconds: float) -> None:
         self.job_labels = m.label_names(extra_labels)
-        self._max_series, self._ttl = max_series, ttl_seconds
+        self.max_series, self._ttl = max_series, ttl_seconds
         self._lock = threading.Lock()
         self._series = {x: Series(x, max_series) for x in m.CATALOG if x.kind != "gauge"}
         self._expired_at = time.monotonic()
+        self.constants: Readings = {}
+        self.unsent: Unsent | None = None
+        """Set it to collect what DogStatsD is to be sent."""
         for metric, label_sets in m.STARTING_AT_ZERO.items():
             self._add(metric, ((labels, 0) for labels in label_sets))
 
@@ -41,9 +45,9 @@ class Recorder:
     def observe(self, outcome: Outcome) -> None:
         events, runs = outcome.rows["events"], outcome.rows["runs"]
         groups = group_rows(events, self.job_labels)
-        self._sum(m.EVENTS, groups.by(events["event"]), np.ones(len(events)))
-        self._sum(m.STATE_SECONDS, groups.by(outcome.state_left), outcome.stay_seconds)
-        self._histogram(
+        self.add_up(m.EVENTS, groups.by(events["event"]), np.ones(len(events)))
+        self.add_up(m.STATE_SECONDS, groups.by(outcome.state_left), outcome.stay_seconds)
+        self.distribute(
             m.JOB_WAIT, group_rows(outcome.started, self.job_labels), outcome.wait_seconds
         )
         for table, finished, run_time in (
@@ -52,54 +56,58 @@ class Recorder:
         ):
             ended = outcome.rows[table]
             groups = group_rows(ended, self.job_labels)
-            self._sum(finished, groups.by(ended["state"]), np.ones(len(ended)))
-            self._histogram(run_time, groups, as_floats(ended["run_seconds"]))
+            self.add_up(finished, groups.by(ended["state"]), np.ones(len(ended)))
+            self.distribute(run_time, groups, as_floats(ended["run_seconds"]))
         groups = group_rows(runs, self.job_labels).by(runs["outcome"])
         for resource, column in _RESOURCES.items():
             labels = [(*job, resource, ending) for *job, ending in groups.labels]
             with np.errstate(over="ignore"):
                 seconds = as_floats(runs[column]) * as_floats(runs["run_seconds"])
-            self._sum(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
+            self.add_up(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
 
     def read(self, engines: Iterable[Engine], now_micros: int) -> Readings:
         """The counters and histograms, and the gauges that follow from these engines' state."""
-        readings = self._census(engines, now_micros)
+        return self.census(list(engines), now_micros) | self.constants | self.totals()
+
+    def totals(self) -> Readings:
         with self._lock:
             self._expire()
-            return readings | {x: dict(series.values) for x, series in self._series.items()}
+            return {metric: dict(series.values) for metric, series in self._series.items()}
 
-    def _census(self, engines: Iterable[Engine], now_micros: int) -> Readings:
-        jobs = Series(m.JOBS, self._max_series)
-        oldest = Series(m.OLDEST_QUEUED, self._max_series, combine=max)
+    def census(self, engines: list[Engine], now_micros: int, shared_by: int = 1) -> Readings:
+        """The gauges of these engines' state, within that share of the cap."""
+        cap = max(self.max_series // shared_by, 1)
+        jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
         columns = list({"state", "last_time", *map(column_of, self.job_labels)})
         for rows in (rows for engine in engines for rows in engine.jobs.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
             by_state = groups.by(STATE_NAMES.take(rows["state"]))
             for labels, count in zip(by_state.labels, np.bincount(by_state.of_row), strict=True):
-                folded[m.JOBS] += jobs.add(labels, count)
+                folded[m.JOBS] += jobs.add(labels, count) != labels
             queued = as_ints(rows["state"]) == State.QUEUED
             ages = np.maximum(now_micros - as_ints(rows["last_time"])[queued], 0)
             longest = np.full(len(groups.labels), -1)
             np.maximum.at(longest, groups.of_row[queued], ages)
             for group in np.flatnonzero(longest >= 0).tolist():
-                age = longest[group] / MICROS_PER_SECOND
-                folded[m.OLDEST_QUEUED] += oldest.add(groups.labels[group], age)
+                labels, age = groups.labels[group], longest[group] / MICROS_PER_SECOND
+                folded[m.OLDEST_QUEUED] += oldest.add(labels, age) != labels
         self._add(m.DROPPED_SERIES, (((x.name,), n) for x, n in folded.items() if n))
-        return {m.JOBS: jobs.values, m.OLDEST_QUEUED: oldest.values}
+        open_count = sum(engine.open_count for engine in engines)
+        return {m.JOBS: jobs.values, m.OLDEST_QUEUED: oldest.values, m.OPEN: {(): open_count}}
 
-    def _sum(self, metric: Metric, groups: Groups, values: Floats) -> None:
+    def add_up(self, metric: Metric, groups: Groups, values: Floats) -> None:
         known = np.isfinite(values)
         of_row = groups.of_row[known]
         sums = np.bincount(of_row, values[known])
         present = np.flatnonzero(np.bincount(of_row)).tolist()
         self._add(metric, ((groups.labels[group], sums[group]) for group in present))
 
-    def _histogram(self, metric: Metric, groups: Groups, values: Floats) -> None:
+    def distribute(self, metric: Metric, groups: Groups, values: Floats) -> None:
         known = ~np.isnan(values)
         of_row, values = groups.of_row[known], values[known]
-        cells = np.zeros((len(groups.labels), len(m.BUCKET_SECONDS) + 2))
-        np.add.at(cells, (of_row, np.searchsorted(m.BUCKET_SECONDS, values)), 1)
+        cells = np.zeros((len(groups.labels), len(metric.buckets) + 2))
+        np.add.at(cells, (of_row, np.searchsorted(metric.buckets, values)), 1)
         np.add.at(cells[:, -1], of_row, values)
         present = np.flatnonzero(np.bincount(of_row)).tolist()
         self._add(metric, ((groups.labels[group], cells[group].copy()) for group in present))
@@ -109,9 +117,18 @@ class Recorder:
         with self._lock:
             if now - self._expired_at > _EXPIRE_EVERY_SECONDS:
                 self._expire()
-            series = self._series[metric]
-            if folded := sum(series.add(labels, value, now) for labels, value in values):
-                self._series[m.DROPPED_SERIES].add((metric.name,), folded)
+            if metric not in self._series:  # a profile's, and so absent unless that is on
+                self._series[metric] = Series(metric, self.max_series)
+            folded = sum(self._put(metric, labels, value, now) for labels, value in values)
+            if folded:
+                self._put(m.DROPPED_SERIES, (metric.name,), folded, now)
+
+    def _put(self, metric: Metric, labels: Labels, value: Any, now: float) -> bool:
+        """True if it was folded."""
+        kept_under = self._series[metric].add(labels, value, now)
+        if self.unsent:
+            self.unsent.increase(metric, kept_under, value)
+        return kept_under != labels
 
     def _expire(self) -> None:
         self._expired_at = time.monotonic()

@@ -19,21 +19,33 @@ class Series:
         self.values: dict[Labels, Any] = {}
         self._changed_at: dict[Labels, float] = {}
 
-    def add(self, labels: Labels, value: Any, now: float = 0) -> bool:
-        """Return True if there was no room, and the value went to `_other`.
+    def add(self, labels: Labels, value: Any, now: float = 0) -> Labels:
+        """Return the labels that the value went to, which are `_other` if there was no room.
 
         Only the labels that users' text fills are folded, so totals by state or event stay right.
         """
-        folded = self.metric.per_job and labels not in self.values and len(self.values) >= self._cap
-        if folded:
-            free_text = len(labels) - len(self.metric.own_labels)
-            labels = (OTHER,) * free_text + labels[free_text:]
+        if self.metric.is_capped and labels not in self.values and len(self.values) >= self._cap:
+            labels = self._folded(labels)
+        self._put(labels, value, now)
+        while self.metric.is_capped and len(self.values) > self._cap:
+            # `_other` counts towards the cap too, so the newest series make room for it.
+            newest = next((k for k in reversed(self.values) if k != self._folded(k)), None)
+            if newest is None:
+                break
+            del self._changed_at[newest]
+            self._put(self._folded(newest), self.values.pop(newest), now)
+        return labels
+
+    def expire(self, changed_before: float) -> None:
+        if self.metric.is_capped:
+            for labels in [k for k, at in self._changed_at.items() if at < changed_before]:
+                del self.values[labels], self._changed_at[labels]
+
+    def _folded(self, labels: Labels) -> Labels:
+        free_text = len(labels) - len(self.metric.own_labels)
+        return (OTHER,) * free_text + labels[free_text:]
+
+    def _put(self, labels: Labels, value: Any, now: float) -> None:
         known = self.values.get(labels)
         self.values[labels] = value if known is None else self._combine(known, value)
         self._changed_at[labels] = now
-        return folded
-
-    def expire(self, changed_before: float) -> None:
-        if self.metric.per_job:
-            for labels in [k for k, at in self._changed_at.items() if at < changed_before]:
-                del self.values[labels], self._changed_at[labels]

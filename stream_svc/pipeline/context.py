@@ -1,7 +1,6 @@
 """What all partitions of a replica share."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,15 +17,14 @@ from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.pipeline.budget import Budget
+from stream_svc.pipeline.clock import wall_micros as wall_micros
 from stream_svc.pipeline.ledger import Ledger
+from stream_svc.pipeline.spread import SpreadWatch
+from stream_svc.pipeline.tracking import Tracking
 from stream_svc.settings.engine import EngineSettings, RunSettings
 
 T = TypeVar("T")
 ASSUMED_UTC = "times with no zone were read as UTC; set --timezone if they are local"
-
-
-def wall_micros() -> int:
-    return time.time_ns() // 1000
 
 
 def rules_of(settings: EngineSettings, reorder_seconds: float) -> Rules:
@@ -66,12 +64,19 @@ class Context:
         default_factory=lambda: ThrottledWarning("waiting out an outage")
     )
 
+    released: dict[str, tuple[float, Ledger]] = field(default_factory=dict)
+    """Ledgers that have just stopped, and when: the last push before an exit reports them."""
+
+    def __post_init__(self) -> None:
+        self._tracking = Tracking(self.settings, self.recorder)
+        self.spread_watch = SpreadWatch(self.recorder)
+
     @property
     def budget(self) -> Budget:
         return Budget(self.settings.memory_budget)
 
     def new_ledger(self, engine: Engine, notes: dict[str, bytes]) -> Ledger:
-        return Ledger(engine, self.recorder)
+        return self._tracking.new_ledger(engine, notes)
 
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once: it runs before any that is queued later."""

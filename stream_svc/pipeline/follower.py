@@ -18,6 +18,7 @@ from stream_svc.model.tables import reject_rows, with_source
 from stream_svc.pipeline.context import Context, RecentReject, wall_micros
 from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
+from stream_svc.pipeline.others import Arrived
 from stream_svc.ports import PartitionFeed, Records
 
 # A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
@@ -95,6 +96,8 @@ class Follower:
             if not self.is_committed:
                 await self._start_flush()
                 await self._finish_flush()
+            if self._settings.graphite or self._settings.dogstatsd:
+                self._context.released[self.writer.stream] = (time.monotonic(), self.ledger)
         finally:
             if self._flushing:
                 self._flushing.cancel()
@@ -153,6 +156,12 @@ class Follower:
         decoded = self._context.decode(framed, self._no_schema)
         events = with_source(decoded.events, topic, partition, records.offsets[decoded.positions])
         self.ledger.admit(events, stamps, decoded.positions)
+        self.ledger.admit_others(
+            [
+                Arrived(record, topic, partition, int(records.offsets[position]))
+                for position, record in decoded.others.items()
+            ]
+        )
         if refused := decoded.refused:
             rows = np.array(list(refused))
             offsets = records.offsets[rows]
@@ -222,11 +231,15 @@ class Follower:
 
     async def _start_flush(self) -> None:
         self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)
-        others = [ledger.engine.remembered_bytes for ledger in self._other_ledgers()]
-        snapshot, budget = self.writer.wants_snapshot, self._context.budget.for_remembering(others)
-        frozen = self._context.compute(
-            lambda: self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
-        )
+        others, snapshot = self._other_ledgers(), self.writer.wants_snapshot
+        budget = self._context.budget.for_remembering([o.engine.remembered_bytes for o in others])
+
+        def freeze() -> Flush:
+            place = (self._feed.partition, progress.partition_count or 1)
+            self._context.spread_watch.check(self.ledger, others, *place)
+            return self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
+
+        frozen = self._context.compute(freeze)
         self._flushing = asyncio.create_task(self._write(frozen))
         self._flushing.add_done_callback(lambda _: self._wake.set())
         await asyncio.wait([frozen])

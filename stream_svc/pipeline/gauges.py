@@ -1,25 +1,48 @@
 """A replica's metrics as of now. It reports only the partitions that it owns."""
 
 import asyncio
+import time
 
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.prometheus import exposition
 from stream_svc.metrics.recorder import Readings, Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.pipeline.context import wall_micros
+from stream_svc.pipeline.context import Context, wall_micros
 from stream_svc.pipeline.partition import Partition
+from stream_svc.pipeline.readings import for_prometheus, for_pushing
+from stream_svc.pipeline.replica import Replica
+from stream_svc.sinks.pusher import Gauges
+from stream_svc.trackers.base import Moment
+
+_LONGEST_EXIT_SECONDS = 30
 
 
 async def scrape(partitions: list[Partition], recorder: Recorder) -> bytes:
     now = wall_micros()
     gauges = _partition_gauges(partitions, now)
-    engines = [partition.follower.ledger.engine for partition in partitions if partition.follower]
+    ledgers = [partition.follower.ledger for partition in partitions if partition.follower]
 
     def render() -> bytes:
-        readings = recorder.read(engines, now) | gauges
+        readings = for_prometheus(ledgers, recorder, Moment(now, now)) | gauges
         return exposition(readings, recorder.job_labels.values(), with_process=True)
 
     return await asyncio.to_thread(render)
+
+
+async def pushed_gauges(
+    replica: Replica, context: Context, output: m.Output, is_last: bool
+) -> Gauges:
+    now, ledgers = wall_micros(), dict(context.ledgers)
+    for stream, (at, ledger) in list(context.released.items()):
+        if time.monotonic() - at > _LONGEST_EXIT_SECONDS or stream in ledgers:
+            del context.released[stream]
+        elif is_last:
+            ledgers[stream] = ledger
+    of_partitions = _partition_gauges(replica.partitions, now)
+    gauges = await asyncio.to_thread(
+        for_pushing, ledgers, context.recorder, Moment(now, now), output
+    )
+    return gauges._replace(whole=gauges.whole | of_partitions)
 
 
 def _partition_gauges(partitions: list[Partition], now: int) -> Readings:

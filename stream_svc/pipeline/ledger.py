@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +16,19 @@ from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import Ints
 from stream_svc.model.tables import EVENTS, REJECTS
+from stream_svc.pipeline.clock import wall_micros
+from stream_svc.pipeline.others import Arrived, identities, rows_of
 from stream_svc.settings.engine import EngineSettings
+from stream_svc.trackers.base import Tracker
 
 
 class Ledger:
     """Every method that changes it must be called from one and the same thread."""
 
-    def __init__(self, engine: Engine, recorder: Recorder) -> None:
-        self.engine, self._recorder = engine, recorder
+    def __init__(
+        self, engine: Engine, recorder: Recorder, trackers: Sequence[Tracker] = ()
+    ) -> None:
+        self.engine, self._recorder, self.trackers = engine, recorder, trackers
         self._rows: dict[str, list[pa.RecordBatch]] = {}
         self._records: Counter[str] = Counter()
         self._notes: dict[str, bytes] = {}
@@ -33,6 +40,20 @@ class Ledger:
         duplicates = self.engine.admit(events, stamps, positions)
         self._records["read"] += len(events)
         self._count("duplicate", duplicates)
+        self.touch()
+
+    def admit_others(self, arrived: list[Arrived]) -> None:
+        """Declarations and snapshots apply at once. Call `admit` first: it moves the clock."""
+        if not arrived:
+            return
+        new = list(compress(arrived, ~self.engine.are_repeats(identities(arrived))))
+        self._records.update(read=len(arrived), other=len(new))
+        self._count("accepted", len(new))
+        self._count("duplicate", len(arrived) - len(new))
+        for table, rows in rows_of(new).items():
+            self._add_rows(table, rows)
+        for tracker in self.trackers:
+            tracker.take([one.record for one in new], wall_micros())
         self.touch()
 
     def reject(self, rejects: pa.RecordBatch) -> None:
@@ -56,8 +77,10 @@ class Ledger:
             self._count("late", late)
             self._count("duplicate", outcome.duplicates)
             self._recorder.observe(outcome)
-            for table, rows in outcome.rows.items():
-                self._add_rows(table, rows)
+            derived = [tracker.observe(outcome, wall_micros()) for tracker in self.trackers]
+            for tables in (outcome.rows, *derived):
+                for table, rows in tables.items():
+                    self._add_rows(table, rows)
             self.touch()
 
     def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
@@ -71,6 +94,9 @@ class Ledger:
     def freeze(self, progress: Progress, *, snapshot: bool, remember_bytes: int) -> Flush:
         """Hand over all that is uncommitted. If that flush fails, discard this ledger."""
         state = self.engine.checkpoint(everything=snapshot)
+        for tracker in self.trackers:
+            if (note := tracker.save(wall_micros())) is not None:
+                self._notes[tracker.note] = note
         flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
         self._rows, self._records, self._notes = {}, Counter(), {}
         self._row_count, self._row_bytes, self.changed_at = 0, 0, None

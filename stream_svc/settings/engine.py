@@ -16,9 +16,10 @@ from stream_svc.settings.base import (
     setting,
 )
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
+from stream_svc.settings.outputs import OutputSettings
 
 
-class EngineSettings(ReadingSettings):
+class EngineSettings(OutputSettings, ReadingSettings):
     lake: t.LakeUrl = setting(LAKE)
     flush_rows: t.Count = setting("Commit a stream once it has this many new rows.", 500_000)
     flush_bytes: t.Size = setting("Commit a stream once its new rows take this memory.", "128MiB")

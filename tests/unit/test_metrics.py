@@ -79,8 +79,8 @@ def test_series_beyond_the_cap_fold_and_totals_stay_right():
     observed.send(0, *(event("submitted", 0, str(n), queue=f"q{n}") for n in range(100)))
     text = observed.text()
     for name in ("jobs", "events_total"):
-        assert text.count(f"\nstream_svc_{name}{{") == 11
-        assert (metric(text, name), metric(text, name, queue="_other")) == (100, 90)
+        assert text.count(f"\nstream_svc_{name}{{") == 10
+        assert (metric(text, name), metric(text, name, queue="_other")) == (100, 91)
     assert metric(text, "jobs", state="queued") == 100
     assert metric(text, "dropped_series_total", metric="events_total") == 90
 

@@ -1,0 +1,1 @@
+"""The outputs that metrics are pushed to."""

@@ -1,0 +1,45 @@
+"""What a sink is given, and the escaping that the protocols share."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.samples import Sample
+
+TIMEOUT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Push:
+    """Either `totals` or `increments` is filled, according to the sink's `takes_increments`."""
+
+    seconds: int
+    gauges: list[Sample] = field(default_factory=list)
+    totals: list[Sample] = field(default_factory=list)
+    increments: list[Sample] = field(default_factory=list)
+    singles: list[Sample] = field(default_factory=list)
+    """Gauges and histogram observations that are sent once, in this order."""
+
+
+class PushError(Exception):
+    def __init__(self, cause: OSError, dropped: int) -> None:
+        super().__init__(cause.strerror or str(cause))
+        self.dropped = dropped
+
+
+class Sink(Protocol):
+    name: Output
+    takes_increments: bool
+
+    def send(self, push: Push) -> None:
+        """Blocks, for a bounded time. Raises PushError; the next call starts afresh."""
+
+
+def escaped(text: str, unsafe: re.Pattern[str]) -> str:
+    """Percent-encoding. `unsafe` must match `%`, so that two texts never become one."""
+    return unsafe.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
+
+
+def number(value: float) -> str:
+    return str(int(value)) if float(value).is_integer() else repr(float(value))

@@ -1,0 +1,102 @@
+"""Sends to Carbon, by its pickle or its plaintext protocol."""
+
+import math
+import pickle
+import re
+import socket
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+
+from xxhash import xxh3_64_hexdigest
+
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.samples import Sample
+from stream_svc.settings.outputs import GraphiteAddress
+from stream_svc.sinks.base import TIMEOUT_SECONDS, Push, PushError, escaped, number
+
+Point = tuple[str, tuple[int, float]]
+
+_FRAME_POINTS, _FRAME_BYTES, _BYTES_PER_POINT = 500, 2**20 - 64, 48
+_LONGEST_PUSH_SECONDS = 15
+_LONGEST_SEGMENT = 240  # Carbon makes a file name of it
+_UNSAFE_IN_A_TAG = re.compile(r"[^A-Za-z0-9_.:@+/-]")
+# Carbon drops an empty segment, so a dot is kept only between two others.
+_UNSAFE_IN_A_PATH = re.compile(r"[^A-Za-z0-9_.@-]|\A\.|\.\Z|(?<=\.)\.")
+
+
+class Graphite:
+    """Connects for each push, so a restarted Carbon never costs more than the pushes it missed."""
+
+    name: Output = "graphite"
+    takes_increments = False
+
+    def __init__(self, address: GraphiteAddress) -> None:
+        self._address = address
+
+    def send(self, push: Push) -> None:
+        points = [
+            (_path(sample), (push.seconds, float(sample.value)))
+            for sample in (*push.gauges, *push.totals)
+            if math.isfinite(sample.value)
+        ]
+        unsent, deadline = len(points), time.monotonic() + _LONGEST_PUSH_SECONDS
+        encode = _as_text if self._address.plaintext else _as_pickle
+        try:
+            with socket.create_connection(self._address.address, TIMEOUT_SECONDS) as connection:
+                for frame in _frames(points):
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("it reads too slowly")
+                    connection.sendall(encode(frame))
+                    unsent -= len(frame)
+        except OSError as error:
+            raise PushError(error, unsent) from None
+
+
+def _path(sample: Sample) -> str:
+    """A name with `{label}` in it takes that label's value there, and not as a tag."""
+    name, tags = sample.name, dict(sample.tags)
+    for label in re.findall(r"\{(\w+)\}", name):
+        name = name.replace(f"{{{label}}}", _in_a_path(tags.pop(label)))
+    return name + "".join(map(_tag, tags.items()))
+
+
+def _in_a_path(value: str) -> str:
+    # `total` is where the sums are.
+    text = "%74otal" if value == "total" else escaped(value, _UNSAFE_IN_A_PATH)
+    return ".".join(
+        part
+        if len(part) <= _LONGEST_SEGMENT
+        else f"{part[:200]}%%{xxh3_64_hexdigest(part.encode())}"
+        for part in text.split(".")
+    )
+
+
+@lru_cache(maxsize=2**16)
+def _tag(tag: tuple[str, str]) -> str:
+    name, value = tag
+    # To Graphite, the tag `name` is the path.
+    return f";{'job_name' if name == 'name' else name}={escaped(value, _UNSAFE_IN_A_TAG)}"
+
+
+def _frames(points: list[Point]) -> Iterator[list[Point]]:
+    frame: list[Point] = []
+    size = 0
+    for point in points:
+        cost = len(point[0]) + _BYTES_PER_POINT
+        if len(frame) == _FRAME_POINTS or size + cost > _FRAME_BYTES:
+            yield frame
+            frame, size = [], 0
+        frame.append(point)
+        size += cost
+    if frame:
+        yield frame
+
+
+def _as_pickle(points: list[Point]) -> bytes:
+    body = pickle.dumps(points, protocol=2)
+    return len(body).to_bytes(4) + body
+
+
+def _as_text(points: list[Point]) -> bytes:
+    return "".join(f"{path} {number(value)} {at}\n" for path, (at, value) in points).encode()

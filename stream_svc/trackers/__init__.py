@@ -1,0 +1,1 @@
+"""What follows a stream beside its engine: job sets and pools."""

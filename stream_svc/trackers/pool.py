@@ -1,0 +1,78 @@
+"""Each cluster's latest pool snapshot."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from stream_svc.metrics import catalog as m
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.samples import Readings
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.others import Other
+from stream_svc.model.pool import PoolSnapshot
+from stream_svc.trackers.base import Moment, Tracker
+
+_STALE_AFTER = 15 * 60 * MICROS_PER_SECOND
+_FORGOTTEN_AFTER = 7 * 86400 * MICROS_PER_SECOND
+_MOST_CLUSTERS = 1000
+_RESOURCES = {
+    "cpu": ("cpu", "cpu_used"),
+    "gpu": ("gpu", "gpu_used"),
+    "memory": ("memory_bytes", "memory_used_bytes"),
+}
+
+
+class _Heard(msgspec.Struct, frozen=True):
+    snapshot: PoolSnapshot
+    heard_at: int
+
+
+class Pools(Tracker):
+    note = "pools"
+
+    def __init__(self, saved: bytes | None) -> None:
+        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])
+        self._changed = False
+
+    def take(self, records: list[Other], wall: int) -> None:
+        latest = {c: h for c, h in self._latest.items() if wall - h.heard_at < _FORGOTTEN_AFTER}
+        for snapshot in records:
+            if not isinstance(snapshot, PoolSnapshot):
+                continue
+            known = latest.get(snapshot.cluster)
+            # One snapshot from the far future must not hide all that follow it.
+            if (
+                not known
+                or not snapshot.time < known.snapshot.time <= known.heard_at + _STALE_AFTER
+            ):
+                latest.pop(snapshot.cluster, None)
+                latest[snapshot.cluster], self._changed = _Heard(snapshot, wall), True
+        self._latest = dict(list(latest.items())[-_MOST_CLUSTERS:])
+
+    def save(self, wall: int) -> bytes | None:
+        changed, self._changed = self._changed, False
+        return msgspec.json.encode(self._latest) if changed else None
+
+    def current(self, moment: Moment) -> Iterator[PoolSnapshot]:
+        """Without those of clusters that have stopped reporting."""
+        heard = self._latest.values()
+        return (one.snapshot for one in heard if moment.wall - one.heard_at < _STALE_AFTER)
+
+    def read(self, moment: Moment, output: Output) -> Readings:
+        readings: Readings = {}
+        for cluster, heard in self._latest.items():
+            readings.setdefault(m.POOL_TIME, {})[cluster,] = heard.snapshot.time / MICROS_PER_SECOND
+        for snapshot in self.current(moment):
+            slots, values = snapshot.slots or [], {}
+            for resource, fields in _RESOURCES.items():
+                for metric, field in zip((m.POOL_CAPACITY, m.POOL_USED), fields, strict=True):
+                    if known := [x for slot in slots if (x := getattr(slot, field)) is not None]:
+                        values[metric, resource] = sum(known)
+            for activity, count in Counter(slot.activity or "" for slot in slots).items():
+                values[m.POOL_SLOTS, activity] = count
+            for status, count in (snapshot.jobs or {}).items():
+                values[m.POOL_JOBS, status] = count
+            for (metric, label), value in values.items():
+                readings.setdefault(metric, {})[snapshot.cluster, label] = value
+        return readings
