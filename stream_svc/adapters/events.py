@@ -1,47 +1,103 @@
-"""The service's own events, as JSON or in an Avro container file."""
+"""The service's own events, as JSON, in an Avro container file or as a broker's messages."""
 
+import io
+import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from stream_svc.adapters.base import Adapter, Columns, Item, Piece, Translated
-from stream_svc.codecs import avro_container
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.adapters.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.codecs import avro_container, wire
+from stream_svc.codecs.decoder import Decoded, Decoder, frame
 from stream_svc.codecs.json_split import split_json
 from stream_svc.errors import BadRecordError, ServiceError
 from stream_svc.model.event import RawRecord
 
 _CHUNK_RECORDS, _CHUNK_BYTES = 20_000, 32 * 2**20
 _LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^[ \t[]*\{\s*"', re.MULTILINE)
+_LAID_OUT = re.compile(rb"\{[ \t\r]*(\n|\Z)")
 
 
 class Events(Adapter):
     name = "events"
     formats = ("events",)
 
+    def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
+        super().__init__(options, remarks, saved)
+        self.message_decoder = self._new_decoder()
+        """A live feed adds the writer schemas that its messages need."""
+        self._messages: list[tuple[str, bytes]] = []
+
     @classmethod
     def detect(cls, head: bytes) -> str | None:
-        is_ours = head.startswith(avro_container.MAGIC) or _LOOKS_LIKE_JSON.search(head)
-        return "events" if is_ours else None
+        is_avro = head.startswith((avro_container.MAGIC, wire.SINGLE_OBJECT_MAGIC))
+        return "events" if is_avro or _LOOKS_LIKE_JSON.search(head) else None
 
     def read(self, piece: Piece) -> Iterator[Item]:
+        if piece.is_message:  # decoded together at the flush, which is far cheaper
+            self._messages.append((piece.source, piece.stream.read()))
+            return
         # A decoder of its own: fingerprints ignore logical types, so two files' can collide.
-        decoder = Decoder(self.options.cluster or "default", self.options.zone)
+        decoder = self._new_decoder()
         for numbers, records in _in_chunks(_split(piece, decoder)):
             lines = np.array(numbers) + (piece.first_line - 1)
-            decoded = decoder.decode(frame(records))
-            self.remarks.assumed_utc |= decoder.times.assumed_utc
-            for position, refused in decoded.refused.items():
-                yield Translated(piece.source, int(lines[position]), refused)
+            decoded = self._decode(decoder, records)
+            for position, value in (decoded.refused | decoded.others).items():
+                yield Translated(piece.source, int(lines[position]), value)
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
+
+    def flush(self) -> Iterator[Item]:
+        messages, self._messages = self._messages, []
+        if messages:
+            decoded = self._decode(self.message_decoder, [value for _, value in messages])
+            for position, value in (decoded.refused | decoded.others).items():
+                yield Translated(messages[position][0], 1, value)
+            yield Columns(messages[0][0], np.ones(len(decoded.events), np.int64), decoded.events)
+
+    def whole_records(self, format: str, data: bytes) -> int:
+        records = deque(split_json(io.BytesIO(data)), maxlen=2)
+        if not records:
+            return 0
+        last = records[-1][1]
+        start = data.rfind(last)
+        if start < 0:  # it has a byte-order mark inside, and is bad however it goes on
+            return data.rfind(b"\n") + 1
+        if _is_finished(last, following=data[start + len(last) :]):
+            return len(data)
+        line_start = data.rfind(b"\n", 0, start) + 1
+        return 0 if len(records) == 1 else start if data[line_start:start].strip() else line_start
+
+    def _new_decoder(self) -> Decoder:
+        return Decoder(self.options.cluster or "default", self.options.zone)
+
+    def _decode(self, decoder: Decoder, records: list[RawRecord]) -> Decoded:
+        decoded = decoder.decode(frame(records))
+        self.remarks.assumed_utc |= decoder.times.assumed_utc
+        return decoded
+
+
+def _is_finished(record: bytes, following: bytes) -> bool:
+    """Whether a file's last record is whole, or else beyond being put right by what comes."""
+    text = (record + following).decode("latin-1")
+    try:
+        json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        is_open = record.count(b"{") > record.count(b"}")
+        if error.pos >= len(text.rstrip()) and error.msg.startswith("Expecting"):
+            return False
+        return b"\n" in following and not (is_open and _LAID_OUT.match(record))
+    except (ValueError, RecursionError):
+        return b"\n" in following
+    return record.startswith(b"{") or b"\n" in following
 
 
 def _split(piece: Piece, decoder: Decoder) -> Iterable[tuple[int, RawRecord]]:
-    if piece.is_message:
-        return [(1, piece.stream.read())]
     if not piece.stream.peek(len(avro_container.MAGIC)).startswith(avro_container.MAGIC):
-        return split_json(piece.stream)
+        # A lone bracket closes an array that an earlier piece opened.
+        return (numbered for numbered in split_json(piece.stream) if numbered[1] != b"]")
     try:
         container = avro_container.AvroContainer(piece.stream)
     except BadRecordError as error:
