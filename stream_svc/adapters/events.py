@@ -96,14 +96,24 @@ def _is_finished(record: bytes, following: bytes) -> bool:
 
 def _split(piece: Piece, decoder: Decoder) -> Iterable[tuple[int, RawRecord]]:
     if not piece.stream.peek(len(avro_container.MAGIC)).startswith(avro_container.MAGIC):
-        # A lone bracket closes an array that an earlier piece opened.
-        return (numbered for numbered in split_json(piece.stream) if numbered[1] != b"]")
+        return _without_array_ends(split_json(piece.stream), is_continued=piece.first_line > 1)
     try:
         container = avro_container.AvroContainer(piece.stream)
     except BadRecordError as error:
         raise ServiceError(f"{piece.source}: {error}") from None
     decoder.add_schema(container.header, container.schema)
     return enumerate(container.records(), start=1)
+
+
+def _without_array_ends(
+    numbered: Iterator[tuple[int, bytes]], *, is_continued: bool
+) -> Iterator[tuple[int, bytes]]:
+    """A lone bracket may close an array that an earlier piece opened, even on the first line."""
+    for record in numbered:
+        if record[1] != b"]":
+            yield record
+        elif not is_continued and (following := next(numbered, None)):
+            yield from (record, following)
 
 
 def _in_chunks(
