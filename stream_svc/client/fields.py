@@ -53,3 +53,16 @@ class EventFields(TypedDict, total=False):
     gflops: float | None
     interval_seconds: float | None
     counters: Mapping[str, float] | None
+
+
+class JobSetFields(TypedDict, total=False):
+    """What a job set's declaration may say."""
+
+    time: datetime | float | None
+    cluster: str | None
+    deadline_at: datetime | float | None
+    task_seconds_estimate: float | None
+    service_name: str | None
+    replicas_min: int | None
+    replicas_max: int | None
+    replicas_running: int | None

@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import logging
 import os
-import socket
 import threading
 import time
 import weakref
@@ -121,9 +120,14 @@ class Outbox:
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:
-        # asyncio's own uses a thread pool, which refuses work once the interpreter is exiting.
-        return socket.getaddrinfo(*args, **kwargs)
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        """Name look-ups and SASL come here. A pool refuses work once the interpreter is exiting."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
 
 class _Worker:

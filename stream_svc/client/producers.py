@@ -9,10 +9,12 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self, Unpack
 
 from stream_svc.client.activities import Activity, Job
-from stream_svc.client.fields import EventFields, EventName
-from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox
+from stream_svc.client.fields import EventFields, EventName, JobSetFields
+from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
+from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.codecs import wire
 from stream_svc.codecs.loose import LooseReader
+from stream_svc.codecs.others import read_other
 from stream_svc.codecs.times import TimeReader
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message
@@ -29,6 +31,7 @@ class _BaseProducer:
         key_by: Literal["job_id", "job_set"] = "job_id",
         max_buffered_events: int = 100_000,
         max_buffered_bytes: int = 32 * 2**20,
+        **security: Unpack[SecurityOptions],
     ) -> None:
         """Connects in the background, at the first event.
 
@@ -38,13 +41,14 @@ class _BaseProducer:
             raise ValueError(f"key_by is {key_by!r}: it must be 'job_id' or 'job_set'")
         addresses = brokers.split(",") if isinstance(brokers, str) else brokers
         self._outbox = Outbox(
-            Brokers(tuple(address.strip() for address in addresses)),
+            Brokers(tuple(address.strip() for address in addresses), access_from(security)),
             topic,
             max_buffered_events,
             max_buffered_bytes,
         )
         self._reader = LooseReader(TimeReader(), cluster)
-        self._key_by = key_by
+        self._cluster, self._key_by = cluster, key_by
+        self._warned_of_key = False
         self._last_now = threading.local()
 
     @property
@@ -86,6 +90,18 @@ class _BaseProducer:
         except Exception as error:  # reporting must never break the job that it reports on
             return self._outbox.drop("it could not be sent", f": {error}")
 
+    def _declare(self, job_set: str, fields: dict[str, Any]) -> bool:
+        if self._key_by != "job_set" and not self._warned_of_key:
+            self._warned_of_key = True
+            log.warning("stream-svc: a job set's jobs stay together only with key_by='job_set'")
+        try:
+            given = {key: _plain(value) for key, value in fields.items() if value is not None}
+            given = {"time": self._now()} | given | {"kind": "job_set", "job_set": job_set}
+            record = read_other(given, TimeReader(), self._cluster)
+            return self._outbox.put(Message(wire.other_key(record), wire.encode_other(record)))
+        except Exception as error:
+            return self._outbox.drop("it could not be sent", f": {error}")
+
     def _now(self) -> int:
         """Rises strictly, so that a clock that steps back makes no event late or a duplicate."""
         micros = max(time.time_ns() // 1000, getattr(self._last_now, "micros", 0) + 1)
@@ -107,6 +123,10 @@ class Producer(_BaseProducer):
     def send(self, event: EventName, job_id: str | int, **fields: Unpack[EventFields]) -> bool:
         """Buffer an event. False if it was dropped, which is also counted and logged."""
         return self._send(event, job_id, dict(fields))
+
+    def declare_job_set(self, job_set: str, /, **fields: Unpack[JobSetFields]) -> bool:
+        """Buffer a job set's deadline and limits. False if that was dropped."""
+        return self._declare(job_set, dict(fields))
 
     def flush(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> bool:
         """Wait for the buffer to empty. False if the time ran out; the events then stay in it."""
@@ -131,6 +151,10 @@ class AsyncProducer(_BaseProducer):
     ) -> bool:
         """Buffer an event. False if it was dropped, which is also counted and logged."""
         return self._send(event, job_id, dict(fields))
+
+    async def declare_job_set(self, job_set: str, /, **fields: Unpack[JobSetFields]) -> bool:
+        """Buffer a job set's deadline and limits. False if that was dropped."""
+        return self._declare(job_set, dict(fields))
 
     async def flush(self, timeout_seconds: float = CLOSE_TIMEOUT_SECONDS) -> bool:
         """Wait for the buffer to empty. False if the time ran out; the events then stay in it."""

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.registry import Registry
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
@@ -16,8 +17,11 @@ def brokers_of(settings: KafkaSettings) -> Brokers:
 
 @asynccontextmanager
 async def registry_of(settings: RegistrySettings) -> AsyncIterator[Registry | None]:
-    if not settings.schema_registry:
+    if not (access := settings.registry_access):
         yield None
         return
     async with aiohttp.ClientSession() as session:
-        yield Registry(settings.schema_registry, session)
+        registry = Registry(access, session)
+        if refusal := await registry.refusal():  # or else it shows only at the first such record
+            raise UnavailableError(refusal)
+        yield registry

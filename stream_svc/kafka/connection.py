@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from stream_svc.errors import SettingsError, UnavailableError
+from stream_svc.kafka.diagnosis import Diagnosis
 from stream_svc.settings.access import KafkaAccess
 from stream_svc.settings.credentials import Secret, Tls
 
@@ -78,11 +79,17 @@ async def contacting(brokers: Brokers) -> AsyncIterator[None]:
         async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS * len(brokers.addresses)):
             yield
     except KAFKA_FAILURES as error:
-        cause = "no answer in time" if isinstance(error, TimeoutError) else "the connection failed"
-        raise UnavailableError(
-            f"cannot reach a Kafka broker at {brokers}: {cause}. Check the address, that "
-            "the broker is up, and that its advertised.listeners can be reached from here."
-        ) from None
+        silent = isinstance(error, TimeoutError)
+        cause = await what_is_wrong(brokers, 2 if silent else CONTACT_TIMEOUT_SECONDS) or (
+            f"{'no answer in time' if silent else 'the connection failed'}. Check the address, "
+            "that the broker is up, and that its advertised.listeners can be reached from here."
+        )
+        raise UnavailableError(f"cannot reach a Kafka broker at {brokers}: {cause}") from None
+
+
+async def what_is_wrong(brokers: Brokers, seconds: float) -> str | None:
+    """The cause and the remedy, if a new connection fails for a reason that shows in that time."""
+    return await Diagnosis(brokers.access, brokers.client_options()).of(brokers.addresses, seconds)
 
 
 async def close_client(client: Any) -> None:

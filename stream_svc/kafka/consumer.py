@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
@@ -15,33 +14,20 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
 )
 
-from stream_svc.errors import ServiceError, UnavailableError
+from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
     Brokers,
     close_client,
     contacting,
+    what_is_wrong,
 )
+from stream_svc.kafka.fetching import AsParsed
 from stream_svc.ports import Records
 
 _RECORDS_PER_POLL = 20_000  # bounds the time for which the event loop serves nothing else
-
-
-def _as_parsed(value: bytes | None) -> bytes | None:
-    """A value deserializer that marks a consumer for `_skip_the_wrapping`."""
-    return value
-
-
-def _skip_the_wrapping(self: Any, place: TopicPartition, record: Any) -> Any:
-    """aiokafka copies each parsed record into a dataclass, which is most of the cost of fetching.
-
-    The parsed record already has `offset`, `timestamp` and `value`. Other consumers are unaffected.
-    """
-    return record if self._value_deserializer is _as_parsed else _wrap(self, place, record)
-
-
-_wrap, PartitionRecords._consumer_record = PartitionRecords._consumer_record, _skip_the_wrapping
+_DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network
 
 
 class KafkaFeed:
@@ -53,6 +39,8 @@ class KafkaFeed:
         self.partition: int = place.partition
         self.revoked = False
         self.started = False
+        self._paused = True
+        self._damaged_offset, self._damaged_fetches = -1, 0
         # aiokafka fetches from a partition once it is assigned, and fails if it has no offset.
         consumer.pause(place)
         consumer.seek(place, 0)
@@ -68,10 +56,11 @@ class KafkaFeed:
     def start_at(self, offset: int) -> None:
         if self._is_assigned():
             self._consumer.seek(self.place, offset)
-            self._consumer.resume(self.place)
+            self.set_paused(False)
             self.started = True
 
     def set_paused(self, paused: bool) -> None:
+        self._paused = paused
         if self._is_assigned():
             (self._consumer.pause if paused else self._consumer.resume)(self.place)
 
@@ -90,7 +79,28 @@ class KafkaFeed:
             return None
         # With a position set, this does not wait, so no poll can slip in between.
         position = await self._consumer.position(self.place)
+        if position > self._damaged_offset:
+            self._damaged_fetches = 0
         return position, self._consumer.last_stable_offset(self.place)
+
+    def note_damage(self, offset: int) -> None:
+        """Fetch it again after a rest: the network may be at fault, or the leader be changed."""
+        before = self._damaged_fetches if offset == self._damaged_offset else 0
+        self._damaged_offset, self._damaged_fetches = offset, before + 1
+        self._consumer.pause(self.place)
+        loop = asyncio.get_running_loop()
+        loop.call_later(_REFETCH_SECONDS, lambda: self.set_paused(self._paused))
+
+    @property
+    def damage(self) -> str | None:
+        if self._damaged_fetches < _DAMAGED_AFTER_FETCHES:
+            return None
+        return (
+            f"the batch of records at offset {self._damaged_offset} of {self.topic}/"
+            f"{self.partition} is corrupt on the broker: it fails its checksum at every fetch. "
+            "Make a replica with a sound copy the leader. If there is none, delete the "
+            "partition's records up to that batch's end, and run once with --skip-gaps."
+        )
 
     def _is_assigned(self) -> bool:
         return not self.revoked and self.place in self._consumer.assignment()
@@ -111,7 +121,7 @@ class GroupMember:
         self._consumer = consumer = AIOKafkaConsumer(
             **brokers.client_options(),
             group_id=group,
-            value_deserializer=_as_parsed,
+            value_deserializer=AsParsed(lambda place, at: self._feeds[place].note_damage(at)),
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -158,6 +168,8 @@ class GroupMember:
 
     async def poll(self, among: list[KafkaFeed], wait_seconds: float) -> dict[KafkaFeed, Records]:
         """During a rebalance this waits for longer. With no feeds, it polls any."""
+        if (damages := [feed.damage for feed in self._feeds.values()]) and all(damages):
+            raise HaltError(damages[0])
         try:
             fetched = await self._consumer.getmany(
                 *(feed.place for feed in among),
@@ -171,8 +183,14 @@ class GroupMember:
         return {self._feeds[place]: _as_records(records) for place, records in fetched.items()}
 
     async def end_offsets(self) -> dict[KafkaFeed, int]:
+        """Also raises UnavailableError while a partition is stuck at a corrupt batch."""
         feeds = dict(self._feeds)
-        ends = await _offsets(self._consumer.end_offsets(list(feeds))) if feeds else {}
+        for damage in filter(None, (feed.damage for feed in feeds.values())):
+            raise UnavailableError(damage)
+        try:
+            ends = await _offsets(self._consumer.end_offsets(list(feeds))) if feeds else {}
+        except UnavailableError as error:
+            raise UnavailableError(await what_is_wrong(self._brokers, 2) or str(error)) from None
         return {feeds[place]: end for place, end in ends.items()}
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import (
+    KafkaConnectionError,
     MessageSizeTooLargeError,
     RecordListTooLargeError,
     TopicAuthorizationFailedError,
@@ -93,15 +94,18 @@ class Sender:
     async def _start(self, producer: AIOKafkaProducer) -> None:
         async with contacting(self._brokers):
             await producer.start()
+            if not await producer.client.add_topic(self._topic):  # asks an advertised listener
+                raise KafkaConnectionError
         try:
             async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
                 await producer.partitions_for(self._topic)
         except TopicAuthorizationFailedError:
-            raise UnavailableError(f"Kafka refused access to the topic {self._topic!r}") from None
+            raise UnavailableError(
+                f"Kafka refused access to the topic {self._topic!r}: grant WRITE on it."
+            ) from None
         except KAFKA_FAILURES:
             raise UnavailableError(
-                f"the topic {self._topic!r} does not exist at {self._brokers}, or the "
-                "broker's advertised.listeners cannot be reached from here: create the topic first."
+                f"the topic {self._topic!r} does not exist at {self._brokers}: create it first."
             ) from None
 
     async def _attempt(self, messages: Sequence[Message]) -> list[Any]:

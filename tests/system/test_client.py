@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 import typing
@@ -89,6 +90,28 @@ async def test_the_async_producer_keys_by_job_set(kafka):
         assert await producer.flush(30)
     assert sent(kafka, topic, "event") == [("submitted",), ("running",), ("cancelled",)]
     assert {message.key() for message in consume(kafka, topic)} == {b"default/s"}
+
+
+def test_a_job_sets_declaration_goes_under_its_events_key(kafka, caplog):
+    topic, deadline = kafka.create_topic(), datetime(2030, 1, 1, tzinfo=UTC)
+    with Producer(kafka.address, topic, cluster="lab", key_by="job_set") as producer:
+        assert producer.declare_job_set("s", time=1e9, deadline_at=deadline, replicas_max=4)
+        assert not producer.declare_job_set("s", replicas_min=5, replicas_max=4)
+    [message] = consume(kafka, topic)
+    assert message.key() == b"lab/s"
+    assert json.loads(message.value()) == {
+        "kind": "job_set",
+        "time": 10**15,
+        "cluster": "lab",
+        "job_set": "s",
+        "deadline_at": 1_893_456_000 * 10**6,
+        "replicas_max": 4,
+    }
+    assert "key_by" not in caplog.text
+    with Producer(kafka.address, topic) as producer:
+        assert producer.declare_job_set("a")
+        assert producer.declare_job_set("b")
+    assert caplog.text.count("key_by='job_set'") == 1
 
 
 def test_a_jobs_own_cluster_holds_for_its_whole_block(kafka):

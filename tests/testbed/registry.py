@@ -1,12 +1,16 @@
 """A stand-in for a schema registry: the two routes of Confluent's API that are used here."""
 
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Registry:
-    def __init__(self):
+    def __init__(self, certificate=None, client_ca=None):
+        """With a certificate it speaks TLS, and with a CA it demands a client's certificate."""
+        self.authorization = None
+        """The header that every look-up must have."""
         self.schemas = []
         self.fault = None
         """A (status, body) pair with which to answer every look-up."""
@@ -20,6 +24,9 @@ class Registry:
 
             def do_GET(self):
                 registry.lookups += 1
+                if registry.authorization not in (None, self.headers["Authorization"]):
+                    self.answer(401, {"error_code": 401, "message": "Unauthorized"})
+                    return
                 self.answer(*(registry.fault or registry.look_up(self.path)))
 
             def answer(self, status, body):
@@ -35,6 +42,14 @@ class Registry:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            if client_ca:
+                context.load_verify_locations(client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http", "https")
 
     def add(self, entry):
         self.schemas.append(entry)
@@ -49,7 +64,7 @@ class Registry:
         return 200, self.schemas[int(number) - 1]
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *_):

@@ -1,0 +1,259 @@
+"""TLS and SASL against one real broker with a listener of each kind."""
+
+import asyncio
+import logging
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from aiokafka.conn import create_conn
+
+from stream_svc.client import Producer
+from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.kafka.configured import brokers_of
+from stream_svc.kafka.consumer import GroupMember
+from stream_svc.kafka.sender import Message, Sender
+from stream_svc.settings.kafka import KafkaSettings
+from stream_svc.settings.loading import load_settings
+from tests.support.commands import Service, cli
+from tests.support.events import SCHEMA, as_json, confluent, consume, event, json_lines, produce
+from tests.support.rows import lake_rows
+from tests.testbed.install import installed
+from tests.testbed.process import free_port
+from tests.testbed.registry import Registry
+from tests.testbed.secure_kafka import KEY_PASSWORD, PASSWORD, USER, Certificates, SecureKafka
+
+TLS = {"security_protocol": "SSL", "tls_ca_file": "ca"}
+MUTUAL = TLS | {"tls_cert_file": "cert", "tls_key_file": "key"}
+LOGIN = {"sasl_username": USER, "sasl_password": PASSWORD}
+SASL_TLS = TLS | LOGIN | {"security_protocol": "SASL_SSL"}
+SCRAM_256, SCRAM_512 = ({"sasl_mechanism": f"SCRAM-SHA-{bits}"} for bits in (256, 512))
+SASL = LOGIN | SCRAM_512 | {"security_protocol": "SASL_PLAINTEXT"}
+WRONG_PASSWORD = {"sasl_password": "hunter2-wrong"}
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory, certificates):
+    with installed(lambda: SecureKafka(tmp_path_factory.mktemp("kafka"), certificates)) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def topic(broker):
+    return broker.create_topic()
+
+
+@pytest.fixture
+def brokers_at(broker, certificates):
+    """Files are given by their names in `Certificates`."""
+
+    def brokers_at(listener, options):
+        files = {
+            name: getattr(certificates, value)
+            for name, value in options.items()
+            if name.endswith("_file") and isinstance(value, str)
+        }
+        flags = options | files | {"brokers": broker.listeners.get(listener, listener)}
+        return brokers_of(load_settings(KafkaSettings, flags, {}))
+
+    return brokers_at
+
+
+async def send(brokers, topic):
+    sender = Sender(brokers, topic)
+    try:
+        await sender.connect()
+        assert await sender.send([Message(b"k", b"v")], pytest.fail) == []
+    finally:
+        await sender.close()
+
+
+async def join(brokers, topic):
+    member = GroupMember(brokers, "g", list, lambda: asyncio.sleep(0))
+    try:
+        await member.join([topic])
+    finally:
+        await member.leave()
+
+
+@pytest.mark.parametrize(
+    ("listener", "options"),
+    [
+        ("tls", TLS),
+        ("mutual", MUTUAL),
+        ("mutual12", MUTUAL),
+        ("mutual", MUTUAL | {"tls_key_file": "encrypted_key", "tls_key_password": KEY_PASSWORD}),
+        ("sasltls", SASL_TLS),
+        ("sasltls", SASL_TLS | SCRAM_256),
+        ("sasltls", SASL_TLS | SCRAM_512),
+        ("sasl", SASL),
+    ],
+)
+async def test_the_right_settings_get_in(broker, brokers_at, topic, listener, options):
+    [before] = broker.end_offsets(topic)
+    brokers = brokers_at(listener, options)
+    await send(brokers, topic)
+    assert broker.end_offsets(topic) == [before + 1]
+    assert "hunter2" not in f"{brokers!r} {brokers} {brokers.client_options()}"
+
+
+MISTAKES = {
+    "password, PLAIN": ("sasltls", SASL_TLS | WRONG_PASSWORD, "wrong user name or password"),
+    "password, SCRAM": ("sasl", SASL | WRONG_PASSWORD, "wrong user name or password for 'alice'"),
+    "user": ("sasl", SASL | {"sasl_username": "bob"}, "wrong user name or password for 'bob'"),
+    "mechanism": ("sasl", SASL | SCRAM_256, "mechanism SCRAM-SHA-256, only SCRAM-SHA-512"),
+    "no login": ("sasltls", TLS, r"requires a SASL login \(PLAIN, SCRAM.* to SASL_SSL"),
+    "no login or TLS": ("sasl", {}, "requires a SASL login.* to SASL_PLAINTEXT"),
+    "needless login": ("tls", SASL_TLS, "does not use SASL.* to SSL"),
+    "CA": ("tls", TLS | {"tls_ca_file": "other_ca"}, "not signed by a CA in --tls-ca-file"),
+    "no CA": ("tls", {"security_protocol": "SSL"}, "not signed by a CA of this system"),
+    "expired": ("expired", TLS, "certificate has expired"),
+    "advertised name": ("misnamed", TLS, "advertised.listeners.*not valid for the host name 'loc"),
+    "no certificate": ("mutual", TLS, "requires a client certificate"),
+    "no certificate, TLS 1.2": ("mutual12", TLS, "requires a client certificate"),
+    "stranger": ("mutual", TLS | {"tls_cert_file": "stranger"}, "refuses the client certificate"),
+    "plaintext to TLS": ("tls", {}, "expects TLS, not plaintext.* to SSL"),
+    "plaintext to mutual TLS": ("mutual12", {}, "expects TLS, not plaintext"),
+    "SASL to TLS": ("sasltls", SASL, "expects TLS, not plaintext.* to SASL_SSL"),
+    "TLS to plaintext": ("plaintext", TLS, "speaks plaintext, not TLS.* to PLAINTEXT"),
+    "TLS to SASL": ("sasl", SASL_TLS, "speaks plaintext, not TLS.* to SASL_PLAINTEXT"),
+}
+
+
+@pytest.mark.parametrize("contact", [send, join])
+@pytest.mark.parametrize("mistake", MISTAKES)
+async def test_each_mistake_is_named(brokers_at, topic, contact, mistake):
+    listener, options, words = MISTAKES[mistake]
+    with pytest.raises(UnavailableError, match=words) as refusal:
+        await contact(brokers_at(listener, options), topic)
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_wrong_host_name_is_named_before_a_broker_that_is_down(broker, brokers_at, topic):
+    misnamed = broker.listeners["tls"].replace("127.0.0.1", "localhost")
+    brokers = brokers_at(f"127.0.0.1:{free_port()},{misnamed}", TLS)
+    with pytest.raises(UnavailableError, match=f"at {misnamed}, .*not valid for the host name"):
+        await send(brokers, topic)
+
+
+async def test_a_running_client_takes_up_renewed_files(broker, brokers_at, certificates, tmp_path):
+    password, ca = tmp_path / "password", tmp_path / "ca.pem"
+    password.write_text("stale\n")
+    shutil.copy(certificates.other_ca, ca)
+    renewable = {"sasl_password": None, "sasl_password_file": password, "tls_ca_file": ca}
+    options = brokers_at("sasltls", SASL_TLS | renewable).client_options()
+    host, port = options.pop("bootstrap_servers")[0].split(":")
+
+    async def connect():
+        await (await create_conn(host, int(port), **options)).close()
+
+    with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+        await connect()
+    shutil.copy(certificates.ca, ca)
+    with pytest.raises(Exception, match="Invalid username or password"):
+        await connect()
+    password.write_text(f"{PASSWORD}\n")
+    await connect()
+    password.unlink()
+    ca.write_text("half written")
+    await connect()
+
+
+def test_client_forwarder_and_service_work_and_log_no_secret(
+    broker, certificates, lake, tmp_path, monkeypatch, caplog
+):
+    topic, address = broker.create_topic(), broker.listeners["sasltls"]
+    shared = {"SECURITY_PROTOCOL": "sasl_ssl", "SASL_USERNAME": USER, "SASL_PASSWORD": PASSWORD}
+    for name, value in (shared | {"TLS_CA_FILE": str(certificates.ca)}).items():
+        monkeypatch.setenv(f"STREAM_SVC_{name}", value)
+    monkeypatch.setenv("STREAM_SVC_LOG_LEVEL", "debug")
+
+    caplog.set_level(logging.DEBUG)
+    with Producer(address, topic) as producer, producer.job("client"):
+        assert producer.flush(60)
+    events = json_lines([event("running", job_id="file"), event("failed", 5, job_id="file")])
+    said = cli("forward", "-", "--brokers", address, "--topic", topic, stdin=events)
+
+    with Registry(certificates.server) as registry:
+        registry.authorization = "Bearer hunter2-token"
+        schema_id = registry.add({"schema": as_json(SCHEMA).decode()})
+        produce(broker, topic, [confluent(event("cancelled", job_id="avro"), schema_id)])
+        (tmp_path / "token").write_text("hunter2-token\n")
+        flags = ["--schema-registry", registry.url, "--schema-registry-ca-file", certificates.ca]
+        flags += ["--schema-registry-token-file", tmp_path / "token"]
+        at_listener = type("Listener", (), {"address": address})
+        with Service(at_listener, topic, lake, tmp_path, *flags) as service:
+            service.wait_for(lambda: len(lake_rows(lake, "jobs")) == 3, "the jobs")
+            said += "".join(service.get(p)[1] for p in ("/", "/status.json", "/metrics", "/readyz"))
+            service.terminate()
+    assert {job["job_id"] for job in lake_rows(lake, "jobs")} == {"client", "file", "avro"}
+    assert "Authenticated as alice" in service.log
+    assert "hunter2" not in said + service.log + caplog.text
+
+    monkeypatch.setenv("STREAM_SVC_SASL_PASSWORD", "hunter2-wrong")
+    where = ["--brokers", address, "--topic", topic, "--lake", lake, "--http", "127.0.0.1:0"]
+    said = cli("run", *where, status=1)
+    assert "wrong user name or password" in said
+    assert "hunter2" not in said
+
+
+def test_the_client_logs_in_while_the_interpreter_exits(broker):
+    topic = broker.create_topic()
+    program = f"""
+import atexit, os
+from stream_svc.client import Producer
+producer = Producer("{broker.listeners["sasl"]}", "{topic}", **{SASL | {"sasl_password": None}})
+atexit.register(producer.send, "running", 1)
+"""
+    variables = os.environ | {"STREAM_SVC_SASL_PASSWORD": PASSWORD}
+    done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert len(consume(broker, topic)) == 1
+
+
+def test_the_client_names_a_wrong_password_and_keeps_the_events(broker, tmp_path, caplog):
+    topic, password = broker.create_topic(), tmp_path / "password"
+    password.write_text("hunter2-wrong")
+    options = SASL | {"sasl_password": None, "sasl_password_file": password}
+    with Producer(broker.listeners["sasl"], topic, **options) as producer:
+        assert producer.send("running", 1)
+        broker.wait_for(lambda: "wrong user name or password" in caplog.text, "the warning")
+        password.write_text(PASSWORD)
+        assert producer.flush(60)
+    assert "sasl_password_file" in caplog.text
+    assert "hunter2" not in caplog.text
+    assert len(consume(broker, topic)) == 1
+
+
+async def test_a_corrupt_batch_is_named_and_what_came_before_it_is_delivered(broker, brokers_at):
+    topic = broker.create_topic()
+    for value in (b"first", b"second", b"rotten", b"fourth"):
+        produce(broker, topic, [value])
+    [segment] = (broker.data / f"{topic}-0").glob("*.log")
+    with segment.open("r+b") as file:
+        file.seek(file.read().index(b"rotten"))
+        file.write(b"R")
+
+    def start(feeds):
+        for feed in feeds:
+            feed.start_at(0)
+
+    member = GroupMember(brokers_at("plaintext", {}), topic, start, lambda: asyncio.sleep(0))
+    values, words = [], f"at offset 2 of {topic}/0 is corrupt.*--skip-gaps"
+    try:
+        await member.join([topic])
+        with pytest.raises(HaltError, match=words):
+            while True:
+                values += [v for some in (await member.poll([], 0.1)).values() for v in some.values]
+        with pytest.raises(UnavailableError, match=words):
+            await member.end_offsets()
+    finally:
+        await member.leave()
+    assert values == [b"first", b"second"]
