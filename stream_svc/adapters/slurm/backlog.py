@@ -1,0 +1,74 @@
+"""Holds records until a flush, when all those of each id are at hand."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.base import Options, Remarks, Translated
+from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
+from stream_svc.adapters.slurm.sacct import Block
+from stream_svc.adapters.slurm.texts import Row, Texts
+from stream_svc.model.columns import batch_of
+from stream_svc.model.event import Unreadable
+from stream_svc.model.tables import INT
+
+_BLOCK_ROWS = 10_000
+_OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
+
+
+class Backlog:
+    def __init__(self, options: Options, remarks: Remarks) -> None:
+        self._cluster, self._local = options.cluster, LocalTimes(options, remarks)
+        self.records: deque[pa.RecordBatch] = deque()
+        self.steps: list[pa.RecordBatch] = []
+        self.sources: dict[str, int] = {}
+        """Each one's number in the column `source`."""
+        self._rows: dict[tuple[str, Origin], list[tuple[int, Row]]] = {}
+
+    def add_row(self, source: str, origin: Origin, line: int, row: Row) -> Iterator[Translated]:
+        """Rows are parsed many at a time, so a reject may come out of a later call."""
+        rows = self._rows.setdefault((source, origin), [])
+        rows.append((line, row))
+        if len(rows) >= _BLOCK_ROWS:
+            yield from self.parse_rows()
+
+    def parse_rows(self) -> Iterator[Translated]:
+        waiting, self._rows = self._rows, {}
+        for (source, origin), rows in waiting.items():
+            texts = Texts.of_rows([row for _, row in rows])
+            yield from self.add_block(source, origin, Block(texts, [at for at, _ in rows], None))
+
+    def add_block(
+        self, source: str, origin: Origin, block: Block, events: list[str | None] | None = None
+    ) -> Iterator[Translated]:
+        """`events` replace those of the rows' states, where they are not None."""
+        texts = block.texts
+        columns, is_step = parse_records(texts, self._cluster, self._local)
+        if events:
+            columns["event"] = pc.coalesce(pa.array(events, pa.string()), columns["event"])
+        number = self.sources.setdefault(source, len(self.sources))
+        columns |= {
+            "line": np.array(block.lines, np.int64),
+            "origin": pa.repeat(pa.scalar(origin.value, INT), texts.size),
+            "source": pa.repeat(pa.scalar(number, INT), texts.size),
+        }
+        records, is_good = batch_of(RECORD, columns), np.ones(texts.size, np.bool_)
+        is_good[list(texts.problems)] = False
+        if (is_job := is_good & ~is_step).any():
+            self.records.append(records if is_job.all() else records.filter(is_job))
+        if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):
+            self.steps.append(steps)
+        for row, reason in sorted(texts.problems.items()):
+            yield Translated(source, block.lines[row], Unreadable(reason, _payload(block, row)))
+
+
+def _payload(block: Block, row: int) -> bytes:
+    if block.payloads:
+        return block.payloads[row].encode()
+    fields = {name: column[row].as_py() for name, column in block.texts.columns.items()}
+    return json.dumps({name: value for name, value in fields.items() if value}).encode()

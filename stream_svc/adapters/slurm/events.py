@@ -1,0 +1,94 @@
+"""Builds batches of events from records, and the moments chosen for them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.base import Columns
+from stream_svc.adapters.slurm.hostlist import expand_hosts
+from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
+from stream_svc.adapters.slurm.states import RUN_ENDINGS
+from stream_svc.adapters.slurm.story import Moment
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_floats, as_ints, as_mask, take
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.tables import EVENT, TEXT, TIMESTAMP
+
+_MOST_HOSTS_IN_A_BATCH = 1_000_000
+
+
+class Moments(NamedTuple):
+    """`story.Moment`, by column."""
+
+    row: Ints
+    event: pa.Array
+    time: Ints
+    is_inferred: Mask
+    is_last: Mask
+
+    @classmethod
+    def of(cls, moments: list[Moment]) -> "Moments":
+        row, event, time, is_inferred, is_last = map(np.array, zip(*moments, strict=True))
+        return cls(row, pa.array(event, TEXT), time, is_inferred, is_last)
+
+    @classmethod
+    def of_whole_jobs(cls, records: pa.RecordBatch) -> "Moments":
+        """What `Story` gives for jobs that are new, have ended and have one record each."""
+        submit, start, end = (as_ints(records[name]) for name in ("submit", "start", "end"))
+        suspended = np.nan_to_num(as_floats(records["suspended"])).round().astype(np.int64)
+        paused = (start != UNKNOWN) & (suspended > 0)
+        paused_at = np.where(paused, np.maximum(end - suspended, start), UNKNOWN)
+        times = np.stack([submit, start, paused_at, end], axis=1)
+        row, kind = np.nonzero(times != UNKNOWN)
+        names = pa.concat_arrays(
+            [pa.array(["submitted", "running", "suspended"]), records["event"]]
+        )
+        event = names.take(np.where(kind == 3, 3 + row, kind))
+        return cls(row, event, times[row, kind] * MICROS_PER_SECOND, kind == 2, kind == 3)
+
+    def at(self, places: Ints) -> "Moments":
+        return Moments(
+            self.row[places],
+            self.event.take(places),
+            self.time[places],
+            self.is_inferred[places],
+            self.is_last[places],
+        )
+
+
+def events_of(records: pa.RecordBatch, moments: Moments, source: str) -> Iterator[Columns]:
+    hosts = np.maximum(as_ints(records["host_count"]), 0)[moments.row]
+    batch = np.cumsum(hosts * as_mask(pc.equal(moments.event, "running"))) // _MOST_HOSTS_IN_A_BATCH
+    for places in np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1):
+        some = moments.at(places)
+        yield Columns(source, as_ints(records["line"])[some.row], _events(records, some))
+
+
+def _events(records: pa.RecordBatch, moments: Moments) -> pa.RecordBatch:
+    def only(wanted: Mask) -> Ints:
+        return np.where(wanted, moments.row, UNKNOWN)
+
+    # Every event has the carried fields, since any of them can be the first with the true ones.
+    columns = {name: take(records[name], moments.row) for name in AS_IN_EVENTS}
+    is_ending = as_mask(pc.is_in(moments.event, pa.array([*RUN_ENDINGS, "preempted"])))
+    endings = only(is_ending & ~moments.is_inferred)
+    columns |= {name: take(records[name], endings) for name in OF_THE_ENDING}
+
+    is_start = as_mask(pc.equal(moments.event, "running"))
+    lists = take(records["nodes"], only(is_start)).dictionary_encode()
+    hosts = pa.array(map(expand_hosts, lists.dictionary.to_pylist()), pa.list_(TEXT))
+    eligible = pc.multiply(take(records["eligible"], moments.row), MICROS_PER_SECOND)
+    columns |= {
+        "time": pa.array(moments.time, TIMESTAMP),
+        "event": moments.event,
+        "reason": pc.if_else(moments.is_inferred, "inferred", columns["reason"]),
+        "eligible_at": eligible.cast(TIMESTAMP),
+        "labels": take(records["labels"], only(moments.is_last)),
+        "hosts": hosts.take(lists.indices),
+        "node": pc.list_element(hosts, 0).take(lists.indices),
+    }
+    size = len(moments.row)
+    arrays = [columns[f.name] if f.name in columns else pa.nulls(size, f.type) for f in EVENT]
+    return pa.RecordBatch.from_arrays(arrays, schema=EVENT)

@@ -1,0 +1,152 @@
+"""Reads what the job completion plugins write: lines of `filetxt`, and the JSON of `kafka`."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stream_svc.adapters.base import Piece
+from stream_svc.adapters.slurm.json_values import display_id, number, text
+from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Row
+from stream_svc.adapters.text import as_text, numbered_lines
+from stream_svc.codecs.json_split import split_json
+from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+
+IS_TEXT = re.compile(r"^\ufeff?\s*JobId=\d+ UserId=", re.MULTILINE)
+IS_JSON = re.compile(r'"@(?:submit|start|end)"\s*:')
+JSON_ID = re.compile(r'"jobid"\s*:\s*"?\d{1,10}')
+
+# Nothing is quoted. So the free text, which may hold spaces and "=", is found by what follows it.
+_HEAD = re.compile(r"\s*JobId=(\S*) UserId=(.*?)\((\d+)\) GroupId=(.*?)\(\d+\) Name=")
+_MIDDLE = re.compile(r" (JobState=\S* Partition=\S* TimeLimit=\S* StartTime=.{0,40}? EndTime=)")
+_KEY = re.compile(r" ([A-Za-z]+)=")
+_TEXT_COLUMNS = {
+    **{name: name for name in ("Partition", "NodeList", "Account", "QOS", "Cluster", "ExitCode")},
+    **{f"{name}Time": name for name in ("Submit", "Eligible", "Start", "End")},
+    "TimeLimit": "Timelimit",
+    "NodeCnt": "NNodes",
+    "ProcCnt": "NCPUS",
+    "Tres": "AllocTRES",
+}
+_JSON_COLUMNS = {
+    "username": "User",
+    "user_id": "UID",
+    "groupname": "Group",
+    "partition": "Partition",
+    "total_cpus": "NCPUS",
+    "total_nodes": "NNodes",
+    "exit_code": "ExitCode",
+    "qos": "QOS",
+    "cluster": "Cluster",
+    "job_name": "JobName",
+    "account": "Account",
+    "jobid": "JobIDRaw",
+    "tres_req": "ReqTRES",
+    "tres_alloc": "AllocTRES",
+}
+
+Found = Iterator[tuple[int, Row | Unreadable]]
+
+
+def read_text(piece: Piece, kept: tuple[str, ...]) -> Found:
+    in_title = piece.first_line == 1 and not piece.is_message
+    for line, raw in numbered_lines(piece):
+        if isinstance(raw, Unreadable):
+            yield line, raw
+        elif not in_title or b"JobId=" in raw or b"JobState=" in raw:
+            in_title = False
+            yield line, _of_line(as_text(raw), kept) or Unreadable(_NOT_WHOLE, raw)
+
+
+_NOT_WHOLE = "the line is not one whole record of jobcomp/filetxt, from JobId= to ExitCode="
+
+
+def _of_line(line: str, kept: tuple[str, ...]) -> Row | None:
+    head, middles = _HEAD.match(line), list(_MIDDLE.finditer(line))
+    if (
+        not head
+        or not middles
+        or re.search(r"JobId=\d+ UserId=\S*\(\d+\) GroupId=", line[head.end() :])
+    ):
+        return None
+    parts = _KEY.split(line[middles[-1].start() :].rstrip())
+    pairs = list(zip(parts[1::2], parts[2::2], strict=True))
+    keys = parts[1::2]
+    if "WorkDir" not in keys or ("ReservationName" in keys and "ExitCode" not in keys):
+        return None
+    # A directory's name can look like fields: the true ones come first and last.
+    directory = keys.index("WorkDir")
+    resumes = max(at for at, key in enumerate(keys) if key in ("WorkDir", "ReservationName"))
+    fields = dict(pairs[resumes:] + pairs[: directory + 1])
+    if not re.fullmatch(r"\d+:\d+", fields.get("ExitCode", "0:0")):
+        return None
+    row: Row = {column: fields.get(key) for key, column in _TEXT_COLUMNS.items()}
+    row |= {
+        "JobIDRaw": head[1],
+        "JobID": display_id(
+            head[1],
+            (fields.get("ArrayJobId"), fields.get("ArrayTaskId")),
+            (fields.get("HetJobId"), fields.get("HetJobOffset")),
+        ),
+        "User": head[2],
+        "UID": head[3],
+        "Group": head[4],
+        "JobName": line[head.end() : middles[-1].start()],
+        "State": _state(fields["JobState"]),
+    }
+    for name in ("Account", "QOS", "Cluster"):
+        if row[name] in ("(null)", "unknown"):
+            row[name] = None
+    return row | kept_fields(fields, kept)
+
+
+def read_json(piece: Piece, kept: tuple[str, ...]) -> Found:
+    records = [(1, piece.stream.read())] if piece.is_message else split_json(piece.stream)
+    in_title = piece.first_line == 1 and not piece.is_message
+    for line, raw in records:
+        in_title = in_title and not raw.startswith(b"{") and b'":' not in raw
+        if not in_title:
+            yield line + piece.first_line - 1, _of_json(raw, kept)
+
+
+def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Unreadable:
+    source = as_text(raw).removeprefix("\ufeff")
+    try:
+        if len(raw) > MAX_RECORD_BYTES:
+            raise ValueError(f"it is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB")
+        job = json.loads(source.rstrip("\0"), strict=False)
+        if not isinstance(job, dict) or "jobid" not in job:
+            raise ValueError("it has no jobid")
+    except (ValueError, RecursionError) as error:
+        # Only the id is kept, because a record can hold the job's script.
+        named = JSON_ID.search(source)
+        payload = named[0].encode() if named else None
+        return Unreadable(f"not a JSON record of jobcomp/kafka: {error}", payload)
+    row: Row = {column: text(job.get(key)) for key, column in _JSON_COLUMNS.items()}
+    for name in ("Submit", "Eligible", "Start", "End"):
+        time = text(job.get(f"@{name.lower()}"))
+        row[name] = f"{time}Z" if time and len(time) == len("2026-01-31T23:59:59") else time
+    limit, state = number(job.get("time_limit")), text(job.get("state"))
+    row |= {
+        "JobID": display_id(
+            row["JobIDRaw"],
+            (text(job.get("array_job_id")), text(job.get("array_task_id"))),
+            (text(job.get("het_job_id")), text(job.get("het_job_offset"))),
+        ),
+        "State": _state(state) if state or row["End"] else "RUNNING",
+        "NodeList": text(job.get("nodes")) or ("(null)" if "nodes" in job else None),
+        "Timelimit": f"{limit // 60}:{limit % 60}" if limit and limit < 2**31 else None,
+    }
+    return row | kept_fields(job, kept)
+
+
+def _state(state: str | None) -> str | None:
+    """A run that ended and left its job pending was requeued."""
+    return "REQUEUED" if state == "PENDING" else state
+
+
+def kept_fields(fields: Mapping[str, Any], kept: tuple[str, ...]) -> Row:
+    if not kept:
+        return {}
+    known = {key.lower(): value for key, value in fields.items() if key.lower() not in NEVER_KEPT}
+    return {KEPT + name: text(known.get(name.lower())) for name in kept}

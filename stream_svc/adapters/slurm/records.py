@@ -1,0 +1,193 @@
+"""Records: what Slurm says of one run of a job, or of one step, whatever the format."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.slurm import values
+from stream_svc.adapters.slurm.hostlist import count_hosts
+from stream_svc.adapters.slurm.states import RUN_ENDINGS, Outcome, outcome_of
+from stream_svc.adapters.slurm.texts import KEPT, Texts, first_known
+from stream_svc.adapters.slurm.times import read_times
+from stream_svc.model.columns import Floats, Mask, as_arrow, as_mask, is_set, lengths
+from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
+
+DEFAULT_CLUSTER = "slurm"
+JOB_ID = r"[0-9]{1,10}(?:_[0-9]{1,10}|_\[[0-9,:%.x\-A-Fa-f]+\]?|\+[0-9]{1,5})?(?:\.[\w+.\-]+)?"
+_NO_NODES = frozenset(("none assigned", "(null)", "none"))
+
+
+class Origin(IntEnum):
+    """Of two records of one run that are equally far on, the lower is believed."""
+
+    SACCT = 0
+    SACCT_JSON = 1
+    JOBCOMP = 2
+    SQUEUE = 3
+
+
+AS_IN_EVENTS = (
+    *("cluster", "job_id", "queue", "job_set", "owner", "account", "name", "priority_class"),
+    *("cpu", "memory_bytes", "gpu", "num_nodes", "time_limit_seconds"),
+)
+OF_THE_ENDING = ("reason", "exit_code", "cpu_seconds_used", "memory_used_bytes")
+RECORD = pa.schema(
+    [
+        *(EVENT.field(name) for name in (*AS_IN_EVENTS, *OF_THE_ENDING, "labels", "event")),
+        *((name, LONG) for name in ("submit", "eligible", "start", "end", "line")),
+        *((name, DOUBLE) for name in ("elapsed", "suspended")),
+        *((name, INT) for name in ("host_count", "origin", "source")),
+        ("nodes", TEXT),
+    ]
+)
+"""`event` is the last that the record tells of. Times are in seconds; `start` is null if it never
+ran, and `end` if it has not ended."""
+
+
+def parse_records(
+    texts: Texts, cluster: str | None, local: LocalTimes
+) -> tuple[dict[str, Any], Mask]:
+    """The columns that the text gives, and which rows are steps. Bad rows go in its `problems`."""
+    columns, is_step = _identity(texts, cluster)
+    outcomes, places = texts.distinct("State", outcome_of)
+    events, reasons = zip(*(outcome or Outcome("submitted") for outcome in outcomes), strict=True)
+    event = np.array(events)[places]
+    has_ended = np.isin(events, RUN_ENDINGS)[places]
+    used = texts.numbers("TotalCPU", values.seconds)
+    labels = {
+        "display_id": texts.text("JobID", "JobIDRaw"),
+        "native_state": pc.if_else(has_ended, texts.text("State"), None),
+        "group": texts.text("Group"),
+    }
+    labels |= {n.removeprefix(KEPT): texts.text(n) for n in texts.columns if n.startswith(KEPT)}
+    columns |= _resources(texts) | _run(texts, local, event, has_ended, is_step)
+    columns |= _ending(texts, event, *(pa.array(x, TEXT).take(places) for x in (events, reasons)))
+    columns |= {
+        "queue": texts.text("Partition"),
+        "owner": texts.text("User", "UID"),
+        "account": texts.text("Account"),
+        "name": texts.text("JobName"),
+        "priority_class": texts.text("QOS"),
+        "time_limit_seconds": first_known(
+            *(texts.numbers(name, values.limit_seconds) for name in ("Timelimit", "TimelimitRaw"))
+        ),
+        # Without its steps, as with `sacct -X`, a job's total reads 0.
+        "cpu_seconds_used": np.where(used > 0, used, np.nan),
+        "memory_used_bytes": _whole(texts.numbers("MaxRSS", values.size_bytes)),
+        "labels": _as_maps(labels, texts.size),
+    }
+    return columns, is_step
+
+
+def _identity(texts: Texts, cluster: str | None) -> tuple[dict[str, Any], Mask]:
+    names = [name for name in ("JobIDRaw", "JobID") if name in texts.columns] or ["JobID"]
+    for name in names:
+        is_id = as_mask(pc.match_substring_regex(texts[name], f"^{JOB_ID}$"))
+        texts.refuse(~is_id, name, "is not a job id, such as 12, 12_3 or 12.batch")
+    job_id, shown = texts[names[0]], texts[names[-1]]
+    is_step = as_mask(pc.match_substring(job_id, ".")) & ~as_mask(pc.match_substring(job_id, ".."))
+    if is_step.any():
+        job_id = pc.if_else(is_step, pc.list_element(pc.split_pattern(job_id, "."), 0), job_id)
+    leader = pc.list_element(pc.split_pattern(pc.replace_substring(shown, "+", "_"), "_"), 0)
+    named = pa.repeat(cluster, texts.size) if cluster else texts.text("Cluster")
+    return {
+        "cluster": named.fill_null(DEFAULT_CLUSTER),
+        "job_id": job_id,
+        "job_set": pc.if_else(lengths(leader) < lengths(shown), leader, None),
+    }, is_step
+
+
+def _run(
+    texts: Texts, local: LocalTimes, event: np.ndarray, has_ended: Mask, is_step: Mask
+) -> dict[str, Any]:
+    elapsed = texts.numbers(
+        "ElapsedRaw" if "ElapsedRaw" in texts.columns else "Elapsed", values.seconds
+    )
+    suspended = texts.numbers("Suspended", values.seconds)
+    span = elapsed + np.nan_to_num(suspended)
+    submit, eligible, start, end = read_times(texts, local, span, ~is_step)
+    hosts = texts.numbers("NodeList", _host_count)
+    end[~has_ended] = np.nan
+    # Cancelled while pending, a job is given its end as its start.
+    no_sign_of_a_run = np.isnan(hosts) & (event == "cancelled") & (start == end)
+    start[(event == "submitted") | (hosts == 0) | no_sign_of_a_run] = np.nan
+    texts.refuse(has_ended & np.isnan(end) & ~is_step, "End", "is unknown, though the job ended")
+    texts.refuse((end < start) & ~is_step, "End", "is before the start")
+    ran = (event == "running") | ((event == "succeeded") & (hosts > 0))
+    texts.refuse(ran & np.isnan(start) & ~is_step, "Start", "is unknown, though the job ran")
+    texts.refuse((event == "submitted") & np.isnan(submit) & ~is_step, "Submit", "is unknown")
+    submit[submit > first_known(start, end)] = np.nan
+    # Elapsed leaves suspension out. It can differ by a second for no reason.
+    unexplained = np.where(end - start - elapsed > 1, end - start - elapsed, np.nan)
+    return {
+        "submit": _whole(submit),
+        "eligible": _whole(eligible),
+        "start": _whole(start),
+        "end": _whole(end),
+        "elapsed": elapsed,
+        "suspended": first_known(suspended, unexplained),
+        "nodes": pc.if_else(hosts > 0, texts["NodeList"], None),
+        "host_count": _whole(hosts, INT),
+    }
+
+
+def _host_count(text: str) -> float | None:
+    if text.lower() in _NO_NODES:
+        return 0
+    return None if text.lower() in values.NOTHING else count_hosts(text)
+
+
+def _resources(texts: Texts) -> dict[str, Any]:
+    """What was allocated; else what was asked for."""
+
+    def counts(*names: str) -> list[Floats]:
+        return [texts.numbers(name, values.count) for name in names]
+
+    given_cpu, given_memory, given_gpu, given_nodes = texts.tuples("AllocTRES", values.resources)
+    asked_cpu, asked_memory, asked_gpu, asked_nodes = texts.tuples("ReqTRES", values.resources)
+    cpu = first_known(given_cpu, *counts("AllocCPUS", "NCPUS"), asked_cpu, *counts("ReqCPUS"))
+    nodes = first_known(
+        given_nodes, *counts("NNodes", "AllocNodes"), asked_nodes, *counts("ReqNodes")
+    )
+    in_all, per_cpu, per_node = texts.tuples("ReqMem", values.requested_memory)
+    memory = first_known(given_memory, asked_memory, in_all, per_cpu * cpu, per_node * nodes)
+    texts.refuse(memory >= 2**62, "ReqMem", "is too large")
+    asked_gpu[~np.isnan(given_cpu)] = np.nan
+    return {
+        "cpu": cpu,
+        "memory_bytes": _whole(np.where(memory < 2**62, memory, np.nan)),
+        "gpu": first_known(given_gpu, texts.numbers("AllocGRES", values.gres_gpus), asked_gpu),
+        "num_nodes": _whole(nodes, INT),
+    }
+
+
+def _ending(texts: Texts, event: np.ndarray, events: pa.Array, reasons: pa.Array) -> dict[str, Any]:
+    """Only a job that ended by itself has an exit code: the formats disagree about the others'."""
+    code, signal = texts.tuples("ExitCode", values.exit_status)
+    by_itself = (event == "succeeded") | as_mask(pc.equal(reasons, "error"))
+    status = np.where(by_itself, np.where(signal > 0, 128 + signal, code), np.nan)
+    status[(event == "failed") & (status == 0)] = np.nan
+    reasons = pc.if_else(status > 0, pc.if_else(signal > 0, "signal", "error"), reasons)
+    return {
+        "event": pc.if_else(status > 0, "failed", events),
+        "reason": reasons,
+        "exit_code": _whole(status, INT),
+    }
+
+
+def _whole(numbers: Floats, type_: pa.DataType = LONG) -> pa.Array:
+    return as_arrow(np.nan_to_num(numbers, nan=-1).astype(f"int{type_.bit_width}"), type_)
+
+
+def _as_maps(columns: dict[str, pa.Array], size: int) -> pa.Array:
+    present = np.stack([is_set(column) for column in columns.values()], axis=1)
+    rows, keys = np.nonzero(present)
+    return pa.MapArray.from_arrays(
+        np.append(0, present.sum(axis=1).cumsum()).astype(np.int32),
+        pa.array(list(columns), TEXT).take(keys),
+        pa.concat_arrays(list(columns.values())).take(keys * size + rows),
+    )

@@ -1,0 +1,217 @@
+"""Reads `sacct --parsable` and `--parsable2`."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.base import Options, Piece, Remarks, Translated
+from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimiter_of_row
+from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
+from stream_svc.adapters.text import BOM, as_text, numbered_lines
+from stream_svc.errors import ServiceError
+from stream_svc.model.event import Unreadable
+
+FORMAT = (
+    "JobID,JobIDRaw,Cluster,Partition,QOS,Account,User,Group,State,ExitCode,Submit,Eligible,Start,"
+    "End,Elapsed,Suspended,Timelimit,ReqTRES,AllocTRES,TotalCPU,MaxRSS,NodeList,JobName"
+)
+_REMEDY = (
+    "Export with: SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
+    f"--starttime DATE --format {FORMAT}"
+)
+_BLOCK_ROWS, _BLOCK_CHARACTERS = 20_000, 16 * 2**20
+_MOST_LINES_IN_A_ROW = 100
+_DIGIT = re.compile(r"\d")
+_NOT_DATA = re.compile(
+    r"#|sacct: |[-=+|;,\s\"]+$|\S*[$%>](?: |$)|(?:\(\S+\) )?\[?\S+@.*[$#%>](?: |$)"
+)
+
+
+class Block(NamedTuple):
+    texts: Texts
+    lines: list[int]
+    payloads: list[str] | None
+    """None if the rows as they came may hold secrets."""
+
+
+class Table:
+    """One piece of sacct's output. A header may come again, or change, at any line."""
+
+    def __init__(
+        self, piece: Piece, layout: Layout | None, options: Options, remarks: Remarks
+    ) -> None:
+        self.layout = layout
+        self._piece, self._options, self._remarks = piece, options, remarks
+        self._has_title = False
+        self._lines: list[int] = []
+        self._rows: list[str] = []
+        self._divided: dict[int, list[str]] = {}
+        self._broken: list[tuple[int, str]] = []
+        """Lines that may be the start of one row."""
+
+    def read(self) -> Iterator[Block | Translated]:
+        (delimiter, wanted), size = self._plain_shape(), 0
+        for number, raw in numbered_lines(self._piece):
+            if isinstance(raw, Unreadable):
+                yield Translated(self._piece.source, number, raw._replace(payload=None))
+                continue
+            line = as_text(raw)
+            is_plain = line.count(delimiter) == wanted and '"' not in line and _DIGIT.search(line)
+            if is_plain and not self._broken:
+                self._lines.append(number)
+                self._rows.append(line)
+            else:
+                yield from self._unusual(number, line)
+                delimiter, wanted = self._plain_shape()
+            size += len(line)
+            if len(self._rows) >= _BLOCK_ROWS or size >= _BLOCK_CHARACTERS:
+                yield from self._block()
+                size = 0
+        yield from self._give_up_joining()
+        yield from self._block()
+        if self._has_title and not self.layout and self._piece.first_line == 1:
+            self._remarks.warnings[f"{self._piece.source} has no rows of sacct's. {_REMEDY}"] = 1
+
+    def _plain_shape(self) -> tuple[str, int]:
+        return (self.layout.delimiter, len(self.layout.names) - 1) if self.layout else ("|", -1)
+
+    def _unusual(self, number: int, line: str) -> Iterator[Block | Translated]:
+        if header := Layout.of_header(line):
+            if header != self.layout:
+                yield from self._give_up_joining()
+                yield from self._block()
+                self.layout = header
+            return
+        self.layout = layout = self.layout or self._without_header(line)
+        if layout is None:
+            # A title or a prompt, unless it is a damaged first row.
+            if line.count("|") >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
+                reason = "the line is neither sacct's header nor a row with a state and a time"
+                yield Translated(self._piece.source, number, Unreadable(reason, None))
+            else:
+                self._has_title |= not _NOT_DATA.match(line)
+            return
+        if layout.delimiter == " ":
+            raise ServiceError(
+                f"{self._piece.source}: sacct cuts values short unless it is given --parsable2. "
+                f"{_REMEDY}"
+            )
+        is_noise = _NOT_DATA.match(line) and not delimiter_of_row(line)
+        if not is_noise and (fields := layout.divide(line)):
+            yield from self._give_up_joining()
+            self._add(number, line, fields)
+        elif self._broken:
+            yield from self._join(number, line, layout)
+        elif is_noise:
+            pass
+        elif layout.breaks_in_free_text(line):
+            self._broken = [(number, line)]
+        else:
+            yield self._misfit(number, line, layout)
+
+    def _join(self, number: int, line: str, layout: Layout) -> Iterator[Block | Translated]:
+        whole = "\n".join([*(text for _, text in self._broken), line])
+        if whole.count(layout.delimiter) == len(layout.names) - 1:
+            self._add(self._broken[0][0], whole, whole.split(layout.delimiter))
+            self._broken = []
+        elif layout.breaks_in_free_text(whole) and len(self._broken) < _MOST_LINES_IN_A_ROW:
+            self._broken.append((number, line))
+        else:
+            yield from self._give_up_joining()
+            yield from self._unusual(number, line)
+
+    def _give_up_joining(self) -> Iterator[Translated]:
+        broken, self._broken = self._broken, []
+        if self.layout:
+            yield from (self._misfit(number, line, self.layout) for number, line in broken)
+
+    def _without_header(self, line: str) -> Layout | None:
+        if not (delimiter := delimiter_of_row(line)):
+            return None
+        names = tuple(name.partition("%")[0].strip().lower() for name in self._options.columns)
+        layout = Layout(names or XDMOD_ORDER, delimiter)
+        fields = layout.divide(line)
+        if not names and not (
+            fields and delimiter_of_row(delimiter.join(fields[:1] + fields[10:17]))
+        ):
+            raise ServiceError(
+                f"{self._piece.source}: there is no header, and the columns are not the 26 of Open "
+                "XDMoD. Name them with --columns, as they were given to sacct --format."
+            )
+        return layout
+
+    def _add(self, number: int, line: str, fields: list[str]) -> None:
+        self._divided[len(self._rows)] = fields
+        self._lines.append(number)
+        self._rows.append(line)
+
+    def _misfit(self, number: int, line: str, layout: Layout) -> Translated:
+        found = line.count(layout.delimiter) + 1
+        reason = f"the line has {found} fields, which do not fit the {len(layout.names)} columns"
+        payload = None if layout.may_hold_secrets else line.encode()
+        return Translated(self._piece.source, number, Unreadable(reason, payload))
+
+    def _block(self) -> Iterator[Block]:
+        if not (layout := self.layout) or not self._rows:
+            return
+        self._check(layout)
+        lines, rows, divided = self._lines, self._rows, self._divided
+        self._lines, self._rows, self._divided = [], [], {}
+        split = pc.split_pattern(pa.array(rows, pa.string()), layout.delimiter)
+        fields, firsts = split.values, split.offsets.to_numpy()[:-1].copy()
+        if divided:
+            firsts[list(divided)] = len(fields) + np.arange(len(divided)) * len(layout.names)
+            added = [field for row in divided.values() for field in row]
+            fields = pa.concat_arrays([fields, pa.array(added, pa.string())])
+        kept = {name.lower(): KEPT + name for name in self._options.keep_attributes}
+        columns = {
+            wanted[name]: pc.ascii_trim_whitespace(fields.take(firsts + place))
+            for wanted in (READ, kept)
+            for place, name in enumerate(layout.names)
+            if name in wanted and name not in NEVER_KEPT
+        }
+        yield Block(Texts(columns, len(rows)), lines, None if layout.may_hold_secrets else rows)
+
+    def _check(self, layout: Layout) -> None:
+        names = set(layout.names)
+        missing = [READ[name] for name in ("state", "submit", "start", "end") if name not in names]
+        if names.isdisjoint(("jobid", "jobidraw")):
+            missing = ["JobID", "JobIDRaw", *missing]
+        if missing:
+            raise ServiceError(
+                f"{self._piece.source}: there is no column {', '.join(missing)}. {_REMEDY}"
+            )
+        for needed, loss in (
+            ("JobIDRaw", "array elements will not match those of other formats"),
+            ("AllocTRES AllocCPUS NCPUS ReqTRES ReqCPUS", "CPU hours are unknown"),
+        ):
+            if names.isdisjoint(needed.lower().split()):
+                name = needed.split()[0]
+                self._remarks.warnings[f"no column {name}, so {loss}; add it to sacct --format"] = 1
+
+
+def is_table(head: str) -> bool:
+    lines = head.splitlines()[:50]
+    return any(Layout.of_header(line) or delimiter_of_row(line) for line in lines)
+
+
+def whole_jobs(data: bytes, layout: Layout | None) -> int:
+    """How many of the first bytes hold whole lines, and no job whose steps may be still to come."""
+    end = data.rfind(b"\n") + 1
+    for raw in data[: min(end, 65536)].splitlines()[:50]:
+        layout = Layout.of_header(as_text(raw.removeprefix(BOM))) or layout
+    if not layout or "maxrss" not in layout.names:
+        return end
+    start = end
+    while start:
+        stop, start = start, data.rfind(b"\n", 0, start - 1) + 1
+        fields = layout.divide(as_text(data[start:stop].rstrip(b"\r\n"))) or ()
+        row = dict(zip(layout.names, fields, strict=False))
+        if row and "." not in row.get("jobidraw", row.get("jobid", "")):
+            has_no_steps = row.get("totalcpu") == "00:00:00" or not _DIGIT.search("".join(fields))
+            return end if has_no_steps else start
+    return end

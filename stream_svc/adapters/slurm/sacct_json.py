@@ -1,0 +1,97 @@
+"""A job of `sacct --json`, as the row that `sacct --parsable2` would give."""
+
+import re
+from typing import Any
+
+from stream_svc.adapters.slurm.json_values import at, display_id, listed, number, text, words
+from stream_svc.adapters.slurm.states import OUTCOMES, RUN_ENDINGS
+from stream_svc.adapters.slurm.texts import Row
+
+_COLUMNS = {
+    "JobIDRaw": ("job_id",),
+    "JobName": ("name",),
+    "Cluster": ("cluster",),
+    "Partition": ("partition",),
+    "QOS": ("qos",),
+    "Account": ("account",),
+    "Group": ("group",),
+    "NodeList": ("nodes",),
+    "NNodes": ("allocation_nodes",),
+    "ReqCPUS": ("required", "CPUs"),
+    "Submit": ("time", "submission"),
+    "Eligible": ("time", "eligible"),
+    "Start": ("time", "start"),
+    "End": ("time", "end"),
+    "Elapsed": ("time", "elapsed"),
+    "Suspended": ("time", "suspended"),
+    "Timelimit": ("time", "limit"),
+}
+
+
+def row_of_job(job: Any) -> Row:
+    row: Row = {column: text(at(job, *path)) for column, path in _COLUMNS.items()}
+    steps = listed(at(job, "steps"))
+    used = _microseconds(job) or sum(map(_microseconds, steps))  # 22.05 leaves the job's at 0
+    peaks = [
+        number(at(resource, "count")) or 0
+        for step in steps
+        for resource in listed(at(step, "tres", "requested", "max"))
+        if at(resource, "type") == "mem"
+    ]
+    place = text(at(job, "array", "task_id")) or text(at(job, "array", "task"))
+    return row | {
+        "JobID": display_id(
+            row["JobIDRaw"],
+            (text(at(job, "array", "job_id")), _as_ranges(place)),
+            (text(at(job, "het", "job_id")), text(at(job, "het", "job_offset"))),
+        ),
+        "User": text(at(job, "user")) or text(at(job, "association", "user")),
+        "State": state_of(words(at(job, "state", "current"))),
+        "ExitCode": _exit_status(at(job, "exit_code")),
+        "AllocTRES": _resources(at(job, "tres", "allocated")),
+        "ReqTRES": _resources(at(job, "tres", "requested")),
+        "TotalCPU": f"{used // 60_000_000}:{used % 60_000_000 / 1e6:.6f}",
+        "MaxRSS": str(max(peaks, default="")),
+    }
+
+
+def state_of(state_and_flags: list[str]) -> str | None:
+    """A flag such as REQUEUED says more than the state PENDING that it comes with."""
+    state, *flags = state_and_flags or [""]
+    if state in ("PENDING", "RUNNING"):
+        ending = (f for f in flags if f in OUTCOMES and OUTCOMES[f].event in RUN_ENDINGS)
+        return next((flag for flag in ending if flag != "LAUNCH_FAILED"), state)
+    return state
+
+
+def _microseconds(job_or_step: Any) -> int:
+    total = at(job_or_step, "time", "total")
+    return (number(at(total, "seconds")) or 0) * 10**6 + (number(at(total, "microseconds")) or 0)
+
+
+def _exit_status(status: Any) -> str | None:
+    signal = number(at(status, "signal", "id")) or number(at(status, "signal", "signal_id"))
+    code = number(at(status, "return_code"))
+    return f"0:{signal}" if signal else None if code is None else f"{code}:0"
+
+
+def _resources(resources: Any) -> str:
+    return ",".join(
+        f"{'/'.join(filter(None, (text(at(one, 'type')), text(at(one, 'name')))))}={amount}"
+        for one in listed(resources)
+        if (amount := number(at(one, "count"))) is not None
+    )
+
+
+def _as_ranges(tasks: str | None) -> str | None:
+    """Some releases give a pending array's elements as a bit mask."""
+    if not tasks or not tasks.startswith("0x"):
+        return tasks
+    try:
+        bits = f"{int(tasks, 16):b}"[::-1]
+    except ValueError:
+        return None
+    return ",".join(
+        f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start())
+        for run in re.finditer("1+", bits)
+    )

@@ -1,0 +1,115 @@
+"""A record's times, in epoch seconds. NaN is unknown."""
+
+import re
+from datetime import datetime, timedelta
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.slurm.texts import Texts
+from stream_svc.adapters.slurm.values import NO_VALUE, NOTHING
+from stream_svc.model.columns import Floats, Mask, as_floats, as_mask, lengths
+from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
+
+_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_LATEST = MAX_TIME_MICROS // MICROS_PER_SECOND
+_WITH_A_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
+_CLOCKS_CHANGE_ON = 900
+"""Every zone changes its clocks on a quarter of an hour."""
+_NOT_A_TIME = (
+    "is not a time such as 2026-01-31T23:59:59, or epoch seconds; SLURM_TIME_FORMAT=%s gives those"
+)
+
+
+class Times(NamedTuple):
+    submit: Floats
+    eligible: Floats
+    start: Floats
+    end: Floats
+
+
+def read_times(texts: Texts, local: LocalTimes, span: Floats, is_job: Mask) -> Times:
+    """`span` is the time from start to end, where other fields give it."""
+    names = ("Submit", "Eligible", "Start", "End")
+    first, second = np.stack([_readings(texts, name, local) for name in names], axis=1)
+    for row in np.flatnonzero((first < second).any(axis=0)).tolist():
+        first[:, row], is_sure = _settle(first[:, row].tolist(), second[:, row].tolist(), span[row])
+        if is_job[row] and not is_sure:
+            local.warn_of_a_guess()
+    for name, times in zip(names, first, strict=True):
+        outside = (times < 0) | (times > _LATEST)
+        if name != "Eligible":  # a job can be put off for ever
+            texts.refuse(outside, name, "is not between 1970 and 2100")
+        times[outside | (times == 0)] = np.nan
+    return Times(*first)
+
+
+def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
+    """Each row's first and second reading, which differ only in an hour that occurs twice."""
+    column = texts[name]
+    sizes, is_number = lengths(column), as_mask(pc.ascii_is_decimal(column))
+    is_wall, is_epoch = (sizes == len("2026-01-31T23:59:59")) & ~is_number, is_number & (sizes < 11)
+    times = np.full(texts.size, np.nan)
+    times[is_epoch] = as_floats(column.filter(is_epoch).cast(pa.int64()))
+    times[times >= NO_VALUE] = np.nan
+    try:
+        times[is_wall] = as_floats(column.filter(is_wall).cast(pa.timestamp("s")).cast(pa.int64()))
+    except pa.ArrowInvalid:
+        is_wall[:] = False
+    if (others := ~is_wall & ~is_epoch).any():
+        parsed, places = texts.distinct(name, _parse, others)
+        found, lacks_zone = np.array([p or (None, 0) for p in parsed], np.float64)[places].T
+        times[others], is_wall[others] = found[others], lacks_zone[others] > 0
+
+    readings = np.stack([times, times])
+    is_wall &= (times > -86400) & (times < _LATEST + 86400)
+    quarters, of_row = np.unique(times[is_wall] // _CLOCKS_CHANGE_ON, return_inverse=True)
+    if len(quarters):
+        shifts = [_shifts(wall, local) for wall in (quarters * _CLOCKS_CHANGE_ON).tolist()]
+        readings[:, is_wall] += np.array(shifts)[of_row].T
+    return readings
+
+
+def _parse(text: str) -> tuple[float, bool] | None:
+    """The seconds on its own clock, and whether that clock's zone is left unsaid."""
+    if text.lower() in NOTHING:
+        return None
+    try:
+        if _WITH_A_CLOCK.match(text):
+            time = datetime.fromisoformat(text).replace(microsecond=0)
+            if time.tzinfo:
+                return time.timestamp(), False
+            return (time - _EPOCH).total_seconds(), True
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(_NOT_A_TIME)
+
+
+def _shifts(wall: float, local: LocalTimes) -> tuple[float, float]:
+    instants = local.readings(_EPOCH + timedelta(seconds=wall))
+    return instants[0] / MICROS_PER_SECOND - wall, instants[-1] / MICROS_PER_SECOND - wall
+
+
+def _settle(first: list[float], second: list[float], span: float) -> tuple[list[float], bool]:
+    """The readings that fit each other best, and whether no others fit as well."""
+
+    def misfit(times: tuple[float, ...]) -> tuple[bool, ...]:
+        submit, eligible, start, end = times  # a comparison with NaN is false, so it fits
+        return (
+            submit > start or start > end or submit > end,
+            end - start < span - 2,
+            end - start > span + 2,
+            submit > eligible or eligible > start,
+        )
+
+    choices = [(a, b) if a < b else (a,) for a, b in zip(first, second, strict=True)]
+    best, *rest = sorted(product(*choices), key=misfit)
+    rivals = [times for times in rest if misfit(times) == misfit(best)]
+    # Nothing is computed from the eligible time, so doubt about it alone is not worth a warning.
+    return list(best), not any(
+        abs(times[at] - best[at]) > 0 for times in rivals for at in (0, 2, 3)
+    )

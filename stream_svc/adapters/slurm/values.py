@@ -1,0 +1,113 @@
+"""Slurm's ways of writing one value. Each parser gives None for unknown, or raises ValueError."""
+
+import re
+from typing import NamedTuple
+
+NOTHING = frozenset(("", "unknown", "none", "n/a", "(null)", "null", "invalid"))
+MIB = 2**20
+NO_VALUE = 2**32 - 2
+"""Slurm's mark of an unset number. The next one means infinite."""
+
+_NO_LIMIT = NOTHING | {"unlimited", "infinite", "partition_limit", "not_set"}
+_DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)?)")
+_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)", re.IGNORECASE)
+_GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,=]+)??[:=](\d{1,9})(?=,|$)")
+_TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+_PER_CPU_FLAG = 2**31 * MIB
+
+
+class Resources(NamedTuple):
+    cpu: float | None = None
+    memory_bytes: float | None = None
+    gpu: float | None = None
+    nodes: float | None = None
+
+
+def seconds(text: str) -> float | None:
+    """`[days-][hours:]minutes:seconds`, or plain seconds."""
+    if match := _DURATION.fullmatch(text):
+        days, hours, minutes, rest = match.groups("0")
+        return int(days) * 86400 + int(hours) * 3600 + int(minutes) * 60 + float(rest)
+    if text.lower() in _NO_LIMIT:
+        return None
+    if text.isdecimal() and len(text) <= 10:
+        return int(text) if int(text) < NO_VALUE else None
+    raise ValueError("is not a duration, such as 1-02:03:04")
+
+
+def limit_seconds(text: str) -> float | None:
+    """A plain number is minutes."""
+    limit = seconds(text)
+    return limit * 60 if limit and text.isdecimal() else limit or None
+
+
+def count(text: str) -> float | None:
+    """Of CPUs or nodes. 0 stands for none allocated yet, and a pending job may ask for `2-4`."""
+    least, _, most = text.partition("-")
+    found = _amount(least if least and most else text, 1)
+    if found and found >= 2**31:
+        if found >= NO_VALUE:
+            return None
+        raise ValueError("is too large")
+    return found or None
+
+
+def size_bytes(text: str, plain_unit: int = 1) -> float | None:
+    size = _amount(text, plain_unit)
+    return round(size) if size and size < 2**62 else None
+
+
+def requested_memory(text: str) -> tuple[float | None, ...]:
+    """In bytes: for the job, for each CPU and for each node. One of them at most is known."""
+    size = size_bytes(text.rstrip("cn?"), MIB)
+    if size and text.endswith("n") and size > _PER_CPU_FLAG:  # some releases leak this flag
+        return None, size - _PER_CPU_FLAG, None
+    scope = {"c": 1, "n": 2}.get(text[-1:], 0)
+    return tuple(size if place == scope else None for place in range(3))
+
+
+def resources(text: str) -> Resources:
+    """Trackable resources, such as `cpu=4,mem=62.50G,gres/gpu:a100=2,gres/gpu=2`."""
+    if text.lower() in NOTHING:
+        return Resources()
+    try:
+        amounts = dict(item.split("=") for item in text.lower().split(",") if item)
+        by_model = [count(n) or 0 for name, n in amounts.items() if name.startswith("gres/gpu:")]
+        return Resources(
+            count(amounts.get("cpu", "")),
+            size_bytes(amounts.get("mem", ""), MIB),
+            count(amounts.get("gres/gpu", "")) or sum(by_model) or None,
+            count(amounts.get("node", "")),
+        )
+    except ValueError:
+        raise ValueError("is not a list of resources, such as cpu=4,mem=8G") from None
+
+
+def gres_gpus(text: str) -> float | None:
+    """Generic resources, such as `gpu:a100:4(S:0-1),gpu:t4:2`."""
+    counts = _GRES_GPU.findall(re.sub(r"\([^()]*\)", "", text))
+    return sum(map(int, counts)) if counts else None
+
+
+def exit_status(text: str) -> tuple[float | None, ...]:
+    """The code and the signal."""
+    if text.lower() in NOTHING:
+        return None, None
+    if match := re.fullmatch(r"(\d{1,9})(?::(\d{1,3}))?", text):
+        return int(match[1]), int(match[2] or 0)
+    raise ValueError("is not an exit code and a signal, such as 1:0")
+
+
+def array_size(tasks: str) -> int:
+    """How many jobs a pending array's record, such as `1-9:2,12%4`, stands for."""
+    ranges = _TASKS.findall(tasks.partition("%")[0])
+    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges) or 1
+
+
+def _amount(text: str, plain_unit: int) -> float | None:
+    if match := _AMOUNT.fullmatch(text):
+        unit: int = 1024 ** ("KMGTP".index(match[2].upper()) + 1) if match[2] else plain_unit
+        return float(match[1]) * unit
+    if text.lower() in NOTHING:
+        return None
+    raise ValueError("is not an amount, such as 4 or 2.50G")
