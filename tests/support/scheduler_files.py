@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stream_svc.adapters.base import Options, Piece
 from stream_svc.adapters.chunks import joined
+from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
 from stream_svc.app.importing import ingest
 from stream_svc.errors import ServiceError
@@ -41,6 +42,7 @@ class Feed:
             piece = Piece(format, "file", stream, NOW, first_line, is_message)
             items += translator.adapter(format).read(piece)
         read = joined(translator.chunks([*items, *translator.flush()], NOW))
+        read = with_samples_placed(read, translator.report.remarks)
         self.saved |= translator.save()
         self.events += plain_rows(read.events, SOURCE)
         self.rejects += plain_rows(read.rejects)
@@ -55,8 +57,7 @@ class Feed:
                 line = data.count(b"\n", 0, start) + 1 if start else 1
                 self.call(data[start : start + whole], first_line=line)
                 start += whole
-        assert start == len(data)
-        return self
+        return self.call(data[start:], first_line=data.count(b"\n", 0, start) + 1)
 
     def table(self, name):
         driver = Driver()

@@ -1,0 +1,152 @@
+"""Makes a `usage` event of each sample, joining a host's files in whatever order they come."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.adapters.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
+from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader
+from stream_svc.adapters.tacc_stats.usage import increments, memory_used, ran_between
+from stream_svc.adapters.text import BOM, numbered_lines
+from stream_svc.codecs.loose import Event
+from stream_svc.model.event import Unreadable
+from stream_svc.model.tables import EVENT
+
+_PROPERTY = re.compile(rb"^[ \t]*\$(?:tacc_stats|hpcperfstats|hostname)[ \t]+\S", re.MULTILINE)
+_SCHEMA = re.compile(rb"^[ \t]*!\w+[ \t]+\w", re.MULTILINE)
+_UP_TO_THE_LAST_OPENING = re.compile(rb".*\n(?=\d)", re.DOTALL)
+_HOSTS_KEPT = 16
+_BATCH_EVENTS = 200  # each has hundreds of counters, which are far smaller in columns
+
+
+class _Kept(msgspec.Struct, omit_defaults=True):
+    headers: dict[str, Header] = {}
+    """By source."""
+    latest: dict[str, Sample] = {}
+    """By host."""
+
+
+class _Edge(NamedTuple):
+    """The first or last sample of a host's stretch in a file, packed: there may be thousands."""
+
+    time: int
+    packed: bytes
+    source: str = ""
+    line: int = 0
+
+    @property
+    def sample(self) -> Sample:
+        return msgspec.msgpack.decode(self.packed, type=Sample)
+
+
+class TaccStats(Adapter):
+    name = "tacc-stats"
+    formats = ("tacc-stats",)
+
+    def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
+        super().__init__(options, remarks)
+        self._kept = msgspec.convert(saved or {}, _Kept)
+        self._firsts: dict[str, list[_Edge]] = defaultdict(list)
+        self._lasts: dict[str, list[_Edge]] = defaultdict(list)
+
+    @classmethod
+    def detect(cls, head: bytes) -> str | None:
+        head = head.removeprefix(BOM)
+        return "tacc-stats" if _PROPERTY.search(head) and _SCHEMA.search(head) else None
+
+    def whole_records(self, format: str, data: bytes) -> int:
+        """Nothing closes a record but the next one's opening."""
+        return match.end() if (match := _UP_TO_THE_LAST_OPENING.match(data)) else 0
+
+    def read(self, piece: Piece) -> Iterator[Item]:
+        header = self._kept.headers.pop(piece.source, None)
+        reader = SampleReader(header if header and piece.first_line > 1 else Header(), self.remarks)
+        yield from _in_batches(piece.source, self._events_within(piece, reader))
+        self._kept.headers[piece.source] = reader.header
+        _trim(self._kept.headers)
+
+    def flush(self) -> Iterator[Item]:
+        latest = self._kept.latest
+        for host in list(self._firsts):
+            lasts = self._lasts.pop(host)
+            if kept := latest.pop(host, None):
+                lasts.append(_Edge(kept.time, msgspec.msgpack.encode(kept)))
+            lasts.sort()
+            for first in self._firsts.pop(host):
+                earlier = bisect_left(lasts, first.time, key=lambda edge: edge.time)
+                before = lasts[earlier - 1].sample if earlier else None
+                events = self._events(before, first.sample, set())
+                yield from _in_batches(first.source, ((first.line, event) for event in events))
+            latest[host] = lasts[-1].sample
+            _trim(latest)
+
+    def save(self) -> Any:
+        return msgspec.to_builtins(self._kept) or None
+
+    def _events_within(
+        self, piece: Piece, reader: SampleReader
+    ) -> Iterator[tuple[int, Event | Unreadable]]:
+        """Each stretch's first sample waits for `flush`, when the one before it may be known."""
+        latest: dict[str, Sample] = {}
+        counted: set[str] = set()
+        for line, sample in reader.read(numbered_lines(piece)):
+            if isinstance(sample, Unreadable):
+                yield line, sample
+                continue
+            if (before := latest.get(sample.host)) and before.time <= sample.time:
+                yield from ((line, event) for event in self._events(before, sample, counted))
+            else:
+                packed = msgspec.msgpack.encode(sample)
+                self._firsts[sample.host].append(_Edge(sample.time, packed, piece.source, line))
+                self._end_stretches([before] if before else [])
+            latest[sample.host] = sample
+        self._end_stretches(latest.values())
+
+    def _end_stretches(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            self._lasts[sample.host].append(_Edge(sample.time, msgspec.msgpack.encode(sample)))
+
+    def _events(self, before: Sample | None, sample: Sample, counted: set[str]) -> Iterator[Event]:
+        """`counted` has the jobs that were given every counter, and so need no more zeros."""
+        used = None
+        for job in sample.jobs:
+            # A mark can share its second with a periodic sample.
+            mark = "-begin" * (job in sample.begins) + "-end" * (job in sample.ends)
+            event = {
+                "time": sample.time,
+                "cluster": self.options.cluster or self.name,
+                "job_id": job,
+                "event": "usage",
+                "event_id": SAMPLE_ID + mark,
+                "node": sample.host,
+                "memory_used_bytes": memory_used(sample),
+            }
+            if before and ran_between(job, before, sample):
+                used = used or increments(before, sample)
+                event |= used
+                if job in counted:
+                    event["counters"] = {name: n for name, n in used["counters"].items() if n}
+                counted.add(job)
+            yield event
+
+
+def _trim(latest_last: dict[str, Any]) -> None:
+    if len(latest_last) > _HOSTS_KEPT:
+        del latest_last[next(iter(latest_last))]
+
+
+def _in_batches(source: str, found: Iterator[tuple[int, Event | Unreadable]]) -> Iterator[Item]:
+    while some := list(islice(found, _BATCH_EVENTS)):
+        yield from (Translated(source, at, one) for at, one in some if isinstance(one, Unreadable))
+        if good := [(line, event) for line, event in some if isinstance(event, dict)]:
+            events = pa.array([event for _, event in good], pa.struct(EVENT))
+            lines = np.array([line for line, _ in good], np.int64)
+            yield Columns(source, lines, pa.RecordBatch.from_struct_array(events))
