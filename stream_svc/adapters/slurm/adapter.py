@@ -1,20 +1,20 @@
 """The adapter: chooses the reader for each piece, and tells the jobs at a flush."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
-from stream_svc.adapters.base import Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.documents import Documents, format_of_document, whole_documents
 from stream_svc.adapters.slurm.layout import Layout
 from stream_svc.adapters.slurm.memory import Memory
+from stream_svc.adapters.slurm.polling import Poller
 from stream_svc.adapters.slurm.pool import Listing, no_jobs
 from stream_svc.adapters.slurm.records import Origin
 from stream_svc.adapters.slurm.sacct import Block, Table, is_table, whole_jobs
 from stream_svc.adapters.slurm.sacct_json import row_of_job
-from stream_svc.adapters.slurm.story import Queue
 from stream_svc.adapters.slurm.telling import tell
 from stream_svc.adapters.text import BOM
 from stream_svc.model.event import Unreadable
@@ -30,6 +30,7 @@ class Slurm(Adapter):
         super().__init__(options, remarks)
         self._memory = Memory.restore(saved)
         self._backlog = Backlog(options, remarks)
+        self._poller = Poller(self._memory, options, remarks)
         self._listings: list[Listing] = []
 
     @classmethod
@@ -64,10 +65,17 @@ class Slurm(Adapter):
         latest = next(reversed(self._memory.layouts.values()), None)
         return whole_jobs(data, Layout(*latest) if latest else None)
 
+    def poll(self, now: int) -> Generator[Command | Item, bytes, None]:
+        return self._poller.poll(now, self._backlog)
+
+    @property
+    def wants_poll(self) -> bool:
+        return self._backlog.may_have_reruns and not self._poller.has_polled_since_flush
+
     def flush(self) -> Iterator[Item]:
         yield from self._backlog.parse_rows()
         backlog, self._backlog = self._backlog, Backlog(self.options, self.remarks)
-        yield from tell(backlog, self._memory, Queue())
+        yield from tell(backlog, self._memory, self._poller.take_queue())
         listings, self._listings = self._listings, []
         yield from (listing.snapshot(self.options.cluster) for listing in listings)
 

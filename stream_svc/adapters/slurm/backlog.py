@@ -13,7 +13,7 @@ from stream_svc.adapters.local_time import LocalTimes
 from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
 from stream_svc.adapters.slurm.sacct import Block
 from stream_svc.adapters.slurm.texts import Row, Texts
-from stream_svc.model.columns import batch_of
+from stream_svc.model.columns import batch_of, is_set
 from stream_svc.model.event import Unreadable
 from stream_svc.model.tables import INT
 
@@ -28,12 +28,15 @@ class Backlog:
         self.steps: list[pa.RecordBatch] = []
         self.sources: dict[str, int] = {}
         """Each one's number in the column `source`."""
+        self.may_have_reruns = False
+        """Whether a row reads like an end, though its job may well be in the queue again."""
         self._rows: dict[tuple[str, Origin], list[tuple[int, Row]]] = {}
 
     def add_row(self, source: str, origin: Origin, line: int, row: Row) -> Iterator[Translated]:
         """Rows are parsed many at a time, so a reject may come out of a later call."""
         rows = self._rows.setdefault((source, origin), [])
         rows.append((line, row))
+        self.may_have_reruns |= row["State"] in ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
         if len(rows) >= _BLOCK_ROWS:
             yield from self.parse_rows()
 
@@ -44,7 +47,13 @@ class Backlog:
             yield from self.add_block(source, origin, Block(texts, [at for at, _ in rows], None))
 
     def add_block(
-        self, source: str, origin: Origin, block: Block, events: list[str | None] | None = None
+        self,
+        source: str,
+        origin: Origin,
+        block: Block,
+        events: list[str | None] | None = None,
+        *,
+        only_ended: bool = False,
     ) -> Iterator[Translated]:
         """`events` replace those of the rows' states, where they are not None."""
         texts = block.texts
@@ -59,7 +68,8 @@ class Backlog:
         }
         records, is_good = batch_of(RECORD, columns), np.ones(texts.size, np.bool_)
         is_good[list(texts.problems)] = False
-        if (is_job := is_good & ~is_step).any():
+        is_job = is_good & ~is_step & (is_set(records["end"]) | (not only_ended))
+        if is_job.any():
             self.records.append(records if is_job.all() else records.filter(is_job))
         if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):
             self.steps.append(steps)

@@ -23,6 +23,8 @@ class Job(msgspec.Struct, array_like=True):
     restarts: int = 0
     suspended: int = 0
     """In this run, up to its last resumption."""
+    earlier: tuple[int, ...] = ()
+    """The submit times of the last few runs of this id that have been told before that one."""
 
     @property
     def has_ended(self) -> bool:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 ENDINGS = ("succeeded", "failed", "cancelled")
 RUN_ENDINGS = (*ENDINGS, "requeued")
+ON_A_NODE = ("running", "suspended", "resumed")
 OFTEN_RERUN = ("node_failure", "preempted")
 """Slurm writes these reasons' states whether or not it then runs the job again."""
 

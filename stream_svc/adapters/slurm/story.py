@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from stream_svc.adapters.slurm.memory import Job
 from stream_svc.adapters.slurm.records import Origin
-from stream_svc.adapters.slurm.states import ENDINGS, OFTEN_RERUN
+from stream_svc.adapters.slurm.states import ENDINGS, OFTEN_RERUN, ON_A_NODE
 from stream_svc.model.event import MICROS_PER_SECOND
 
 RERUN_WITHIN = 300
 """An ended job can be requeued until Slurm forgets it, by default after this long."""
 _DAY = 86400
+_MOST_EARLIER = 32
 _BETWEEN_RUNS = ("requeued", "preempted")
-_ON_A_NODE = ("running", "suspended", "resumed")
 
 
 class Run(NamedTuple):
@@ -89,23 +89,26 @@ class Story:
         return known if known and (known.submit, known.time) > (job.submit, job.time) else job
 
     def _tell_run(self, job: Job | None, run: Run, following: Run | None) -> Job:
-        if job and self._is_live and _has_been_told(job, run):
+        if job and self._is_live and run.began < job.submit:
+            self._tell_overtaken(job, run)
+            return job
+        if job and self._is_live and run.began == job.submit and _is_over(job, run):
             return job
         if job is None or not _continues(job, run):
             job = self._begin(job, run)
         elif run.began > job.submit:
-            if job.event in _ON_A_NODE and run.submit:  # that run's own record never came
+            if job.event in ON_A_NODE and run.submit:  # that run's own record never came
                 self._add(job, run, "requeued", max(run.submit, job.time), is_inferred=True)
                 job.restarts += 1
+            job.earlier = (*job.earlier, job.submit)[-_MOST_EARLIER:]
             job.submit, job.suspended = run.began, 0
             if job.event in _BETWEEN_RUNS:
                 job.event = "submitted"
 
         self._tell_waiting(job, run)
-        is_over = job.event in _BETWEEN_RUNS and run.end and run.end <= job.time
-        if run.start and job.event not in _ON_A_NODE and not is_over:
-            self._add(job, run, "running", run.start)
-        if run.start and not is_over:
+        if run.start and not (job.event in _BETWEEN_RUNS and run.start < job.time):
+            if job.event not in ON_A_NODE:
+                self._add(job, run, "running", run.start)
             self._tell_suspension(job, run, run.start)
         if run.end:
             event = run.event
@@ -119,6 +122,7 @@ class Story:
 
     def _begin(self, earlier: Job | None, run: Run) -> Job:
         job = Job(run.owner, run.began, run.began, "submitted", run.began)
+        job.earlier = (*earlier.earlier, earlier.submit)[-_MOST_EARLIER:] if earlier else ()
         if run.submit:
             # At the very time of an ending, it would be taken for a late event of that job.
             is_tied = earlier is not None and earlier.has_ended and earlier.time == run.submit
@@ -126,8 +130,22 @@ class Story:
             self.moments.append(Moment(run.row, "submitted", time, False, False))
         return job
 
+    def _tell_overtaken(self, job: Job, run: Run) -> None:
+        """A record that came after a later run's. Its events may be late, but are kept."""
+        may_be_forgotten = len(job.earlier) == _MOST_EARLIER and run.began < job.earlier[0]
+        is_new = run.origin == Origin.JOBCOMP and run.began not in job.earlier
+        if run.end and is_new and not may_be_forgotten:
+            job.earlier = (*job.earlier, run.began)[-_MOST_EARLIER:]
+            is_same_job = run.event not in ENDINGS or run.began >= job.first_submit
+            past = Job(run.owner, run.began, run.began, "submitted", run.began)
+            self._tell_run(
+                past if is_same_job else None,
+                run._replace(event="requeued") if is_same_job else run,
+                None,
+            )
+
     def _tell_waiting(self, job: Job, run: Run) -> None:
-        if run.event == "held" and job.event not in ("held", *_ON_A_NODE):
+        if run.event == "held" and job.event not in ("held", *ON_A_NODE):
             self._add(job, run, "held", max(job.time, job.submit, self._polled))
         elif job.event == "held" and (run.start or (run.origin, run.event) == _SEEN_PENDING):
             latest = run.start or self._polled
@@ -181,11 +199,10 @@ class Story:
 _SEEN_PENDING = (Origin.SQUEUE, "submitted")
 
 
-def _has_been_told(job: Job, run: Run) -> bool:
-    if run.began != job.submit:
-        return job.first_submit <= run.began < job.submit
+def _is_over(job: Job, run: Run) -> bool:
+    """Whether the end of this run, the job's latest, has been told."""
     if job.event in _BETWEEN_RUNS:
-        is_resized = run.start is not None and run.start >= job.time and run.end != job.time
+        is_resized = run.origin == Origin.JOBCOMP and run.start == job.time != (run.end or job.time)
         ended_after_all = run.origin == Origin.SQUEUE and run.event in ENDINGS
         return not is_resized and not ended_after_all
     return job.has_ended
@@ -195,7 +212,7 @@ def _continues(job: Job, run: Run) -> bool:
     """Otherwise the id has been used again."""
     if job.has_ended or run.began < job.first_submit or not _same_owner(job.owner, run.owner):
         return False
-    return job.event not in _ON_A_NODE or run.began - job.time <= 30 * _DAY
+    return job.event not in ON_A_NODE or run.began - job.time <= 30 * _DAY
 
 
 def _same_owner(one: str | None, other: str | None) -> bool:
