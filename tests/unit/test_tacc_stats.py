@@ -93,8 +93,8 @@ def test_an_interval_counts_only_for_the_jobs_that_ran_through_it():
     raw += record(400, "8", flops=10**11) + record(500, "7,8", "end 8", 2 * 10**11)
     jobs = Feed().call(header() + raw, JOB + accounting(T, T + 300, T + 500, job=8)).jobs
     assert [(j["counters"]["cpu_user"], j["avg_gflops"]) for j in (jobs["7"], jobs["8"])] == [
-        (400, 4),
         (600, 4),
+        (400, 4),
     ]
 
 

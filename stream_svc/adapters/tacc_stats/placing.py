@@ -59,7 +59,8 @@ def with_samples_placed(read: Chunk, remarks: Remarks) -> Chunk:
     if not is_sample.any():
         return read
     ids = events["job_id"].filter(is_sample).unique()
-    is_named = _mask(pc.is_in(events["job_id"], ids)) | _mask(pc.is_in(events["job_set"], ids))
+    arrays = pc.list_element(pc.split_pattern(events["job_id"], ".", max_splits=1), 0)
+    is_named = _mask(pc.is_in(events["job_id"], ids)) | _mask(pc.is_in(arrays, ids))
     by_id, by_array = defaultdict(list), defaultdict(list)
     for job in _jobs(events, is_named & ~is_sample & _mask(events["task_id"].is_null())):
         job_id = job.rows[0]["job_id"]
