@@ -1,0 +1,213 @@
+"""Gathers logs, ads and the answers to polls, and tells their jobs at each flush."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from io import BufferedReader, BytesIO
+from typing import Any
+
+import msgspec
+
+from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.htcondor import attributes, detecting, splitting
+from stream_svc.adapters.htcondor.classads import Ad
+from stream_svc.adapters.htcondor.combining import Teller, Turn
+from stream_svc.adapters.htcondor.job_ads import JobAd, job_ad
+from stream_svc.adapters.htcondor.log_records import Step
+from stream_svc.adapters.htcondor.log_story import EXPLAINED_WITHIN
+from stream_svc.adapters.htcondor.logs import Logs
+from stream_svc.adapters.htcondor.memory import Memory
+from stream_svc.adapters.htcondor.pool import Pool, is_slot
+from stream_svc.adapters.htcondor.queries import Queries
+from stream_svc.errors import BadRecordError
+from stream_svc.model.event import MICROS_PER_SECOND, Unreadable
+
+SEVERAL_SCHEDDS = (
+    "the ads are of several schedds, whose job ids can be equal: import each with its own --cluster"
+)
+_LOG_GOES_FIRST_SECONDS = 5
+_FULL_POLL_SECONDS = 30
+_EVENTS_AT_ONCE = 20_000
+
+_Poll = Generator[Command | Item, bytes, None]
+
+
+class HTCondor(Adapter):
+    name = "htcondor"
+    formats = ("htcondor-log", "htcondor-ads")
+
+    def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
+        super().__init__(options, remarks)
+        self._kept = attributes.checked_names(options.keep_attributes)
+        self._cluster = options.cluster or self.name
+        self._memory = msgspec.convert(saved or {}, Memory)
+        self._logs = Logs(options, remarks, self._memory)
+        self._pool = Pool(self._cluster)
+        self._queries = Queries(self._kept)
+        self._ads: dict[str, list[JobAd]] = defaultdict(list)
+        self._schedd: str | None = None
+        self._is_live = self._was_asked = False
+        self._polled_at: int | None = None
+        self._history: list[JobAd] = []
+
+    @classmethod
+    def detect(cls, head: bytes) -> str | None:
+        return detecting.format_of(head)
+
+    def whole_records(self, format: str, data: bytes) -> int:
+        return splitting.whole_records(format, data)
+
+    def read(self, piece: Piece) -> Iterator[Item]:
+        self._is_live |= piece.first_line > 1
+        if piece.format == "htcondor-log":
+            self._was_asked = False
+            yield from self._logs.read(piece)
+        else:
+            self._keep((yield from self._read_ads(piece, splitting.ads(piece), self._pool)))
+
+    @property
+    def wants_poll(self) -> bool:
+        return not self._was_asked and bool(self._logs.undescribed())
+
+    def poll(self, now: int) -> _Poll:
+        """The queue is asked before the history, so that a job on its way there is not missed."""
+        named = set() if self._was_asked else self._logs.undescribed()
+        self._is_live = self._was_asked = True
+        since_full = now // MICROS_PER_SECOND - (self._memory.polled_at or 0)
+        if named and 0 <= since_full < _FULL_POLL_SECONDS:
+            ads = yield from self._ask(self._queries.queue(named), now)
+            self._keep(ad for ad in ads if ad.job_id in named)
+            yield from self._look_up(named, now)
+            return
+        if self._memory.history_mark is None:  # the jobs that ended before are for `ingest`
+            newest = yield from self._ask(self._queries.newest_history(), now)
+            self._memory.history_mark = _mark_of(newest[0]) if newest else ()
+        pool = Pool(self._cluster)
+        queue = yield from self._ask(self._queries.queue(), now, pool)
+        history = yield from self._ask(self._queries.history_after(self._memory.history_mark), now)
+        self._keep(queue + history)
+        self._polled_at, self._history = now // MICROS_PER_SECOND, history[::-1]
+        yield from self._look_up(named, now)
+        yield from self._ask(self._queries.slots(), now, pool)
+        yield Translated("condor_status", 1, pool.as_polled(now))
+
+    def flush(self) -> Iterator[Item]:
+        memory = self._memory
+        records, log_clock = self._logs.take(self._instants_of)
+        for job, step in memory.waiting.items():
+            records[job].insert(0, step)
+        memory.waiting = {}
+        turn = self._turn(log_clock)
+        teller, ads = Teller(memory, turn, self.remarks), self._ads
+        self._ads = defaultdict(list)
+        yield from self._by_source(
+            (job, teller.tell(job, records.pop(job, []), ads.pop(job, [])))
+            for job in list(records | ads)
+        )
+        for ad in self._history:
+            if ad.changed_at > turn.ads_until:  # it is asked for again, with those after it
+                break
+            memory.history_mark = _mark_of(ad)
+        memory.polled_at = self._polled_at or memory.polled_at
+        self._polled_at, self._history = None, []
+        yield from self._pool.take()
+
+    def save(self) -> Any:
+        return self._memory.saved()
+
+    def _turn(self, log_clock: int) -> Turn:
+        ads_until = math.inf
+        if self._was_asked and self._memory.logs:
+            polled_at = self._polled_at or _LOG_GOES_FIRST_SECONDS
+            ads_until = min(polled_at - _LOG_GOES_FIRST_SECONDS, log_clock or math.inf)
+        waits_from = log_clock - EXPLAINED_WITHIN if self._is_live and log_clock else math.inf
+        return Turn(self._is_live, ads_until, waits_from, self._memory.polled_at)
+
+    def _look_up(self, named: set[str], now: int) -> _Poll:
+        if gone := named - self._ads.keys():
+            query = self._queries.history_of(gone, self._logs.earliest_time())
+            self._keep(ad for ad in (yield from self._ask(query, now)) if ad.job_id in gone)
+
+    def _ask(
+        self, command: Command, now: int, pool: Pool | None = None
+    ) -> Generator[Command | Item, bytes, list[JobAd]]:
+        output = yield command
+        piece = Piece("htcondor-ads", command.arguments[0], BufferedReader(BytesIO(output)), now)
+        records = splitting.ads(piece, self._queries.fetched)
+        return (yield from self._read_ads(piece, records, pool or Pool(self._cluster)))
+
+    def _read_ads(
+        self, piece: Piece, records: Iterable[tuple[int, Ad | Unreadable]], pool: Pool
+    ) -> Generator[Item, Any, list[JobAd]]:
+        """Gives the rejects, and returns the ads of jobs."""
+        jobs = []
+        for line, ad in records:
+            if isinstance(ad, Unreadable):
+                yield Translated(piece.source, line, ad)
+                continue
+            try:
+                if is_slot(ad):
+                    pool.add_slot(ad, piece.source, line, piece.written_at)
+                elif _is_of_something_else(ad):
+                    self.remarks.passed_over["HTCondor ads of neither a job nor a slot"] += 1
+                else:
+                    jobs.append(job_ad(ad, self._kept, piece.source, line))
+                    pool.add_job(jobs[-1], ad)
+            except BadRecordError as error:
+                yield Translated(piece.source, line, Unreadable(str(error), _ids_of(ad)))
+        return jobs
+
+    def _keep(self, ads: Iterable[JobAd]) -> None:
+        for ad in ads:
+            self._ads[ad.job_id].append(ad)
+            if global_id := ad.carried.get("labels", {}).get("GlobalJobId"):
+                schedd = global_id.partition("#")[0]
+                self._schedd = self._schedd or schedd
+                if schedd != self._schedd:
+                    self.remarks.warnings[SEVERAL_SCHEDDS] += 1
+
+    def _instants_of(self, job: str) -> list[int]:
+        told = self._memory.open.get(job)
+        remembered = filter(None, [told.time if told else None, self._memory.ended.get(job)])
+        return [*(time for ad in self._ads.get(job, ()) for time in ad.instants), *remembered]
+
+    def _by_source(self, stories: Iterable[tuple[str, Iterable[Step]]]) -> Iterator[Translated]:
+        """In long stretches of one source, which batch well, with each job's events in order."""
+        stretches: dict[tuple[int, str], list[Translated]] = defaultdict(list)
+        count = 0
+        for job, steps in stories:
+            changes, source = 0, None
+            for step in steps:
+                changes, source, count = changes + (step.source != source), step.source, count + 1
+                stretches[changes, source].append(self._translated(job, step))
+            if count >= _EVENTS_AT_ONCE:
+                yield from (item for key in sorted(stretches) for item in stretches.pop(key))
+                count = 0
+        yield from (item for key in sorted(stretches) for item in stretches[key])
+
+    def _translated(self, job: str, step: Step) -> Translated:
+        event = step.fields | {
+            "time": step.time * MICROS_PER_SECOND,
+            "cluster": self._cluster,
+            "job_id": job,
+            "event": step.event,
+            "job_set": job.partition(".")[0],
+        }
+        if step.repeat:
+            event["event_id"] = str(step.repeat + 1)
+        return Translated(step.source, step.line, event)
+
+
+def _mark_of(ad: JobAd) -> tuple[int, ...]:
+    return (*map(int, ad.job_id.split(".")), ad.submitted_at)
+
+
+def _is_of_something_else(ad: Ad) -> bool:
+    """Such as a daemon, or a cluster whose jobs have yet to be made."""
+    return ad.value("ProcId") == -1 or (ad.text("MyType") or "job").lower() != "job"
+
+
+def _ids_of(ad: Ad) -> bytes:
+    ids = {name: ad.whole(name) for name in ("ClusterId", "ProcId", "QDate", "JobStatus")}
+    return json.dumps(ids).encode()

@@ -1,0 +1,132 @@
+"""The fields and labels that a job takes from its ad."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from stream_svc.adapters.htcondor.classads import Ad, is_secret
+from stream_svc.codecs.loose import Event
+from stream_svc.errors import SettingsError
+
+KIB, MIB = 2**10, 2**20
+PARALLEL, SCHEDULER = 11, 7
+_LABELS = (
+    "GlobalJobId",
+    "JobUniverse",
+    "DAGManJobId",
+    "JobBatchName",
+    "RequestCpus",
+    "RequestGpus",
+    "RequestMemory",
+    "CpusProvisioned",
+    "GpusProvisioned",
+    "MemoryProvisioned",
+    "CommittedTime",
+    "ResidentSetSize_RAW",
+    "LastRemoteHost",
+    "MachineAttrGPUs_DeviceName0",
+    "MachineAttrGLIDEIN_Site0",
+    "MATCH_EXP_JOBGLIDEIN_ResourceName",
+    "IceProdDataset",
+    "IceProdTaskName",
+)
+READ = (
+    *_LABELS,
+    *("Owner", "User", "AcctGroup", "AccountingGroup", "ProjectName", "DAGNodeName", "Cmd"),
+    *("RequestDisk", "MaxHosts", "AllowedExecuteDuration", "AllowedJobDuration", "RemoteHost"),
+    *("MemoryUsage", "ResidentSetSize", "ImageSize", "DiskUsage"),  # default requests use these
+)
+_REASON_OF_HOLD = {34: "oom", 46: "timeout", 47: "timeout"}
+_QUOTED_ARGUMENTS = re.compile(r" with arguments\b.*", re.DOTALL)
+
+
+def checked_names(names: Iterable[str]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise SettingsError(f"--keep-attribute: {name!r} is not the name of an attribute")
+        if is_secret(name):
+            raise SettingsError(f"--keep-attribute: {name} may hold a secret, so it is never kept")
+    return tuple(names)
+
+
+def known(**fields: Any) -> Event:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def merged(*all_fields: Event) -> Event:
+    """A later value replaces an earlier one; labels merge by key."""
+    result: Event = {}
+    for fields in all_fields:
+        if "labels" in fields and "labels" in result:
+            fields = fields | {"labels": result["labels"] | fields["labels"]}
+        result |= fields
+    return result
+
+
+def scaled(amount: float | None, unit: int) -> int | None:
+    return None if amount is None or amount * unit >= 2**63 else round(amount * unit)
+
+
+def resources(ad: Ad, prefix: str = "Request", nodes: int = 1) -> Event:
+    cpu, gpu = ad.amount(f"{prefix}Cpus"), ad.amount(f"{prefix}Gpus")
+    return known(
+        cpu=None if cpu is None else float(cpu * nodes),
+        gpu=float(gpu * nodes) if gpu else None,
+        memory_bytes=scaled(ad.amount(f"{prefix}Memory"), MIB * nodes),
+        ephemeral_storage_bytes=scaled(ad.amount(f"{prefix}Disk"), KIB * nodes),
+    )
+
+
+def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
+    labels = {name: text for name in _LABELS if (text := ad.text(name))}
+    labels |= {name: text for name in kept if (text := _kept(ad, name))}
+    # It is renamed only when the job leaves the queue, which is after its end is logged.
+    if host := ad.text("RemoteHost"):
+        labels["LastRemoteHost"] = host
+    universe = ad.whole("JobUniverse")
+    if universe == SCHEDULER and "condor_dagman" in (ad.text("Cmd") or ""):
+        labels["dagman"] = "true"
+    nodes = ad.whole("MaxHosts") if universe == PARALLEL else None
+    limit = ad.amount("AllowedExecuteDuration") or ad.amount("AllowedJobDuration")
+    return resources(ad, nodes=nodes or 1) | known(
+        owner=ad.text("Owner") or (ad.text("User") or "").partition("@")[0] or None,
+        account=ad.text("AcctGroup") or ad.text("AccountingGroup") or ad.text("ProjectName"),
+        name=ad.text("DAGNodeName") or ad.text("JobBatchName"),
+        num_nodes=nodes,
+        time_limit_seconds=float(limit) if limit else None,
+        labels=labels or None,
+    )
+
+
+def _kept(ad: Ad, name: str) -> str | None:
+    return _without_arguments(ad.text_or_source(name))
+
+
+def _without_arguments(text: str | None) -> str | None:
+    """The reason for a job that could not be started quotes its command line."""
+    return text and _QUOTED_ARGUMENTS.sub("", text)
+
+
+def explained(label: str, text: str | None) -> Event:
+    return {"labels": {label: _without_arguments(text[:1024])}} if text else {}
+
+
+def of_hold(text: str | None, code: int | None) -> Event:
+    fields = merged(explained("HoldReason", text), explained("HoldReasonCode", str(code or "")))
+    return fields | known(reason=_REASON_OF_HOLD.get(code or 0))
+
+
+def of_removal(text: str | None) -> Event:
+    return {"reason": "cancelled"} | explained("RemoveReason", text)
+
+
+def of_exit(code: int | None, signal: int | None) -> Event:
+    if signal is not None:
+        return {"reason": "signal", "exit_code": 128 + signal}
+    if code is not None and 2**31 <= code < 2**32:  # Windows' codes are unsigned
+        code -= 2**32
+    return known(reason="error" if code else None, exit_code=code)
+
+
+def of_slot(name: str | None) -> Event:
+    return {"node": name.rpartition("@")[2], "worker": name} if name else {}

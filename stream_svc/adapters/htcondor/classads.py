@@ -1,0 +1,96 @@
+"""One ClassAd, from JSON or from `Name = value` lines, with its values worked out on demand."""
+
+import json
+import re
+from collections.abc import Container, Mapping
+from typing import Any
+
+from stream_svc.adapters.htcondor.expressions import UnsettledError, evaluate
+
+_SECRET = re.compile(
+    r"(^|_|orig|job|cmd|vm|daemon)(args|arguments|env|environment)[12]?$"
+    r"|claimid|capability|transferkey|secret|passw|token|credential|privatekey|userdata|sessionkey"
+)
+_MAX_LOOKUPS = 200  # for one value: attributes can refer to each other in a loop, or a tree
+_MAX_TEXT = 4096
+
+
+class Source(str):
+    """A value as it is written in the ClassAd language."""
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET.search(name.lower()))
+
+
+class Ad:
+    """Names ignore case. A value that is absent, undefined or of another type is None."""
+
+    def __init__(self, values: dict[str, Any], fetched: Container[str] | None = None) -> None:
+        """`values` are by lower-case name. With `fetched`, the real ad may have further names."""
+        self._values, self._fetched = values, fetched
+        self._lookups_left = 0
+
+    @classmethod
+    def of_json(cls, values: Mapping[str, Any], fetched: Container[str] | None = None) -> "Ad":
+        return cls({name.lower(): value for name, value in values.items()}, fetched)
+
+    def __contains__(self, name: str) -> bool:
+        return name.lower() in self._values
+
+    def value(self, name: str) -> Any:
+        value = self._values.get(name.lower())
+        if not isinstance(value, str):
+            return value
+        self._lookups_left = _MAX_LOOKUPS
+        try:
+            return self._worked_out(value)
+        except UnsettledError:
+            return None
+
+    def amount(self, name: str) -> float | None:
+        return as_amount(self.value(name))
+
+    def whole(self, name: str) -> int | None:
+        amount = as_amount(self.value(name))
+        return None if amount is None else int(amount)
+
+    def text(self, name: str) -> str | None:
+        value = self.value(name)
+        if value is None:
+            return None
+        return (value if isinstance(value, str) else json.dumps(value))[:_MAX_TEXT] or None
+
+    def text_or_source(self, name: str) -> str | None:
+        source = _source_of(self._values.get(name.lower()))
+        is_literal = source is None or source.lower() in ('""', "undefined")
+        return self.text(name) or (None if is_literal or not source else source[:_MAX_TEXT])
+
+    def _worked_out(self, value: Any) -> Any:
+        if (source := _source_of(value)) is None:
+            return value
+        if source.isascii() and source.isdigit() and len(source) < 20:
+            return int(source)
+        if source[:1] == '"' == source[-1:] and source.count('"') == 2:
+            return source[1:-1]
+        return evaluate(source, self._referred)
+
+    def _referred(self, name: str) -> Any:
+        self._lookups_left -= 1
+        is_unknown = self._fetched is not None and name not in self._fetched
+        if self._lookups_left < 0 or is_unknown or is_secret(name):
+            raise UnsettledError
+        return self._worked_out(self._values.get(name))
+
+
+def as_amount(value: Any) -> float | None:
+    """A number that is not negative: HTCondor writes -1 for what it does not know."""
+    return value if type(value) in (int, float) and 0 <= value < 2**53 else None
+
+
+def _source_of(value: Any) -> str | None:
+    if isinstance(value, Source):
+        return value
+    if isinstance(value, str) and value.startswith("/Expr(") and value.endswith(")/"):
+        return value[6:-2]
+    return None

@@ -1,0 +1,228 @@
+"""What one event of a log says, whether it was written as text or as JSON."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from stream_svc.adapters.htcondor import attributes
+from stream_svc.adapters.htcondor.attributes import KIB, MIB, known, merged, scaled
+from stream_svc.adapters.htcondor.classads import Ad, Source
+from stream_svc.adapters.htcondor.splitting import TextRecord, attribute_of
+from stream_svc.adapters.text import as_text
+from stream_svc.codecs.loose import Event
+from stream_svc.errors import BadRecordError
+
+LAST_KNOWN_TYPE = 47
+_NO_OP_PROC = 2**31 - 1
+_HELD_BY_USER, _REMOVED, _FIRST_VACATE_CODE = 1, 1023, 1000
+
+
+class Type(IntEnum):
+    """The event types that move or describe a job."""
+
+    SUBMIT = 0
+    EXECUTE = 1
+    EVICTED = 4
+    TERMINATED = 5
+    IMAGE_SIZE = 6
+    SHADOW_EXCEPTION = 7
+    ABORTED = 9
+    SUSPENDED = 10
+    UNSUSPENDED = 11
+    HELD = 12
+    RELEASED = 13
+    RECONNECT_FAILED = 24
+    AD_INFORMATION = 28
+
+
+USED_TYPES = frozenset(Type)
+
+
+class Header(NamedTuple):
+    type: int
+    cluster: int | None
+    proc: int | None
+    time: str
+
+    @property
+    def is_no_op(self) -> bool:
+        """DAGMan logs a node that it does not submit under an id that no job has."""
+        return self.cluster == 0 and self.proc == _NO_OP_PROC
+
+
+@dataclass(slots=True)
+class Step:
+    """An event of one job, with its time in seconds."""
+
+    event: str
+    time: int
+    fields: Event
+    source: str = ""
+    line: int = 0
+    repeat: int = 0
+    """How many of its kind the job had before it in the same second."""
+    is_unexplained: bool = False
+    """The end of a run, which a hold or a removal may yet turn out to have caused."""
+    provisional: Event | None = None
+    """Fields for when nothing better is known."""
+
+
+_STATEMENTS = [
+    re.compile(pattern)
+    for pattern in (
+        r"\(\d\) Normal termination \(return value (?P<returnvalue>-?\d+)\)",
+        r"\(\d\) Abnormal termination \(signal (?P<terminatedbysignal>\d+)\)",
+        r"(?P<residentsetsize>\d+) +- +ResidentSetSize of job",
+        r"(?P<memoryusage>\d+) +- +MemoryUsage of job",
+        r"(?P<runremoteusage>Usr [^-]*)- +Run Remote Usage",
+        r"Code (?P<holdreasoncode>\d+) Subcode",
+        r"SlotName: (?P<slotname>.+)",
+        r"DAG Node: (?P<dagnodename>.+)",
+        r"Reason: (?P<reason>.+)",
+        r'\[.*\bDAGNodeName = "(?P<dagnodename>[^"]+)"',
+        r"Job terminated .*at (?P<endedat>\d{4}-[-\d]+T[\d:]+Z)",
+    )
+]
+_TEXTS = {"runremoteusage", "slotname", "dagnodename", "reason", "endedat"}
+_CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
+_HOST = re.compile(r"[?&]alias=([^&>]+)|^<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
+_COLUMNS = {"Usage": "{}usage", "Request": "request{}", "Allocated": "{}"}
+
+
+def header_of(record: TextRecord | Ad) -> Header:
+    if isinstance(record, TextRecord):
+        type, cluster, proc, time, _ = record.header.groups()
+        return Header(int(type), int(cluster), int(proc), as_text(time))
+    number, written = record.whole("EventTypeNumber"), record.text("EventTime")
+    if number is None or written is None:
+        raise BadRecordError("an event needs EventTypeNumber and EventTime")
+    return Header(number, record.whole("Cluster"), record.whole("Proc"), written)
+
+
+def as_ad(type: int, record: TextRecord) -> Ad:
+    """The text under the names that the same event has in JSON."""
+    values: dict[str, Any] = {}
+    title, lines = as_text(record.header[5]), iter(record.body)
+    if type == Type.EXECUTE:
+        values["executehost"] = title.partition("host:")[2].strip()
+    elif type == Type.EVICTED and (code := re.search(r"Code (\d{1,9})", title)):
+        values["reasoncode"] = int(code[1])
+    elif type in (Type.HELD, Type.ABORTED):
+        values["holdreason" if type == Type.HELD else "reason"] = next(lines, "").strip()
+    columns: dict[str, int] = {}
+    for line in lines:
+        text = line.strip()
+        if text.startswith("Partitionable Resources"):
+            titles = re.finditer(r"\S+", line.partition(":")[2])
+            columns = {found[0]: found.end() for found in titles}
+        elif columns and " :" in line:
+            values |= _table_row(line, columns)
+        elif found := next(filter(None, (each.match(text) for each in _STATEMENTS)), None):
+            [(name, value)] = found.groupdict().items()
+            values[name] = value if name in _TEXTS else Source(value)
+        elif type in (Type.EXECUTE, Type.AD_INFORMATION) and (attribute := attribute_of(text)):
+            values.setdefault(*attribute)
+    return Ad(values)
+
+
+def _table_row(line: str, columns: dict[str, int]) -> dict[str, Source]:
+    """Any cell may be empty. Each ends under the end of its title, unless it is too wide."""
+    label, _, rest = line.partition(":")
+    resource = label.partition("(")[0].strip().lower()
+    cells = [cell for cell in re.finditer(r"\S+", rest) if cell[0][0].isdigit()]
+    names = [name for name in columns if name in _COLUMNS]
+    if names and len(cells) < len(names):
+        names = [min(columns, key=lambda n: abs(columns[n] - cell.end())) for cell in cells]
+    return {
+        _COLUMNS[name].format(resource): Source(cell[0])
+        for name, cell in zip(names, cells, strict=False)
+        if name in _COLUMNS
+    }
+
+
+def utc_time_in(ad: Ad) -> int | None:
+    """Some endings repeat their time in UTC, which settles a year or an hour."""
+    if isinstance(ending := ad.value("ToE"), dict):
+        return Ad.of_json(ending).whole("When")
+    with suppress(ValueError):
+        if written := ad.text("EndedAt"):
+            return int(datetime.fromisoformat(written).timestamp())
+    return None
+
+
+def step_of(type: int, ad: Ad, kept: tuple[str, ...]) -> Step | None:
+    """With no time yet. `described` only gives attributes to the steps around it."""
+    match type:
+        case Type.SUBMIT:
+            return Step("submitted", 0, known(name=_dag_node(ad)))
+        case Type.EXECUTE:
+            return _start(ad)
+        case Type.EVICTED:
+            return _eviction(ad)
+        case Type.TERMINATED:
+            if not (status := _exit(ad)):
+                raise BadRecordError("the termination has neither a return value nor a signal")
+            return _end_of_run("failed" if status["exit_code"] else "succeeded", ad, status)
+        case Type.IMAGE_SIZE:
+            used = scaled(ad.amount("ResidentSetSize"), KIB) or _memory_usage(ad)
+            return Step("usage", 0, {"memory_used_bytes": used}) if used else None
+        case Type.SHADOW_EXCEPTION:
+            return Step("requeued", 0, {"reason": "error"}, is_unexplained=True)
+        case Type.RECONNECT_FAILED:
+            return Step("requeued", 0, {"reason": "node_failure"}, is_unexplained=True)
+        case Type.ABORTED:
+            return Step("cancelled", 0, attributes.of_removal(ad.text("Reason")))
+        case Type.HELD:
+            hold = attributes.of_hold(ad.text("HoldReason"), ad.whole("HoldReasonCode"))
+            return Step("held", 0, hold)
+        case Type.AD_INFORMATION:
+            return Step("described", 0, attributes.carried(ad, kept))
+    return Step({10: "suspended", 11: "resumed", 13: "released"}[type], 0, {})
+
+
+def _dag_node(ad: Ad) -> str | None:
+    if isinstance(notes := ad.value("StructuredNotes"), dict):
+        return Ad.of_json(notes).text("DAGNodeName")
+    return ad.text("DAGNodeName") or (ad.text("LogNotes") or "").partition("DAG Node: ")[2] or None
+
+
+def _start(ad: Ad) -> Step:
+    host = _HOST.search(ad.text("ExecuteHost") or "")
+    place = known(node=host and (host[1] or host[2])) | attributes.of_slot(ad.text("SlotName"))
+    slot = Ad.of_json(props) if isinstance(props := ad.value("ExecuteProps"), dict) else ad
+    return Step("running", 0, place, provisional=attributes.resources(slot, prefix=""))
+
+
+def _eviction(ad: Ad) -> Step:
+    code, text = ad.whole("ReasonCode"), ad.text("Reason")
+    if status := _exit(ad):  # it ended by itself, and its policy runs it again
+        return _end_of_run("requeued", ad, status)
+    if code == _HELD_BY_USER:
+        return _end_of_run("held", ad, attributes.of_hold(text, code))
+    if code == _REMOVED:
+        return _end_of_run("cancelled", ad, attributes.of_removal(text))
+    step = _end_of_run("preempted", ad, {"reason": "preempted"})
+    step.is_unexplained = (code or 0) < _FIRST_VACATE_CODE
+    return step
+
+
+def _exit(ad: Ad) -> Event:
+    code = ad.value("ReturnValue")
+    signal = ad.whole("TerminatedBySignal")
+    return attributes.of_exit(code if type(code) is int else None, signal)
+
+
+def _end_of_run(event: str, ad: Ad, fields: Event) -> Step:
+    clocks = _CPU_TIME.findall(ad.text("RunRemoteUsage") or "")
+    seconds = [((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in clocks]
+    used = known(cpu_seconds_used=float(sum(seconds)) if seconds else None)
+    given = {f"{n}Provisioned": text for n in ("Cpus", "Gpus", "Memory") if (text := ad.text(n))}
+    fields = merged(attributes.resources(ad), used, known(labels=given or None), fields)
+    return Step(event, 0, fields, provisional=known(memory_used_bytes=_memory_usage(ad)))
+
+
+def _memory_usage(ad: Ad) -> int | None:
+    return scaled(ad.amount("MemoryUsage"), MIB) or None

@@ -1,0 +1,129 @@
+"""Places a log's times, which have no zone and may have no year. All are whole seconds.
+
+Fractions are dropped, so that a job's events are the same in its text log and in a JSON one.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.errors import BadRecordError
+from stream_svc.model.event import MICROS_PER_SECOND
+
+_TIME = re.compile(
+    r"(?:(?P<year>\d{4})[-/])?(?P<month>\d\d?)[-/](?P<day>\d\d?)(?:/(?P<short_year>\d\d(?:\d\d)?))?"
+    r"[ T](?P<clock>\d\d:\d\d:\d\d)(?:\.\d+)?(?P<zone>Z|[-+]\d\d:?\d\d)?",
+    re.ASCII,
+)
+_LEAP_YEAR = 2000
+_DISORDER = 60
+"""Several processes write one log, so its times can step back a little."""
+_YEAR_SLACK = timedelta(days=2)
+
+
+class Wall(NamedTuple):
+    time: datetime
+    has_year: bool
+
+
+def wall_of(written: str) -> Wall:
+    with suppress(ValueError):
+        if found := _TIME.fullmatch(written):
+            year = found["year"] or found["short_year"]
+            number = int(year or _LEAP_YEAR) + 2000 * (len(year or "") == 2)
+            date = f"{number:04}-{found['month']:0>2}-{found['day']:0>2}"
+            time = datetime.fromisoformat(f"{date}T{found['clock']}{found['zone'] or ''}")
+            if 1970 <= number < 2100:
+                return Wall(time, year is not None)
+    raise BadRecordError(f"{written[:40]!r} is not a time from 1970 to 2100")
+
+
+def with_years(
+    walls: Sequence[Wall], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+) -> list[datetime]:
+    """`anchors` are instants known of each record's job; `start` is one near the first record."""
+    times = [wall.time for wall in walls]
+    if all(wall.has_year for wall in walls):
+        return times
+    pivot, near = _pivot(walls, anchors, start, written_at)
+    before = after = near
+    for at in range(pivot, -1, -1):
+        if not walls[at].has_year:
+            times[at] = _in_year(times[at], before + _YEAR_SLACK, -1)
+        before = _naive(times[at])
+    for at in range(pivot + 1, len(times)):
+        if not walls[at].has_year:
+            times[at] = _in_year(times[at], after - _YEAR_SLACK, 1)
+            if _naive(times[at]) > _utc(written_at) + _YEAR_SLACK:  # it was only out of order
+                times[at] = _in_year(times[at], _utc(written_at) + _YEAR_SLACK, -1)
+        after = _naive(times[at])
+    return times
+
+
+def _pivot(
+    walls: Sequence[Wall], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+) -> tuple[int, datetime]:
+    """Records up to this one are dated backwards from this time, and the rest forwards."""
+    if start is not None:
+        return -1, _utc(start)
+    for at, (wall, instants) in enumerate(zip(walls, anchors, strict=True)):
+        for near in map(_utc, instants):
+            if near - _naive(_in_year(wall.time, near + _YEAR_SLACK, -1)) < _YEAR_SLACK:
+                return at, near
+    return len(walls) - 1, _utc(written_at)
+
+
+def _in_year(time: datetime, bound: datetime, direction: int) -> datetime:
+    """The nearest such date that is after the bound (1), or before it (-1)."""
+    year = bound.year
+    while True:
+        with suppress(ValueError):  # February 29
+            dated = time.replace(year=year)
+            if (_naive(dated) - bound) * direction >= timedelta(0):
+                return dated
+        year += direction
+
+
+def _naive(time: datetime) -> datetime:
+    return time.replace(tzinfo=None)
+
+
+def _utc(seconds: int) -> datetime:
+    return _naive(datetime.fromtimestamp(min(max(seconds, 0), 2**33), UTC))
+
+
+def instants(
+    times: Iterable[datetime],
+    anchors: Sequence[Sequence[int]],
+    clock: int | None,
+    written_at: int,
+    local: LocalTimes,
+) -> tuple[list[int], int]:
+    """The instants, and how many of them are guesses.
+
+    An hour that occurs twice is settled by the anchors, the log's order and the file's time.
+    """
+    choices = [_readings(time, local) for time in times]
+    floor = clock or 0
+    for at, readings in enumerate(choices):
+        if len(readings) > 1:
+            likely = [r for r in readings if floor - _DISORDER <= r <= written_at + _DISORDER]
+            near = [*anchors[at], *[written_at] * (at == len(choices) - 1)]
+            anchored = [r for r in likely if any(abs(r - a) <= _DISORDER for a in near)]
+            readings = choices[at] = anchored or likely or readings
+        floor = readings[0]
+    ceiling = None
+    for at in reversed(range(len(choices))):
+        if len(readings := choices[at]) > 1 and ceiling is not None:
+            readings = choices[at] = [r for r in readings if r <= ceiling + _DISORDER] or readings
+        ceiling = readings[-1]
+    return [readings[0] for readings in choices], sum(len(each) > 1 for each in choices)
+
+
+def _readings(time: datetime, local: LocalTimes) -> list[int]:
+    if time.tzinfo:
+        return [int(time.timestamp())]
+    return [micros // MICROS_PER_SECOND for micros in local.readings(time)]

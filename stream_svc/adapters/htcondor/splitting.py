@@ -1,0 +1,204 @@
+"""Finds the records in logs and in lists of ads. No reject holds more of one than its ids."""
+
+import json
+import re
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_svc.adapters.base import Piece
+from stream_svc.adapters.htcondor.classads import Ad, Source
+from stream_svc.adapters.text import as_text, numbered_lines
+from stream_svc.codecs.json_split import split_json
+from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+
+HEADER = re.compile(rb"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(\S+ ?[\d:.]*\S*) ?(.*)")
+_ATTRIBUTE = re.compile(r"[ \t]*([A-Za-z_][\w.]*+)[ \t]*=(?!=)[ \t]*(.*)")
+_FIRST_SYNTAX = re.compile(rb'^[ \t]*\w+ = |(\{\s*"|^[ \t]*[][{}][ \t,]*\r?$)', re.MULTILINE)
+_JSON_END = rb"\}[ \t,\]]*|[ \t,[]*\{.*\}[ \t,\]]*"
+_LAST_LINE = {
+    "htcondor-log": re.compile(rb"^(?:\.\.\.[ \t]*|" + _JSON_END + rb")\r?\n", re.MULTILINE),
+    "htcondor-ads": re.compile(rb"^(?:\*\*\*.*|\]|" + _JSON_END + rb")\r?\n", re.MULTILINE),
+}
+_BLANK_AFTER_AN_ATTRIBUTE = re.compile(rb"^\w+ = .*\n[ \t]*\r?\n", re.MULTILINE)
+_IDS = re.compile(
+    rb'\b(?:ClusterId|ProcId|QDate|Cluster|Proc|EventTypeNumber|EventTime)"?\s*[:=]\s*"?[-\d:.T]+"?'
+)
+_BETWEEN_RECORDS = b" \t\r\n[],."
+_TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
+
+_Line = tuple[int, bytes]
+
+
+class TextRecord(NamedTuple):
+    header: re.Match[bytes]
+    body: list[str]
+
+
+def whole_records(format: str, data: bytes) -> int:
+    patterns = [_LAST_LINE[format], *[_BLANK_AFTER_AN_ATTRIBUTE] * (format == "htcondor-ads")]
+    return max((found.end() for p in patterns for found in p.finditer(data)), default=0)
+
+
+def attribute_of(line: str) -> tuple[str, Source] | None:
+    found = _ATTRIBUTE.match(line)
+    return (found[1].lower(), Source(found[2].rstrip())) if found else None
+
+
+def log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadable]]:
+    """Text and JSON may follow each other: a log goes on when its format is changed."""
+    return _without_title(piece, _log_records(piece))
+
+
+def ads(
+    piece: Piece, fetched: Container[str] | None = None
+) -> Iterator[tuple[int, Ad | Unreadable]]:
+    syntax = _FIRST_SYNTAX.search(piece.stream.peek(2**16))
+    is_json = syntax and syntax[1]
+    return _without_title(piece, _json_ads(piece, fetched) if is_json else _long_ads(piece))
+
+
+_STRAY = Unreadable("this text is not part of an HTCondor event or ad", None)
+
+
+def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """A stretch of stray lines is one reject, or none if it only heads the file."""
+    stray_at, is_head = None, piece.first_line == 1
+    for line, record in records:
+        if record is _STRAY:
+            stray_at = stray_at or line
+            continue
+        if stray_at and not is_head:
+            yield stray_at, _STRAY
+        stray_at, is_head = None, False
+        yield line, record
+    if stray_at:
+        yield stray_at, _STRAY
+
+
+def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadable]]:
+    objects = _Objects(None)
+    record, first, size = None, 0, 0
+    for number, line in numbered_lines(piece):
+        if isinstance(line, Unreadable):
+            yield number, Unreadable(_TOO_LONG, record.header[0][:200] if record else None)
+            record = None
+            continue
+        header = HEADER.match(line.lstrip(b"\0")) if line[0] in b"\0000123456789" else None
+        if record and (header or line == b"{"):
+            yield first, _cut_off(record)
+            record = None
+        if header:
+            yield from objects.close()
+            record, first, size = TextRecord(header, []), number, 0
+        elif record is None:
+            yield from objects.add(number, line)
+        elif line.rstrip() == b"...":
+            yield first, record
+            record = None
+        elif (size := size + len(line)) <= MAX_RECORD_BYTES:
+            record.body.append(as_text(line))
+    if record:
+        yield first, _cut_off(record)
+    yield from objects.close()
+
+
+def _cut_off(record: TextRecord) -> Unreadable:
+    return Unreadable('the event is cut off: no line "..." ends it', ids_of(record))
+
+
+def ids_of(record: TextRecord) -> bytes:
+    return record.header.string[: record.header.end(4)][:200]
+
+
+def _json_ads(
+    piece: Piece, fetched: Container[str] | None
+) -> Iterator[tuple[int, Ad | Unreadable]]:
+    objects = _Objects(fetched)
+    for number, line in numbered_lines(piece):
+        if isinstance(line, Unreadable):
+            yield number, Unreadable(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
+        else:
+            yield from objects.add(number, line)
+    yield from objects.close()
+
+
+class _Objects:
+    """Gathers lines of JSON. HTCondor's own layout is quick; any other takes the general path."""
+
+    def __init__(self, fetched: Container[str] | None) -> None:
+        self._fetched = fetched
+        self._lines: list[_Line] = []
+
+    def add(self, number: int, line: bytes) -> Iterable[tuple[int, Ad | Unreadable]]:
+        if self._lines or line.strip(_BETWEEN_RECORDS):
+            self._lines.append((number, line))
+        is_last = line[0] == ord("}") or (line[0] == ord("{") and line.rstrip(b" ,")[-1:] == b"}")
+        return self.close() if is_last else ()
+
+    def close(self) -> Iterable[tuple[int, Ad | Unreadable]]:
+        if not self._lines:
+            return ()
+        (numbers, lines), self._lines = zip(*self._lines, strict=True), []
+        try:
+            values = msgspec.json.decode(b"\n".join(lines).rstrip(_BETWEEN_RECORDS), type=dict)
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            records = split_json(line + b"\n" for line in lines)
+            return ((numbers[at - 1], self._ad(r)) for at, r in records if r.strip(b"[], "))
+        return [(numbers[0], Ad.of_json(values, self._fetched))]
+
+    def _ad(self, record: bytes) -> Ad | Unreadable:
+        if not record.startswith(b"{"):
+            return _STRAY
+        try:
+            return Ad.of_json(json.loads(as_text(record), strict=False), self._fetched)
+        except (ValueError, RecursionError):
+            return Unreadable("the record is cut off, or is not valid JSON", _ids_in(record))
+
+
+def _ids_in(record: bytes) -> bytes | None:
+    return b", ".join(_IDS.findall(record)[:8])[:400] or None
+
+
+def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Unreadable]]:
+    """A paragraph that repeats none of the names before it continues their ad."""
+    first, values = 0, dict[str, Any]()
+    for number, paragraph in chain(_paragraphs(piece), [(0, None)]):
+        if isinstance(paragraph, dict) and values and values.keys().isdisjoint(paragraph):
+            values |= paragraph
+            continue
+        if values:
+            yield first, Ad(values)
+        first, values = number, paragraph if isinstance(paragraph, dict) else {}
+        if isinstance(paragraph, Unreadable):
+            yield number, paragraph
+
+
+def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable | None]]:
+    """None is a history file's banner."""
+    first = previous = 0
+    values: dict[str, Any] = {}
+    problem = None
+    for number, line in chain(numbered_lines(piece), [(0, b"***")]):
+        is_banner = isinstance(line, bytes) and line.startswith((b"***", b"-- "))
+        if values and (is_banner or number > previous + 1):
+            ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
+            yield first, Unreadable(problem, _ids_in(ids.encode())) if problem else values
+            values, problem = {}, None
+        previous = number
+        if is_banner:
+            yield number, None
+        elif isinstance(line, Unreadable):
+            continue  # no attribute that is read is that long, but an environment can be
+        elif attribute := attribute_of(as_text(line)):
+            name, value = attribute
+            first = first if values else number
+            if name in ("clusterid", "procid", "globaljobid") and values.get(name, value) != value:
+                problem = "two ads run together: the first is cut off"
+            values[name] = value
+        elif values:
+            problem = "the ad has a line that is not of the form Name = value"
+        else:
+            yield number, _STRAY
