@@ -63,7 +63,7 @@ def container(records, schema=SCHEMA, **options):
     return buffer.getvalue()
 
 
-def produce(kafka, topic, records, encode=as_json, timestamp=0, **config):
+def produce(kafka, topic, records, encode=as_json, timestamp=0, key=None, **config):
     """Send events, keyed by job, or raw values to partition 0, with confluent-kafka."""
     options = {name.replace("_", "."): value for name, value in config.items()}
     options |= {"partitioner": "murmur2_random", "enable.idempotence": True}
@@ -71,7 +71,10 @@ def produce(kafka, topic, records, encode=as_json, timestamp=0, **config):
     for record in records:
         where = {"value": record, "partition": 0}
         if isinstance(record, dict):
-            where = {"value": encode(record), "key": f"{record['cluster']}/{record['job_id']}"}
+            where = {
+                "value": encode(record),
+                "key": key or f"{record['cluster']}/{record['job_id']}",
+            }
         producer.produce(
             topic, timestamp=timestamp, on_delivery=lambda e, _: errors.append(e), **where
         )
