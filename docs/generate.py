@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from stream_svc.cli.options import default_text, in_help_order
+from stream_svc.compat import icecube, jqueuer_names
 from stream_svc.metrics import catalog
 from stream_svc.model import event, lifecycle
 from stream_svc.model.tables import ARROW_TYPES, TABLES
@@ -22,6 +23,7 @@ _TYPE_NAMES |= {pa.bool_(): "boolean", pa.binary(): "bytes"}
 def regenerated(page: str) -> str:
     blocks = {"fields": _fields(), "events": _events(), "limits": _limits()}
     blocks |= {"metrics": _metrics(), "settings": _settings()}
+    blocks |= {"jqueuer": _jqueuer(), "icecube": _icecube()}
     blocks |= {f"table {name}": _columns(name) for name in TABLES}
     return _BLOCK.sub(lambda block: block[1] + blocks[block[2]] + block[3], page)
 
@@ -92,6 +94,29 @@ def _metrics() -> str:
     buckets = ", ".join(map(str, catalog.BUCKET_SECONDS))
     table = _table([f"Name, after `{catalog.PREFIX}`", "Type", "Labels", "Meaning"], rows)
     return f"{table}\nThe histograms' buckets end at {buckets} seconds.\n"
+
+
+def _jqueuer() -> str:
+    of_jobs = [m for name, m in jqueuer_names.OF_MEMBERS.items() if name.startswith("job_")]
+    rest = [m for m in vars(jqueuer_names).values() if isinstance(m, catalog.Metric)]
+    rows = ([_code(m.name), _code(*_more_tags(m)), m.doc] for m in of_jobs + rest)
+    header = ["Name, after `jqueuer_`", "Tags, besides `experiment_id` and `service_name`", "Value"]
+    return _table(header, rows) + (
+        "\nEach `job_` metric has a `task_` twin, with `task_id` added. "
+        "`task_failed_duration` also has `qworker_id`.\n"
+    )
+
+
+def _more_tags(metric: catalog.Metric) -> list[str]:
+    return [tag for tag in metric.own_labels if tag not in ("experiment_id", "service_name")]
+
+
+def _icecube() -> str:
+    rows = (
+        [_code(m.prefix + m.name), m.kind, m.doc, ", ".join(map(str, m.buckets))]
+        for m in icecube.METRICS
+    )
+    return _table(["Name", "Type", "Meaning", "Buckets"], rows)
 
 
 def _settings() -> str:

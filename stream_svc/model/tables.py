@@ -203,7 +203,7 @@ ARMADA_EVENTS = Table(
         Column("run_index", INT, "`num_runs` - 1, so -1 before any run."),
         Column("num_runs", INT, "Runs opened so far."),
         *_of_the_event("priority_class"),
-        Column("previous_event_type", INT, "The same for the event before; 0 if none."),
+        Column("previous_event_type", INT, "The `event_type` of the event before; 0 if none."),
         Column("event_type", INT, _EVENT_TYPES),
         Column("seconds_since_last_event", DOUBLE, "0 on a job's first event, and on a late one."),
         Column("cpu", DOUBLE, "Cores; 0 if not requested."),

@@ -77,7 +77,7 @@ def test_ingest_pushes_every_profile_before_it_exits(protocol, carbon, statsd, l
 
     # Only the names that IceCube's exporter forces: hours, and labels in its own case.
     forced = (
-        r'condor_job_\w+ (use base unit "seconds" instead of "hours"|.* instead of .camelCase.)'
+        r'condor_job_\w+ (use base unit "seconds" instead of "hours"|.* not .camelCase.)'
     )
     complaints = promtool_complaints((tmp_path / "m").read_text())
     assert [line for line in complaints if not re.fullmatch(forced, line)] == []

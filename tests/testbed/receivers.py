@@ -11,6 +11,7 @@ from tests.testbed import install
 from tests.testbed.process import Process, free_port, http_get
 
 _STATSD_EXPORTER = "github.com/prometheus/statsd_exporter@v0.28.0"
+_CARBON_NEEDS = ("twisted", "cachetools", "six", "urllib3")
 _CARBON_CONF = """
 [cache]
 STORAGE_DIR = {folder}
@@ -45,14 +46,18 @@ print(json.dumps(values))
 
 @install.once
 def carbon():
-    """Debian's Carbon and whisper, run by this Python."""
+    """Debian's Carbon and whisper, to be run by this Python without its site-packages."""
     if not shutil.which("apt-get"):
         raise install.NotInstalledError(
             "Carbon is taken from Debian's packages: this needs apt-get"
         )
     program = Path(install.from_debian("graphite-carbon", "carbon-cache"))
     whisper = Path(install.from_debian("python3-whisper", "whisper-fetch"))
-    return program, [path.parents[1] / "lib/python3/dist-packages" for path in (program, whisper)]
+    own = install.HOME / "carbon-libraries"
+    if not (own / "twisted").exists():
+        install.run(sys.executable, "-m", "pip", "install", "--target", own, *_CARBON_NEEDS)
+    debian = [path.parents[1] / "lib/python3/dist-packages" for path in (program, whisper)]
+    return program, [*debian, own]
 
 
 @install.once
@@ -93,7 +98,14 @@ class Carbon(Process):
             "PYTHONPATH": os.pathsep.join(map(str, libraries)),
             "GRAPHITE_ROOT": str(folder),
         }
-        command = [sys.executable, program, f"--config={folder}/carbon.conf", "--debug", "start"]
+        command = [
+            sys.executable,
+            "-S",
+            program,
+            f"--config={folder}/carbon.conf",
+            "--debug",
+            "start",
+        ]
         super().__init__(command, folder / "carbon.log", environment)
 
     def is_ready(self):
@@ -101,7 +113,7 @@ class Carbon(Process):
 
     def stored(self):
         """The last value in each of its files, by the path that it was sent under."""
-        command = [sys.executable, "-c", _READ_WHISPER, self._whisper]
+        command = [sys.executable, "-S", "-c", _READ_WHISPER, self._whisper]
         files = json.loads(
             subprocess.run(command, env=self.environment, capture_output=True, check=True).stdout
         )
