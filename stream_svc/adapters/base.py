@@ -34,6 +34,8 @@ class Remarks:
     passed_over: Counter[str] = field(default_factory=Counter)
     """By description, such as "Celery event type task-foo"."""
     warnings: Counter[str] = field(default_factory=Counter)
+    understood: set[str] = field(default_factory=set)
+    """Sources that had a good record, even if it gave no event."""
     assumed_utc: bool = False
 
 

@@ -3,6 +3,7 @@
 import math
 
 from stream_svc.adapters.chunks import Chunk, joined
+from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.app.pushing import pushing
 from stream_svc.app.stores import retrying
@@ -41,6 +42,7 @@ async def ingest(
     try:
         translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
         read = joined(read_files(paths, translator, now, on_read))
+        read = with_samples_placed(read, translator.report.remarks)
         importing = Import(store, settings, tracking, display.applying(len(read.events)))
         latest = _latest_time(read) or now
         ledgers: dict[str, Ledger] = {}
