@@ -1,0 +1,11 @@
+# A small site: one replica, and the lake on a volume that is compacted every night.
+config:
+  brokers: kafka:9092
+  topic: job-events
+  lake: /data/lake
+  memory_budget: 256MiB
+  max_open_jobs: 200000
+persistence:
+  size: 20Gi
+compaction:
+  enabled: true

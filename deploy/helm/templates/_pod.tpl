@@ -1,0 +1,153 @@
+{{/*
+A pod's template. It takes root, labels, args, resources, and the name and text of its config.
+It may take: own, which replaces values of the same name; claim, with a name and a mount; serves.
+*/}}
+{{- define "stream-svc.pod" -}}
+{{- $root := .root -}}
+{{- $values := deepCopy $root.Values -}}
+{{- range $name, $value := .own }}{{ $_ := set $values $name $value }}{{ end -}}
+metadata:
+  labels:
+    {{- merge (dict) .labels (include "stream-svc.labels" $root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
+  annotations:
+    {{- merge (dict "checksum/config" (sha256sum .configText)) ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "stream-svc.serviceAccount" $root | quote }}
+  automountServiceAccountToken: false
+  # A Service named stream-svc would set variables that look like settings.
+  enableServiceLinks: false
+  restartPolicy: {{ .serves | default false | ternary "Always" "Never" }}
+  terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
+  securityContext: {{- toYaml $values.podSecurityContext | nindent 4 }}
+  {{- with $values.image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  {{- range $name := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+  {{- with get $values $name }}
+  {{ $name }}: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- end }}
+  containers:
+    - name: stream-svc
+      {{- with $values.image }}
+      {{- if .digest }}
+      image: {{ printf "%s@%s" .repository .digest | quote }}
+      {{- else }}
+      image: {{ printf "%s:%s" .repository (.tag | default $root.Chart.AppVersion | toJson | trimAll "\"") | quote }}
+      {{- end }}
+      imagePullPolicy: {{ .pullPolicy }}
+      {{- end }}
+      args:
+        {{- range .args }}
+        - {{ toJson . }}
+        {{- end }}
+        - --config=/etc/stream-svc/config.toml
+        {{- if .serves }}
+        # A flag, since the image's variable would override the file.
+        - {{ printf "--http=%s" $root.Values.config.http | quote }}
+        {{- end }}
+      {{- range $name := list "env" "envFrom" }}
+      {{- with get $values $name }}
+      {{ $name }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if .serves }}
+      ports:
+        - name: http
+          containerPort: {{ include "stream-svc.port" $root }}
+      # /healthz answers in an outage too, which a restart would not end.
+      startupProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 2
+        timeoutSeconds: 2
+        failureThreshold: 60
+      livenessProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 15
+        timeoutSeconds: 10
+        failureThreshold: 4
+      readinessProbe:
+        httpGet: {path: /readyz, port: http}
+        periodSeconds: 5
+        timeoutSeconds: 5
+        failureThreshold: 3
+      {{- end }}
+      resources: {{- toYaml .resources | nindent 8 }}
+      securityContext: {{- toYaml $values.securityContext | nindent 8 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      volumeMounts:
+        - {name: config, mountPath: /etc/stream-svc, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
+        {{- with .claim }}
+        - {{ merge (dict "name" "data") .mount | toJson }}
+        {{- end }}
+        {{- range $index, $secret := $values.secretFiles }}
+        - {name: secret-{{ $index }}, mountPath: /secrets/{{ $secret }}, readOnly: true}
+        {{- end }}
+        {{- with $values.volumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: config
+      configMap: {name: {{ .configName }}}
+    - name: tmp
+      emptyDir: {}
+    {{- with .claim }}
+    - name: data
+      persistentVolumeClaim: {claimName: {{ quote .name }}}
+    {{- end }}
+    {{- range $index, $secret := $values.secretFiles }}
+    - name: secret-{{ $index }}
+      secret: {secretName: {{ quote $secret }}, defaultMode: 288}  # 0440
+    {{- end }}
+    {{- with $values.volumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{/* What the service's pod and compaction's share. A subPath keeps lost+found out of the lake. */}}
+{{- define "stream-svc.lakePod" -}}
+configName: {{ include "stream-svc.name" . }}
+configText: {{ include "stream-svc.toml" .Values.config | toJson }}
+{{- with include "stream-svc.localLake" . }}
+claim:
+  name: {{ include "stream-svc.lakeClaim" $ | quote }}
+  mount: {mountPath: {{ quote . }}, subPath: lake}
+{{- end }}
+{{- end }}
+
+{{/* Takes root, suffix, and persistence. */}}
+{{- define "stream-svc.claim" -}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "stream-svc.metadata" . | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with .persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests:
+      storage: {{ .persistence.size | default "1Gi" | quote }}
+{{- end }}
+
+{{/* Takes root and labels, which select the pods, and may take a suffix. */}}
+{{- define "stream-svc.service" -}}
+apiVersion: v1
+kind: Service
+metadata: {{- include "stream-svc.metadata" . | nindent 2 }}
+spec:
+  selector: {{- merge (include "stream-svc.selector" .root | fromYaml) .labels | toYaml | nindent 4 }}
+  # The page and the metrics matter most when a pod is not ready.
+  publishNotReadyAddresses: true
+  ports:
+    - name: http
+      port: {{ include "stream-svc.port" .root }}
+      targetPort: http
+{{- end }}

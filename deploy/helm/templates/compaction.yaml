@@ -1,0 +1,26 @@
+{{- if .Values.compaction.enabled }}
+{{- $labels := dict "app.kubernetes.io/component" "compact" }}
+{{- $own := dict "topologySpreadConstraints" list }}
+{{- if include "stream-svc.localLake" . }}
+{{- /* The lake's volume can be mounted only on the service's node. */}}
+{{- $service := set (include "stream-svc.selector" . | fromYaml) "app.kubernetes.io/component" "run" }}
+{{- $beside := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $service) }}
+{{- $_ := set $own "affinity" (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $beside))) }}
+{{- end }}
+{{- $args := list "compact" (printf "--older-than=%s" .Values.compaction.olderThan) }}
+{{- $given := dict "labels" $labels "args" $args "resources" .Values.compaction.resources "own" $own }}
+apiVersion: batch/v1
+kind: CronJob
+metadata: {{- include "stream-svc.metadata" (dict "root" . "suffix" "compact" "labels" $labels) | nindent 2 }}
+spec:
+  schedule: {{ quote .Values.compaction.schedule }}
+  timeZone: Etc/UTC
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 2
+      # It is safe to kill, and one that hangs must not keep out the next.
+      activeDeadlineSeconds: 43200
+      template:
+        {{- include "stream-svc.pod" (set (merge $given (include "stream-svc.lakePod" . | fromYaml)) "root" .) | nindent 8 }}
+{{- end }}
