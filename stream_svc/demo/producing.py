@@ -14,7 +14,7 @@ from stream_svc.logs import log
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.settings.simulate import SimulateSettings
 
-_LAST_SEND_SECONDS = 8  # within the 10 s that Docker allows by default
+_LAST_SEND_SECONDS = 20
 
 
 async def produce(settings: SimulateSettings) -> int:
