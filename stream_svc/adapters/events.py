@@ -29,6 +29,8 @@ class Events(Adapter):
         super().__init__(options, remarks, saved)
         self.message_decoder = self._new_decoder()
         """A live feed adds the writer schemas that its messages need."""
+        self.missing_schemas: dict[bytes, str] = {}
+        """And says, by header, why one could not be had."""
         self._messages: list[tuple[str, bytes]] = []
 
     @classmethod
@@ -74,7 +76,7 @@ class Events(Adapter):
         return Decoder(self.options.cluster or "default", self.options.zone)
 
     def _decode(self, decoder: Decoder, records: list[RawRecord]) -> Decoded:
-        decoded = decoder.decode(frame(records))
+        decoded = decoder.decode(frame(records), self.missing_schemas)
         self.remarks.assumed_utc |= decoder.times.assumed_utc
         return decoded
 

@@ -16,7 +16,15 @@ commands = click.Group()
 @click.argument("sources", nargs=-1, required=True)
 @flags_of(ForwardSettings)
 def forward(sources: tuple[str, ...], **flags: Any) -> None:
-    """Send files of events to Kafka. - is stdin."""
+    """Send a scheduler's files or live feed to Kafka.
+
+    \b
+    Each of the SOURCES is one of:
+      FILE, or - for stdin
+      kafka://HOST:PORT/TOPIC[,TOPIC], or kafka:///TOPIC at --brokers
+      redis://... or amqp://..., a Celery broker
+      poll:slurm or poll:htcondor
+    """
     settings = settings_from(ForwardSettings, flags)
     from stream_svc.app import forwarding
     from stream_svc.cli.forwarding_summary import report_forwarding
@@ -24,5 +32,5 @@ def forward(sources: tuple[str, ...], **flags: Any) -> None:
 
     with Display() as display:
         exit_on_ctrl_c(display.close)
-        read, forwarder = asyncio.run(forwarding.forward(settings, list(sources), display))
-    report_forwarding(read, forwarder, settings)
+        outcome = asyncio.run(forwarding.forward(settings, list(sources), display))
+    report_forwarding(outcome, settings)

@@ -1,0 +1,260 @@
+"""Follows a file by its name, through rotation and truncation."""
+
+import asyncio
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stream_svc.adapters.translator import Translator
+from stream_svc.files.reading import source_name
+from stream_svc.forwarders import metrics, rotation
+from stream_svc.forwarders.cutting import LONGEST_WAIT_BYTES, Cutter
+from stream_svc.forwarders.metrics import Meter
+from stream_svc.forwarders.rotation import MARK_BYTES, Mark, OpenFile, Sibling
+from stream_svc.forwarders.source import ROUND_BYTES, Reading, Source
+from stream_svc.logs import log
+
+_REMEMBERED_FILES = 32
+_LAST_WRITES_SECONDS = 1  # other writers may not have noticed a rotation yet
+
+
+class _Place(msgspec.Struct):
+    modified_ns: int
+    """A rotated file that was last changed before this holds nothing new."""
+    inode: int | None = None
+    mark: Mark = Mark()
+    line: int = 1
+    format: str | None = None
+    finished: list[Mark] = []
+    rotated_as: list[str] = []
+
+
+class GrowingFile(Source):
+    def __init__(
+        self,
+        path: str,
+        translator: Translator,
+        meter: Meter,
+        *,
+        follow: bool,
+        other_paths: Collection[str] = (),
+    ) -> None:
+        super().__init__(source_name(path), meter)
+        self._path = Path(path).absolute()
+        self.key = source_name(str(self._path))
+        self._translator, self._follow = translator, follow
+        self._other_paths = {Path(other).absolute() for other in other_paths}
+        self._file: OpenFile | None = None
+        self._place = _Place(0)
+        self._unfinished: tuple[int, int] | None = None
+
+    async def open(self, saved: Any) -> None:
+        if saved is not None:
+            self._place = msgspec.convert(saved, _Place)
+            return
+        live = self._live()
+        start = live.st_mtime_ns if live else time.time_ns() - 10**9
+        self._place = _Place(start)
+        for sibling in rotation.rotated(self._path, start):  # history, and not asked for
+            file = rotation.opened(sibling)
+            self._remember(file.mark(file.size))
+            file.close()
+        if not live:
+            log.info("waiting for a file to appear", source=self.name)
+
+    async def read(self) -> list[Reading]:
+        self.is_behind = False
+        try:
+            readings = await asyncio.to_thread(self._read)
+        except OSError as error:
+            self._failed(f"cannot read it: {error.strerror}")
+            return []
+        self._works()
+        return readings
+
+    def position(self) -> Any:
+        return msgspec.to_builtins(self._place)
+
+    async def close(self) -> None:
+        if self._file:
+            if not self._follow and self._file.read(self._place.mark.offset, MARK_BYTES).strip():
+                log.warning("an unfinished last record is left for next time", source=self.name)
+            self._file.close()
+
+    def _read(self) -> list[Reading]:
+        place = self._place
+        if not self._file or not self._file.has(place.mark):
+            self._relocate()
+        if not (file := self._file):
+            return []
+        # Asked first: once there is a successor, what is read next is all that there will be.
+        live = self._live()
+        is_live = live is not None and os.path.samestat(live, file.stat())
+        if self._was_copied_away(file, is_live) or (live and not is_live and self._has_twin(file)):
+            self.is_behind = True
+            return []
+        quiet_seconds = time.time() - file.stat().st_mtime
+        is_over = (
+            not is_live
+            and not (self._follow and 0 <= quiet_seconds < _LAST_WRITES_SECONDS)
+            and bool((live and live.st_size) or self._unread_rotations(file))
+        )
+        readings = self._next_piece(file, is_live, is_over, quiet_seconds)
+        self._meter.set(metrics.LAG_BYTES, max(file.size - place.mark.offset, 0), self.name)
+        if is_over and place.mark.offset >= file.size:
+            self._note_name(file)
+            self._start_next()
+            self.is_behind = True
+        return readings
+
+    def _next_piece(
+        self, file: OpenFile, is_live: bool, is_over: bool, quiet_seconds: float
+    ) -> list[Reading]:
+        place, stat, count = self._place, file.stat(), ROUND_BYTES
+        look = (stat.st_size, stat.st_mtime_ns)
+        if look == self._unfinished and place.format and not is_over:
+            return []
+        name = self.name if is_live else self._rotated_name(file)
+        cutter = Cutter(self._translator, place.format, place.line)
+        while True:
+            data = file.read(place.mark.offset, count)
+            is_all = len(data) < count
+            # A writer that does not append leaves a hole of zeros where a truncated file began.
+            text = data.lstrip(b"\0") if place.format is None else data
+            pieces, size = cutter.cut(
+                name, text, stat.st_mtime_ns // 1000, quiet_seconds, is_last=is_over and is_all
+            )
+            size += len(data) - len(text)
+            if size or is_all or count > LONGEST_WAIT_BYTES:
+                break
+            count *= 2
+        mark = file.mark(place.mark.offset + size)
+        tail = data[max(size - MARK_BYTES, 0) : size]
+        if not file.has(place.mark) or file.read(mark.offset - len(tail), len(tail)) != tail:
+            self.is_behind = True  # it was truncated meanwhile
+            return []
+        self._unfinished = look if is_all else None
+        self.is_behind = not is_all
+        if size:
+            place.mark, place.line, place.format = mark, cutter.line, cutter.format
+            place.modified_ns = stat.st_mtime_ns if is_live else place.modified_ns
+        return list(pieces)
+
+    def _relocate(self) -> None:
+        """Open the file that has the mark, wherever it is now; else go on with the next."""
+        place = self._place
+        live = OpenFile(self._path) if self._live() else None
+        is_in_place = live is not None and live.has(place.mark)
+        if live and is_in_place and place.inode in (None, live.stat().st_ino):
+            self._use(live)
+            return
+        moved = None
+        if place.inode is not None:
+            moved = rotation.find(self._real_path, place.inode, place.mark, place.modified_ns)
+        if live and is_in_place and not (moved and moved.stat().st_ino == place.inode):
+            self._use(live)  # it was replaced by a copy of itself
+            if moved:
+                moved.close()
+            return
+        if live:
+            live.close()
+        if moved:
+            self._use(moved)
+        elif live or self._unread_rotations(None):
+            if place.mark.offset:
+                self._meter.count(metrics.SOURCE_GAPS, self.name)
+                log.warning(
+                    "a file was truncated or replaced, and no copy is beside it: anything that it "
+                    "had after this line is lost",
+                    source=self.name,
+                    line=place.line - 1,
+                )
+            self._start_next()
+
+    def _was_copied_away(self, file: OpenFile, is_live: bool) -> bool:
+        """If little or nothing was read of a file, its mark outlasts a truncation."""
+        if self._place.mark.offset >= MARK_BYTES:
+            return False
+        unread = self._unread_rotations(None)
+        if not unread or not (is_live or file.stat().st_ino in [one.inode for one in unread[1:]]):
+            return False
+        copy = rotation.opened(unread[0])
+        if copy.has(self._place.mark):
+            self._use(copy)
+        else:
+            copy.close()
+        return self._file is copy
+
+    def _has_twin(self, file: OpenFile) -> bool:
+        """Tools such as rsync replace a file by a longer copy of it."""
+        live = OpenFile(self._path)
+        if file.size and live.has(file.mark(file.size)) and not self._unread_rotations(file):
+            self._use(live)
+        else:
+            live.close()
+        return self._file is live
+
+    def _start_next(self) -> None:
+        place = self._place
+        unread = self._unread_rotations(self._file, also_finished=place.mark)
+        following = rotation.opened(unread[0]) if unread else OpenFile(self._path)
+        self._remember(place.mark)
+        place.mark, place.line, place.format = Mark(), 1, None
+        place.modified_ns = unread[0].modified_ns if unread else place.modified_ns
+        self._use(following)
+        self._meter.count(metrics.ROTATIONS, self.name)
+        log.info("reading the next file", source=self.name, file=following.path.name)
+
+    def _unread_rotations(
+        self, current: OpenFile | None, also_finished: Mark | None = None
+    ) -> list[Sibling]:
+        place = self._place
+        taken = {stat.st_ino for stat in (self._live(), current and current.stat()) if stat}
+        finished = [mark for mark in (*place.finished, also_finished) if mark and mark.offset]
+        unread = []
+        for sibling in rotation.rotated(self._real_path, place.modified_ns, place.rotated_as):
+            if sibling.inode in taken or sibling.path in self._other_paths:
+                continue
+            head = rotation.head_of(sibling.path)
+            is_copy = rotation.head_of(self._path).startswith(head)  # or it is empty
+            if not is_copy and not any(_is_all_read(head, mark) for mark in finished):
+                unread.append(sibling)
+        return unread
+
+    def _use(self, file: OpenFile) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self._place.inode, self._unfinished = file, file.stat().st_ino, None
+
+    def _remember(self, finished: Mark) -> None:
+        self._place.finished = [*self._place.finished, finished][-_REMEMBERED_FILES:]
+
+    def _note_name(self, file: OpenFile) -> None:
+        """How this file was renamed shows how its successors may have been."""
+        if name := rotation.name_now(self._real_path, file):
+            self._place.rotated_as = [source_name(name)]
+
+    def _rotated_name(self, file: OpenFile) -> str:
+        name = rotation.name_now(self._real_path, file)
+        return source_name(str(Path(self.name).with_name(name))) if name else self.name
+
+    @property
+    def _real_path(self) -> Path:
+        return self._path.resolve()
+
+    def _live(self) -> os.stat_result | None:
+        try:
+            return self._path.stat()
+        except FileNotFoundError:
+            return None
+
+
+def _is_all_read(head: bytes, mark: Mark) -> bool:
+    if not rotation.starts_as(head, mark):
+        return False
+    # A short mark may be of a header alone, which the next file starts with too.
+    return mark.offset >= MARK_BYTES or len(head) == mark.offset

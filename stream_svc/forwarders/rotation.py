@@ -1,0 +1,147 @@
+"""Knows a file again after it was renamed, copied or compressed, and finds its successors."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from stream_svc.errors import SettingsError
+from stream_svc.files.opening import Damage, open_plain
+
+MARK_BYTES = 4096
+_PACKED = re.compile(r"\.(gz|zst)$")
+_USUAL_SUFFIX = r"[._-](old\w*|\d[\dTZ._:-]*)"
+
+
+class Mark(msgspec.Struct, frozen=True):
+    """A place in a file, with hashes of the file's first bytes and of those just before it."""
+
+    offset: int = 0
+    head: str = ""
+    tail: str = ""
+
+
+class Sibling(NamedTuple):
+    path: Path
+    inode: int
+    modified_ns: int
+
+
+class OpenFile:
+    """A compressed one is unpacked into a temporary file. Raises OSError."""
+
+    def __init__(self, path: Path, *, unpack: bool = False) -> None:
+        self.path = path
+        self._file = path.open("rb", buffering=0)
+        self._packed = os.fstat(self._file.fileno()) if unpack else None
+        if unpack:
+            self._file.close()
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            with suppress(SettingsError), open_plain(str(path), lambda _: None, Damage()) as plain:
+                shutil.copyfileobj(plain, self._file)
+
+    def stat(self) -> os.stat_result:
+        return self._packed or os.fstat(self._file.fileno())
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        return os.pread(self._file.fileno(), count, offset)
+
+    def mark(self, offset: int) -> Mark:
+        size = min(offset, MARK_BYTES)
+        if not size:
+            return Mark()
+        return Mark(offset, *(xxh3_64_hexdigest(self.read(at, size)) for at in (0, offset - size)))
+
+    def has(self, mark: Mark) -> bool:
+        return self.mark(mark.offset) == mark
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def opened(sibling: Sibling) -> OpenFile:
+    return OpenFile(sibling.path, unpack=bool(_PACKED.search(sibling.path.name)))
+
+
+def head_of(path: Path) -> bytes:
+    """Empty if it cannot be read."""
+    with suppress(SettingsError), open_plain(str(path), lambda _: None, Damage()) as plain:
+        return plain.read(MARK_BYTES)
+    return b""
+
+
+def starts_as(head: bytes, mark: Mark) -> bool:
+    return xxh3_64_hexdigest(head[: min(mark.offset, MARK_BYTES)]) == mark.head
+
+
+def find(path: Path, inode: int | None, mark: Mark, not_before_ns: int) -> OpenFile | None:
+    """The file beside `path` that has the mark. One that has the inode as well comes first."""
+    siblings = [one for one in _siblings(path) if one.modified_ns >= not_before_ns - 10**9]
+    for sibling in sorted(siblings, key=lambda one: (one.inode != inode, -one.modified_ns)):
+        if mark.offset:
+            # So short a start may be a header, which an unrelated file has too.
+            is_likely = mark.offset >= MARK_BYTES or sibling.inode == inode
+            is_likely |= path.stem in sibling.path.name and sibling.modified_ns >= not_before_ns
+            is_likely = is_likely and starts_as(head_of(sibling.path), mark)
+        else:
+            is_likely = sibling.inode == inode and path.stem in sibling.path.name
+        if is_likely:
+            with suppress(OSError):
+                if (file := opened(sibling)).has(mark):
+                    return file
+                file.close()
+    return None
+
+
+def name_now(path: Path, file: OpenFile) -> str | None:
+    """What a file that was at `path` is called, if it is still beside it."""
+    inode = file.stat().st_ino
+    return next((one.path.name for one in _siblings(path) if one.inode == inode), None)
+
+
+def rotated(path: Path, not_before_ns: int, examples: Collection[str] = ()) -> list[Sibling]:
+    """The files that are named like rotations of `path`, or like the examples; oldest first."""
+    patterns = [re.escape(path.name) + _USUAL_SUFFIX]
+    for example in (_PACKED.sub("", name) for name in examples if name != path.name):
+        patterns.append(r"\d+".join(map(re.escape, re.split(r"\d+", example))))
+        if example.startswith(path.name) and not re.fullmatch(patterns[0], example):
+            patterns.append(re.escape(example[: len(path.name) + 1]) + ".+")
+    named = re.compile(f"(?:{'|'.join(patterns)})(\\.gz|\\.zst)?")
+    found = {one.path.name: one for one in _siblings(path, named)}
+    return sorted(
+        (
+            one
+            for name, one in found.items()
+            # While it is being compressed, both are there.
+            if not (_PACKED.search(name) and _PACKED.sub("", name) in found)
+            and one.modified_ns >= not_before_ns
+        ),
+        key=_age,
+    )
+
+
+def _age(sibling: Sibling) -> tuple[int, int, str]:
+    """At equal times, a higher count is older, and a higher date is newer."""
+    count = re.search(r"\.(\d{1,3})$", _PACKED.sub("", sibling.path.name))
+    return sibling.modified_ns, -int(count[1]) if count else 0, sibling.path.name
+
+
+def _siblings(path: Path, named: re.Pattern[str] | None = None) -> Iterator[Sibling]:
+    with suppress(FileNotFoundError), os.scandir(path.parent) as entries:
+        for entry in entries:
+            if entry.name != path.name and (not named or named.fullmatch(entry.name)):
+                with suppress(OSError):
+                    if entry.is_file():
+                        stat = entry.stat()
+                        yield Sibling(Path(entry.path), stat.st_ino, stat.st_mtime_ns)

@@ -1,0 +1,88 @@
+"""Whole files, with each job's events in the order of their times, in bounded memory."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.adapters.chunks import Chunk
+from stream_svc.errors import ServiceError
+from stream_svc.forwarders import metrics
+from stream_svc.forwarders.messages import JobKeys, as_events, other_messages, time_order
+from stream_svc.forwarders.metrics import Meter
+from stream_svc.forwarders.since import without_jobs_ended_before
+from stream_svc.jobs.identity import job_keys
+from stream_svc.kafka.sender import Message
+from stream_svc.model.columns import concat
+from stream_svc.model.tables import EVENT
+
+SORT_BYTES = 128 * 2**20
+_SHARES, _EVENTS_AT_ONCE = 64, 10_000
+
+
+def messages_of(
+    chunks: Iterable[Chunk], keys: JobKeys, since: int | None, meter: Meter
+) -> Iterator[list[Message]]:
+    with ExitStack() as files:
+        sorter = _Sorter(files)
+        for chunk in chunks:
+            yield other_messages(chunk)
+            sorter.add(chunk.events.select(EVENT.names))
+        for share in sorter.shares():
+            events = share if since is None else without_jobs_ended_before(since, share)
+            meter.count(metrics.RECORDS, "skipped", by=len(share) - len(events))
+            order = time_order(events)
+            for start in range(0, len(order), _EVENTS_AT_ONCE):
+                yield keys.messages(as_events(events.take(order[start : start + _EVENTS_AT_ONCE])))
+
+
+class _Sorter:
+    """What is too large to sort at once is shared out by job among temporary files."""
+
+    def __init__(self, files: ExitStack) -> None:
+        self._files = files
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+        self._spilled: list[tuple[IO[bytes], pa.RecordBatchStreamWriter]] = []
+
+    def add(self, events: pa.RecordBatch) -> None:
+        if len(events):
+            self._batches.append(events)
+            self._bytes += events.nbytes
+        if self._bytes > SORT_BYTES:
+            self._spill()
+
+    def shares(self) -> Iterator[pa.RecordBatch]:
+        """Each has all the events of its jobs."""
+        if self._spilled:
+            self._spill()
+        elif self._batches:
+            yield concat(self._take())
+        for file, _ in self._spilled:
+            file.seek(0)
+            if batches := list(pa.ipc.open_stream(file)):
+                yield concat(batches)
+
+    def _take(self) -> list[pa.RecordBatch]:
+        batches, self._batches, self._bytes = self._batches, [], 0
+        return batches
+
+    def _spill(self) -> None:
+        try:
+            while len(self._spilled) < _SHARES:
+                file = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+                options = pa.ipc.IpcWriteOptions(compression="lz4")
+                writer = pa.ipc.new_stream(file, self._batches[0].schema, options=options)
+                self._spilled.append((file, self._files.enter_context(writer)))
+            for events in self._take():
+                share = job_keys(events) % np.uint64(_SHARES)
+                for number, (_, writer) in enumerate(self._spilled):
+                    writer.write_batch(events.filter(share == number))
+        except OSError as error:
+            raise ServiceError(
+                f"cannot sort the events in {tempfile.gettempdir()}: {error}. Set TMPDIR to a "
+                "folder with more room."
+            ) from None

@@ -1,0 +1,126 @@
+"""Reads given partitions from given offsets, outside any consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import TopicAuthorizationFailedError
+from aiokafka.protocol.metadata import MetadataRequest
+
+from stream_svc.errors import UnavailableError
+from stream_svc.kafka.connection import (
+    CONTACT_TIMEOUT_SECONDS,
+    KAFKA_FAILURES,
+    Brokers,
+    close_client,
+    contacting,
+)
+
+_FETCH_BYTES = 2**19  # for each partition, and compressed
+
+
+class ReadRefusedError(UnavailableError):
+    """Kafka's access rules do not let this client read the topic."""
+
+
+class Reader:
+    """Raises UnavailableError, and connects anew at the next call."""
+
+    def __init__(self, brokers: Brokers, topics: Collection[str], *, committed_only: bool) -> None:
+        self._brokers, self._topics = brokers, topics
+        self._isolation = "read_committed" if committed_only else "read_uncommitted"
+        self._consumer: AIOKafkaConsumer | None = None
+        self._next: dict[TopicPartition, int] = {}
+
+    async def ends(self) -> dict[TopicPartition, int]:
+        """Of every partition, new ones included."""
+        async with self._connected() as consumer:
+            return dict(await consumer.end_offsets(self._assigned(consumer)))
+
+    async def beginnings(self) -> dict[TopicPartition, int]:
+        async with self._connected() as consumer:
+            return dict(await consumer.beginning_offsets(self._assigned(consumer)))
+
+    async def fetch(
+        self, starts: Mapping[TopicPartition, int]
+    ) -> dict[TopicPartition, tuple[list[Any], int]]:
+        """Some records from each start, perhaps none, and the offset to go on from."""
+        async with self._connected() as consumer:
+            for place in self._assigned(consumer):
+                if place not in starts:
+                    consumer.pause(place)
+                    continue
+                if self._next.get(place) != starts[place]:
+                    consumer.seek(place, starts[place])
+                consumer.resume(place)
+            fetched = await consumer.getmany(*starts, timeout_ms=500)
+            # The position also passes transaction markers, which are no records.
+            self._next |= {place: await consumer.position(place) for place in starts}
+            return {place: (fetched.get(place, []), self._next[place]) for place in starts}
+
+    async def cluster_id(self) -> str | None:
+        async with self._connected() as consumer:
+            client = consumer._client
+            answer = await client.send(client.get_random_node(), MetadataRequest([]))
+            return getattr(answer, "cluster_id", None)
+
+    async def close(self) -> None:
+        consumer, self._consumer, self._next = self._consumer, None, {}
+        if consumer is not None:
+            await close_client(consumer)
+
+    def _assigned(self, consumer: AIOKafkaConsumer) -> list[TopicPartition]:
+        places = {
+            TopicPartition(topic, number)
+            for topic in self._topics
+            for number in consumer.partitions_for_topic(topic) or ()
+        }
+        if not places <= consumer.assignment():
+            consumer.assign(places | consumer.assignment())
+            self._next = {}
+            for place in consumer.assignment():  # else it fetches at once, and has no offset
+                consumer.pause(place)
+                consumer.seek(place, 0)
+        return sorted(consumer.assignment())
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[AIOKafkaConsumer]:
+        consumer = self._consumer or await self._connect()
+        try:
+            async with asyncio.timeout(2 * CONTACT_TIMEOUT_SECONDS):
+                yield consumer
+        except TopicAuthorizationFailedError as error:
+            await self.close()
+            raise ReadRefusedError(f"Kafka refused access: {error}. Grant READ on it.") from None
+        except KAFKA_FAILURES as error:
+            await self.close()
+            cause = str(error) or "no answer in time"
+            raise UnavailableError(f"reading from {self._brokers} failed: {cause}") from None
+
+    async def _connect(self) -> AIOKafkaConsumer:
+        consumer = AIOKafkaConsumer(
+            **self._brokers.client_options(),
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level=self._isolation,
+            max_partition_fetch_bytes=_FETCH_BYTES,
+            fetch_max_wait_ms=20,  # other requests queue behind a fetch that waits
+            metadata_max_age_ms=10_000,
+        )
+        try:
+            async with contacting(self._brokers):
+                await consumer.start()
+                known = await consumer._client.fetch_all_metadata()
+                if missing := [topic for topic in self._topics if topic not in known.topics()]:
+                    raise UnavailableError(
+                        f"the topic {missing[0]!r} does not exist at {self._brokers}, or may not "
+                        "be read"
+                    )
+                await consumer._client.set_topics(list(self._topics))
+        except BaseException:
+            await close_client(consumer)
+            raise
+        self._consumer = consumer
+        return consumer
