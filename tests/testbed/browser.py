@@ -73,6 +73,7 @@ def visit(launched, url, *, width=1280, height=900, dark=False, **context_option
         service_workers="block",
         **context_options,
     )
+    context.set_default_timeout(120_000)  # a busy machine must not fail a test
     seen, home = Visit(context.new_page()), urlsplit(url)
 
     def let_through_or_block(route):

@@ -1,0 +1,1 @@
+"""Answers from the lake: SQL, named queries, one job, and the report. Nothing here writes."""

@@ -1,0 +1,94 @@
+"""The table `open_jobs`, which is made from the streams' stored state."""
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.jobs.rules import EVENT_NAMES, IS_OPEN, STATE_NAMES
+from stream_svc.jobs.state import JOB
+from stream_svc.model.columns import Keys, Mask, as_floats, as_ints, batch_of
+from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
+
+_AS_STORED = (
+    *("cluster", "job_id", *CARRIED, *OF_THE_RUN, "submitted_at", "started_at", "num_runs"),
+    *("cpu_hours", "gpu_hours", "cpu_seconds_used", "peak_memory_bytes"),
+)
+_RENAMED = {
+    "last_event_at": "last_time",
+    "current_leased_at": "open_leased_at",
+    "current_started_at": "open_started_at",
+    "current_cpu_seconds_used": "open_cpu_seconds_used",
+    "current_peak_memory_bytes": "open_peak_memory_bytes",
+}
+_FROM_MICROS = {
+    **{f"{state}_seconds": f"{state}_micros" for state in ("queued", "held", "suspended", "run")},
+    "current_run_seconds": "open_run_micros",
+    "current_suspended_seconds": "open_suspended_micros",
+}
+_ZERO_IF_NONE = ("queued_seconds", "held_seconds", "suspended_seconds")
+
+OPEN_JOBS = pa.schema(
+    [
+        *(JOB.field(name) for name in _AS_STORED[:2]),
+        ("state", pa.string()),
+        ("last_event", pa.string()),
+        *(JOB.field(name) for name in _AS_STORED[2:]),
+        *((name, JOB.field(stored).type) for name, stored in _RENAMED.items()),
+        *((name, pa.float64()) for name in _FROM_MICROS),
+        ("stream", pa.string()),
+    ]
+)
+
+
+def open_jobs_of(state_files: dict[str, list[bytes]]) -> pa.Table:
+    """From each stream's files of job state, oldest first.
+
+    A job that several streams have open is taken from the one that saw it last.
+    """
+    keys, batches = [np.empty(0, np.uint64)], []
+    for stream, files in state_files.items():
+        for data, wanted in zip(files, _current_and_open(files), strict=True):
+            if not any(mask.any() for mask in wanted):
+                continue
+            for stored, mask in zip(pa.ipc.open_stream(data), wanted, strict=True):
+                if mask.any():
+                    keys.append(stored["key"].to_numpy()[mask])
+                    batches.append(_public(stored.filter(mask), stream))
+    jobs = pa.Table.from_batches(batches, OPEN_JOBS)
+    if len(state_files) > 1 and len(jobs):
+        by_time = np.argsort(as_ints(jobs["last_event_at"].combine_chunks()), kind="stable")
+        latest = np.empty(len(jobs), np.bool_)
+        latest[by_time] = _is_last(np.concatenate(keys)[by_time])
+        jobs = jobs if latest.all() else jobs.filter(latest)
+    return jobs
+
+
+def _current_and_open(files: list[bytes]) -> list[list[Mask]]:
+    """For each batch of each file, its open jobs that no later row replaces."""
+    needed = [JOB.get_field_index(name) for name in ("key", "job_key", "state")]
+    options = pa.ipc.IpcReadOptions(included_fields=needed, use_threads=False)
+    read = [list(pa.ipc.open_stream(data, options=options)) for data in files]
+    batches = [batch for file in read for batch in file]
+    if not batches:
+        return [[] for _ in files]
+    keys, job_keys, states = (c.to_numpy() for c in pa.Table.from_batches(batches).columns)
+    wanted = _is_last(keys) & (keys == job_keys) & IS_OPEN[states]
+    masks = iter(np.split(wanted, np.cumsum([len(batch) for batch in batches])))
+    return [[next(masks) for _ in file] for file in read]
+
+
+def _is_last(keys: Keys) -> Mask:
+    last = np.zeros(len(keys), np.bool_)
+    last[::-1][np.unique(keys[::-1], return_index=True)[1]] = True
+    return last
+
+
+def _public(stored: pa.RecordBatch, stream: str) -> pa.RecordBatch:
+    columns = {name: stored[name] for name in _AS_STORED}
+    columns |= {name: stored[source] for name, source in _RENAMED.items()}
+    for name, source in _FROM_MICROS.items():
+        seconds = as_floats(stored[source]) / MICROS_PER_SECOND
+        columns[name] = np.nan_to_num(seconds) if name in _ZERO_IF_NONE else seconds
+    columns["state"] = STATE_NAMES.take(stored["state"])
+    columns["last_event"] = EVENT_NAMES.take(stored["last_step"])
+    columns["stream"] = pa.repeat(stream, len(stored))
+    return batch_of(OPEN_JOBS, columns)

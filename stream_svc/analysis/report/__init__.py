@@ -1,0 +1,1 @@
+"""The report: findings from the named queries, as one page of HTML."""

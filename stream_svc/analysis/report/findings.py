@@ -1,0 +1,95 @@
+"""Everything that a report shows. The figures come from the named queries."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from stream_svc.analysis import notes
+from stream_svc.analysis.asking import ask
+from stream_svc.analysis.database import Row, rows_of
+from stream_svc.analysis.period import timestamp
+from stream_svc.analysis.report.completeness import Completeness, completeness_of
+from stream_svc.analysis.scope import Scope
+
+_USAGE_BY = ("account", "owner", "queue", "cluster")
+_AS_THEY_ARE = ("lost-hours", "failures", "failing-nodes", "efficiency", "job-sets", "waits")
+_MOST_DAYS_BY = {"hour": 45, "day": 3 * 366}
+
+
+@dataclass(frozen=True)
+class Findings:
+    scope: Scope
+    totals: Row
+    tables: dict[str, pa.Table]
+    """By the named query, and also `usage by account` and the like."""
+    step: str
+    load: list[Row]
+    """The mean cores and GPUs in use, and their capacity, for each `step`."""
+    completeness: Completeness
+    notes: list[str]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.totals["jobs"] or self.totals["runs"] or self.load)
+
+
+def findings_of(scope: Scope) -> Findings:
+    tables = {name: ask(scope, name) for name in (*_AS_THEY_ARE, "endings", "waiting", "oldest")}
+    tables["waits by queue"] = ask(scope, "waits", ["queue"])
+    usage = ask(scope, "usage", _USAGE_BY)  # one reading of the runs serves all four
+    for name in _USAGE_BY:
+        tables[f"usage by {name}"] = _summed(scope, usage, name)
+    totals = _totals(usage) | _totals(tables["endings"])
+    totals["wait_hours"] = _totals(tables["waits"])["wait_hours"]
+    totals["lost_cpu_hours"] = _totals(tables["lost-hours"])["cpu_hours"]
+    days = (scope.period.end - scope.period.start).days
+    step = next((step for step, most in _MOST_DAYS_BY.items() if days <= most), "month")
+    load = _load(scope, step)
+    completeness = completeness_of(scope, totals)
+    found = totals["jobs"] or totals["runs"] or load
+    remarks = notes.stale_runs(scope) if found else [notes.nothing_found(scope)]
+    return Findings(scope, totals, tables, step, load, completeness, remarks)
+
+
+def _numbers(table: pa.Table) -> list[str]:
+    return [f.name for f in table.schema if f.type in (pa.int64(), pa.float64())]
+
+
+def _totals(table: pa.Table) -> Row:
+    """A count of no rows is 0. Hours that no row knows stay unknown."""
+    totals = {}
+    for name in _numbers(table):
+        known = [value for value in table[name].to_pylist() if value is not None]
+        totals[name] = sum(known) if known or not len(table) else None
+    return totals
+
+
+def _summed(scope: Scope, usage: pa.Table, by: str) -> pa.Table:
+    scope.database.connection.register("usage", usage)
+    sums = (
+        f"sum({name})::{'BIGINT' if usage[name].type == pa.int64() else 'DOUBLE'} AS {name}"
+        for name in _numbers(usage)
+    )
+    order = f"cpu_hours DESC, gpu_hours DESC, wall_hours DESC, {by}"
+    return scope.table(f"SELECT {by}, {', '.join(sums)} FROM usage GROUP BY ALL ORDER BY {order}")
+
+
+def _load(scope: Scope, step: str) -> list[Row]:
+    """Capacity is shown only when that of every cluster is known."""
+    scope.database.connection.register("hourly", ask(scope, "utilisation"))
+    moment = "hour" if step == "hour" else f"date_trunc('{step}', hour)"
+    means = ", ".join(f"avg({n}) AS {n}" for n in ("cpu", "gpu", "cpu_capacity", "gpu_capacity"))
+    # The last hour may be only a part of one.
+    left = f"epoch({timestamp(min(scope.period.end, scope.now))}) - epoch(hour)"
+    covered = f"if({left} > 0, least(({left}) / 3600, 1), 1)"
+    each = (
+        f"""sum({r}_hours) / {covered} AS {r},
+        if(count({r}_capacity) = count(*), sum({r}_capacity), NULL) AS {r}_capacity"""
+        for r in ("cpu", "gpu")
+    )
+    return rows_of(
+        scope.table(f"""
+            SELECT {moment} AS time, {means}
+            FROM (SELECT hour, {", ".join(each)} FROM hourly GROUP BY hour)
+            GROUP BY ALL ORDER BY time""")
+    )
