@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.compaction_log import newest_intent, newest_intents
-from stream_svc.lake.format import Commit, Covered, DataFile
+from stream_svc.lake.format import Commit, Covered, DataFile, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
 COMMITS_KEPT = 100
+FILES_PER_MANIFEST = 100
 
 
 def successor(commit: Commit) -> Commit:
@@ -86,6 +87,34 @@ class CommitLog:
     async def check_is_newest(self, commit: Commit) -> None:
         if await self._newest_seq() > commit.seq:
             raise FencedError(f"another writer has taken over {self._stream}")
+
+    async def recent_files(self, commit: Commit) -> tuple[Published, ...]:
+        """Its `recent`, or if it has none, the files of the commits that are kept."""
+        if commit.recent is not None:
+            return commit.recent
+        seqs = range(max(commit.seq - COMMITS_KEPT, 0) + 1, commit.seq + 1)
+        keys = [fmt.commit_key(self._stream, seq) for seq in seqs]
+        files: dict[str, Published] = {}
+        for key, data in zip(keys, await in_parallel(self._store.get, keys), strict=True):
+            earlier = fmt.decode(key, data, Commit) if data else Commit()
+            for file in earlier.files:
+                files.setdefault(file.visible, file.published(earlier.committed_at))
+        return tuple(files.values())
+
+    async def file_away(self, passed: Commit) -> tuple[Published, ...]:
+        """Once it has many recent files, list them in manifests. Return those still to carry."""
+        if len(recent := passed.recent or ()) < FILES_PER_MANIFEST:
+            return recent
+        by_date: dict[str, list[Published]] = {}
+        for file in recent:
+            by_date.setdefault(fmt.date_of(file.visible), []).append(file)
+
+        async def write(day: str) -> None:
+            manifest = fmt.encode(Manifest(files=tuple(by_date[day])))
+            await self._store.create(fmt.manifest_key(day, self._stream, passed.seq), manifest)
+
+        await in_parallel(write, by_date)
+        return ()
 
     async def clean(self, passed: Commit) -> None:
         """Delete what nobody can need any more, given a commit for which `commit` returned."""

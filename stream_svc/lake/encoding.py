@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stream_svc.errors import HaltError
 from stream_svc.model.columns import Ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import Table
@@ -40,16 +41,29 @@ def parquet_by_date(
         for day, rows in _split_by_day(batch, days_of(table.micros(batch))):
             by_day.setdefault(day, []).append(rows)
     for day, pieces in sorted(by_day.items()):
-        sink = pa.BufferOutputStream()
-        pq.write_table(
-            pa.Table.from_batches(pieces, table.schema),
-            sink,
-            row_group_size=_ROW_GROUP_ROWS,
-            compression="zstd",
-            use_dictionary=_REPETITIVE,
-            write_statistics=True,
-        )
-        yield date_text(day), sum(map(len, pieces)), sink.getvalue().to_pybytes()
+        data = as_parquet(pa.Table.from_batches(pieces, table.schema))
+        yield date_text(day), sum(map(len, pieces)), data
+
+
+def as_parquet(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        sink,
+        row_group_size=_ROW_GROUP_ROWS,
+        compression="zstd",
+        use_dictionary=_REPETITIVE,
+        write_statistics=True,
+    )
+    data: bytes = sink.getvalue().to_pybytes()
+    return data
+
+
+def from_parquet(key: str, data: bytes, columns: list[str] | None = None) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None
 
 
 def _split_by_day(batch: pa.RecordBatch, days: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -53,6 +53,9 @@ class DataFile(msgspec.Struct, frozen=True):
     size_bytes: int
     sha256: str
 
+    def published(self, written_at: float | None) -> "Published":
+        return Published(self.visible, self.rows, self.size_bytes, self.sha256, written_at)
+
 
 class Published(msgspec.Struct, frozen=True):
     """A file of a table, as it was committed."""
@@ -61,7 +64,7 @@ class Published(msgspec.Struct, frozen=True):
     rows: int
     size_bytes: int
     sha256: str
-    committed_at: float | None = None
+    written_at: float | None = None
 
 
 class Manifest(Versioned, frozen=True, kw_only=True):
@@ -103,6 +106,7 @@ class Intent(Versioned, frozen=True, kw_only=True):
 class Progress(msgspec.Struct, frozen=True, kw_only=True):
     """How far a stream has read. The offsets are null for `ingest`, and before any record."""
 
+    first_offset: int | None = None
     next_offset: int | None = None
     anchor: Anchor | None = None
     partition_count: int | None = None
@@ -203,6 +207,10 @@ def origin_of(visible: str) -> Origin:
     return Origin(match[1], int(match[2])) if match else Origin("", 0)
 
 
+def streams_of(file: Published) -> tuple[str, ...]:
+    return file.streams if isinstance(file, Merged) else (origin_of(file.visible).stream,)
+
+
 def folder_of(key: str) -> str:
     return key.rpartition("/")[0]
 
@@ -213,6 +221,10 @@ def date_of(visible: str) -> str:
 
 def manifests_folder(date: str) -> str:
     return f"{MANIFESTS_FOLDER}/date={date}"
+
+
+def manifest_key(date: str, stream: str, seq: int) -> str:
+    return f"{manifests_folder(date)}/{seq:020}-{stream}.json"
 
 
 def intent_key(folder: str, seq: int) -> str:

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from stream_svc.errors import FencedError, HaltError
+from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.listing import table_files
 from stream_svc.model.tables import Table
 from stream_svc.ports import Store
@@ -33,7 +33,7 @@ async def read_rows(
                 if size_bytes > _MOST_WITHHELD_BYTES:
                     raise FencedError(f"{key} was merged while its date was being read")
                 break
-            rows = await asyncio.to_thread(_columns_of, key, data, columns)
+            rows = await asyncio.to_thread(from_parquet, key, data, columns)
             withheld += rows.to_batches()
             size_bytes += rows.get_total_buffer_size()
             while withheld and (size_bytes > _MOST_WITHHELD_BYTES or key == keys[date][-1]):
@@ -49,10 +49,3 @@ async def _keys_by_date(
     for file in await table_files(store, table.name, wants_date):
         keys.setdefault(file.date, []).append(file.key)
     return keys
-
-
-def _columns_of(key: str, data: bytes, columns: list[str]) -> pa.Table:
-    try:
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
-        raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None

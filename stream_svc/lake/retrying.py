@@ -1,6 +1,7 @@
 """A store whose calls are repeated until they succeed."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -36,6 +37,18 @@ class RetryingStore:
     async def create(self, key: str, data: bytes) -> bool:
         return await self._retry(lambda: self._store.create(key, data))
 
+    async def create_in_one_request(self, key: str, data: bytes) -> str:
+        """Each retry takes a new name. Return the one that was written."""
+        stem, _, suffix = key.rpartition(".")
+        attempts = itertools.count()
+
+        async def attempt() -> str:
+            name = f"{stem}.{number}.{suffix}" if (number := next(attempts)) else key
+            await self._store.create(name, data)
+            return name
+
+        return await self._retry(attempt)
+
     async def copy(self, source: str, target: str) -> bool:
         return await self._retry(lambda: self._store.copy(source, target))
 
@@ -64,3 +77,15 @@ class RetryingStore:
                 delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
         finally:
             self._failing.pop(call, None)
+
+
+async def stage(store: Store, key: str, data: bytes) -> str:
+    """Upload a file that is to be published, under a new key, and return where it went.
+
+    A request that timed out can land much later. Had it the name that gets committed, it could
+    bring back a source that compaction has removed, and its rows could be published again.
+    """
+    if isinstance(store, RetryingStore):
+        return await store.create_in_one_request(key, data)
+    await store.create(key, data)
+    return key

@@ -44,7 +44,8 @@ class S3Store:
                 prefix=prefix or None,
                 config=config,
                 client_options=client,
-                retry_config={"max_retries": 1},  # the caller retries, and reports while it does
+                # The caller retries: it reports while it does, and must know of each request.
+                retry_config={"max_retries": 0},
             )
         except (BaseError, ValueError) as error:
             raise SettingsError(f"the S3 settings are unusable: {_cause(error)}") from None

@@ -1,10 +1,11 @@
 """Owns one stream of the lake: claims it, loads its state, and stages and commits its flushes."""
 
 import asyncio
+import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -21,13 +22,14 @@ from stream_svc.lake.encoding import (
     parquet_by_date,
 )
 from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
+from stream_svc.lake.parallel import in_parallel
+from stream_svc.lake.retrying import stage
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
 _ENGINE_PARTS: tuple[StatePart, ...] = ("held", "jobs", "seen")
 _MOST_DELTAS = 64
 _CLEAN_EVERY_COMMITS = 10
-_PARALLEL_UPLOADS = 8
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,16 @@ class StreamWriter:
         self._log = CommitLog(store, stream)
         self.last = Commit()
 
-    async def claim(self) -> str:
-        """Fence the previous writer, finish its publishing, and return its last token."""
+    async def claim(self, beginning: Callable[[], Awaitable[Progress]] | None = None) -> str:
+        """Fence the previous writer, finish its publishing, and return its last token.
+
+        `beginning` says where a stream starts that has read nothing yet.
+        """
         self.last = previous = await self._log.newest()
-        self.last = await self._log.commit(successor(previous))
+        claim = replace(successor(previous), recent=await self._log.recent_files(previous))
+        if beginning and previous.progress.next_offset is None:
+            claim = replace(claim, progress=await beginning())
+        self.last = await self._log.commit(claim)
         await self.clean()
         return previous.token
 
@@ -82,12 +90,12 @@ class StreamWriter:
         return {
             name: note
             for name, note in notes.items()
-            if (name, _checksum(encode_note(note))) not in stored
+            if (name, fmt.checksum(encode_note(note))) not in stored
         }
 
     async def _read(self, file: StateFile) -> bytes:
         data = await self._store.get(file.key)
-        if data is None or await asyncio.to_thread(_checksum, data) != file.sha256:
+        if data is None or await asyncio.to_thread(fmt.checksum, data) != file.sha256:
             await self._log.check_is_newest(self.last)
             raise HaltError(
                 f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
@@ -105,10 +113,15 @@ class StreamWriter:
 
     async def write(self, flush: Flush) -> None:
         commit, objects = await asyncio.to_thread(self._prepare, flush)
-        for start in range(0, len(objects), _PARALLEL_UPLOADS):
-            # The names are new, so "it exists" can only come from a retry of the same bytes.
-            group = objects[start : start + _PARALLEL_UPLOADS]
-            await asyncio.gather(*(self._store.create(key, data) for key, data in group))
+        keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
+        staged = dict(zip(objects, keys, strict=True))
+        new = (file.published(round(time.time(), 3)) for file in commit.files)
+        commit = replace(
+            commit,
+            files=tuple(replace(file, staged=staged[file.staged]) for file in commit.files),
+            state=tuple(replace(file, key=staged.get(file.key, file.key)) for file in commit.state),
+            recent=(*await self._log.file_away(self.last), *new),
+        )
         self.last = await self._log.commit(commit)
         if commit.seq % _CLEAN_EVERY_COMMITS == 0:
             await self.clean()
@@ -116,21 +129,20 @@ class StreamWriter:
     async def clean(self) -> None:
         await self._log.clean(self.last)
 
-    def _prepare(self, flush: Flush) -> tuple[Commit, list[tuple[str, bytes]]]:
+    def _prepare(self, flush: Flush) -> tuple[Commit, dict[str, bytes]]:
         commit = successor(self.last)
-        objects: list[tuple[str, bytes]] = []
+        objects: dict[str, bytes] = {}
 
-        def stage(data: bytes) -> str:
-            objects.append(
-                (fmt.staged_key(self.stream, commit.seq, commit.token, len(objects)), data)
-            )
-            return objects[-1][0]
+        def add(data: bytes) -> str:
+            key = fmt.staged_key(self.stream, commit.seq, commit.token, len(objects))
+            objects[key] = data
+            return key
 
         files, rows = [], {table: dict(counts) for table, counts in commit.rows.items()}
         for table, batches in flush.rows.items():
             for date, count, data in parquet_by_date(TABLES[table], batches):
                 visible = fmt.visible_key(table, date, self.stream, commit.seq)
-                files.append(DataFile(stage(data), visible, count, len(data), _checksum(data)))
+                files.append(DataFile(add(data), visible, count, len(data), fmt.checksum(data)))
                 counts = rows.setdefault(table, {})
                 counts[date] = counts.get(date, 0) + count
 
@@ -142,12 +154,12 @@ class StreamWriter:
         ]
         for name, note in flush.notes.items():
             data = encode_note(note)
-            state.append(StateFile("note", stage(data), len(data), _checksum(data), True, name))
+            state.append(StateFile("note", add(data), len(data), fmt.checksum(data), True, name))
         for part in _ENGINE_PARTS:
             if content := encode_state(getattr(flush.state, part)):
                 whole = flush.snapshot or part == "held"
                 state.append(
-                    StateFile(part, stage(content), len(content), _checksum(content), whole)
+                    StateFile(part, add(content), len(content), fmt.checksum(content), whole)
                 )
 
         return replace(
@@ -159,7 +171,3 @@ class StreamWriter:
             state=tuple(state),
             files=tuple(files),
         ), objects
-
-
-def _checksum(data: bytes) -> str:
-    return sha256(data).hexdigest()

@@ -101,11 +101,16 @@ class Partition:
 
     async def _claim(self, writer: StreamWriter) -> Engine:
         cached, self._cached = self._cached, None
-        previous_token = await writer.claim()
+        previous_token = await writer.claim(self._beginning)
         if cached and cached.token == previous_token:
             return cached.engine
         saved, settings = await writer.load(), self._context.settings
         return await asyncio.to_thread(Engine, rules_of(settings, settings.reorder_window), saved)
+
+    async def _beginning(self) -> Progress:
+        """The claim records it, so that a gap before the first flush is noticed too."""
+        first, _ = await self._offset_range()
+        return Progress(first_offset=first, next_offset=first)
 
     def _resumed(self, stored: Progress, first: int, end: int, ledger: Ledger) -> Progress:
         skip_gaps = self._context.settings.skip_gaps

@@ -8,12 +8,14 @@ from contextlib import suppress
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed
-from stream_svc.logs import log
+from stream_svc.lake.compaction_log import finish_interrupted
+from stream_svc.logs import ThrottledWarning, log
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.partition import CachedState, Partition
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.01, 0.1, 2
+_COMPACTION_CHECK_SECONDS = 10
 
 
 class Replica:
@@ -22,7 +24,7 @@ class Replica:
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
         self._cached: dict[tuple[str, int], CachedState] = {}
-        self._assigned = self._leaving = False
+        self._assigned = self._leaving = self._compactions_checked = False
         self._kafka_outage: str | None = None
         self.drain = False
         """Set to exit as --exit-when-idle does, with no wait."""
@@ -67,8 +69,8 @@ class Replica:
                 await asyncio.wait_for(stop.wait(), 1)
 
     async def _serve(self, member: GroupMember, stop: asyncio.Event) -> None:
-        jobs = (self._poll(member), self._probe(member), self._until_done(), stop.wait())
-        tasks = [asyncio.create_task(job) for job in jobs]
+        endless = (self._poll(member), self._probe(member), self._finish_compactions())
+        tasks = [asyncio.create_task(job) for job in (*endless, self._until_done(), stop.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -137,6 +139,18 @@ class Replica:
                 if (partition := self._partitions.get(feed)) and partition.follower:
                     partition.follower.inbox.advance(0, end)
 
+    async def _finish_compactions(self) -> None:
+        """One that was killed halfway leaves a glob short of rows. Helping a live one is safe."""
+        warn = ThrottledWarning("cannot finish a compaction", period_seconds=600)
+        while True:
+            try:
+                for folder in await finish_interrupted(self._context.store):
+                    log.info("finished a compaction", folder=folder)
+            except HaltError as error:
+                warn(cause=str(error))
+            self._compactions_checked = True
+            await asyncio.sleep(_COMPACTION_CHECK_SECONDS)
+
     def _note_outage(self, error: UnavailableError) -> None:
         self._kafka_outage = str(error)
         self._context.warn_of_outage(cause=f"Kafka: {error}")
@@ -161,6 +175,7 @@ class Replica:
         quiet_since = time.monotonic() - quiet_seconds
         idle = (
             self._assigned
+            and self._compactions_checked
             and not self._kafka_outage
             and len(followers) == len(partitions)
             and all(f.is_caught_up and f.inbox.last_delivery_at <= quiet_since for f in followers)

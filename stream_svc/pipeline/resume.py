@@ -10,8 +10,7 @@ def checked_progress(
     stored: Progress, first: int, end: int, *, skip_gaps: bool, if_recreated: HaltError
 ) -> Progress:
     """The progress from which to go on, given the offsets that the partition has."""
-    if stored.next_offset is None:
-        return replace(stored, next_offset=first)
+    assert stored.next_offset is not None
     if stored.next_offset > end:
         raise if_recreated
     if stored.next_offset >= first:

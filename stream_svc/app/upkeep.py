@@ -1,0 +1,37 @@
+"""`verify` and `compact`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from stream_svc.errors import UnavailableError
+from stream_svc.lake.opening import open_existing_lake, open_lake
+from stream_svc.lake.retrying import RetryingStore
+from stream_svc.logs import ThrottledWarning
+from stream_svc.ports import Store
+from stream_svc.settings.upkeep import CompactSettings, VerifySettings
+from stream_svc.upkeep.compact import Compacted, Compaction
+from stream_svc.upkeep.verify import Verdict, Verification
+
+_PATIENCE_SECONDS = 60
+Progress = Callable[[int], Callable[[int], None]]
+
+
+async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
+    with _patient((await open_existing_lake(settings.lake)).store) as store:
+        verification = Verification(store, settings.publish_wait, settings.first_date or "")
+        return await verification.run(progress)
+
+
+async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
+    await open_existing_lake(settings.lake)  # a mistyped --lake must not become a new lake
+    with _patient((await open_lake(settings.lake)).store) as store:
+        return await Compaction(store, settings.older_than, settings.merge_memory).run(progress)
+
+
+@contextmanager
+def _patient(store: Store) -> Iterator[Store]:
+    warn = ThrottledWarning("the lake is unavailable; retrying")
+    try:
+        yield RetryingStore(store, lambda cause: warn(cause=cause), _PATIENCE_SECONDS)
+    except UnavailableError as error:
+        raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None

@@ -1,0 +1,1 @@
+"""Checks and tidies the lake: `verify` and `compact`."""

@@ -1,0 +1,47 @@
+"""What can be wrong with a lake, and what to do about each."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from stream_svc.lake.format import Published, StateFile, checksum
+
+
+class Kind(StrEnum):
+    MISSING = "missing"
+    DAMAGED = "damaged"
+    STRAY = "stray"
+    UNFINISHED = "unfinished"
+    DOUBLED = "doubled"
+    ENDED_TWICE = "ended twice"
+    UNBALANCED = "unbalanced"
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    text: str
+    """Names the file, the stream or the job."""
+
+
+_RESTORE = "Restore the file from a backup, or build a new lake from Kafka or the original files."
+REMEDIES = {
+    Kind.MISSING: _RESTORE,
+    Kind.DAMAGED: _RESTORE,
+    Kind.STRAY: "Move the file out of the lake; but if commits were lost, put those back instead.",
+    Kind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
+    Kind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were already "
+    "merged; otherwise build a new lake.",
+    Kind.ENDED_TWICE: "The job came by two ways, or again after --dedup-window: bill it once, "
+    "and use `forward --since` where a backfill meets a live feed.",
+    Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
+}
+
+
+def flaw_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:
+    if data is None:
+        return Finding(Kind.MISSING, f"{key} was committed, and is not there")
+    if len(data) != committed.size_bytes:
+        sizes = f"{len(data):,} bytes, and was committed with {committed.size_bytes:,}"
+        return Finding(Kind.DAMAGED, f"{key} has {sizes}")
+    if checksum(data) != committed.sha256:
+        return Finding(Kind.DAMAGED, f"{key} does not have the checksum that was committed")
+    return None
