@@ -91,9 +91,9 @@ class S3Store:
 
     async def list(self, folder: str) -> list[str]:
         with _as_unavailable():
-            return sorted(
-                entry["path"] for entry in await self._bucket.list(folder).collect_async()
-            )
+            entries = await self._bucket.list(folder).collect_async()
+        # Consoles and other tools mark a folder with an empty object of its name.
+        return sorted(entry["path"] for entry in entries if entry["path"] != folder)
 
 
 @contextmanager

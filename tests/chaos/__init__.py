@@ -1,0 +1,1 @@
+"""Replicas on real Kafka and MinIO, under faults, must write what an undisturbed one does."""

@@ -1,0 +1,114 @@
+"""The replicas, and each thing that is done to them or to their servers."""
+
+import signal
+import subprocess
+import time
+
+from tests.chaos.traffic import PATIENCE_SECONDS
+from tests.support.commands import COMMAND, Service
+from tests.testbed.process import wait_until
+
+
+def command(*arguments):
+    """Run it to its end, however long that takes, and return what it printed."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Patient:
+    """For a Process on a busy machine."""
+
+    def wait_for(self, condition, what, timeout=PATIENCE_SECONDS):
+        return super().wait_for(condition, what, timeout)
+
+
+class Replica(Patient, Service):
+    fenced = 0
+    """How often, in the lives that have ended."""
+
+    def start(self):
+        """Like a supervisor, try again if a server was too slow for the first contact."""
+        for _ in range(2):
+            try:
+                return super().start()
+            except AssertionError:
+                if "Error: cannot" not in self.log:
+                    raise
+        return super().start()
+
+    def owned(self):
+        return self.get("/metrics")[1].count("\nstream_svc_lag_records{")
+
+    def end(self, how):
+        assert self.child.poll() is None, self.log
+        self.child.send_signal(how)
+        assert self.child.wait(PATIENCE_SECONDS) == (0 if how == signal.SIGTERM else -how), self.log
+        assert "Traceback" not in self.log and "halted" not in self.log, self.log
+        self.fenced += self.log.count("fenced; dropping")
+
+
+class Cluster:
+    FAULTS = ("kill", "freeze", "rolling_restart", "broker_restart", "store_outage", "abort")
+
+    def __init__(self, kafka, minio, lake, replicas, partitions, traffic, rng):
+        self._kafka, self._minio, self._lake, self._traffic = kafka, minio, lake, traffic
+        self._replicas, self._partitions, self._rng = replicas, partitions, rng
+
+    def wait_until_shared(self, among=None):
+        """Each partition's gauges are then on one replica, and have left the others."""
+        replicas = among or self._replicas
+
+        def is_shared():
+            assert all(one.child.poll() is None for one in replicas), [r.log for r in replicas]
+            owned = [one.owned() for one in replicas if one.is_ready()]
+            return len(owned) == len(replicas) and all(owned) and sum(owned) == self._partitions
+
+        wait_until(lambda: is_shared() or time.sleep(0.3), "a rebalance", PATIENCE_SECONDS)
+
+    def kill(self):
+        victim = self._rng.choice(self._replicas)
+        victim.end(signal.SIGKILL)
+        victim.start()
+
+    def freeze(self):
+        """For longer than the session timeout: it wakes when the others have its partitions."""
+        victim, *others = self._rng.sample(self._replicas, len(self._replicas))
+        victim.child.send_signal(signal.SIGSTOP)
+        self.wait_until_shared(among=others)
+        victim.child.send_signal(signal.SIGCONT)
+
+    def rolling_restart(self):
+        for replica in self._replicas:
+            replica.end(signal.SIGTERM)
+            replica.start()
+
+    def broker_restart(self):
+        self._kafka.kill()
+        self._kafka.start()
+
+    def store_outage(self):
+        self._minio.kill()
+        self._rng.choice(self._replicas).wait_for_problem("the lake")
+        self._minio.start()
+
+    def abort(self):
+        self._traffic.abort_a_transaction()
+
+    def upkeep(self):
+        """Kill a compaction after its first merge, run another, and verify beside that."""
+        compact = [*COMMAND, "compact", "--lake", self._lake, "--older-than", "0s"]
+        before = self._intents()
+        with subprocess.Popen(compact, stdout=subprocess.DEVNULL) as doomed:
+            while doomed.poll() is None and self._intents() == before:
+                time.sleep(0.01)
+            doomed.kill()
+        with subprocess.Popen(compact, stdout=subprocess.PIPE, text=True) as second:
+            command("verify", "--lake", self._lake, "--publish-wait", PATIENCE_SECONDS)
+            output, _ = second.communicate()
+        assert second.returncode == 0, output
+
+    def _intents(self):
+        """As MinIO has them on its disk, which is quick enough to catch a merge halfway."""
+        folder = self._minio.log_path.parent / "data" / self._lake.removeprefix("s3://")
+        return len(list(folder.glob("_meta/compaction/*/date=*/*.json")))

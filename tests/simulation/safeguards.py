@@ -1,0 +1,32 @@
+"""Each takes one safeguard out of the product, to show that the simulation then fails."""
+
+from unittest.mock import patch
+
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.retrying import RetryingStore
+from stream_svc.upkeep.compact import Compaction
+
+
+async def _nothing(*_):
+    pass
+
+
+async def _publish_and_keep_the_sources(self, stream, commit):
+    for file in commit.files:
+        await CommitLog(self._store, stream).publish(file)
+
+
+async def _retry_under_one_name(self, key, data):
+    await self.create(key, data)
+    return key
+
+
+WITHOUT = {
+    "newer-commit-check": lambda: patch.object(CommitLog, "check_is_newest", _nothing),
+    "source-removal": lambda: patch.object(
+        Compaction, "_remove_sources", _publish_and_keep_the_sources
+    ),
+    "new-name-per-retry": lambda: patch.object(
+        RetryingStore, "create_in_one_request", _retry_under_one_name
+    ),
+}

@@ -1,0 +1,10 @@
+"""The chaos run in short: each kind of fault once. `python -m tests.chaos` is the full one."""
+
+import pytest
+
+from tests.chaos.run import Size, chaos_run
+
+
+@pytest.mark.timeout(600)
+def test_every_table_equals_an_undisturbed_runs(own_kafka, minio, tmp_path):
+    chaos_run(own_kafka, minio, tmp_path, Size(replicas=2, partitions=4, events=10_000, faults=6))
