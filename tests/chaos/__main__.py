@@ -3,7 +3,9 @@
 import argparse
 import os
 import shutil
+import signal
 import tempfile
+import threading
 import time
 from dataclasses import asdict
 from functools import partial
@@ -22,7 +24,9 @@ class PatientMinio(Patient, Minio):
     pass
 
 
-parser = argparse.ArgumentParser(prog="python -m tests.chaos")
+parser = argparse.ArgumentParser(
+    prog="python -m tests.chaos", epilog="SIGUSR1 ends the faults early. The rest still runs."
+)
 for name, default in asdict(Size()).items():
     parser.add_argument(f"--{name}", type=int, default=default)
 size = Size(**vars(parser.parse_args()))
@@ -31,9 +35,11 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "STREAM_SVC
     del os.environ[name]
 folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
 print(f"{size}. Logs and lakes are in {folder}, which is kept if the run fails.")
+enough = threading.Event()
+signal.signal(signal.SIGUSR1, lambda *_: enough.set())
 (folder / "kafka").mkdir()
 with PatientKafka(folder / "kafka") as kafka, PatientMinio(folder / "minio") as minio:
     os.environ.update(minio.variables)
-    chaos_run(kafka, minio, folder, size, partial(print, flush=True))
+    chaos_run(kafka, minio, folder, size, partial(print, flush=True), enough.is_set)
 shutil.rmtree(folder)
 print(f"Passed in {(time.monotonic() - began) / 60:.0f} minutes.")

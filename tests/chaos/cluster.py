@@ -27,6 +27,10 @@ class Replica(Patient, Service):
     fenced = 0
     """How often, in the lives that have ended."""
 
+    def is_ready(self):
+        """Enough for the next fault. It may still be waiting for its partitions."""
+        return "started" in self.log
+
     def start(self):
         """Like a supervisor, try again if a server was too slow for the first contact."""
         for _ in range(2):
@@ -38,6 +42,7 @@ class Replica(Patient, Service):
         return super().start()
 
     def owned(self):
+        time.sleep(0.2)  # scraping without a rest would starve it
         return self.get("/metrics")[1].count("\nstream_svc_lag_records{")
 
     def end(self, how):
@@ -61,19 +66,21 @@ class Cluster:
 
         def is_shared():
             assert all(one.child.poll() is None for one in replicas), [r.log for r in replicas]
-            owned = [one.owned() for one in replicas if one.is_ready()]
+            owned = [one.owned() for one in replicas if one.get("/readyz")[0] == 200]
             return len(owned) == len(replicas) and all(owned) and sum(owned) == self._partitions
 
-        wait_until(lambda: is_shared() or time.sleep(0.3), "a rebalance", PATIENCE_SECONDS)
+        wait_until(lambda: time.sleep(0.2) or is_shared(), "a rebalance", PATIENCE_SECONDS)
 
     def kill(self):
         victim = self._rng.choice(self._replicas)
+        victim.wait_for(victim.owned, "a partition to die with")
         victim.end(signal.SIGKILL)
         victim.start()
 
     def freeze(self):
         """For longer than the session timeout: it wakes when the others have its partitions."""
         victim, *others = self._rng.sample(self._replicas, len(self._replicas))
+        victim.wait_for(victim.owned, "a partition to freeze with")
         victim.child.send_signal(signal.SIGSTOP)
         self.wait_until_shared(among=others)
         victim.child.send_signal(signal.SIGCONT)
@@ -89,7 +96,8 @@ class Cluster:
 
     def store_outage(self):
         self._minio.kill()
-        self._rng.choice(self._replicas).wait_for_problem("the lake")
+        witness = self._rng.choice(self._replicas)
+        witness.wait_for(lambda: "the lake" in witness.get("/readyz")[1], "it to be not ready")
         self._minio.start()
 
     def abort(self):

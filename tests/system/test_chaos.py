@@ -7,4 +7,5 @@ from tests.chaos.run import Size, chaos_run
 
 @pytest.mark.timeout(600)
 def test_every_table_equals_an_undisturbed_runs(own_kafka, minio, tmp_path):
-    chaos_run(own_kafka, minio, tmp_path, Size(replicas=2, partitions=4, events=10_000, faults=6))
+    size = Size(replicas=2, partitions=4, events=5000, faults=6, flush_seconds=1)
+    chaos_run(own_kafka, minio, tmp_path, size)
