@@ -32,19 +32,24 @@ async def produce(settings: SimulateSettings) -> int:
         # With ids of its own, no start can repeat the jobs of an earlier one.
         traffic = Traffic(settings.seed, start, history, prefix=f"{start // 1000:x}-")
         log.info("started", brokers=str(brokers), topic=settings.topic)
-        if settings.duration is not None:
-            asyncio.get_running_loop().call_later(settings.duration, stop.set)
-        await _send_until(stop, traffic, sender)
+        await _send_until(stop, traffic, sender, start, settings.duration)
     finally:
         await sender.close()
     return traffic.events
 
 
-async def _send_until(stop: asyncio.Event, traffic: Traffic, sender: Sender) -> None:
+async def _send_until(
+    stop: asyncio.Event, traffic: Traffic, sender: Sender, start: int, duration: float | None
+) -> None:
     def on_outage(cause: str) -> None:
         log.warning("retrying", cause=cause)
 
     async def send() -> None:
+        # The duration counts from the end of the history, which no later start would complete.
+        while not stop.is_set() and (history := traffic.due_by(start)):
+            await sender.send(history, on_outage)
+        if duration is not None:
+            asyncio.get_running_loop().call_later(duration, stop.set)
         async for messages in traffic.rounds(stop):
             await sender.send(messages, on_outage)
         await sender.send(traffic.shut_down(wall_micros()), on_outage)

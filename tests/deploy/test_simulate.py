@@ -34,8 +34,8 @@ def test_job_sets_share_a_key_with_their_jobs_and_snapshots_show_the_open_jobs()
 
 def test_a_restart_repeats_neither_ids_nor_history_and_leaves_no_job_open(kafka, lake):
     topic = kafka.create_topic(partitions=3)
-    call = ["simulate", "--brokers", kafka.address, "--topic", topic, "--history", "6h"]
-    assert "no history" not in cli(*call, "--duration", "0.5s")
+    call = ["simulate", "--brokers", kafka.address, "--topic", topic, "--history", "1d"]
+    assert "no history" not in cli(*call, "--duration", "0")
     assert "no history" in cli(*call, "--duration", "0.5s")
     run_until_idle(kafka, topic, lake)
 
@@ -51,4 +51,4 @@ def test_a_restart_repeats_neither_ids_nor_history_and_leaves_no_job_open(kafka,
         for start in sorted({event["job_id"].partition("-")[0] for event in submitted})
     )
     assert max(first) < min(second)
-    assert len(first) > len(second) + 200
+    assert len(first) > len(second) + 1200  # a whole day of history, however short the duration
