@@ -1,6 +1,7 @@
 """`run`: the service."""
 
 import math
+import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -8,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stream_svc.app.pushing import pushing
+from stream_svc.app.sharing import one_at_a_time
 from stream_svc.app.signals import stop_on_signals
 from stream_svc.app.stores import retrying
 from stream_svc.codecs.decoder import Decoder
@@ -49,9 +51,9 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         http = await stack.enter_async_context(
             serving(
                 settings.http,
-                lambda: scrape(replica.partitions, recorder),
+                one_at_a_time(lambda: scrape(replica.partitions, recorder)),
                 replica.problems,
-                lambda: status_of(replica, context),
+                one_at_a_time(lambda: status_of(replica, context)),
             )
         )
         gauges = partial(pushed_gauges, replica, context)
@@ -60,6 +62,9 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
 
 
 async def run(settings: RunSettings) -> None:
+    # The engine gives up the GIL at each of its thousands of Arrow calls a batch, and during a
+    # scrape it waits this long to have it back.
+    sys.setswitchinterval(0.0005)
     stop = stop_on_signals()
     async with service(settings) as (replica, http):
         details = {"http": str(http), "lake": settings.lake, "group": replica.group}

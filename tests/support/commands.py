@@ -28,15 +28,25 @@ def run_until_idle(kafka, topic, lake, *flags, status=0):
     return cli("run", *where, "--exit-when-idle", "0.2s", *flags, status=status)
 
 
-def metric(text, name, /, **labels):
-    """The sum of the matching samples in an exposition; None if there are none."""
-    values = [
-        sample.value
-        for family in text_string_to_metric_families(text)
+def series(text, name, /, **labels):
+    """The matching samples of an exposition."""
+    lines = re.findall(rf"^{name}[{{ ].*\n", text, re.MULTILINE)  # parsing all of it is slow
+    return [
+        sample
+        for family in text_string_to_metric_families("".join(lines))
         for sample in family.samples
-        if sample.name == f"stream_svc_{name}" and labels.items() <= sample.labels.items()
+        if labels.items() <= sample.labels.items()
     ]
-    return sum(values) if values else None
+
+
+def values(text, name, /, **labels):
+    return [sample.value for sample in series(text, name, **labels)]
+
+
+def metric(text, name, /, **labels):
+    """The sum of the matching samples of one of the service's metrics; None if there are none."""
+    found = values(text, f"stream_svc_{name}", **labels)
+    return sum(found) if found else None
 
 
 class Service(Process):

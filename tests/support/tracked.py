@@ -1,7 +1,6 @@
 """A stream with its trackers, fed with dicts, and restarted through its notes."""
 
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 
 from stream_svc.codecs.decoder import Decoder, frame
 from stream_svc.jobs.engine import Engine
@@ -43,20 +42,6 @@ def worked_example(job_set="e"):
                 records.append(event("succeeded", at + 30, job, task_id=task))
             records.append(event("succeeded", start + 60, job))
     return records
-
-
-def series(text, name, /, **labels):
-    """The matching samples of an exposition."""
-    return [
-        sample
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-        if sample.name == name and labels.items() <= sample.labels.items()
-    ]
-
-
-def values(text, name, /, **labels):
-    return [sample.value for sample in series(text, name, **labels)]
 
 
 class Tracked:

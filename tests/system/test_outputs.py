@@ -7,10 +7,10 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.support.commands import Service, cli, metric, run_until_idle
+from tests.support.commands import Service, cli, metric, run_until_idle, series, values
 from tests.support.events import T0, event, json_lines, produce
 from tests.support.rows import lake_rows
-from tests.support.tracked import series, values, worked_example
+from tests.support.tracked import worked_example
 from tests.testbed.install import installed
 from tests.testbed.receivers import Carbon, StatsdExporter, promtool_complaints
 
@@ -76,9 +76,7 @@ def test_ingest_pushes_every_profile_before_it_exits(protocol, carbon, statsd, l
     assert values(received, "statsd_exporter_tag_errors_total") == [0]
 
     # Only the names that IceCube's exporter forces: hours, and labels in its own case.
-    forced = (
-        r'condor_job_\w+ (use base unit "seconds" instead of "hours"|.* not .camelCase.)'
-    )
+    forced = r'condor_job_\w+ (use base unit "seconds" instead of "hours"|.* not .camelCase.)'
     complaints = promtool_complaints((tmp_path / "m").read_text())
     assert [line for line in complaints if not re.fullmatch(forced, line)] == []
 

@@ -8,9 +8,9 @@ from stream_svc.metrics.unsent import Unsent
 from stream_svc.model.tables import ARMADA_EVENTS
 from stream_svc.pipeline.readings import for_pushing
 from stream_svc.sinks.graphite import _path
-from tests.support.commands import metric
+from tests.support.commands import metric, series, values
 from tests.support.events import T0, event
-from tests.support.tracked import Tracked, series, values, worked_example
+from tests.support.tracked import Tracked, worked_example
 
 GIB = 2**30
 SNAPSHOT = {
