@@ -20,12 +20,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def no_outside_settings(monkeypatch):
+def no_outside_settings(monkeypatch, tmp_path):
     """No test may pick up the developer's own bucket, credentials or settings."""
     for name in list(os.environ):
         if name.startswith(("AWS_", "STREAM_SVC_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
 
 
 @pytest.fixture(scope="session")
