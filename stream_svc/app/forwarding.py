@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_svc.adapters import known
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.app.signals import stop_on_signals
 from stream_svc.app.sources import sources_of
@@ -124,6 +125,10 @@ def _locked_file(named: Named, settings: ForwardSettings) -> PositionFile | None
 def _translation(settings: ForwardSettings, position: Position) -> Translation:
     saved = {key: bytes(state) for key, state in position.adapters.items()}
     translator, times = translator_for(settings, saved), TimeReader(settings.timezone)
+    # Now, since one may have held records back, and its source may stay quiet.
+    for kind in known.ADAPTERS:
+        if any(key.startswith(f"adapter/{kind.name}/") for key in saved):
+            translator.adapter(kind.formats[0])
     try:
         since = times.micros(settings.since) if settings.since else None
     except ValueError as error:
@@ -166,7 +171,7 @@ async def _send_whole_files(parts: Forwarding, display: Display) -> bool:
     if not paths:
         return True
     chunks = read_files(paths, translation.translator, wall_micros(), display.reading(paths))
-    batches = whole.messages_of(chunks, translation.keys, translation.since.since, meter)
+    batches = whole.messages_of(chunks, translation, meter)
     return await forwarder.send_whole(batches, versions)
 
 

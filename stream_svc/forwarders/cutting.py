@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 
+from stream_svc.adapters.armada import framing
 from stream_svc.adapters.base import Piece
 from stream_svc.adapters.text import BOM
 from stream_svc.adapters.translator import Translator
@@ -46,7 +47,10 @@ class Cutter:
             return [], 0
         piece = Piece(format, source, stream_of(data[:size]), written_at, self.line)
         self.format = format
-        self.line += data.count(b"\n", 0, size)
+        if format == "armada":  # its "lines" are messages
+            self.line += sum(1 for _ in framing.messages(stream_of(data[:size])))
+        else:
+            self.line += data.count(b"\n", 0, size)
         return [piece], size
 
     def _format_of(self, source: str, data: bytes) -> str:

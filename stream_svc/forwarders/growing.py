@@ -20,6 +20,7 @@ from stream_svc.logs import log
 
 _REMEMBERED_FILES = 32
 _LAST_WRITES_SECONDS = 1  # other writers may not have noticed a rotation yet
+_ABANDONED_SECONDS = 60
 
 
 class _Place(msgspec.Struct):
@@ -51,6 +52,7 @@ class GrowingFile(Source):
         self._file: OpenFile | None = None
         self._place = _Place(0)
         self._unfinished: tuple[int, int] | None = None
+        self._has_waited = False
 
     async def open(self, saved: Any) -> None:
         if saved is not None:
@@ -116,17 +118,18 @@ class GrowingFile(Source):
     ) -> list[Reading]:
         place, stat, count = self._place, file.stat(), ROUND_BYTES
         look = (stat.st_size, stat.st_mtime_ns)
-        if look == self._unfinished and place.format and not is_over:
+        if look == self._unfinished and place.format and self._follow and not is_over:
             return []
-        name = self.name if is_live else self._rotated_name(file)
         cutter = Cutter(self._translator, place.format, place.line)
         while True:
             data = file.read(place.mark.offset, count)
             is_all = len(data) < count
             # A writer that does not append leaves a hole of zeros where a truncated file began.
             text = data.lstrip(b"\0") if place.format is None else data
+            is_last = is_all and (is_over or self._looks_complete(data, quiet_seconds))
+            # Always under one name, by which an adapter remembers a table's header.
             pieces, size = cutter.cut(
-                name, text, stat.st_mtime_ns // 1000, quiet_seconds, is_last=is_over and is_all
+                self.key, text, stat.st_mtime_ns // 1000, quiet_seconds, is_last=is_last
             )
             size += len(data) - len(text)
             if size or is_all or count > LONGEST_WAIT_BYTES:
@@ -139,10 +142,18 @@ class GrowingFile(Source):
             return []
         self._unfinished = look if is_all else None
         self.is_behind = not is_all
+        if is_all and size < len(data) and not (self._follow or self._has_waited):
+            time.sleep(_LAST_WRITES_SECONDS)
+            self.is_behind = self._has_waited = True
         if size:
             place.mark, place.line, place.format = mark, cutter.line, cutter.format
             place.modified_ns = stat.st_mtime_ns if is_live else place.modified_ns
         return list(pieces)
+
+    def _looks_complete(self, data: bytes, quiet_seconds: float) -> bool:
+        """In some formats only the next record shows that one is whole, and none may come."""
+        patience = _LAST_WRITES_SECONDS if data.endswith(b"\n") else _ABANDONED_SECONDS
+        return not self._follow and quiet_seconds >= patience
 
     def _relocate(self) -> None:
         """Open the file that has the mark, wherever it is now; else go on with the next."""
@@ -237,10 +248,6 @@ class GrowingFile(Source):
         """How this file was renamed shows how its successors may have been."""
         if name := rotation.name_now(self._real_path, file):
             self._place.rotated_as = [source_name(name)]
-
-    def _rotated_name(self, file: OpenFile) -> str:
-        name = rotation.name_now(self._real_path, file)
-        return source_name(str(Path(self.name).with_name(name))) if name else self.name
 
     @property
     def _real_path(self) -> Path:

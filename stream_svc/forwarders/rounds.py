@@ -70,13 +70,14 @@ class Forwarder:
             earlier = np.empty(0, np.uint64)
             if (began_at := self.position.files_began_at) is not None:
                 earlier = await self._delivery.fingerprints_since(began_at)
-            else:
-                await self._save(self._next(files_began_at=await self._delivery.offsets()))
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
                 unsent = without(earlier, messages)
                 self._meter.count(metrics.RECORDS, "already_sent", by=len(messages) - len(unsent))
                 if unsent:
-                    await self._delivery.send(unsent, await self._delivery.offsets())
+                    offsets = await self._delivery.offsets()
+                    if self.position.files_began_at is None:
+                        await self._save(self._next(files_began_at=offsets))
+                    await self._delivery.send(unsent, offsets)
 
         if is_done := await self._unless_stopped(send(), patience=0):
             self.position = self._next(
@@ -202,5 +203,3 @@ class Forwarder:
         translation.since.skipped = 0
         translation.log_new_remarks()
         meter.set(metrics.PASSED_OVER, translation.translator.report.remarks.passed_over.total())
-        for source in self.sources:
-            meter.set(metrics.SOURCE_UP, not source.problem, source.name)

@@ -53,7 +53,8 @@ class Since:
                 self._state.skipped[job] = event["time"]
             else:
                 held.setdefault(job, []).append({k: v for k, v in event.items() if v is not None})
-        keep_newest(self._state.skipped, MAX_SKIPPED_JOBS)
+        # Once the backlog is read, only the last few can have stragglers.
+        keep_newest(self._state.skipped, MAX_SKIPPED_JOBS // (20 if is_current else 1))
         released = self._release(0 if is_current else MAX_HELD_EVENTS)
         if released and not is_current:
             self._warn(len(released))

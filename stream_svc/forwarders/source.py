@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_svc.adapters.base import Piece, Translated
 from stream_svc.files.opening import HEAD_BYTES
-from stream_svc.forwarders.metrics import SOURCE_FAILURES, Meter
+from stream_svc.forwarders.metrics import SOURCE_FAILURES, SOURCE_GAPS, SOURCE_UP, Meter
 from stream_svc.logs import ThrottledWarning, log
 
 ROUND_BYTES = 4 * 2**20
@@ -32,6 +32,8 @@ class Source(ABC):
         self.has_ended = False
         self.problem: str | None = None
         self._warn = ThrottledWarning("a source is unavailable; retrying")
+        for metric, value in ((SOURCE_UP, 1), (SOURCE_FAILURES, 0), (SOURCE_GAPS, 0)):
+            meter.set(metric, value, name)
 
     @abstractmethod
     async def open(self, saved: Any) -> None:
@@ -56,12 +58,14 @@ class Source(ABC):
 
     def _failed(self, cause: str) -> None:
         self.problem = f"{self.name}: {cause}"
+        self._meter.set(SOURCE_UP, 0, self.name)
         self._meter.count(SOURCE_FAILURES, self.name)
         self._warn(source=self.name, cause=cause)
 
     def _works(self) -> None:
         if self.problem:
             log.info("a source is available again", source=self.name)
+        self._meter.set(SOURCE_UP, 1, self.name)
         self.problem = None
 
 

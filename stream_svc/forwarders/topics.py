@@ -39,6 +39,7 @@ class Topics(Source):
         follow: bool,
     ) -> None:
         super().__init__(name, meter)
+        self.key = name.rpartition("/")[0] + "/"  # the cluster, so that topics can be added
         self.reader, self.topics = Reader(brokers, topics, committed_only=True), topics
         self._formats, self._follow = formats, follow
         self._next: dict[TopicPartition, int] = {}

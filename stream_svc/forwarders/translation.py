@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from stream_svc.adapters.base import Item, Piece, Translated
 from stream_svc.adapters.chunks import in_chunks, joined
+from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
+from stream_svc.errors import ServiceError
 from stream_svc.forwarders.messages import JobKeys, as_events, other_messages, time_order
 from stream_svc.forwarders.since import Since
 from stream_svc.forwarders.source import Reading
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import ThrottledWarning, log
+from stream_svc.model.event import Unreadable
 
 _LOGGED_REMARKS, _SHOWN_REJECTS = 100, 5
 
@@ -28,10 +31,7 @@ class Translation:
     def items_of(self, readings: Iterable[Reading]) -> list[Item]:
         items: list[Item] = []
         for reading in readings:
-            if isinstance(reading, Piece):
-                items += self.translator.adapter(reading.format).read(reading)
-            else:
-                items.append(reading)
+            items += self._read(reading) if isinstance(reading, Piece) else [reading]
             if not isinstance(reading, Piece) or reading.is_message:
                 self._message_places.add(reading.source)
         return items
@@ -43,6 +43,7 @@ class Translation:
         if items:
             places: list[str] = []
             chunk = joined(in_chunks(self._of_one_source(items, places), now))
+            chunk = with_samples_placed(chunk, self.translator.report.remarks)
             messages = other_messages(chunk, places)
             events = as_events(chunk.events.take(time_order(chunk.events)))
             self.translator.report.others += len(chunk.others)
@@ -60,6 +61,15 @@ class Translation:
             if text not in self._logged and len(self._logged) < _LOGGED_REMARKS:
                 self._logged.add(text)
                 log.warning(_printable(text))
+
+    def _read(self, piece: Piece) -> Iterator[Item]:
+        try:
+            yield from self.translator.adapter(piece.format).read(piece)
+        except ServiceError as error:
+            if not piece.is_message:
+                raise
+            # Unlike a file, it cannot be put right, and would stop its source for ever.
+            yield Translated(piece.source, 1, Unreadable(str(error), None))
 
     def _of_one_source(self, items: list[Item], places: list[str]) -> Iterator[Item]:
         """A batch is made for each run of one source, and every message is a source of its own."""

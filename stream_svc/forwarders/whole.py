@@ -7,16 +7,19 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
-from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.chunks import Chunk, joined
+from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.errors import ServiceError
 from stream_svc.forwarders import metrics
-from stream_svc.forwarders.messages import JobKeys, as_events, other_messages, time_order
+from stream_svc.forwarders.messages import as_events, other_messages, time_order
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.since import without_jobs_ended_before
-from stream_svc.jobs.identity import job_keys
+from stream_svc.forwarders.translation import Translation
 from stream_svc.kafka.sender import Message
-from stream_svc.model.columns import concat
+from stream_svc.model.columns import Keys, concat
 from stream_svc.model.tables import EVENT
 
 SORT_BYTES = 128 * 2**20
@@ -24,15 +27,19 @@ _SHARES, _EVENTS_AT_ONCE = 64, 10_000
 
 
 def messages_of(
-    chunks: Iterable[Chunk], keys: JobKeys, since: int | None, meter: Meter
+    chunks: Iterable[Chunk], translation: Translation, meter: Meter
 ) -> Iterator[list[Message]]:
+    keys, since = translation.keys, translation.since.since
     with ExitStack() as files:
         sorter = _Sorter(files)
         for chunk in chunks:
             yield other_messages(chunk)
             sorter.add(chunk.events.select(EVENT.names))
         for share in sorter.shares():
-            events = share if since is None else without_jobs_ended_before(since, share)
+            read = joined([])._replace(events=share)
+            events = with_samples_placed(read, translation.translator.report.remarks).events
+            if since is not None:
+                events = without_jobs_ended_before(since, events)
             meter.count(metrics.RECORDS, "skipped", by=len(share) - len(events))
             order = time_order(events)
             for start in range(0, len(order), _EVENTS_AT_ONCE):
@@ -78,7 +85,7 @@ class _Sorter:
                 writer = pa.ipc.new_stream(file, self._batches[0].schema, options=options)
                 self._spilled.append((file, self._files.enter_context(writer)))
             for events in self._take():
-                share = job_keys(events) % np.uint64(_SHARES)
+                share = _array_hashes(events) % np.uint64(_SHARES)
                 for number, (_, writer) in enumerate(self._spilled):
                     writer.write_batch(events.filter(share == number))
         except OSError as error:
@@ -86,3 +93,9 @@ class _Sorter:
                 f"cannot sort the events in {tempfile.gettempdir()}: {error}. Set TMPDIR to a "
                 "folder with more room."
             ) from None
+
+
+def _array_hashes(events: pa.RecordBatch) -> Keys:
+    """A TACC Stats sample names no cluster, and only the array of the task that it belongs to."""
+    arrays = pc.list_element(pc.split_pattern(events["job_id"], ".", max_splits=1), 0)
+    return np.fromiter(map(xxh3_64_intdigest, arrays.cast(pa.binary()).to_pylist()), np.uint64)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import TopicAuthorizationFailedError
+from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_svc.errors import UnavailableError
@@ -48,14 +48,16 @@ class Reader:
     ) -> dict[TopicPartition, tuple[list[Any], int]]:
         """Some records from each start, perhaps none, and the offset to go on from."""
         async with self._connected() as consumer:
-            for place in self._assigned(consumer):
-                if place not in starts:
-                    consumer.pause(place)
-                    continue
-                if self._next.get(place) != starts[place]:
-                    consumer.seek(place, starts[place])
-                consumer.resume(place)
-            fetched = await consumer.getmany(*starts, timeout_ms=500)
+            if not starts.keys() <= set(self._assigned(consumer)):
+                raise UnknownTopicOrPartitionError
+            for place, start in starts.items():
+                if self._next.get(place) != start:
+                    consumer.seek(place, start)
+            consumer.resume(*starts)
+            try:
+                fetched = await consumer.getmany(*starts, timeout_ms=500)
+            finally:
+                consumer.pause(*starts)  # or it would go on asking the broker
             # The position also passes transaction markers, which are no records.
             self._next |= {place: await consumer.position(place) for place in starts}
             return {place: (fetched.get(place, []), self._next[place]) for place in starts}

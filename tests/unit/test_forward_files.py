@@ -225,7 +225,7 @@ async def test_rejects_have_their_files_own_line_numbers(tail):
     tail.rotate()
     append(tail.path, tail.lines(1) + b"nonsense\n")
     await tail.read()
-    assert tail.rejects[1:] == [("events.log.1", 6), ("events.log", 2)]
+    assert tail.rejects[1:] == [("events.log", 6), ("events.log", 2)]
     assert tail.jobs == [0, 1, 2, 3]
 
 
