@@ -1,34 +1,24 @@
 """Finds the records in an Avro container file. Damage to one block spares the others."""
 
-import bz2
 import io
 import json
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any
 
-import cramjam
 import fastavro
 from fastavro.schema import to_parsing_canonical_form
 
+from stream_svc.codecs.avro_blocks import DECOMPRESS, MAX_BLOCK_BYTES, TOO_LARGE
 from stream_svc.codecs.avro_records import AvroSchema
 from stream_svc.codecs.wire import single_object_header
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import RawRecord, Unreadable
+from stream_svc.model.event import OVERSIZED_KEPT_BYTES, RawRecord, Unreadable
 
 MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
 _LONGEST_FRAMING_BYTES = 20
 _READ_BYTES = 2**20
-_DECOMPRESS: dict[str, Callable[[bytes], Any]] = {
-    "null": bytes,
-    "deflate": lambda block: zlib.decompress(block, wbits=-15),
-    "snappy": lambda block: cramjam.snappy.decompress_raw(block[:-4]),  # then a checksum
-    "zstandard": cramjam.zstd.decompress,
-    "bzip2": bz2.decompress,
-    "xz": lzma.decompress,
-}
+_LONGEST_HEADER_BYTES = 4 * 2**20
 
 
 class AvroContainer:
@@ -36,56 +26,79 @@ class AvroContainer:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
+        start = io.BytesIO(stream.read(_LONGEST_HEADER_BYTES))
         try:
-            stream.read(len(MAGIC))
-            metadata: Any = fastavro.schemaless_reader(stream, {"type": "map", "values": "bytes"})
+            start.read(len(MAGIC))
+            metadata: Any = fastavro.schemaless_reader(start, {"type": "map", "values": "bytes"})
             self.schema = json.loads(metadata["avro.schema"])
             self.header = single_object_header(self.schema)
             codec = metadata.get("avro.codec", b"null").decode()
         except Exception:  # fastavro raises whatever the bad bytes lead to
             raise BadRecordError("the Avro file's header is cut off or damaged") from None
-        self._sync = stream.read(_SYNC_BYTES)
+        self._sync, self._pending = start.read(_SYNC_BYTES), bytearray(start.read())
         if len(self._sync) < _SYNC_BYTES:
             raise BadRecordError("the Avro file's header is cut off")
-        if codec not in _DECOMPRESS:
-            raise BadRecordError(f"unknown Avro codec {codec!r}: use {', '.join(_DECOMPRESS)}")
-        self._decompress = _DECOMPRESS[codec]
+        if codec not in DECOMPRESS:
+            raise BadRecordError(f"unknown Avro codec {codec!r}: use {', '.join(DECOMPRESS)}")
+        self._decompress = DECOMPRESS[codec]
         # This only finds where records end. The canonical form has no logical types, and so no
         # value that could be out of range.
         self._reader = AvroSchema(json.loads(to_parsing_canonical_form(self.schema)))
 
     def records(self) -> Iterator[RawRecord]:
         """Each record in single-object encoding, with `header` in front."""
-        for block in self._blocks():
-            yield from self._records_of(block)
+        while self._have(_LONGEST_FRAMING_BYTES) or self._pending:
+            if (end := self._end_of_block()) is None:
+                yield Unreadable(TOO_LARGE, self._skip_block())
+            else:
+                block = bytes(memoryview(self._pending)[:end])
+                del self._pending[: end + _SYNC_BYTES]
+                yield from self._records_of(block)
 
-    def _blocks(self) -> Iterator[bytes]:
-        """A block ends where its size says or, if no sync marker is there, at the next one."""
-        pending = bytearray()
+    def _have(self, count: int) -> bool:
+        while len(self._pending) < count and (chunk := self._stream.read(_READ_BYTES)):
+            self._pending.extend(chunk)
+        return len(self._pending) >= count
 
-        def have(count: int) -> bool:
-            while len(pending) < count and (chunk := self._stream.read(_READ_BYTES)):
-                pending.extend(chunk)
-            return len(pending) >= count
+    def _end_of_block(self) -> int | None:
+        """Where its size says or, if no sync marker is there, at the next one. None if too far."""
+        pending = self._pending
+        end = _stated_end(bytes(pending[:_LONGEST_FRAMING_BYTES]))
+        is_plausible = end <= MAX_BLOCK_BYTES and self._have(end + _SYNC_BYTES)
+        if is_plausible and pending.startswith(self._sync, end):
+            return end
+        searched = 0
+        while (end := pending.find(self._sync, searched)) < 0:
+            if len(pending) > MAX_BLOCK_BYTES:
+                return None
+            searched = max(len(pending) - _SYNC_BYTES, 0)
+            if not self._have(len(pending) + 1):
+                return len(pending)
+        return end
 
-        while have(_LONGEST_FRAMING_BYTES) or pending:
-            end = _stated_end(bytes(pending[:_LONGEST_FRAMING_BYTES]))
-            if not (have(end + _SYNC_BYTES) and pending.startswith(self._sync, end)):
-                while (end := pending.find(self._sync)) < 0 and have(2 * len(pending)):
-                    pass
-                end = len(pending.partition(self._sync)[0])
-            yield bytes(pending[:end])
-            del pending[: end + _SYNC_BYTES]
+    def _skip_block(self) -> bytes:
+        """Return its start."""
+        start = bytes(self._pending[:OVERSIZED_KEPT_BYTES])
+        while (end := self._pending.find(self._sync)) < 0:
+            del self._pending[:-_SYNC_BYTES]
+            if not self._have(_SYNC_BYTES + 1):
+                end = 0
+                break
+        del self._pending[: end + _SYNC_BYTES]
+        return start
 
     def _records_of(self, block: bytes) -> Iterator[RawRecord]:
         framing = io.BytesIO(block)
         try:
             count, size = _count_and_size(framing)
-            data = bytes(self._decompress(framing.read(size)))
+            data = self._decompress(framing.read(size))
+        except BadRecordError as error:
+            yield Unreadable(str(error), block)
+            return
         except Exception:  # each decompressor has its own
             yield Unreadable("a block of the Avro file is cut off or damaged", block)
             return
-        stream = io.BytesIO(data)
+        stream = self._reader.stream_of(data)
         start = done = 0
         try:
             while done < count:

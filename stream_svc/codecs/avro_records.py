@@ -8,6 +8,7 @@ from typing import Any
 import fastavro
 import pyarrow as pa
 
+from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
 from stream_svc.codecs.loose import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import OUT_OF_RANGE
@@ -24,7 +25,6 @@ _INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
 # The columnar decoder ignores bytes after a record. An extra field that must read back shows them.
 _SENTINEL, _SENTINEL_AVRO = 0x1234567, b"\xce\x95\x9a\x12"
 _SMALLEST_BATCH = 16
-_NULLS = ("null", {"type": "null"})
 
 
 class AvroSchema:
@@ -34,11 +34,11 @@ class AvroSchema:
         if not isinstance(schema, dict) or schema.get("type") != "record":
             raise BadRecordError("the writer schema is not an Avro record")
         try:
-            _refuse_unbounded(schema)
+            self._bounds = Bounds(schema)
             self._fields: list[dict[str, Any]] = schema["fields"]
             self.is_ours = all(_OUR_TYPES.get(f["name"]) == f["type"] for f in self._fields)
             readable = _with_plain_numbers(self._fields) if self.is_ours else schema
-            self._parsed = fastavro.parse_schema(readable)
+            self._parsed = fastavro.parse_schema(with_bounded_decimals(readable))
         except BadRecordError:
             raise
         except Exception as error:  # fastavro raises many kinds
@@ -49,8 +49,12 @@ class AvroSchema:
         sentinel = {"name": "sentinel", "type": "long"}
         return json.dumps(_with_plain_numbers([*self._fields, sentinel]))
 
+    def stream_of(self, data: bytes) -> io.BytesIO:
+        """For `read_next`."""
+        return self._bounds.stream_of(data)
+
     def read(self, body: bytes) -> dict[str, Any]:
-        stream = io.BytesIO(body)
+        stream = self.stream_of(body)
         record = self.read_next(stream)
         if extra := len(body) - stream.tell():
             raise BadRecordError(
@@ -59,10 +63,13 @@ class AvroSchema:
         return record
 
     def read_next(self, stream: io.BytesIO, unicode_errors: str = "strict") -> dict[str, Any]:
+        self._bounds.start_record(stream)
         try:
             record: Any = fastavro.schemaless_reader(
                 stream, self._parsed, None, handle_unicode_errors=unicode_errors
             )
+        except BadRecordError:
+            raise
         except UnicodeDecodeError:
             raise BadRecordError("a string in the Avro record is not valid UTF-8") from None
         except Exception as error:  # fastavro raises whatever the bad bytes lead to
@@ -133,21 +140,3 @@ def _with_plain_numbers(fields: list[dict[str, Any]]) -> dict[str, Any]:
 
     plain_fields = [{"name": field["name"], "type": plain(field["type"])} for field in fields]
     return {"type": "record", "name": "JobEvent", "fields": plain_fields}
-
-
-def _refuse_unbounded(schema: Any, enclosing: frozenset[str] = frozenset()) -> None:
-    """A recursive type can overflow the stack, and one of no bytes can fill an endless array."""
-    if isinstance(schema, str) and schema.rpartition(".")[2] in enclosing:
-        raise BadRecordError(f"the writer schema's type {schema} contains itself: flatten it")
-    if isinstance(schema, list):
-        for branch in schema:
-            _refuse_unbounded(branch, enclosing)
-    elif isinstance(schema, dict):
-        is_record = schema.get("type") in ("record", "error")
-        if is_record:
-            enclosing |= {schema["name"].rpartition(".")[2]}
-        is_empty = is_record and all(field["type"] in _NULLS for field in schema["fields"])
-        if is_empty or schema.get("size") == 0 or schema.get("items") in _NULLS:
-            raise BadRecordError("the writer schema has a type that holds no data: remove it")
-        for part in ("fields", "type", "items", "values"):
-            _refuse_unbounded(schema.get(part), enclosing)

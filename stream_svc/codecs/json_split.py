@@ -2,37 +2,45 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+from stream_svc.codecs.json_long_line import WINDOW_BYTES, LongLine
+from stream_svc.model.event import MAX_RECORD_BYTES
 
 _BOM = b"\xef\xbb\xbf"
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
 _SCALAR_ELEMENT = re.compile(rb'(?:[^],"]++|' + _STRING + rb")*+")
 _SEPARATORS = re.compile(rb"[\s,\x1e]*")
-_OPENS_ARRAY = re.compile(rb"\[(?:\s*$|[^{]*\{)")
+_BRACKET_AT_THE_END = re.compile(rb"\[\s*+$")
 _OPENS_ARRAY_AMONG_LINES = re.compile(rb"\[\s*\{")
 _TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
-_NEXT_OBJECT = re.compile(rb'[^:[\s]\s*?(,?\s*\{\s*")')
+_NEXT_OBJECT = re.compile(rb'[^:[\s](\s*+,?+\s*+\{\s*+")')
 _PARSER = json.JSONDecoder(strict=False)
 _SLACK = 12  # the parser notices a fault this many bytes away at most
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
 
 
-def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+def split_json(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """Yield each record's first line number and its bytes, valid or not.
 
     A record that is cut off ends where the next one begins, so it does not take that one along.
+    Of one that is far over the limit, only the start is given, which is itself over the limit.
     """
     splitter = _Splitter()
+    lines = iter(partial(stream.readline, WINDOW_BYTES), b"")
     for number, raw_line in enumerate(lines, start=1):
         line = raw_line.removeprefix(_BOM)  # on any line: files get concatenated
         text = line.strip()
-        if splitter.is_open:
-            if splitter.is_continued_by(line, text):
-                yield from splitter.scan(number, line)
-                continue
+        if splitter.is_open and not splitter.is_continued_by(line, text):
             yield splitter.close()
-        if text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
+        if len(raw_line) == WINDOW_BYTES and not raw_line.endswith(b"\n"):
+            yield from splitter.scan_long(number, LongLine(line, stream))
+        elif splitter.is_open:
+            yield from splitter.scan(number, line)
+        elif text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
             splitter.note_record()
             yield number, text
         elif text:
@@ -57,7 +65,9 @@ class _Splitter:
         self._seen_bare_record = False
         self._in_array = False
         self._depth = 0
-        self._pieces: list[bytes] = []
+        self._record = bytearray()
+        self._is_laid_out = False
+        self._last_character = b""
         self._first_line = 0
         self._first_indent = 0
 
@@ -72,24 +82,35 @@ class _Splitter:
         if not text:
             return True
         deeper = _indent(line) > self._first_indent
-        if self._pieces[0].strip() == b"{":  # it is laid out over lines
+        if self._is_laid_out:
             return deeper or text[:1] != b"{"
-        broke_between_values = self._pieces[-1].rstrip()[-1:] in b"{[,:"
+        broke_between_values = self._last_character in b"{[,:"
         return text[:1] in b"}]," or (broke_between_values and (deeper or text[:1] == b'"'))
 
     def close(self) -> tuple[int, bytes]:
-        record = b"".join(self._pieces).strip()
-        self._pieces, self._depth = [], 0
+        record = bytes(self._record).strip()
+        self._record, self._depth = bytearray(), 0
         return self._first_line, record
+
+    def scan_long(self, number: int, line: LongLine) -> Iterator[tuple[int, bytes]]:
+        while line:
+            fragment, is_cut_cleanly = line.take()
+            yield from self.scan(number, fragment)
+            if not is_cut_cleanly:
+                line.skip_record()
+                if self.is_open:
+                    yield self.close()
 
     def scan(self, number: int, line: bytes) -> Iterator[tuple[int, bytes]]:
         at, end = 0, len(line)
+        # Once for the line: for each of its records, these would take quadratic time.
+        indent, last_brace, next_objects = _indent(line), line.rfind(b"{"), _NextObjects(line)
         while at < len(line):
             if not self.is_open:
                 at = _end_of(_SEPARATORS, line, at)
                 if at == len(line):
                     return
-                if (after := self._array_bracket(line, at)) > at:
+                if (after := self._array_bracket(line, at, last_brace)) > at:
                     at = after
                     continue
                 if line[at] not in b"{[":
@@ -98,19 +119,24 @@ class _Splitter:
                     at = end
                     continue
                 self.note_record()
-                self._first_line, self._first_indent = number, _indent(line)
-                end = _latest_end(line, at)
+                self._first_line, self._first_indent = number, indent
+                end = _latest_end(line, at, next_objects)
             at = self._follow_brackets(line, at, end)
             if not self.is_open or at < len(line):
                 yield self.close()
 
-    def _array_bracket(self, line: bytes, at: int) -> int:
+    def _array_bracket(self, line: bytes, at: int, last_brace: int) -> int:
         """The position after a bracket of the array that holds the records, if one is here."""
         if self._in_array and line[at : at + 1] == b"]":
             self._in_array = False
             return at + 1
-        opens = _OPENS_ARRAY_AMONG_LINES if self._seen_bare_record else _OPENS_ARRAY
-        if not self._in_array and opens.match(line, at):
+        if self._seen_bare_record:
+            opens = bool(_OPENS_ARRAY_AMONG_LINES.match(line, at))
+        else:
+            opens = line[at] == ord("[") and bool(
+                at < last_brace or _BRACKET_AT_THE_END.match(line, at)
+            )
+        if opens and not self._in_array:
             self._in_array = True
             return at + 1
         return at if self._seen_bare_record or self._in_array else _end_of(_EMPTY_ARRAY, line, at)
@@ -124,17 +150,36 @@ class _Splitter:
                 break
         else:
             at = end
-        self._pieces.append(line[start:at])
+        piece = line[start:at]
+        if not self._record:
+            self._is_laid_out = piece.strip() == b"{"
+        self._last_character = piece.rstrip()[-1:]
+        if len(self._record) < WINDOW_BYTES:
+            self._record += piece
         return at
 
 
-def _latest_end(line: bytes, start: int) -> int:
+class _NextObjects:
+    """Finds where objects seem to begin in a line, and searches no part of it twice."""
+
+    def __init__(self, line: bytes) -> None:
+        self._line = line
+        self._found_at, self._cut = -1, 0
+
+    def cut_after(self, position: int) -> int:
+        if position > self._found_at:
+            match, end = _NEXT_OBJECT.search(self._line, position), len(self._line)
+            self._found_at, self._cut = (match.start(), match.start(1)) if match else (end, end)
+        return self._cut
+
+
+def _latest_end(line: bytes, start: int, next_objects: _NextObjects) -> int:
     """Where the next object begins, if the one that starts here is malformed; else the line's end.
 
     A stray quote or a missing brace would otherwise take along the rest of a one-line array.
     """
     size = 2048
-    while True:
+    while size <= MAX_RECORD_BYTES:
         piece = line[start : start + size].decode("latin-1")  # so that positions count bytes
         try:
             _PARSER.raw_decode(piece)
@@ -143,12 +188,12 @@ def _latest_end(line: bytes, start: int) -> int:
             if start + size < len(line) and (unterminated or error.pos > size - _SLACK):
                 size *= 4
                 continue
-            is_cut = unterminated or error.pos >= len(piece.rstrip())
-            following = _NEXT_OBJECT.search(line, start + max(error.pos - _SLACK, 1))
-            return following.start(1) if following and not is_cut else len(line)
+            if not unterminated and error.pos < len(piece.rstrip()):
+                return next_objects.cut_after(start + max(error.pos - _SLACK, 1))
         except (ValueError, RecursionError):
             pass
-        return len(line)
+        break
+    return len(line)
 
 
 def _end_of(pattern: re.Pattern[bytes], line: bytes, at: int) -> int:
