@@ -3,8 +3,8 @@
 import json
 import re
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
 
 from stream_svc.model.event import MAX_RECORD_BYTES
 
@@ -19,8 +19,8 @@ _PARSER = json.JSONDecoder(strict=False)
 
 
 class LongLine:
-    def __init__(self, start: bytes, stream: IO[bytes]) -> None:
-        self._window, self._stream = start, stream
+    def __init__(self, start: bytes, readline: Callable[[int], bytes]) -> None:
+        self._window, self._readline = start, readline
         self._is_read = False
 
     def __bool__(self) -> bool:
@@ -48,7 +48,7 @@ class LongLine:
 
     def _fill(self) -> None:
         if not self._is_read and (wanted := WINDOW_BYTES - len(self._window)) > 0:
-            more = self._stream.readline(wanted)
+            more = self._readline(wanted)
             self._window += more
             self._is_read = len(more) < wanted or more.endswith(b"\n")
 

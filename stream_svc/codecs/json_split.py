@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO
 
 from stream_svc.codecs.json_long_line import WINDOW_BYTES, LongLine
 from stream_svc.model.event import MAX_RECORD_BYTES
@@ -23,21 +22,22 @@ _SLACK = 12  # the parser notices a fault this many bytes away at most
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
 
 
-def split_json(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     """Yield each record's first line number and its bytes, valid or not.
 
     A record that is cut off ends where the next one begins, so it does not take that one along.
     Of one that is far over the limit, only the start is given, which is itself over the limit.
     """
     splitter = _Splitter()
-    lines = iter(partial(stream.readline, WINDOW_BYTES), b"")
+    if readline := getattr(lines, "readline", None):  # a stream's lines may be of any length
+        lines = iter(partial(readline, WINDOW_BYTES), b"")
     for number, raw_line in enumerate(lines, start=1):
         line = raw_line.removeprefix(_BOM)  # on any line: files get concatenated
         text = line.strip()
         if splitter.is_open and not splitter.is_continued_by(line, text):
             yield splitter.close()
-        if len(raw_line) == WINDOW_BYTES and not raw_line.endswith(b"\n"):
-            yield from splitter.scan_long(number, LongLine(line, stream))
+        if len(raw_line) == WINDOW_BYTES and readline and not raw_line.endswith(b"\n"):
+            yield from splitter.scan_long(number, LongLine(line, readline))
         elif splitter.is_open:
             yield from splitter.scan(number, line)
         elif text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):

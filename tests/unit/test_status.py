@@ -1,0 +1,89 @@
+"""The live page's figures, and what it leaves out."""
+
+import random
+
+import numpy as np
+import pytest
+
+from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.metrics import catalog as m
+from stream_svc.pipeline.status_figures import job_figures, without_quotations
+from stream_svc.web import figures
+from tests.support.events import as_json, event
+
+
+def shown_reason(record):
+    [refused] = Decoder("c").decode(frame([record])).refused.values()
+    return refused.reason, without_quotations(refused.reason)
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"event": "runing"}, "unknown event …: did you mean 'running'?"),
+        ({"cpu": "4 cores"}, "cpu … must be a plain number, such as 1500 or 0.5, with no unit"),
+        ({"cpu": -4111}, "cpu is …: it must be finite and not negative"),
+        ({"time": -4111}, "time … is outside the years 1970 to 2100"),
+        ({"counters": {"a": []}}, "counters … that must be a number"),
+        (
+            {"job_id": None},
+            "job_id is missing or empty: every event needs time, cluster, job_id, event",
+        ),
+    ],
+)
+def test_a_reason_keeps_its_sense_without_its_quotation(fields, shown):
+    assert shown_reason(as_json(event("running") | fields))[1] == shown
+
+
+def test_no_part_of_a_value_gets_through_whatever_marks_it_holds():
+    rng, quoted = random.Random(1), 0
+    for _ in range(150):
+        marks = rng.choices(["Z", "Z", *"'\"[]{}()\\ :\n", "...", ": did you mean 'Z'?"], k=70)
+        text = "Z" + "".join(marks[: rng.randrange(70)])
+        value = rng.choice([text, [text], {text: text}])
+        name = rng.choice(["event", "time", "cpu", "counters"])
+        record = rng.choice([as_json(event("running") | {name: value})] * 4 + [text.encode()])
+        reason, shown = shown_reason(record)
+        quoted += "Z" in reason.replace("20Z", "")
+        assert "Z" not in shown.replace("20Z", ""), reason
+    assert quoted > 100
+
+
+def waits(total_seconds, **counts):
+    cells = np.zeros(len(m.BUCKET_SECONDS) + 2)
+    for bound, count in counts.items():
+        cells[m.BUCKET_SECONDS.index(int(bound.removeprefix("within_")))] = count
+    cells[-1] = total_seconds
+    return cells
+
+
+def test_further_labels_are_summed_and_the_busiest_queues_are_listed():
+    idle = {("c", f"idle-{n:03}", "", "failed"): 9 for n in range(120)}
+    status = job_figures(
+        {
+            m.RECORDS: {},
+            m.JOBS: {("c", "q", "ann", "queued"): 2, ("c", "q", "bo", "queued"): 3},
+            m.JOBS_FINISHED: idle,
+            m.OLDEST_QUEUED: {("c", "q", "ann"): 70.0, ("c", "q", "bo"): 7.0},
+            m.JOB_WAIT: {
+                ("c", "q", "ann"): waits(40, within_5=10),
+                ("c", "q", "bo"): waits(2960, within_300=9, within_600=1),
+            },
+        }
+    )
+    assert status["jobs"] == {"queued": 5, "failed": 1080}
+    assert (len(status["queues"]), status["queues_left_out"]) == (100, 21)
+    *_, unstarted, busy = status["queues"]
+    assert (busy["jobs"], busy["oldest_queued_seconds"]) == ({"queued": 5}, 70)
+    assert (busy["waits"]["mean_seconds"], unstarted["waits"]["mean_seconds"]) == (150, None)
+    counts = busy["waits"]["by_bucket"]
+    shown = [figures.percentile(counts, m.BUCKET_SECONDS, percent) for percent in (50, 95, 96)]
+    assert shown == ["≤ 5s", "≤ 5m", "≤ 10m"]
+    bars = [bar for bar in figures.wait_bars(counts, m.BUCKET_SECONDS) if bar[1]]
+    assert bars == [("≤ 5s", 10), ("≤ 5m", 9), ("≤ 30m", 1)]
+
+
+def test_durations():
+    given = (None, -3, 0.1, 59.6, 61, 3600, 7500, 90_000)
+    shown = ["-", "0s", "0.1s", "1m", "1m 01s", "1h", "2h 05m", "1d 01h"]
+    assert [figures.duration(seconds) for seconds in given] == shown
