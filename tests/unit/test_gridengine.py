@@ -81,6 +81,7 @@ def test_a_file_as_it_really_comes():
     typed = b"\xef\xbb\xbf$ tail accounting\r\n\r\n" + CAPTURE[57:].replace(b"\n", b":\r\n\r\n")
     feed = Feed().call(typed)
     assert feed.jobs == Feed().call(CAPTURE).jobs and not feed.rejects
+    assert Feed().call(CAPTURE.replace(b"\n", b"\r")).jobs == feed.jobs
     assert not Feed().call(CAPTURE[:57]).rejects
     odd = accounting(name="a:1:é", category="-l h_rt=1:30:00,gpu=2,h_vmem=1.5g -pe smp 4", slots=4)
     job = Feed().call(odd.decode().encode("latin-1")).jobs["7"]

@@ -6,7 +6,13 @@ import pytest
 
 from stream_svc.adapters.tacc_stats.placing import UNPLACED
 from tests.support.gridengine import T, accounting
-from tests.support.scheduler_files import PUBLIC, Feed, assert_survives_damage
+from tests.support.scheduler_files import (
+    PUBLIC,
+    Feed,
+    assert_survives_damage,
+    import_files,
+    lake_jobs,
+)
 
 SCHEMAS = """\
 !amd64_pmc CTL0,C CTL1,C CTL2,C CTL3,C CTR0,E,W=48 CTR1,E,W=48 CTR2,E,W=48 CTR3,E,W=48
@@ -71,6 +77,30 @@ def test_hosts_and_days_in_any_order_and_overlapping():
         assert (two["avg_gflops"], two["mem_50"]) == (one["avg_gflops"], one["mem_50"])
         assert two["counters"] == {name: 2 * total for name, total in one["counters"].items()}
         assert two["hosts"] == ["n1", "n2.example.org"]
+
+
+async def test_daily_imports_with_slurms_accounting(lake, tmp_path):
+    monday, tuesday, sacct = (tmp_path / name for name in ("monday.gz", "tuesday", "sacct"))
+    monday.write_bytes(gzip.compress(header() + b"".join(RECORDS[:2])))
+    tuesday.write_bytes(header() + b"".join(RECORDS[2:]))
+    sacct.write_text(
+        "JobID|JobIDRaw|Cluster|User|Submit|Start|End|State|ExitCode|NodeList|AllocCPUS|MaxRSS\n"
+        f"7|7|hpc|ann|{T - 9}|{T + 2}|{T + 1799}|COMPLETED|0:0|n1|4|\n"
+        f"7.0|7.0|hpc||{T + 2}|{T + 2}|{T + 1799}|COMPLETED|0:0|n1|4|100K\n"
+    )
+    report, _ = await import_files(lake, monday, cluster="hpc")
+    assert report.remarks.warnings == {UNPLACED: 2}
+    await import_files(lake, tuesday, sacct, monday)
+    (job,) = lake_jobs(lake)
+    assert (job["cluster"], job["avg_gflops"], job["mem_25"]) == ("hpc", 4, 25)
+    assert (job["counters"]["cpu_user"], job["peak_memory_bytes"]) == (3600, 10 * GIB)
+    assert not (await import_files(lake, sacct, monday, tuesday))[1]
+
+
+async def test_an_idle_hosts_file_is_understood(lake, tmp_path):
+    (path := tmp_path / "idle").write_bytes(header() + record(0, job="0") + b"\n17\n")
+    report, _ = await import_files(lake, path)
+    assert (report.rejects, report.remarks.understood) == (1, {str(path)})
 
 
 def test_a_sample_before_the_submission_counts():

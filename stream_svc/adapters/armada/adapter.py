@@ -55,7 +55,7 @@ class Armada(Adapter):
             job = {"cluster": self.options.cluster or self.name, "job_id": job_id}
             ends = self._ends.pop(job_id, [])
             for note, event in events_of(self._notes.pop(job_id), ends):
-                yield Translated(note.source, note.line, event | job)
+                yield Translated(note.source, note.line, event | note.of_sequence | job)
             if ends:
                 self._ends[job_id] = ends[-_ENDS_KEPT:]
         # Those that the scheduler has yet to answer are the last to go.
@@ -89,8 +89,9 @@ class Armada(Adapter):
                 if (own := self._fields(name, member, sequence)) is not None:
                     run_id = fields.text(getattr(member, "run_id", b"")[:_LONGEST_ID])
                     name = "submitted" if name == "submit" else name
-                    note = Note(_time(event.created), name, run_id, own | of_all, source, line)
+                    note = Note(_time(event.created), name, run_id, own, of_all, source, line)
                     self._notes[job_id].append(note)
+                self.remarks.understood.add(source)
             except BadRecordError as error:
                 yield f"the {name} event of job {job_id or '?'!a}: {error}"
 

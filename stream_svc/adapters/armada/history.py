@@ -17,6 +17,7 @@ class Note(NamedTuple):
     member: str
     run_id: str | None
     fields: Event
+    of_sequence: Event
     source: str
     line: int
 

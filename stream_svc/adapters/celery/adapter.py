@@ -104,6 +104,7 @@ class Celery(Adapter):
             try:
                 if note := self._note(body):
                     self._new[note.uuid][note.time, note.step] = (source, line, note.fields)
+                self.remarks.understood.add(source)
             except BadRecordError as error:
                 yield str(error)
         self.remarks.assumed_utc |= self._times.assumed_utc

@@ -64,11 +64,10 @@ class GridEngine(Adapter):
     def read(self, piece: Piece) -> Iterator[Item]:
         in_title, title = piece.first_line == 1 and not piece.is_message, None
         undated: Counter[str] = Counter()
-        for number, content in numbered_lines(piece):
-            if isinstance(content, Unreadable):
-                yield Translated(piece.source, number, Unreadable(content.reason, None))
+        for number, text in _texts(piece):
+            if isinstance(text, Unreadable):
+                yield Translated(piece.source, number, text)
                 continue
-            text = as_text(content).lstrip()
             if text.startswith("#"):
                 title = None
                 continue
@@ -132,6 +131,8 @@ class GridEngine(Adapter):
             reason = f"job {job_id} cannot be dated: all its times are 0 (failed {record.failed})"
             refused = Unreadable(reason, harmless_part(text))
             self._unplaced[job_id].append(Translated(piece.source, number, refused))
+            return
+        self.remarks.understood.add(piece.source)
 
     def _events(self, job_id: str, lines: list[_Line]) -> Iterator[Item]:
         kept = self._kept
@@ -160,3 +161,12 @@ class GridEngine(Adapter):
             kept.parts[job_id] = parts
         if any(attempt.failed or attempt.undated_runs for attempt in attempts):
             kept.attempts[job_id] = attempts[-_ATTEMPTS_KEPT:]
+
+
+def _texts(piece: Piece) -> Iterator[tuple[int, str | Unreadable]]:
+    for number, content in numbered_lines(piece):
+        if isinstance(content, Unreadable):
+            yield number, Unreadable(content.reason, None)
+        else:  # if a lone CR ends the lines, the whole file would pass for its first comment
+            texts = filter(None, map(bytes.strip, content.split(b"\r")))
+            yield from ((number, as_text(text)) for text in texts)

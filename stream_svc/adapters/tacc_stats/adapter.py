@@ -101,6 +101,7 @@ class TaccStats(Adapter):
             if isinstance(sample, Unreadable):
                 yield line, sample
                 continue
+            self.remarks.understood.add(piece.source)
             if (before := latest.get(sample.host)) and before.time <= sample.time:
                 yield from ((line, event) for event in self._events(before, sample, counted))
             else:
