@@ -21,7 +21,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.gauges import pushed_gauges, scrape
 from stream_svc.pipeline.replica import Replica
-from stream_svc.pipeline.status import status_of
+from stream_svc.pipeline.status import watching
 from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.types import Address
 from stream_svc.web.server import serving
@@ -53,7 +53,7 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
                 settings.http,
                 one_at_a_time(lambda: scrape(replica.partitions, recorder)),
                 replica.problems,
-                one_at_a_time(lambda: status_of(replica, context)),
+                await stack.enter_async_context(watching(replica, context)),
             )
         )
         gauges = partial(pushed_gauges, replica, context)

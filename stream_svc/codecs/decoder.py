@@ -104,7 +104,7 @@ class Decoder:
             return Unreadable("the record is null (a tombstone): it holds no event", None)
         if isinstance(record, bytes) and len(record) > MAX_RECORD_BYTES:
             record = Unreadable(
-                f"the record is too large: {len(record)} bytes, "
+                f"the record is too large: at least {len(record)} bytes, "
                 f"and the limit is {MAX_RECORD_BYTES // 2**20} MiB",
                 record,
             )

@@ -19,7 +19,7 @@ _LONGEST_EXIT_SECONDS = 30
 
 async def scrape(partitions: list[Partition], recorder: Recorder) -> bytes:
     now = wall_micros()
-    gauges = _partition_gauges(partitions, now)
+    gauges = partition_gauges(partitions, now)
     ledgers = [partition.follower.ledger for partition in partitions if partition.follower]
 
     def render() -> bytes:
@@ -38,14 +38,14 @@ async def pushed_gauges(
             del context.released[stream]
         elif is_last:
             ledgers[stream] = ledger
-    of_partitions = _partition_gauges(replica.partitions, now)
+    of_partitions = partition_gauges(replica.partitions, now)
     gauges = await asyncio.to_thread(
         for_pushing, ledgers, context.recorder, Moment(now, now), output
     )
     return gauges._replace(whole=gauges.whole | of_partitions)
 
 
-def _partition_gauges(partitions: list[Partition], now: int) -> Readings:
+def partition_gauges(partitions: list[Partition], now: int) -> Readings:
     gauges: Readings = {
         metric: {}
         for metric in (m.LAG_RECORDS, m.LAG_SECONDS, m.HELD_EVENTS, m.LAST_COMMIT, m.HALTED)

@@ -13,7 +13,7 @@ from stream_svc.metrics import catalog as m
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.pipeline.context import Context, wall_micros
-from stream_svc.pipeline.gauges import _partition_gauges as partition_gauges
+from stream_svc.pipeline.gauges import partition_gauges
 from stream_svc.pipeline.partition import Partition
 from stream_svc.pipeline.replica import Replica
 from stream_svc.pipeline.status_figures import job_figures, without_quotations
@@ -33,10 +33,6 @@ async def watching(
         yield status.read
     finally:
         sampling.cancel()
-
-
-async def status_of(replica: Replica, context: Context) -> dict[str, Any]:
-    return await _Status(replica, context).read()
 
 
 class _Status:
