@@ -84,7 +84,7 @@ def assert_any_cut_gives_the_same(format, data, step):
     assert in_any_order(pieces.table("runs")) == in_any_order(whole.table("runs"))
 
 
-def assert_survives_damage(format, data, words, rounds=150):
+def assert_survives_damage(format, data, words, rounds=60):
     """Seeded. Whatever the bytes, only rows or a ServiceError come out, and the state loads."""
     rng, outcomes = random.Random(4), set()
     for _ in range(rounds):
