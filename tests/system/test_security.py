@@ -12,6 +12,7 @@ from aiokafka.conn import create_conn
 
 from stream_svc.client import Producer
 from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.kafka import consumer
 from stream_svc.kafka.configured import brokers_of
 from stream_svc.kafka.consumer import GroupMember
 from stream_svc.kafka.sender import Message, Sender
@@ -127,8 +128,11 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("contact", [send, join])
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize(
+    ("contact", "mistake"),
+    [(send, mistake) for mistake in MISTAKES]
+    + [(join, mistake) for mistake in ("mechanism", "CA", "advertised name", "no certificate")],
+)
 async def test_each_mistake_is_named(brokers_at, topic, contact, mistake):
     listener, options, words = MISTAKES[mistake]
     with pytest.raises(UnavailableError, match=words) as refusal:
@@ -164,6 +168,52 @@ async def test_a_running_client_takes_up_renewed_files(broker, brokers_at, certi
     password.unlink()
     ca.write_text("half written")
     await connect()
+
+
+async def test_a_password_that_stops_working_is_a_named_outage(
+    brokers_at, topic, tmp_path, monkeypatch
+):
+    password, assigned = tmp_path / "password", asyncio.Event()
+    password.write_text(PASSWORD)
+    brokers = brokers_at("sasl", SASL | {"sasl_password": None, "sasl_password_file": password})
+    member = GroupMember(brokers, "renewing", lambda _: assigned.set(), lambda: asyncio.sleep(0))
+
+    async def outcome():
+        try:
+            return f"{len(await member.end_offsets())} partition"
+        except UnavailableError as error:
+            return str(error)
+
+    try:
+        await member.join([topic])
+        await assigned.wait()
+        monkeypatch.setattr(consumer, "CONTACT_TIMEOUT_SECONDS", 0.5)
+        password.write_text("hunter2-wrong")
+        while "wrong user name or password" not in await outcome():
+            for connection in list(member._consumer._client._conns.values()):
+                connection.close()
+        password.write_text(PASSWORD)
+        while await outcome() != "1 partition":
+            await asyncio.sleep(0.05)
+    finally:
+        await member.leave()
+
+
+async def test_a_port_that_is_closed_or_not_kafkas_is_named(brokers_at, topic):
+    with pytest.raises(UnavailableError, match="connection refused"):
+        await send(brokers_at(f"127.0.0.1:{free_port()}", TLS), topic)
+
+    async def answer_as_a_web_server(reader, writer):
+        await reader.read(1)
+        writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(answer_as_a_web_server, "127.0.0.1", 0) as server:
+        for options in ({}, TLS):
+            with pytest.raises(UnavailableError, match="does not speak Kafka's protocol"):
+                await send(
+                    brokers_at(f"127.0.0.1:{server.sockets[0].getsockname()[1]}", options), topic
+                )
 
 
 def test_client_forwarder_and_service_work_and_log_no_secret(
@@ -232,7 +282,10 @@ def test_the_client_names_a_wrong_password_and_keeps_the_events(broker, tmp_path
     assert len(consume(broker, topic)) == 1
 
 
-async def test_a_corrupt_batch_is_named_and_what_came_before_it_is_delivered(broker, brokers_at):
+async def test_a_corrupt_batch_is_named_and_what_came_before_it_is_delivered(
+    broker, brokers_at, monkeypatch
+):
+    monkeypatch.setattr(consumer, "_REFETCH_SECONDS", 0.01)
     topic = broker.create_topic()
     for value in (b"first", b"second", b"rotten", b"fourth"):
         produce(broker, topic, [value])

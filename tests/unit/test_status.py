@@ -1,14 +1,20 @@
 """The live page's figures, and what it leaves out."""
 
+import asyncio
 import random
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from stream_svc.codecs.decoder import Decoder, frame
 from stream_svc.metrics import catalog as m
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.pipeline import status as live_status
 from stream_svc.pipeline.status_figures import job_figures, without_quotations
 from stream_svc.web import figures
+from stream_svc.web.page import LivePage
 from tests.support.events import as_json, event
 
 
@@ -81,6 +87,24 @@ def test_further_labels_are_summed_and_the_busiest_queues_are_listed():
     assert shown == ["≤ 5s", "≤ 5m", "≤ 10m"]
     bars = [bar for bar in figures.wait_bars(counts, m.BUCKET_SECONDS) if bar[1]]
     assert bars == [("≤ 5s", 10), ("≤ 5m", 9), ("≤ 30m", 1)]
+
+
+async def test_throughput_is_sampled_unwatched_and_problems_stay_text(monkeypatch):
+    recorder, clock = Recorder((), 100, 60), SimpleNamespace(monotonic=lambda: 0, time=lambda: 0)
+    monkeypatch.setattr(live_status, "time", clock)
+    context = SimpleNamespace(recorder=recorder, ledgers={}, recent_rejects=deque())
+    replica = SimpleNamespace(partitions=[], group="g", problems=lambda: ["Kafka: <b>down"])
+    monkeypatch.setattr(live_status, "_STEP_SECONDS", 0)
+    async with live_status.watching(replica, context) as read:
+        for second, records in enumerate([7, 50, 0, 15]):
+            recorder.count(m.RECORDS, "accepted", by=records)
+            clock.monotonic = lambda second=second: 5 * second
+            await asyncio.sleep(0)
+    status = await read()
+    assert status["throughput"]["records_per_second"] == [None] * 57 + [10, 0, 3]
+    page = LivePage().render(status)
+    assert "Not ready" in page
+    assert "Kafka: &lt;b&gt;down" in page
 
 
 def test_durations():
