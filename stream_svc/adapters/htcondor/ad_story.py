@@ -36,7 +36,8 @@ class _Story:
             if self._is_new(ad.runs):
                 self._release(before=ad.runs.start if told.runs else ad.runs.first_start)
                 self._earlier_runs(ad.runs)
-                self._add("running", ad.runs.start, ad.runs.place)
+                if not ad.runs.is_staging:
+                    self._add("running", ad.runs.start, ad.runs.place)
             if told.event in IN_A_RUN:
                 self._last_run(ad.runs)
         elif told.event in IN_A_RUN and ad.status is Status.IDLE:  # its input never arrived

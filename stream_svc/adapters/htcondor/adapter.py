@@ -61,7 +61,6 @@ class HTCondor(Adapter):
     def read(self, piece: Piece) -> Iterator[Item]:
         self._is_live |= piece.first_line > 1
         if piece.format == "htcondor-log":
-            self._was_asked = False
             yield from self._logs.read(piece)
         else:
             self._keep((yield from self._read_ads(piece, splitting.ads(piece), self._pool)))
@@ -72,7 +71,7 @@ class HTCondor(Adapter):
 
     def poll(self, now: int) -> _Poll:
         """The queue is asked before the history, so that a job on its way there is not missed."""
-        named = set() if self._was_asked else self._logs.undescribed()
+        named = self._logs.undescribed()
         self._is_live = self._was_asked = True
         since_full = now // MICROS_PER_SECOND - (self._memory.polled_at or 0)
         if named and 0 <= since_full < _FULL_POLL_SECONDS:
@@ -84,10 +83,11 @@ class HTCondor(Adapter):
             newest = yield from self._ask(self._queries.newest_history(), now)
             self._memory.history_mark = _mark_of(newest[0]) if newest else ()
         pool = Pool(self._cluster)
-        queue = yield from self._ask(self._queries.queue(), now, pool)
+        self._keep((yield from self._ask(self._queries.queue(), now, pool)))
+        self._polled_at = now // MICROS_PER_SECOND
         history = yield from self._ask(self._queries.history_after(self._memory.history_mark), now)
-        self._keep(queue + history)
-        self._polled_at, self._history = now // MICROS_PER_SECOND, history[::-1]
+        self._keep(history)
+        self._history = history[::-1]
         yield from self._look_up(named, now)
         yield from self._ask(self._queries.slots(), now, pool)
         yield Translated("condor_status", 1, pool.as_polled(now))
@@ -110,7 +110,7 @@ class HTCondor(Adapter):
                 break
             memory.history_mark = _mark_of(ad)
         memory.polled_at = self._polled_at or memory.polled_at
-        self._polled_at, self._history = None, []
+        self._polled_at, self._history, self._was_asked = None, [], False
         yield from self._pool.take()
 
     def save(self) -> Any:
@@ -119,8 +119,9 @@ class HTCondor(Adapter):
     def _turn(self, log_clock: int) -> Turn:
         ads_until = math.inf
         if self._was_asked and self._memory.logs:
-            polled_at = self._polled_at or _LOG_GOES_FIRST_SECONDS
-            ads_until = min(polled_at - _LOG_GOES_FIRST_SECONDS, log_clock or math.inf)
+            # The ads that were only looked up for their attributes tell nothing by themselves.
+            settled = self._polled_at - _LOG_GOES_FIRST_SECONDS if self._polled_at else 0
+            ads_until = min(settled, log_clock or math.inf)
         waits_from = log_clock - EXPLAINED_WITHIN if self._is_live and log_clock else math.inf
         return Turn(self._is_live, ads_until, waits_from, self._memory.polled_at)
 
@@ -154,6 +155,7 @@ class HTCondor(Adapter):
                 else:
                     jobs.append(job_ad(ad, self._kept, piece.source, line))
                     pool.add_job(jobs[-1], ad)
+                self.remarks.understood.add(piece.source)
             except BadRecordError as error:
                 yield Translated(piece.source, line, Unreadable(str(error), _ids_of(ad)))
         return jobs
@@ -168,9 +170,8 @@ class HTCondor(Adapter):
                     self.remarks.warnings[SEVERAL_SCHEDDS] += 1
 
     def _instants_of(self, job: str) -> list[int]:
-        told = self._memory.open.get(job)
-        remembered = filter(None, [told.time if told else None, self._memory.ended.get(job)])
-        return [*(time for ad in self._ads.get(job, ()) for time in ad.instants), *remembered]
+        of_ads = [time for ad in self._ads.get(job, ()) for time in ad.instants]
+        return of_ads + self._memory.instants_of(job)
 
     def _by_source(self, stories: Iterable[tuple[str, Iterable[Step]]]) -> Iterator[Translated]:
         """In long stretches of one source, which batch well, with each job's events in order."""
@@ -205,7 +206,9 @@ def _mark_of(ad: JobAd) -> tuple[int, ...]:
 
 def _is_of_something_else(ad: Ad) -> bool:
     """Such as a daemon, or a cluster whose jobs have yet to be made."""
-    return ad.value("ProcId") == -1 or (ad.text("MyType") or "job").lower() != "job"
+    if "ClusterId" in ad:
+        return bool(ad.value("ProcId") == -1)
+    return (ad.text("MyType") or "job").lower() != "job"
 
 
 def _ids_of(ad: Ad) -> bytes:

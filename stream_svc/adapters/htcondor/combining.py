@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from stream_svc.adapters.base import Remarks
 from stream_svc.adapters.htcondor import ad_story, log_story
 from stream_svc.adapters.htcondor.attributes import merged
-from stream_svc.adapters.htcondor.job_ads import ACTIVE, JobAd
+from stream_svc.adapters.htcondor.job_ads import JobAd
 from stream_svc.adapters.htcondor.log_records import Step
 from stream_svc.adapters.htcondor.memory import ENDINGS, IN_A_RUN, Memory, Told
 from stream_svc.codecs.loose import Event
@@ -23,7 +23,7 @@ class Turn:
     """The circumstances of one flush. Times are in seconds."""
 
     is_live: bool
-    """If not, a job that has ended may be told again: an import drops what the lake holds."""
+    """If not, a file that is read again tells its ended jobs again, as duplicates."""
     ads_until: float
     """A later change is left for the log to tell."""
     waits_from: float
@@ -50,7 +50,11 @@ class Teller:
     def _life(self, job: str, life: list[Step], ad: JobAd | None) -> list[Step]:
         described = merged(*(step.fields for step in life if step.event == "described"))
         records = [step for step in life if step.event != "described"]
-        if not (records or ad) or self._has_ended(job, records, ad):
+        if not (records or ad):
+            return []
+        if self._has_ended(job, records, ad):
+            if not self._turn.is_live:
+                self._remarks.passed_over["HTCondor jobs whose end was read before"] += 1
             return []
         before = self._memory.open.get(job)
         told = _continued(before, records, ad)
@@ -72,16 +76,15 @@ class Teller:
 
     def _has_ended(self, job: str, records: list[Step], ad: JobAd | None) -> bool:
         memory, is_live = self._memory, self._turn.is_live
-        if (ended_at := memory.ended.get(job)) is None:
+        if job not in memory.ended:
             if not (is_live and ad and ad.ending) or records or job in memory.open:
                 return False
             return ad.entered_at <= memory.forgotten_until
-        if ad:
-            return ad.submitted_at <= ended_at and (is_live or not _ends(records, ad))
-        if records[0].time <= ended_at:
-            return is_live or not _ends(records, ad)
+        ended_at, by_log = memory.ended[job]
+        if (ad.submitted_at if ad else records[0].time) <= ended_at:
+            return is_live or by_log != bool(records) or not _ends(records, ad)
         # Such as the removal of a job that was left in the queue.
-        return records[0].event == "cancelled" and job not in memory.open
+        return not ad and records[0].event in ENDINGS and job not in memory.open
 
     def _rest(self, job: str, ad: JobAd, told: Told) -> list[Step]:
         """What the log has not told, and is not about to."""
@@ -89,8 +92,7 @@ class Teller:
         if ad.changed_at > self._turn.ads_until or job in self._memory.waiting:
             is_due = False
         elif told.by_log and not ad.ending:
-            is_staging = ad.status in ACTIVE and not (ad.runs and ad.runs.is_executing)
-            is_due = ad.changed_at > told.time + _SAME_MOMENT and not is_staging
+            is_due = ad.changed_at > told.time + _SAME_MOMENT
         else:
             is_due = ad.changed_at >= told.time - _SAME_MOMENT * bool(ad.ending)
         if not is_due:  # but no log shows a hold at submission
@@ -116,7 +118,8 @@ class Teller:
         memory = self._memory
         is_older = before is not None and told is not before and told.time < before.time
         if told.event in ENDINGS:
-            memory.ended[job] = max(memory.ended.get(job, 0), told.time, told.queued_at or 0)
+            ending = (max(told.time, told.queued_at or 0), told.by_log)
+            memory.ended[job] = max(memory.ended.get(job, ending), ending)
         if is_older or not told.event:
             return
         memory.open.pop(job, None)  # so that the longest silent come first
@@ -170,26 +173,27 @@ def _ends(records: list[Step], ad: JobAd | None) -> bool:
 
 def _beginning(records: list[Step], ad: JobAd, told: Told) -> list[Step]:
     """What happened before the log begins: the ad's story, up to the state that the log needs."""
-    if records[0].event == "submitted" or told.has_submitted:
+    if records[0].event == "submitted" or (told.by_log and told.has_submitted):
         return []
-    submitted, *steps = ad_story.story(ad, told, None)
-    if told.event:
-        return _noted([submitted], told)
+    steps = ad_story.story(ad, told, None)
+    submitted = [] if told.has_submitted else [steps.pop(0)]
+    if told.by_log:
+        return _noted(submitted, told)
     first = next((step for step in records if step.event != "usage"), records[0])
     steps = [step for step in steps if step.time <= first.time and step.event not in ENDINGS]
-    needs_a_run = first.event not in ("running", "released")
     if first.event == "running":
         while steps and steps[-1].event in IN_A_RUN:
             steps.pop()  # the log has this start, after any transfer of input
-    elif needs_a_run:
+    elif first.event != "released":
         # The runs that the log starts are its own, and so is the end of the one before them.
         soon = first.time + _SAME_MOMENT
         restarts = sum(step.event == "running" and step.time <= soon for step in records)
-        while len(steps) > 1 and first.time - steps[-1].time <= _SAME_MOMENT:
-            if steps[-1].event == "running" and not restarts:
+        while steps and first.time - steps[-1].time <= _SAME_MOMENT:
+            is_only_start = len(steps) == 1 and told.event not in IN_A_RUN
+            if steps[-1].event == "running" and (is_only_start or not restarts):
                 break
             restarts -= steps.pop().event == "running"
-    return _noted([submitted, *steps], told)
+    return _noted(submitted + steps, told)
 
 
 def _with_first_hold(records: list[Step], ad: JobAd) -> list[Step]:

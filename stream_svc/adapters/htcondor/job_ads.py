@@ -11,7 +11,7 @@ from stream_svc.codecs.loose import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
-_SUBMITTED_ON_HOLD = 15
+_SUBMITTED_ON_HOLD, _VANILLA = 15, 5
 _REMEDY = "print whole ads, as `condor_history -json` and `condor_q -allusers -json` do"
 READ = (
     *("ClusterId", "ProcId", "QDate", "JobStatus", "LastJobStatus", "EnteredCurrentStatus"),
@@ -48,8 +48,8 @@ class Runs:
     end: int | None
     """Of the last run, unless it goes on."""
     vacated_at: int | None
-    is_executing: bool
-    """False while the last run still fetches its input."""
+    is_staging: bool
+    """The last run has a slot, but still fetches its input and may never execute."""
     earlier_seconds: int
     suspended_seconds: int
     suspended_at: int | None
@@ -132,6 +132,8 @@ def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs
     if start is None or (count == 0 and not executing_at and status in _WITHOUT_A_RUN):
         return None
     first = min(first or start, start)
+    has_shadow = ad.whole("JobUniverse") == _VANILLA and "NumShadowStarts" in ad
+    is_staging = has_shadow and (executing_at or 0) < start and (count or 0) < shadows
     if status in ACTIVE:  # NumJobStarts lags, but a shadow is also started to reconnect
         count = min(shadows, (shadows if count is None else count) + 1)
     count = max(count or shadows, 1) if before or first < start else 1
@@ -153,7 +155,7 @@ def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs
         start=start,
         end=end,
         vacated_at=vacated_at,
-        is_executing=(executing_at or 0) >= start,
+        is_staging=is_staging and status is Status.RUNNING,
         earlier_seconds=max((total or 0) - ((end or start) - start), 0),
         suspended_seconds=ad.whole("CumulativeSuspensionTime") or 0,
         suspended_at=_time(ad, "LastSuspensionTime"),

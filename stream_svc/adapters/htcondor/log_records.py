@@ -70,25 +70,22 @@ class Step:
     """Fields for when nothing better is known."""
 
 
-_STATEMENTS = [
-    re.compile(pattern)
-    for pattern in (
-        r"\(\d\) Normal termination \(return value (?P<returnvalue>-?\d+)\)",
-        r"\(\d\) Abnormal termination \(signal (?P<terminatedbysignal>\d+)\)",
-        r"(?P<residentsetsize>\d+) +- +ResidentSetSize of job",
-        r"(?P<memoryusage>\d+) +- +MemoryUsage of job",
-        r"(?P<runremoteusage>Usr [^-]*)- +Run Remote Usage",
-        r"Code (?P<holdreasoncode>\d+) Subcode",
-        r"SlotName: (?P<slotname>.+)",
-        r"DAG Node: (?P<dagnodename>.+)",
-        r"Reason: (?P<reason>.+)",
-        r'\[.*\bDAGNodeName = "(?P<dagnodename>[^"]+)"',
-        r"Job terminated .*at (?P<endedat>\d{4}-[-\d]+T[\d:]+Z)",
-    )
-]
+_STATEMENT = re.compile(
+    r"\(\d\) Normal termination \(return value (?P<returnvalue>-?\d+)\)"
+    r"|\(\d\) Abnormal termination \(signal (?P<terminatedbysignal>\d+)\)"
+    r"|(?P<residentsetsize>\d++) +- +ResidentSetSize of job"
+    r"|(?P<memoryusage>\d++) +- +MemoryUsage of job"
+    r"|(?P<runremoteusage>Usr [^-]*+)- +Run Remote Usage"
+    r"|Code (?P<holdreasoncode>\d+) Subcode"
+    r"|SlotName: (?P<slotname>.+)"
+    r'|(?:DAG Node: |\[.*\bDAGNodeName = ")(?P<dagnodename>[^"]+)'
+    r"|Reason: (?P<reason>.+)"
+    r"|Job terminated .*at (?P<endedat>\d{4}-[-\d]+T[\d:]+Z)"
+)
 _TEXTS = {"runremoteusage", "slotname", "dagnodename", "reason", "endedat"}
 _CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
 _HOST = re.compile(r"[?&]alias=([^&>]+)|^<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
+_NUMBER_CELL = re.compile(r"(?<!\S)\d\S*")
 _COLUMNS = {"Usage": "{}usage", "Request": "request{}", "Allocated": "{}"}
 
 
@@ -120,9 +117,8 @@ def as_ad(type: int, record: TextRecord) -> Ad:
             columns = {found[0]: found.end() for found in titles}
         elif columns and " :" in line:
             values |= _table_row(line, columns)
-        elif found := next(filter(None, (each.match(text) for each in _STATEMENTS)), None):
-            [(name, value)] = found.groupdict().items()
-            values[name] = value if name in _TEXTS else Source(value)
+        elif (found := _STATEMENT.match(text)) and (name := found.lastgroup):
+            values[name] = found[name] if name in _TEXTS else Source(found[name])
         elif type in (Type.EXECUTE, Type.AD_INFORMATION) and (attribute := attribute_of(text)):
             values.setdefault(*attribute)
     return Ad(values)
@@ -132,7 +128,7 @@ def _table_row(line: str, columns: dict[str, int]) -> dict[str, Source]:
     """Any cell may be empty. Each ends under the end of its title, unless it is too wide."""
     label, _, rest = line.partition(":")
     resource = label.partition("(")[0].strip().lower()
-    cells = [cell for cell in re.finditer(r"\S+", rest) if cell[0][0].isdigit()]
+    cells = list(_NUMBER_CELL.finditer(rest))
     names = [name for name in columns if name in _COLUMNS]
     if names and len(cells) < len(names):
         names = [min(columns, key=lambda n: abs(columns[n] - cell.end())) for cell in cells]

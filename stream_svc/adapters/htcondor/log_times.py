@@ -21,7 +21,9 @@ _TIME = re.compile(
 _LEAP_YEAR = 2000
 _DISORDER = 60
 """Several processes write one log, so its times can step back a little."""
-_YEAR_SLACK = timedelta(days=2)
+_ANY_ZONE = timedelta(days=2)
+_JOINED_LOGS = timedelta(days=90)
+"""How far dates may step back, as in logs that were concatenated, without a year passing."""
 
 
 class Wall(NamedTuple):
@@ -50,15 +52,16 @@ def with_years(
         return times
     pivot, near = _pivot(walls, anchors, start, written_at)
     before = after = near
+    latest = max(near, _utc(written_at)) + _ANY_ZONE
     for at in range(pivot, -1, -1):
         if not walls[at].has_year:
-            times[at] = _in_year(times[at], before + _YEAR_SLACK, -1)
+            times[at] = _in_year(times[at], min(before + _JOINED_LOGS, latest), -1)
         before = _naive(times[at])
     for at in range(pivot + 1, len(times)):
         if not walls[at].has_year:
-            times[at] = _in_year(times[at], after - _YEAR_SLACK, 1)
-            if _naive(times[at]) > _utc(written_at) + _YEAR_SLACK:  # it was only out of order
-                times[at] = _in_year(times[at], _utc(written_at) + _YEAR_SLACK, -1)
+            times[at] = _in_year(times[at], after - _JOINED_LOGS, 1)
+            if _naive(times[at]) > latest:  # it was only out of order
+                times[at] = _in_year(times[at], latest, -1)
         after = _naive(times[at])
     return times
 
@@ -70,10 +73,16 @@ def _pivot(
     if start is not None:
         return -1, _utc(start)
     for at, (wall, instants) in enumerate(zip(walls, anchors, strict=True)):
-        for near in map(_utc, instants):
-            if near - _naive(_in_year(wall.time, near + _YEAR_SLACK, -1)) < _YEAR_SLACK:
-                return at, near
+        for instant in instants:
+            if could_be(wall, instant):
+                return at, _utc(instant)
     return len(walls) - 1, _utc(written_at)
+
+
+def could_be(wall: Wall, instant: int) -> bool:
+    """In some year and some zone."""
+    near = _utc(instant)
+    return near - _naive(_in_year(wall.time, near + _ANY_ZONE, -1)) < _ANY_ZONE
 
 
 def _in_year(time: datetime, bound: datetime, direction: int) -> datetime:

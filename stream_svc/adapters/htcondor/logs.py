@@ -49,6 +49,7 @@ class Logs:
                 continue
             try:
                 self._add(part, line, record)
+                self._remarks.understood.add(piece.source)
             except BadRecordError as error:
                 yield Translated(piece.source, line, Unreadable(str(error), _ids_of(record)))
 
@@ -114,8 +115,8 @@ class Logs:
         logs[part.source] = cursor
         if not times:
             return
-        if not part.walls[0].has_year:
-            self._memory.first_times[_fingerprint(part)] = times[0]
+        if not (part.walls[0].has_year or part.is_continued):
+            self._memory.spans[_fingerprint(part)] = (times[0], times[-1])
         repeats = cursor.repeats
         for job, step, time in zip(part.jobs, part.steps, times, strict=True):
             step.time = time
@@ -134,8 +135,13 @@ class Logs:
         anchors = [by_job[job] for job in part.jobs]
         for at, time in part.utc_times.items():
             anchors[at] = [time]
-        start = self._memory.first_times.get(_fingerprint(part), clock)
-        dated = log_times.with_years(part.walls, anchors, start, part.written_at)
+        start, written_at, hints = clock, part.written_at, anchors
+        if span := self._memory.spans.get(_fingerprint(part)):
+            if log_times.could_be(part.walls[-1], span[1]):
+                written_at, hints = span[1], [[] for _ in anchors]
+            else:  # it has grown since, or this is only its beginning
+                start = span[0]
+        dated = log_times.with_years(part.walls, hints, start, written_at)
         times, guesses = log_times.instants(dated, anchors, clock, part.written_at, self._local)
         for _ in range(guesses if count else 0):
             self._local.warn_of_a_guess()

@@ -60,26 +60,32 @@ class Cursor(msgspec.Struct, array_like=True):
 
 class Memory(msgspec.Struct, omit_defaults=True):
     open: dict[str, Told] = {}
-    ended: dict[str, int] = {}
+    ended: dict[str, tuple[int, bool]] = {}
+    """When, and whether a log told it."""
     forgotten_until: int = 0
     """The latest ending that no longer fits into `ended`."""
     waiting: dict[str, Step] = {}
     """Unexplained ends of runs, from a log that may be about to explain them."""
     logs: dict[str, Cursor] = {}
-    first_times: dict[str, int] = {}
-    """Of logs with no year, by their first event: a copy of the file has another date."""
+    spans: dict[str, tuple[int, int]] = {}
+    """The first and last times of logs with no year, by their first event: a copy of the file
+    has another date."""
     polled_at: int | None = None
     history_mark: tuple[int, ...] | None = None
     """The ClusterId, ProcId and QDate of the last ad read from the history; () if it was empty."""
 
+    def instants_of(self, job: str) -> list[int]:
+        told, ending = self.open.get(job), self.ended.get(job)
+        return [*([told.time] if told else []), *(ending[:1] if ending else [])]
+
     def saved(self) -> Any:
         if len(self.ended) > MAX_ENDED:
             by_time = sorted(self.ended.items(), key=lambda pair: pair[1])
-            self.forgotten_until = max(self.forgotten_until, by_time[-MAX_ENDED - 1][1])
+            self.forgotten_until = max(self.forgotten_until, by_time[-MAX_ENDED - 1][1][0])
             self.ended = dict(by_time[-MAX_ENDED:])
         _keep_latest(self.open, MAX_OPEN)
         _keep_latest(self.logs, MAX_LOGS)
-        _keep_latest(self.first_times, MAX_LOGS)
+        _keep_latest(self.spans, MAX_LOGS)
         return msgspec.to_builtins(self) or None
 
 

@@ -14,7 +14,7 @@ from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
 
-HEADER = re.compile(rb"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(\S+ ?[\d:.]*\S*) ?(.*)")
+HEADER = re.compile(rb"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(\S+(?: \d\S*)?) ?(.*)")
 _ATTRIBUTE = re.compile(r"[ \t]*([A-Za-z_][\w.]*+)[ \t]*=(?!=)[ \t]*(.*)")
 _FIRST_SYNTAX = re.compile(rb'^[ \t]*\w+ = |(\{\s*"|^[ \t]*[][{}][ \t,]*\r?$)', re.MULTILINE)
 _JSON_END = rb"\}[ \t,\]]*|[ \t,[]*\{.*\}[ \t,\]]*"
@@ -177,7 +177,7 @@ def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Unreadable]]:
 
 
 def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable | None]]:
-    """None is a history file's banner."""
+    """None is a sure end of an ad: a history file's banner, or a gap in double-spaced text."""
     first = previous = 0
     values: dict[str, Any] = {}
     problem = None
@@ -187,12 +187,13 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable
             ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
             yield first, Unreadable(problem, _ids_in(ids.encode())) if problem else values
             values, problem = {}, None
-        previous = number
-        if is_banner:
+        if is_banner or number > previous + 3:
             yield number, None
-        elif isinstance(line, Unreadable):
-            continue  # no attribute that is read is that long, but an environment can be
-        elif attribute := attribute_of(as_text(line)):
+        previous = number
+        # No attribute that is read is too long for a line, but an environment can be.
+        if is_banner or isinstance(line, Unreadable):
+            continue
+        if attribute := attribute_of(as_text(line)):
             name, value = attribute
             first = first if values else number
             if name in ("clusterid", "procid", "globaljobid") and values.get(name, value) != value:
