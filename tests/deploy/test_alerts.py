@@ -90,7 +90,7 @@ CASES = [
         for metric, values in (
             ("up", "1 0x4 1 1"),
             ("forward_source_up", "1 0x4 1 1"),
-            ("forward_send_failures_total", counting((20, 9), (20, 0))),
+            ("forward_last_round_timestamp_seconds", "0x5 1800 2100"),
         )
     ),
     Case("ForwarderGap", {"forward_source_gaps_total job=stream-svc-forward source=s": "_x2 1x20"},

@@ -125,7 +125,7 @@ groups:
           count by (instance) (
             up{job="stream-svc-forward"} == 0
             or stream_svc_forward_source_up{job="stream-svc-forward"} == 0
-            or increase(stream_svc_forward_send_failures_total{job="stream-svc-forward"}[5m]) > 0
+            or time() - stream_svc_forward_last_round_timestamp_seconds{job="stream-svc-forward"} > 300
           )
         for: 10m
         labels: {severity: warning}
