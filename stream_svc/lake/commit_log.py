@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.compaction_log import newest_intent, newest_intents
-from stream_svc.lake.format import Commit, Covered, DataFile, Manifest, Published
+from stream_svc.lake.format import Commit, Covered, DataFile, Intent, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
@@ -148,14 +148,22 @@ class CommitLog:
             f"is newer than any commit in {fmt.commits_folder(stream)}, so going on would lose "
             "or double rows: put the commits back, or"
         )
-        for key in chain.from_iterable(await in_parallel(self._store.list, folders)):
-            if (origin := fmt.origin_of(key)).stream == stream and origin.seq > commit.seq:
+        keys = list(chain.from_iterable(await in_parallel(self._store.list, folders)))
+        found = await in_parallel(partial(newest_intents, self._store), folders)
+        intents = {folder: intent for some in found for folder, intent in some.items()}
+        for key in keys:
+            origin, folder = fmt.origin_of(key), fmt.folder_of(key)
+            if origin.stream == stream and origin.seq > commit.seq:
                 return (
                     f"{key} {ahead} remove every file of {stream} that is numbered above "
                     f"{commit.seq} to have its records read again"
                 )
-        for intents in await in_parallel(partial(newest_intents, self._store), folders):
-            for intent in intents.values():
-                if intent.covered.get(stream, Covered()).seq > commit.seq:
-                    return f"{intent.files[-1].visible} {ahead} build a new lake from Kafka"
+            if origin.stream == fmt.COMPACTED and origin.seq > intents.get(folder, Intent()).seq:
+                return (
+                    f"{fmt.intent_key(folder, origin.seq)} is missing, so it is not known whose "
+                    f"rows {key} has: put it back, or build a new lake from Kafka"
+                )
+        for intent in intents.values():
+            if intent.covered.get(stream, Covered()).seq > commit.seq:
+                return f"{intent.files[-1].visible} {ahead} build a new lake from Kafka"
         return None

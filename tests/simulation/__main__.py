@@ -26,12 +26,14 @@ if options.every_call:
 
 tally, failed = Counter(), 0
 with WITHOUT.get(options.without, nullcontext)():
-    for seed, forced in schedules:
+    for number, (seed, forced) in enumerate(schedules, 1):
         world = run_schedule(seed, forced)
         tally += world.tally
         if world.violations:
             failed += 1
             print(f"seed {seed} {forced or ''}: {world.violations[0][:300]}", flush=True)
+        if number % 500 == 0:
+            print(f"{number:,} run, {failed:,} failed", flush=True)
 print(", ".join(f"{count:,} {what}" for what, count in sorted(tally.items())))
 print(f"{failed:,} of {len(schedules):,} schedules failed.")
 sys.exit(1 if failed else 0)

@@ -3,7 +3,6 @@
 from unittest.mock import patch
 
 from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.retrying import RetryingStore
 from stream_svc.upkeep.compact import Compaction
 
 
@@ -16,17 +15,9 @@ async def _publish_and_keep_the_sources(self, stream, commit):
         await CommitLog(self._store, stream).publish(file)
 
 
-async def _retry_under_one_name(self, key, data):
-    await self.create(key, data)
-    return key
-
-
 WITHOUT = {
     "newer-commit-check": lambda: patch.object(CommitLog, "check_is_newest", _nothing),
     "source-removal": lambda: patch.object(
         Compaction, "_remove_sources", _publish_and_keep_the_sources
-    ),
-    "new-name-per-retry": lambda: patch.object(
-        RetryingStore, "create_in_one_request", _retry_under_one_name
     ),
 }

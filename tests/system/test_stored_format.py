@@ -21,6 +21,7 @@ FIXTURES = sorted((Path(__file__).parents[1] / "data").glob("format-*"))
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda folder: folder.name)
 def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, lake):
     shutil.copytree(fixture / "lake", lake)
+    cli("compact", "--lake", lake, "--older-than", "0s")
     events = [json.loads(line) for line in (fixture / "events.jsonl").read_text().splitlines()]
     live = [one | {"cluster": "live"} for one in events]
     topic = kafka.create_topic(name=fixture.name)
@@ -29,3 +30,4 @@ def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, la
     # The fixture grows older, and its open jobs must not be lost for that.
     cli("ingest", "-", "--lake", lake, "--lost-after", "5000w", stdin=json_lines(events))
     assert_lake_equals(lake, Oracle.of_one_arrival(events + live))
+    assert "no checksum" not in cli("verify", "--lake", lake)

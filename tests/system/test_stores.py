@@ -2,12 +2,20 @@
 
 import asyncio
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.opening import open_lake
+from stream_svc.lake.retrying import RetryingStore
 from tests.support.memory_store import MemoryStore
+
+
+async def retrying_store(url):
+    """MinIO closes the connection on which it refuses a write."""
+    return RetryingStore((await open_lake(url)).store, lambda _: None, patience_seconds=30)
 
 
 @pytest.fixture(params=["memory", "directory", "minio"])
@@ -15,7 +23,7 @@ def opening(request, lake):
     url = request.getfixturevalue("minio").new_lake() if request.param == "minio" else str(lake)
 
     async def open_store():
-        return MemoryStore() if request.param == "memory" else (await open_lake(url)).store
+        return MemoryStore() if request.param == "memory" else await retrying_store(url)
 
     return open_store
 
@@ -43,6 +51,27 @@ async def test_a_race_to_create_has_one_winner(opening):
         won = await asyncio.gather(*(store.create(key, bytes([n])) for n in range(8)))
         assert won.count(True) == 1
         assert await store.get(key) == bytes([won.index(True)])
+
+
+@pytest.mark.parametrize("kind", ["directory", "minio"])
+async def test_a_race_between_clients_has_one_winner(kind, request, lake):
+    """Each has its own thread and connections, and all start each round at the same instant."""
+    url = request.getfixturevalue("minio").new_lake() if kind == "minio" else str(lake)
+    keys, start = [f"race/{number}" for number in range(20)], threading.Barrier(4)
+
+    async def race(name):
+        store, won = await retrying_store(url), {}
+        for key in keys:
+            start.wait(60)
+            won |= {key: name} if await store.create(key, name * 100_000) else {}
+        return won
+
+    with ThreadPoolExecutor(4) as threads:
+        wins = list(threads.map(lambda name: asyncio.run(race(name)), [b"a", b"b", b"c", b"d"]))
+    assert sorted(key for won in wins for key in won) == sorted(keys)
+    store = await retrying_store(url)
+    for key, name in (item for won in wins for item in won.items()):
+        assert await store.get(key) == name * 100_000
 
 
 async def assert_unavailable(store):

@@ -190,3 +190,20 @@ async def test_a_store_that_ignores_put_if_absent_is_refused():
 
     with pytest.raises(HaltError, match="ignores put-if-absent"):
         await checked_lake_id(Careless())
+
+
+async def test_an_upload_that_timed_out_never_has_the_name_that_is_committed(monkeypatch):
+    """It may land after compaction has removed that name, and let the file be published again."""
+    store, timed_out = MemoryStore(), []
+
+    async def time_out_once(call, key):
+        if call == "create" and "/staged/" in key and not timed_out:
+            timed_out.append(key)
+            raise UnavailableError("timed out")
+
+    monkeypatch.setattr(retrying, "_FIRST_DELAY_SECONDS", 0)
+    store.before = time_out_once
+    await consume(store)
+    commits = [store.objects[key].decode() for key in await store.list("_meta/s/commits")]
+    assert is_exact(store)
+    assert not any(timed_out[0] in commit for commit in commits)

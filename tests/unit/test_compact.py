@@ -174,8 +174,10 @@ async def test_inputs_are_kept_if_the_staged_result_is_damaged(store):
     assert globbed(store.objects) == EXPECTED
 
 
-async def test_lost_commits_are_noticed_when_their_files_have_been_merged(store):
+@pytest.mark.parametrize("lost", ["_meta/kafka-t-p1-i1", "_meta"])
+async def test_lost_commits_are_noticed_when_their_files_have_been_merged(store, lost):
+    await follow(store, 0, 12)
     await compact(store)
-    await store.delete(await store.list("_meta/kafka-t-p1-i1"))
-    with pytest.raises(HaltError, match=r"compacted-0000000001\.parquet is newer than any commit"):
+    await store.delete(await store.list(lost))
+    with pytest.raises(HaltError, match=r"compacted-0000000001\.parquet .* build a new lake"):
         await follow(store, 1, 4)
