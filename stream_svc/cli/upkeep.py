@@ -24,7 +24,7 @@ def verify(**flags: Any) -> None:
 
     with Display() as display:
         exit_on_ctrl_c(display.close)
-        verdict = asyncio.run(upkeep.verify(settings, partial(display._bar, "Verifying")))
+        verdict = asyncio.run(upkeep.verify(settings, partial(display.bar, "Verifying")))
     report_verdict(verdict, settings)
 
 
@@ -39,5 +39,5 @@ def compact(**flags: Any) -> None:
 
     with Display() as display:
         exit_on_ctrl_c(display.close)
-        compacted = asyncio.run(upkeep.compact(settings, partial(display._bar, "Compacting")))
+        compacted = asyncio.run(upkeep.compact(settings, partial(display.bar, "Compacting")))
     report_compaction(compacted)

@@ -30,13 +30,14 @@ class Display:
     def reading(self, paths: list[str]) -> Callable[[int], None]:
         """Check that the files exist, and return what to call with each count of bytes read."""
         sizes = [size_of(path) for path in paths]
-        return self._bar("Reading", None if None in sizes else sum(filter(None, sizes)))
+        return self.bar("Reading", None if None in sizes else sum(filter(None, sizes)))
 
     def applying(self, events: int) -> Callable[[int], None]:
         """Return what to call with each count of events done."""
-        return self._bar("Writing", events)
+        return self.bar("Writing", events)
 
-    def _bar(self, title: str, total: int | None) -> Callable[[int], None]:
+    def bar(self, title: str, total: int | None) -> Callable[[int], None]:
+        """Return what to call with each amount done."""
         if not (bars := self._bars):
             return lambda _: None
         bar = bars.add_task(title, total=total)

@@ -68,10 +68,11 @@ class RetryingStore:
                 try:
                     return await call()
                 except UnavailableError as error:
-                    if time.monotonic() >= deadline:
+                    is_outage = delay > _FIRST_DELAY_SECONDS  # one closed connection is none
+                    if is_outage and time.monotonic() >= deadline:
                         raise
                     self._failing[call] = str(error)
-                    if delay > _FIRST_DELAY_SECONDS:  # a connection that was closed is no outage
+                    if is_outage:
                         self._on_failure(str(error))
                 await asyncio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
