@@ -21,7 +21,13 @@ from stream_svc.forwarders.delivery import Delivery
 from stream_svc.forwarders.messages import JobKeys
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.naming import Named, named_by, version_of
-from stream_svc.forwarders.position import Position, PositionFile, damaged, default_path
+from stream_svc.forwarders.position import (
+    Position,
+    PositionFile,
+    damaged,
+    default_path,
+    forget_old_calls,
+)
 from stream_svc.forwarders.rounds import Forwarder
 from stream_svc.forwarders.since import Since
 from stream_svc.forwarders.source import Source
@@ -58,10 +64,10 @@ async def forward(settings: ForwardSettings, arguments: list[str], display: Disp
     stop = stop_on_signals() if settings.follow else asyncio.Event()
     async with forwarding(settings, arguments, stop) as parts:
         forwarder, translation, delivery, meter, file, named = parts
-        if stop.is_set() or await _send_whole_files(parts, display):
+        if stop.is_set() or await _send_whole_files(parts, display, again=settings.resend):
             await forwarder.run(follow=settings.follow)
         if file and not named.keeps_position:
-            file.delete()
+            forget_old_calls(file.path.parent)
     return Outcome(
         translation.translator.report,
         {result: int(meter.value(metrics.RECORDS, result)) for result in metrics.RESULTS},
@@ -110,9 +116,11 @@ async def forwarding(
 def _locked_file(named: Named, settings: ForwardSettings) -> PositionFile | None:
     identity = [*sorted(named.identity), *sorted(settings.brokers), settings.topic]
     identity += [settings.cluster] * ("cluster" in settings.model_fields_set)
-    identity += ["whole"] * (not named.keeps_position)
     try:
-        file = PositionFile(settings.position_file or default_path(min(named.identity), identity))
+        file = PositionFile(
+            settings.position_file
+            or default_path(min(named.identity), identity, of_whole_files=not named.keeps_position)
+        )
         file.lock()
     except ServiceError as error:
         if named.keeps_position:
@@ -155,24 +163,22 @@ def _refuse_a_loop(topics: tuple[str, ...], settings: ForwardSettings) -> None:
         )
 
 
-async def _send_whole_files(parts: Forwarding, display: Display) -> bool:
+async def _send_whole_files(parts: Forwarding, display: Display, *, again: bool) -> bool:
     """Those that the position does not have as they are now. False if stopped."""
     forwarder, translation, _, meter, _, named = parts
     paths, versions = [], {}
     for path in named.whole_files:
         key, version = source_name(os.path.abspath(path)), version_of(path)  # noqa: PTH100
-        if (
-            not named.keeps_position
-            or not version
-            or forwarder.position.sources.get(key) != version
-        ):
+        if again or not version or forwarder.position.sources.get(key) != version:
             paths.append(path)
             versions[key] = version
     if not paths:
         return True
     chunks = read_files(paths, translation.translator, wall_micros(), display.reading(paths))
     batches = whole.messages_of(chunks, translation, meter)
-    return await forwarder.send_whole(batches, versions)
+    return await forwarder.send_whole(
+        batches, versions if named.keeps_position else None, again=again
+    )
 
 
 async def _serve(

@@ -11,7 +11,7 @@ def report_forwarding(outcome: Outcome, settings: ForwardSettings) -> None:
     noun = "record" if read.others else "event"
     say(f"Sent {plural(records['sent'], noun)} to {settings.topic}.")
     if earlier := records["already_sent"]:
-        say(f"An interrupted call had already sent {plural(earlier, 'record')}.")
+        say(f"Left out {plural(earlier, 'record')} that an earlier call had sent.")
     if skipped := records["skipped"]:
         say(f"Skipped {plural(skipped, 'event')} of jobs that ended before {settings.since}.")
     if unknown := outcome.jobs_of_unknown_set:

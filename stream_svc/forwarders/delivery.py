@@ -13,7 +13,6 @@ from stream_svc.codecs import wire
 from stream_svc.errors import UnavailableError
 from stream_svc.forwarders import metrics
 from stream_svc.forwarders.metrics import Meter
-from stream_svc.jobs.segments import among
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import Message, Sender
@@ -75,13 +74,11 @@ class Delivery:
         return await self._retrying(lambda: self._missing(messages, offsets))
 
     async def fingerprints_since(self, offsets: Offsets) -> Keys:
-        """Sorted, for `without`."""
-
         async def read() -> Keys:
             found = array("Q")
             async for some in self._tail(offsets):
                 found.extend(some)
-            return np.sort(np.array(found, np.uint64))
+            return np.array(found, np.uint64)
 
         return await self._retrying(read)
 
@@ -147,11 +144,9 @@ class Delivery:
             return result
 
 
-def without(fingerprints: Keys, messages: list[Message]) -> list[Message]:
-    if not len(fingerprints):
-        return messages
-    marks = np.array([_fingerprint(*message) for message in messages], np.uint64)
-    return [m for m, known in zip(messages, among(marks, fingerprints), strict=True) if not known]
+def fingerprints(messages: list[Message]) -> Keys:
+    """They are stored in positions: never change them."""
+    return np.array([_fingerprint(*message) for message in messages], np.uint64)
 
 
 def _fingerprint(key: bytes | None, value: bytes | None) -> int:

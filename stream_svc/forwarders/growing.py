@@ -14,24 +14,12 @@ from stream_svc.files.reading import source_name
 from stream_svc.forwarders import metrics, rotation
 from stream_svc.forwarders.cutting import LONGEST_WAIT_BYTES, Cutter
 from stream_svc.forwarders.metrics import Meter
-from stream_svc.forwarders.rotation import MARK_BYTES, Mark, OpenFile, Sibling
+from stream_svc.forwarders.rotation import MARK_BYTES, Mark, OpenFile, Place, Sibling
 from stream_svc.forwarders.source import ROUND_BYTES, Reading, Source
 from stream_svc.logs import log
 
-_REMEMBERED_FILES = 32
 _LAST_WRITES_SECONDS = 1  # other writers may not have noticed a rotation yet
 _ABANDONED_SECONDS = 60
-
-
-class _Place(msgspec.Struct):
-    modified_ns: int
-    """A rotated file that was last changed before this holds nothing new."""
-    inode: int | None = None
-    mark: Mark = Mark()
-    line: int = 1
-    format: str | None = None
-    finished: list[Mark] = []
-    rotated_as: list[str] = []
 
 
 class GrowingFile(Source):
@@ -48,22 +36,22 @@ class GrowingFile(Source):
         self._path = Path(path).absolute()
         self.key = source_name(str(self._path))
         self._translator, self._follow = translator, follow
-        self._other_paths = {Path(other).absolute() for other in other_paths}
+        self._other_paths = {Path(other).resolve() for other in other_paths}
         self._file: OpenFile | None = None
-        self._place = _Place(0)
+        self._place = Place(0)
         self._unfinished: tuple[int, int] | None = None
         self._has_waited = False
 
     async def open(self, saved: Any) -> None:
         if saved is not None:
-            self._place = msgspec.convert(saved, _Place)
+            self._place = msgspec.convert(saved, Place)
             return
         live = self._live()
         start = live.st_mtime_ns if live else time.time_ns() - 10**9
-        self._place = _Place(start)
+        self._place = Place(start)
         for sibling in rotation.rotated(self._path, start):  # history, and not asked for
             file = rotation.opened(sibling)
-            self._remember(file.mark(file.size))
+            self._place.remember(file.mark(file.size))
             file.close()
         if not live:
             log.info("waiting for a file to appear", source=self.name)
@@ -211,38 +199,24 @@ class GrowingFile(Source):
 
     def _start_next(self) -> None:
         place = self._place
-        unread = self._unread_rotations(self._file, also_finished=place.mark)
+        place.remember(place.mark)
+        unread = self._unread_rotations(self._file)
         following = rotation.opened(unread[0]) if unread else OpenFile(self._path)
-        self._remember(place.mark)
         place.mark, place.line, place.format = Mark(), 1, None
         place.modified_ns = unread[0].modified_ns if unread else place.modified_ns
         self._use(following)
         self._meter.count(metrics.ROTATIONS, self.name)
         log.info("reading the next file", source=self.name, file=following.path.name)
 
-    def _unread_rotations(
-        self, current: OpenFile | None, also_finished: Mark | None = None
-    ) -> list[Sibling]:
-        place = self._place
+    def _unread_rotations(self, current: OpenFile | None) -> list[Sibling]:
         taken = {stat.st_ino for stat in (self._live(), current and current.stat()) if stat}
-        finished = [mark for mark in (*place.finished, also_finished) if mark and mark.offset]
-        unread = []
-        for sibling in rotation.rotated(self._real_path, place.modified_ns, place.rotated_as):
-            if sibling.inode in taken or sibling.path in self._other_paths:
-                continue
-            head = rotation.head_of(sibling.path)
-            is_copy = rotation.head_of(self._path).startswith(head)  # or it is empty
-            if not is_copy and not any(_is_all_read(head, mark) for mark in finished):
-                unread.append(sibling)
-        return unread
+        unread = self._place.unread_rotations(self._real_path, taken)
+        return [sibling for sibling in unread if sibling.path not in self._other_paths]
 
     def _use(self, file: OpenFile) -> None:
         if self._file:
             self._file.close()
         self._file, self._place.inode, self._unfinished = file, file.stat().st_ino, None
-
-    def _remember(self, finished: Mark) -> None:
-        self._place.finished = [*self._place.finished, finished][-_REMEMBERED_FILES:]
 
     def _note_name(self, file: OpenFile) -> None:
         """How this file was renamed shows how its successors may have been."""
@@ -258,10 +232,3 @@ class GrowingFile(Source):
             return self._path.stat()
         except FileNotFoundError:
             return None
-
-
-def _is_all_read(head: bytes, mark: Mark) -> bool:
-    if not rotation.starts_as(head, mark):
-        return False
-    # A short mark may be of a header alone, which the next file starts with too.
-    return mark.offset >= MARK_BYTES or len(head) == mark.offset

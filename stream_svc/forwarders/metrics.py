@@ -22,7 +22,7 @@ RECORDS = _metric(
     "records_total",
     "counter",
     "Records: sent, rejected (sent for the rejects table), skipped (by --since) or already_sent "
-    "(by an earlier process).",
+    "(by an earlier call).",
     "result",
 )
 PASSED_OVER = _metric("passed_over_total", "counter", "Unknown event types and fields.")

@@ -34,7 +34,7 @@ class KafkaSource(NamedTuple):
 @dataclass
 class Named:
     keeps_position: bool
-    """If not, it is all whole files, and the position only serves to finish an interrupted call."""
+    """If not, it is all whole files, and the position only says what of them was sent."""
     whole_files: list[str] = field(default_factory=list)
     growing_files: list[str] = field(default_factory=list)
     pipes: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -14,7 +15,15 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.kafka.sender import Message
 
 VERSION = 1
+_CALLS_KEPT_SECONDS = 90 * 86400
 T = TypeVar("T")
+
+
+class SentFiles(msgspec.Struct):
+    """What the last call that had only whole files sent, or found sent."""
+
+    ended_at: dict[int, int]
+    fingerprints: bytes
 
 
 class Position(msgspec.Struct, kw_only=True):
@@ -27,6 +36,7 @@ class Position(msgspec.Struct, kw_only=True):
     since: Any = None
     files_began_at: dict[int, int] | None = None
     """The topic's end offsets from before whole files were sent, until they all have been."""
+    files_sent: SentFiles | None = None
 
 
 class Pending(msgspec.Struct, kw_only=True):
@@ -93,9 +103,6 @@ class PositionFile:
         self._write(self.path, position)
         self._pending.unlink(missing_ok=True)
 
-    def delete(self) -> None:
-        self.path.unlink(missing_ok=True)
-
     def _locked(self) -> IO[bytes] | None:
         """None if its last holder deleted the file while it was being locked."""
         lock = self._lock_path.open("ab")
@@ -156,7 +163,7 @@ def damaged(path: Path | str, cause: Exception) -> ServiceError:
     )
 
 
-def default_path(first_source: str, identity: list[str]) -> Path:
+def default_path(first_source: str, identity: list[str], *, of_whole_files: bool) -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not state.is_absolute():
         try:
@@ -165,7 +172,16 @@ def default_path(first_source: str, identity: list[str]) -> Path:
             raise ServiceError("there is no home for the position: set --position-file") from None
     hint = re.sub(r"[^A-Za-z0-9]+", "-", first_source.rstrip("/").rpartition("/")[2]).strip("-")
     digest = hashlib.sha256(os.fsencode("\0".join(identity))).hexdigest()[:16]
-    return state / "stream-svc" / f"forward-{hint[:40] or 'stdin'}-{digest}.json"
+    folder = state / "stream-svc" / ("whole-files" if of_whole_files else "")
+    return folder / f"forward-{hint[:40] or 'stdin'}-{digest}.json"
+
+
+def forget_old_calls(folder: Path) -> None:
+    """Each call with other whole files leaves a position of its own."""
+    for path in folder.glob("forward-*.json"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _CALLS_KEPT_SECONDS:
+                path.unlink()
 
 
 def _for_the_owner(path: str, flags: int) -> int:

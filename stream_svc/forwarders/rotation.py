@@ -16,6 +16,7 @@ from stream_svc.errors import SettingsError
 from stream_svc.files.opening import Damage, open_plain
 
 MARK_BYTES = 4096
+_REMEMBERED_FILES = 32
 _PACKED = re.compile(r"\.(gz|zst)$")
 _USUAL_SUFFIX = r"[._-](old\w*|\d[\dTZ._:-]*)"
 
@@ -32,6 +33,34 @@ class Sibling(NamedTuple):
     path: Path
     inode: int
     modified_ns: int
+
+
+class Place(msgspec.Struct):
+    """Where a follower is among the files that have had one name."""
+
+    modified_ns: int
+    """A rotated file that was last changed before this holds nothing new."""
+    inode: int | None = None
+    mark: Mark = Mark()
+    line: int = 1
+    format: str | None = None
+    finished: list[Mark] = []
+    rotated_as: list[str] = []
+
+    def remember(self, finished: Mark) -> None:
+        if finished.offset and finished not in self.finished:
+            self.finished = [*self.finished, finished][-_REMEMBERED_FILES:]
+
+    def unread_rotations(self, path: Path, open_inodes: Collection[int]) -> list[Sibling]:
+        """Oldest first."""
+        unread = []
+        for sibling in rotated(path, self.modified_ns, self.rotated_as):
+            if sibling.inode not in open_inodes:
+                head = head_of(sibling.path)
+                is_copy = head_of(path).startswith(head)  # or it is empty
+                if not is_copy and not any(_is_all_read(head, mark) for mark in self.finished):
+                    unread.append(sibling)
+        return unread
 
 
 class OpenFile:
@@ -129,6 +158,11 @@ def rotated(path: Path, not_before_ns: int, examples: Collection[str] = ()) -> l
         ),
         key=_age,
     )
+
+
+def _is_all_read(head: bytes, mark: Mark) -> bool:
+    # A short mark may be of a header alone, which the next file starts with too.
+    return starts_as(head, mark) and (mark.offset >= MARK_BYTES or len(head) == mark.offset)
 
 
 def _age(sibling: Sibling) -> tuple[int, int, str]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -11,14 +12,16 @@ import numpy as np
 
 from stream_svc.adapters.base import Item
 from stream_svc.forwarders import metrics
-from stream_svc.forwarders.delivery import Delivery, without
+from stream_svc.forwarders.delivery import Delivery, fingerprints
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.polling import Poller
-from stream_svc.forwarders.position import Pending, Position, PositionFile
+from stream_svc.forwarders.position import Pending, Position, PositionFile, SentFiles
 from stream_svc.forwarders.source import Source
 from stream_svc.forwarders.translation import Translation
+from stream_svc.jobs.segments import among
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import log
+from stream_svc.model.columns import Keys
 
 _PAUSE_SECONDS = 0.2
 _STOP_PATIENCE_SECONDS = 3
@@ -60,18 +63,20 @@ class Forwarder:
         self._pending = pending
         await self._settle(send())
 
-    async def send_whole(self, batches: Iterator[list[Message]], versions: dict[str, Any]) -> bool:
-        """False if stopped.
+    async def send_whole(
+        self, batches: Iterator[list[Message]], versions: dict[str, Any] | None, *, again: bool
+    ) -> bool:
+        """Leave out what an earlier call sent of them, unless `again`. False if stopped.
 
-        They replay alike, so after an interruption all that the topic has is left out.
+        The files are remembered by their `versions` or else, at 8 bytes each, by their messages.
         """
+        marks: list[Keys] = [np.empty(0, np.uint64)]
 
         async def send() -> None:
-            earlier = np.empty(0, np.uint64)
-            if (began_at := self.position.files_began_at) is not None:
-                earlier = await self._delivery.fingerprints_since(began_at)
+            earlier = marks[0] if again else await self._sent_of_whole_files()
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
-                unsent = without(earlier, messages)
+                marks.append(fingerprints(messages))
+                unsent = list(compress(messages, ~among(marks[-1], earlier)))
                 self._meter.count(metrics.RECORDS, "already_sent", by=len(messages) - len(unsent))
                 if unsent:
                     offsets = await self._delivery.offsets()
@@ -79,12 +84,17 @@ class Forwarder:
                         await self._save(self._next(files_began_at=offsets))
                     await self._delivery.send(unsent, offsets)
 
-        if is_done := await self._unless_stopped(send(), patience=0):
-            self.position = self._next(
-                files_began_at=None, sources=self.position.sources | versions
-            )
+        if not await self._unless_stopped(send(), patience=0):
+            return False
+        if versions is None:
+            packed = np.concatenate(marks).astype("<u8").tobytes()
+            sent = SentFiles(await self._delivery.offsets(), packed)
+            await self._save(self._next(files_began_at=None, files_sent=sent))
+        else:
+            sources = self.position.sources | versions
+            self.position = self._next(files_began_at=None, sources=sources)
             await self._save(await asyncio.to_thread(self._snapshot))
-        return is_done
+        return True
 
     async def run(self, *, follow: bool) -> None:
         """Until stopped, or the sources end; without `follow`, until all are read to their ends."""
@@ -125,6 +135,17 @@ class Forwarder:
                 await source.acknowledge()
             self._meter.set(metrics.LAST_ROUND, time.time())
         self._report()
+
+    async def _sent_of_whole_files(self) -> Keys:
+        known = [np.empty(0, np.uint64)]
+        if sent := self.position.files_sent:
+            ends = await self._delivery.offsets()
+            # If not, the topic was made anew.
+            if all(ends.get(number, 0) >= end for number, end in sent.ended_at.items()):
+                known.append(np.frombuffer(sent.fingerprints, "<u8", len(sent.fingerprints) // 8))
+        if (began_at := self.position.files_began_at) is not None:
+            known.append(await self._delivery.fingerprints_since(began_at))
+        return np.sort(np.concatenate(known))
 
     async def _poll(self, sources: Sequence[Source], items: list[Item], is_behind: bool) -> bool:
         has_polled = False

@@ -32,8 +32,9 @@ class Source(ABC):
         self.has_ended = False
         self.problem: str | None = None
         self._warn = ThrottledWarning("a source is unavailable; retrying")
-        for metric, value in ((SOURCE_UP, 1), (SOURCE_FAILURES, 0), (SOURCE_GAPS, 0)):
-            meter.set(metric, value, name)
+        meter.set(SOURCE_UP, 1, name)
+        for counter in (SOURCE_FAILURES, SOURCE_GAPS):  # so that a first rise shows
+            meter.count(counter, name, by=0)
 
     @abstractmethod
     async def open(self, saved: Any) -> None:

@@ -29,6 +29,7 @@ class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings):
     position_file: Annotated[Path, t.Shown("FILE")] | None = setting(
         "Where to keep how far it has come. By default under ~/.local/state/stream-svc.", None
     )
+    resend: bool = setting("Send whole files again, even if an earlier call sent them.", False)
     http: t.Listen | None = setting(
         "With --follow, where to serve /metrics, /healthz and /readyz. By default the first free "
         f"port of 127.0.0.1 from {HTTP_PORTS[0]}.",

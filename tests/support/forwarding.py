@@ -47,6 +47,10 @@ def sent_to(kafka, topic):
     )
 
 
+def steps(events):
+    return [(one["job_id"], one["event"]) for one in events]
+
+
 def append(path, data):
     with path.open("ab") as file:
         file.write(data)

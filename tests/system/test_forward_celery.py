@@ -34,11 +34,9 @@ def rabbitmq(tmp_path):
 
 def send_tasks(broker, *names):
     """Their ids. Each gives a task-sent event, worker or no worker."""
-    with Celery(broker=broker.url, set_as_current=False) as app:
+    with Celery(broker=broker.url, set_as_current=False) as app, app.connection() as connection:
         app.conf.task_send_sent_event = True
-        ids = [app.send_task(name, ["s3cret"]).id for name in names]
-        app.pool.force_close_all(close_pool=False)
-    return ids
+        return [app.send_task(name, ["s3cret"], connection=connection).id for name in names]
 
 
 @pytest.mark.parametrize("kind", ["redis", "rabbitmq"])

@@ -9,6 +9,7 @@ import random
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 from tests.support.commands import COMMAND, run_until_idle
 from tests.support.events import event, json_lines, simulated
@@ -20,8 +21,8 @@ from tests.testbed.process import wait_until
 KILLS = int(os.environ.get("FORWARD_KILLS", "3"))
 
 
-def test_killed_in_the_middle_of_rounds_it_loses_and_doubles_nothing(kafka, lake, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(state := tmp_path / "state"))
+def test_killed_in_the_middle_of_rounds_it_loses_and_doubles_nothing(kafka, lake, tmp_path):
+    state = Path(os.environ["XDG_STATE_HOME"])
     rng, topic, log = random.Random(1), kafka.create_topic(partitions=3), tmp_path / "events.log"
     events = simulated(1500 * (KILLS + 1))
     forwarder, interrupted = Follower(kafka, topic, tmp_path, log), 0

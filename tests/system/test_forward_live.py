@@ -4,41 +4,27 @@ import asyncio
 import gzip
 import json
 import os
+from pathlib import Path
 
 import pytest
 from aiokafka.client import AIOKafkaClient
 from aiokafka.errors import KafkaConnectionError
-from confluent_kafka import Producer
-from confluent_kafka.admin import NewPartitions
 
 from stream_svc.adapters import known
 from stream_svc.adapters.base import Adapter, Command, Translated
-from stream_svc.errors import ServiceError, SettingsError, UnavailableError
-from stream_svc.forwarders import metrics, topics, whole
+from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.forwarders import metrics, whole
 from stream_svc.kafka.sender import Sender
 from stream_svc.model.pool import PoolSnapshot
 from tests.support.events import (
-    SCHEMA,
     T0,
-    as_json,
-    confluent,
     consume,
     event,
     json_lines,
     produce,
     simulated,
-    single_object,
 )
-from tests.support.forwarding import append, following, forward_once, sent_to, step_until
-
-
-@pytest.fixture(autouse=True)
-def own_state_folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
-def steps(events):
-    return [(one["job_id"], one["event"]) for one in events]
+from tests.support.forwarding import append, following, forward_once, sent_to, step_until, steps
 
 
 class Killed(BaseException):
@@ -169,7 +155,7 @@ async def test_an_acknowledgement_that_is_lost_doubles_nothing(kafka, tmp_path, 
     assert (len(lost), kafka.end_offsets(topic)) == (2, [6001])
 
 
-async def test_whole_files_go_on_after_an_interruption_even_if_they_grew(
+async def test_whole_files_leave_out_what_an_earlier_call_sent_to_this_topic(
     kafka, tmp_path, monkeypatch
 ):
     topic, log, events = kafka.create_topic(), tmp_path / "log", simulated(60)
@@ -180,7 +166,12 @@ async def test_whole_files_go_on_after_an_interruption_even_if_they_grew(
     append(log, json_lines(events[50:]))
     outcome = await forward_once(kafka, topic, log)
     assert (outcome.records["already_sent"], kafka.end_offsets(topic)) == (20, [60])
-    assert list((tmp_path / "state" / "stream-svc").iterdir()) == []
+    for resend, count in ((False, 60), (True, 120)):
+        await forward_once(kafka, topic, log, resend=resend)
+        assert kafka.end_offsets(topic) == [count]
+    kafka.admin.delete_topics([topic])[topic].result()
+    await forward_once(kafka, kafka.create_topic(name=topic), log)
+    assert kafka.end_offsets(topic) == [60]
 
 
 async def test_whole_files_too_large_to_sort_at_once_keep_each_jobs_order(
@@ -210,76 +201,21 @@ async def test_a_position_file_makes_repeated_calls_send_only_what_is_new(kafka,
         await forward_once(kafka, "another", log, **given)
 
 
-def produce_at(kafka, records):
-    """(topic, partition, milliseconds after T0, value)"""
-    producer = Producer(kafka.config)
-    for topic, partition, millis, value in records:
-        producer.produce(topic, value, partition=partition, timestamp=T0 * 1000 + millis)
-    assert producer.flush(60) == 0
-
-
-async def test_topics_are_merged_by_timestamp_keyed_anew_and_resumed(kafka, monkeypatch):
-    monkeypatch.setattr(topics, "ROUND_MESSAGES", 7)
-    first, second, topic = kafka.create_topic(3), kafka.create_topic(2), kafka.create_topic()
-    places = [(first, 0), (first, 2), (second, 1), (first, 0)]
-    # One time for all, so that only Kafka's timestamps tell their order.
-    events = [event("held", event_id=str(n)) for n in range(40)]
-    encodings = [as_json, single_object]
-    records = [(*places[n * n % 7 % 4], n, encodings[n % 2](e)) for n, e in enumerate(events)]
-    produce_at(kafka, [*records[:30], (second, 0, 5, b"\xffno format"), (second, 0, 6, b'{"cut')])
-    source = f"kafka://{kafka.address}/{first},{second}"
-    await forward_once(kafka, topic, source)
-    produce_at(kafka, records[30:])
-    await forward_once(kafka, topic, source)
-    sent, rejects = sent_to(kafka, topic)
-    assert [one["event_id"] for one in sent] == [one["event_id"] for one in events]
-    assert [reason.split(": ")[0] for reason in rejects] == [f"{second}/0:0", f"{second}/0:1"]
-    assert {m.key() for m in consume(kafka, topic)} == {
-        b"c/1",
-        *(r.split(": ")[0].encode() for r in rejects),
-    }
-
-
-async def test_a_followed_topic_gives_only_committed_records_and_new_partitions(kafka, registry):
-    source, topic = kafka.create_topic(), kafka.create_topic()
-    schema_id = registry.add({"schema": json.dumps(SCHEMA)})
-    producer = Producer(kafka.config | {"transactional.id": source})
-    producer.init_transactions(60)
-    given = {"schema_registry": registry.url}
-    async with following(kafka, topic, f"kafka:///{source}", **given) as parts:
-        for name, end in (
-            ("failed", producer.abort_transaction),
-            ("held", producer.commit_transaction),
-        ):
-            producer.begin_transaction()
-            producer.produce(source, confluent(event(name), schema_id))
-            producer.flush(60)
-            end(60)
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent"))
-        kafka.admin.create_partitions([NewPartitions(source, 2)])[source].result()
-        produce_at(kafka, [(source, 1, 0, as_json(event("released", 1)))])
-        await parts.forwarder.sources[0].close()  # spares the wait for its next metadata
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent") > 1)
-    assert steps(sent_to(kafka, topic)[0]) == [("1", "held"), ("1", "released")]
-
-
-async def test_since_sees_whole_jobs_across_rounds(kafka, monkeypatch):
-    monkeypatch.setattr(topics, "ROUND_MESSAGES", 1)
-    source, topic = kafka.create_topic(), kafka.create_topic()
-    old = [event("running", 0, "old"), event("failed", 9, "old"), event("usage", 11, "old")]
-    kept = [event("running", 0), event("failed", 10), event("running", 0, "open")]
-    produce(kafka, source, [old[0], kept[2], kept[0], *old[1:], kept[1]])
-    outcome = await forward_once(kafka, topic, f"kafka:///{source}", since=T0 + 10)
-    assert (steps(sent_to(kafka, topic)[0]), outcome.records["skipped"]) == (steps(kept), 3)
-
-
-async def test_a_topic_is_not_forwarded_into_itself_under_any_address(kafka):
-    topic, port = kafka.create_topic(), kafka.address.rpartition(":")[2]
-    for address in ("", kafka.address, f"localhost:{port}"):
-        with pytest.raises(SettingsError, match="into itself"):
-            await forward_once(kafka, topic, f"kafka://{address}/{topic}")
-    with pytest.raises(UnavailableError, match="'absent' does not exist"):
-        await forward_once(kafka, topic, "kafka:///absent")
+async def test_a_position_of_version_1_still_opens(kafka, tmp_path):
+    """Never change tests/data/position-1: users have such files."""
+    source, topic, log = kafka.create_topic(), kafka.create_topic(), tmp_path / "events.log"
+    for path in (Path(__file__).parents[1] / "data" / "position-1").iterdir():
+        text = path.read_text().replace("/var/log/app", str(tmp_path))
+        (tmp_path / path.name).write_text(text.replace("TOPIC", topic).replace("SOURCE", source))
+    produce(kafka, source, [event("running", 0, "topic"), event("failed", 5, "topic")])
+    later = [event("failed", 3, "rotated"), event("usage", 4, "skipped"), event("held", 4, "held")]
+    append(log, json_lines(later) + b"worse\n")
+    given = {"position_file": tmp_path / "position", "key_by": "job_set", "since": T0}
+    await forward_once(kafka, topic, log, f"kafka:///{source}", **given)
+    assert [message.key().decode() for message in consume(kafka, topic)] == [
+        *("/var/log/app/events.log:5", "c/t"),
+        *(f"{log}:9", "c/s", "c/held", "c/held", "c/topic"),
+    ]
 
 
 async def test_a_pipe_is_forwarded_as_it_is_written(kafka, tmp_path):

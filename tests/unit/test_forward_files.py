@@ -267,6 +267,20 @@ async def test_a_backlog_comes_in_bounded_pieces_and_an_endless_record_is_given_
     assert set(tail.rejects) == {("events.log", 51)}
 
 
+async def test_without_follow_a_half_written_line_waits_until_the_file_is_abandoned(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(growing, "_LAST_WRITES_SECONDS", 0)
+    log = tmp_path / "log"
+    log.write_bytes(json_lines([event("held")]) + b'{"cut')
+    source = GrowingFile(str(log), Translator(Options(), None, {}), Meter(), follow=False)
+    await source.open(None)
+    assert [piece.first_line for _ in range(2) for piece in await source.read()] == [1]
+    os.utime(log, (0, 0))
+    assert [piece.stream.read() for piece in await source.read()] == [b'{"cut']
+    await source.close()
+
+
 async def test_an_unknown_format_is_an_error_once_the_file_is_quiet(tail):
     tail.path.write_text("a title\n")
     await tail.read()

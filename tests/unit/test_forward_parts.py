@@ -1,6 +1,8 @@
 """The position, job keys, --since and the naming of sources, with no broker."""
 
 import json
+import os
+import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,13 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forwarders import messages, metrics, since
 from stream_svc.forwarders.messages import JobKeys
 from stream_svc.forwarders.naming import named_by
-from stream_svc.forwarders.position import Pending, Position, PositionFile, default_path
+from stream_svc.forwarders.position import (
+    Pending,
+    Position,
+    PositionFile,
+    default_path,
+    forget_old_calls,
+)
 from stream_svc.forwarders.since import Since
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.events import event
@@ -34,7 +42,9 @@ def test_the_manual_has_every_metric():
         (b'{"version": 2, "topic": []}', "has version 2.*upgrade"),
     ],
 )
-def test_a_damaged_or_newer_position_is_an_error_and_is_left_alone(tmp_path, name, content, problem):
+def test_a_damaged_or_newer_position_is_an_error_and_is_left_alone(
+    tmp_path, name, content, problem
+):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ServiceError, match=f"{name} .*{problem}"):
         PositionFile(tmp_path / "position").load("t")
@@ -61,8 +71,19 @@ def test_a_position_has_one_holder_at_a_time(tmp_path):
 def test_the_default_position_never_moves(monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", "relative, and so not valid")
     monkeypatch.setenv("HOME", "/home/a")
-    path = default_path("/var/log/job events.log", ["/var/log/job events.log", "k:9092", "t"])
-    assert str(path) == "/home/a/.local/state/stream-svc/forward-job-events-log-0531a6c0e2063102.json"
+    log = "/var/log/job events.log"
+    path = default_path(log, [log, "k:9092", "t"], of_whole_files=False)
+    assert (
+        str(path) == "/home/a/.local/state/stream-svc/forward-job-events-log-0531a6c0e2063102.json"
+    )
+
+
+def test_only_old_calls_are_forgotten(tmp_path):
+    for name, age_days in (("forward-old.json", 91), ("forward-new.json", 89), ("other.json", 91)):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (0, time.time() - age_days * 86400))
+    forget_old_calls(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"forward-new.json", "other.json"}
 
 
 def restored(saved):
