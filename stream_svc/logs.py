@@ -3,11 +3,23 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 import structlog
 
 log = structlog.get_logger()
+
+
+class _Stderr:
+    """A full disk or a closed pipe costs the line, and not the service."""
+
+    def _write(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = _write
 
 
 def configure_logs(level: str, style: str) -> None:
@@ -23,7 +35,7 @@ def configure_logs(level: str, style: str) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
     )
     # aiokafka logs each retry. The service reports an outage itself, at a bearable rate.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)

@@ -84,6 +84,7 @@ def test_the_page_follows_the_service_through_events_and_a_restart(kafka, servic
         expect(page.locator("#tile-running")).to_have_text("Running20 succeeded, 1 failed")
         expect(page.locator("#queues tbody tr")).to_have_count(2)
         expect(page.locator("#tile-rate")).to_contain_text("12 since the start")
+        expect(page.locator("#tile-rate b")).not_to_have_text("-")
         expect(page.locator("#tile-lag b")).to_have_text("0")
         hostile, gpu = rows(page, "queues")
         assert (hostile["queue"], hostile["held"]) == (HOSTILE.replace("\u202e", r"\u202e"), "1")
