@@ -18,7 +18,7 @@ from stream_svc.lake.format import LAKE_KEY
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000_000)
-    parser.add_argument("--days", type=int, default=30, help="over which the jobs are spread")
+    parser.add_argument("--days", type=int, default=365, help="over which the jobs are spread")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep or find the lake")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()

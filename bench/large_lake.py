@@ -1,7 +1,7 @@
 """Builds a large lake quickly: the engine's rows for some simulated jobs, again and again.
 
-Each copy has its own ids and times. The real writer commits them, a day at a time for each of four
-partitions, as a compacted lake would have them. The last copy is cut short, so its jobs are open.
+Each copy has its own ids and times. The real writer commits them in two streams that take turns,
+which leaves one file a day, as compaction does. One more copy is cut short, to leave open jobs.
 
 python -m bench.large_lake DIR JOBS DAYS
 """
@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections import Counter
 from datetime import UTC, date, datetime, time
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,7 +32,7 @@ FIRST_DAY = date(2026, 9, 1)
 FIRST_ID = 10_000_000
 COPIED_JOBS = 10_000
 OWNERS, ACCOUNTS, NODES_A_QUEUE, ARRAY_SIZE = 600, 80, 500, 100
-PARTITIONS = 4
+PARTITIONS = 2
 _DAY = 86_400_000_000
 _START = round(datetime.combine(FIRST_DAY, time(), UTC).timestamp() * 1e6)
 
@@ -104,11 +104,15 @@ async def write_partition(
 ) -> None:
     writer = StreamWriter(LocalStore(lake), kafka_stream("jobs", partition, 1))
     await writer.claim()
-    by_day: dict[int, list[int]] = {}
-    for copy in range(partition, copies, PARTITIONS):
-        by_day.setdefault(copy * step // _DAY, []).append(copy)
-    for of_the_day in by_day.values():
-        rows = {name: [copy_of(t, n, step) for n in of_the_day] for name, t in tables.items()}
+    # Each table is in order of time, so a copy's rows of one day are one slice of it.
+    times = {name: TABLES[name].micros(rows) - _START for name, rows in tables.items()}
+    for day in range(partition, (times["events"][-1] + copies * step) // _DAY + 1, PARTITIONS):
+        rows = {name: [] for name in tables}
+        for name, copy in product(tables, range(min(copies, (day + 1) * _DAY // step + 1))):
+            begin, end = times[name].searchsorted([n * _DAY - copy * step for n in (day, day + 1)])
+            if begin < end:
+                alone = pa.concat_batches([tables[name][begin:end]])  # its lists start at 0
+                rows[name].append(copy_of(alone, copy, step))
         count = sum(map(len, rows["events"]))
         records, no_state = Counter(read=count, accepted=count), Checkpoint(_START, (), (), ())
         await writer.write(Flush(rows, records, no_state, True, Progress(), {}))
@@ -120,11 +124,11 @@ async def build(lake: Path, jobs: int, days: int) -> None:
     events = sample(step)
     with tempfile.TemporaryDirectory() as scratch:
         ingest(events, Path(scratch))
-        tables = {
-            name: pq.read_table(folder, schema=TABLES[name].schema).combine_chunks().to_batches()[0]
-            for name in TABLES
-            if (folder := Path(scratch) / name).exists()
-        }
+        tables = {}
+        for name, table in TABLES.items():
+            if (folder := Path(scratch) / name).exists():
+                rows = pq.read_table(folder, schema=table.schema).sort_by(table.date_column)
+                tables[name] = rows.combine_chunks().to_batches()[0]
     unfinished = [
         event | {"time": event["time"] + (copies - 1) * step, "job_id": f"open-{event['job_id']}"}
         for event in takewhile(lambda event: event["time"] < _START + step, events)

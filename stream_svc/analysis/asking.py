@@ -11,6 +11,7 @@ from stream_svc.analysis import hours, outcomes
 from stream_svc.analysis.database import TABLE_NAMES, Database
 from stream_svc.analysis.named import NAMED
 from stream_svc.analysis.scope import Grouping, Scope
+from stream_svc.analysis.words import inert
 from stream_svc.errors import SettingsError
 from stream_svc.settings.types import nearest
 
@@ -61,7 +62,7 @@ def _as_a_wrong_query(sql: str) -> Iterator[None]:
         raise SettingsError(f"a query can only read the lake's tables, by name. {tables}") from None
     except duckdb.ParserException as error:
         if not re.fullmatch(r"[\w-]+", word := sql.strip()):
-            raise SettingsError(str(error)) from None
+            raise SettingsError(_message(error)) from None
         if word in TABLE_NAMES:
             raise SettingsError(f"{word} is a table: try 'FROM {word} LIMIT 10'") from None
         raise SettingsError(
@@ -77,4 +78,8 @@ def _as_a_wrong_query(sql: str) -> Iterator[None]:
         if "extension" in str(error):
             cause = str(error).partition("\n")[0]
             raise SettingsError(f"{cause} Queries load no extensions.") from None
-        raise SettingsError(str(error)) from None
+        raise SettingsError(_message(error)) from None
+
+
+def _message(error: duckdb.Error) -> str:
+    return "\n".join(map(inert, str(error).split("\n")))

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from stream_svc.analysis.scans import arrow_scan, dated_schema, literal, native_root, native_scan
 from stream_svc.analysis.snapshot import MovedError, Snapshot
+from stream_svc.analysis.words import inert
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.model.tables import TABLES
 
@@ -142,6 +143,7 @@ def _limited(url: str, zone: str, memory_bytes: int) -> Iterator[Database]:
         }
         database = Database(url, zone, config)
         stack.callback(database.connection.close)
+        database.connection.execute("SET parquet_metadata_cache = true")  # files are read again
         yield database
 
 
@@ -152,7 +154,7 @@ def _explained(database: Database) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (duckdb.Error, pa.ArrowException, OSError) as error:
-        cause = str(error).partition("\n")[0]
+        cause = inert(str(error).partition("\n")[0])
         if "Out of Memory" in cause:
             raise ServiceError("the query ran out of memory: raise --memory-limit") from None
         if database.snapshot.has_moved():

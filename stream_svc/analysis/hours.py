@@ -4,87 +4,24 @@ from datetime import timedelta
 
 from stream_svc.analysis.period import micros, timestamp
 from stream_svc.analysis.scope import Grouping, Scope
-from stream_svc.model.event import CARRIED
+from stream_svc.analysis.spans import runs_inside
 
 _HOUR = 3_600_000_000
 _SNAPSHOT_HOLDS_HOURS = 24
-_OF_A_RUN = ", ".join(("cluster", "job_id", *CARRIED))
 
 
-def _overlapping(scope: Scope) -> str:
-    """Runs, ended or not, with `first` and `last` in microseconds.
-
-    From its start a run only ever runs or is suspended, so those two times give that start.
-    """
-    period, now = scope.period, micros(scope.now)
-    since_last_event = f"greatest({now} - epoch_us(last_event_at), 0) / 1e6"
-    return f"""
-        FROM (
-            SELECT *, last - (coalesce(run_seconds + suspended_seconds, 0) * 1e6)::BIGINT AS first
-            FROM (
-                SELECT {_OF_A_RUN}, outcome, run_seconds, suspended_seconds,
-                    epoch_us(ended_at) AS last, 0 AS paused_at_the_end
-                FROM runs
-                WHERE {period.dates(and_later=True)} AND {scope.wanted()}
-                    AND ended_at >= {timestamp(period.start)}
-                    AND leased_at < {timestamp(period.end)}
-                UNION ALL
-                SELECT {_OF_A_RUN}, NULL,
-                    coalesce(current_run_seconds, 0) + if(state = 'running', {since_last_event}, 0),
-                    coalesce(current_suspended_seconds, 0)
-                        + if(state = 'suspended', {since_last_event}, 0),
-                    greatest({now}, epoch_us(last_event_at)),
-                    if(state = 'suspended', ({since_last_event} * 1e6)::BIGINT, 0)
-                FROM open_jobs
-                WHERE state IN ('running', 'suspended') AND {scope.wanted()}))
-        WHERE first < {micros(period.end)}
-            AND (last > {micros(period.start)} OR first >= {micros(period.start)})"""
-
-
-def _runs_inside(scope: Scope) -> str:
-    """Adds `seconds`, the time that each ran in the period. `outcome` is null while it runs."""
-    start, end = micros(scope.period.start), micros(scope.period.end)
-    is_cut = f"(first < {start} OR last > {end})"
-    is_awkward = f"suspended_seconds > 0 AND {is_cut} AND run_seconds IS NOT NULL"
-    if "awkward" not in scope.prepared:
-        _split_suspended_runs(scope, f"FROM ({_overlapping(scope)}) WHERE {is_awkward}")
-        scope.prepared.add("awkward")
-    return f"""
-        SELECT *, if({is_cut}, {_overlap("first", "last", scope)}, run_seconds) AS seconds
-        FROM ({_overlapping(scope)}) WHERE NOT ({is_awkward})
-        UNION ALL FROM awkward"""
-
-
-def _overlap(first: str, last: str, scope: Scope) -> str:
-    start, end = micros(scope.period.start), micros(scope.period.end)
-    return f"greatest(least({last}, {end}) - greatest({first}, {start}), 0) / 1e6"
-
-
-def _split_suspended_runs(scope: Scope, runs: str) -> None:
-    """Only its events say on which side of an edge a run was suspended."""
-    scope.table(f"CREATE OR REPLACE TEMP TABLE cut AS SELECT *, row_number() OVER () AS n {runs}")
-    days = scope.rows(f"""
-        SELECT DISTINCT DATE '1970-01-01' + unnest(
-            range(first // {24 * _HOUR}, last // {24 * _HOUR} + 1))::INTEGER AS day FROM cut""")
-    pauses = "SELECT n, last - paused_at_the_end AS began, last AS ended FROM cut"
-    if days:
-        pauses += f"""
-            UNION ALL
-            SELECT n, epoch_us(time) - (seconds_since_last_event * 1e6)::BIGINT, epoch_us(time)
-            FROM events JOIN cut USING (cluster, job_id)
-            WHERE date IN ({", ".join(f"DATE '{row['day']}'" for row in days)})
-                AND previous_event = 'suspended' AND task_id IS NULL
-                AND epoch_us(time) > first AND epoch_us(time) <= last"""
-    # If events have been deleted, the pauses that they would have placed are spread evenly.
+def add_up_hours(scope: Scope, by: Grouping) -> None:
+    """Makes the table `run_hours`, which serves any later grouping by some of these columns."""
+    if "run_hours" in scope.prepared and set(by.columns) <= set(scope.prepared["run_hours"]):
+        return
     scope.table(f"""
-        CREATE OR REPLACE TEMP TABLE awkward AS
-        SELECT * EXCLUDE (n, inside, placed), ({_overlap("first", "last", scope)} - inside)
-            * coalesce(run_seconds / nullif(run_seconds + suspended_seconds - placed, 0), 0)
-            AS seconds
-        FROM cut JOIN (
-            SELECT n, sum({_overlap("began", "ended", scope)}) AS inside,
-                sum(ended - began) / 1e6 AS placed
-            FROM ({pauses}) GROUP BY n) USING (n)""")
+        CREATE OR REPLACE TEMP TABLE run_hours AS
+        SELECT {by.computed} outcome, count(*) AS opened, count(seconds) AS ran,
+            sum(seconds) / 3600 AS wall, sum(seconds * num_nodes) / 3600 AS nodes,
+            sum(seconds * cpu) / 3600 AS cpus, sum(seconds * gpu) / 3600 AS gpus,
+            count(seconds * cpu) AS with_cpu
+        FROM ({runs_inside(scope)}) GROUP BY ALL""")
+    scope.prepared["run_hours"] = by.columns
 
 
 def _cost(scope: Scope) -> str:
@@ -94,28 +31,37 @@ def _cost(scope: Scope) -> str:
 
 
 def usage(scope: Scope, by: Grouping) -> str:
+    add_up_hours(scope, by)
     return f"""
-        SELECT {by.computed} count(seconds) AS runs, sum(seconds) / 3600 AS wall_hours,
-            sum(seconds * num_nodes) / 3600 AS node_hours, sum(seconds * cpu) / 3600 AS cpu_hours,
-            sum(seconds * gpu) / 3600 AS gpu_hours,
-            count(*) FILTER (outcome IS NULL) AS running {_cost(scope)}
-        FROM ({_runs_inside(scope)}) GROUP BY ALL HAVING runs > 0
-        ORDER BY cpu_hours DESC, gpu_hours DESC, {by.names} runs"""
+        SELECT * {_cost(scope)} FROM (
+            SELECT {by.names} sum(ran)::BIGINT AS runs,
+                sum(if(outcome IS NULL, ran, 0))::BIGINT AS running, sum(wall) AS wall_hours,
+                sum(nodes) AS node_hours, sum(cpus) AS cpu_hours, sum(gpus) AS gpu_hours
+            FROM run_hours GROUP BY ALL)
+        WHERE runs > 0 ORDER BY cpu_hours DESC, gpu_hours DESC, wall_hours DESC, {by.names} runs"""
 
 
 def lost_hours(scope: Scope, by: Grouping) -> str:
+    add_up_hours(scope, by)
     return f"""
         WITH causes AS (
-            SELECT {by.computed}
+            SELECT {by.names}
                 CASE WHEN outcome = 'preempted' THEN 'preemption'
                     WHEN outcome IN ('requeued', 'held', 'released') THEN 'retry'
                     WHEN outcome = 'failed' THEN 'failure' END AS cause,
-                count(*) AS runs, sum(seconds * cpu) / 3600 AS cpu_hours,
-                sum(seconds * gpu) / 3600 AS gpu_hours
-            FROM ({_runs_inside(scope)}) GROUP BY ALL)
+                sum(opened)::BIGINT AS runs, sum(cpus) AS cpu_hours, sum(gpus) AS gpu_hours
+            FROM run_hours GROUP BY ALL)
         SELECT *, 100 * cpu_hours / nullif(sum(cpu_hours) OVER (PARTITION BY {by.names} true), 0)
             AS cpu_percent {_cost(scope)}
         FROM causes QUALIFY cause IS NOT NULL ORDER BY cpu_hours DESC, {by.names} cause"""
+
+
+def uncounted_runs(scope: Scope) -> str:
+    add_up_hours(scope, Grouping(()))
+    return """
+        SELECT coalesce(sum(opened) FILTER (outcome = 'lost'), 0)::BIGINT AS lost,
+            coalesce(sum(ran - with_cpu), 0)::BIGINT AS without_cpu
+        FROM run_hours"""
 
 
 def utilisation(scope: Scope, _: Grouping) -> str:
@@ -133,19 +79,21 @@ def utilisation(scope: Scope, _: Grouping) -> str:
         WITH clipped AS (
             SELECT cluster, greatest(first, {start}) - {start} AS a,
                 least(last, {end}) - {start} AS b, {each("{r} * seconds * 1e6 / (b - a) AS {r}")}
-            FROM ({_runs_inside(scope)}) WHERE seconds > 0 AND b > a),
+            FROM ({runs_inside(scope)}) WHERE seconds > 0 AND last > first),
         alike AS MATERIALIZED (
-            SELECT cluster, a // {_HOUR} AS first_hour, b // {_HOUR} AS last_hour, max(b) AS latest,
+            SELECT cluster, floor(a / {_HOUR}) AS first_hour, floor(b / {_HOUR}) AS last_hour,
+                max(b) AS latest,
                 {each("sum({r}) AS {r}_rate")},
-                {each(f"sum({{r}} * (a % {_HOUR})) / {_HOUR} AS {{r}}_before")},
-                {each(f"sum({{r}} * (b % {_HOUR})) / {_HOUR} AS {{r}}_after")}
+                {each(f"sum({{r}} * (a / {_HOUR} - floor(a / {_HOUR}))) AS {{r}}_before")},
+                {each(f"sum({{r}} * (b / {_HOUR} - floor(b / {_HOUR}))) AS {{r}}_after")}
             FROM clipped GROUP BY ALL),
         changes AS (
             SELECT cluster, n, {each("sum({r}_step) AS {r}_step, sum({r}_part) AS {r}_part")}
             FROM (
-                SELECT cluster, first_hour AS n,
+                SELECT cluster, first_hour::BIGINT AS n,
                     {each("{r}_rate AS {r}_step, -{r}_before AS {r}_part")} FROM alike
-                UNION ALL SELECT cluster, last_hour, {each("-{r}_rate, {r}_after")} FROM alike)
+                UNION ALL SELECT cluster, last_hour::BIGINT, {each("-{r}_rate, {r}_after")}
+                FROM alike)
             GROUP BY ALL),
         pools AS MATERIALIZED (
             SELECT cluster, floor((epoch_us(time) - {start}) / {_HOUR})::BIGINT AS n,
@@ -161,7 +109,7 @@ def utilisation(scope: Scope, _: Grouping) -> str:
                 (SELECT (max(n) + 1) * {_HOUR} FROM pools WHERE n * {_HOUR} >= {now}))) AS length
             FROM alike),
         hours AS (
-            SELECT unnest(range((length + {_HOUR - 1}) // {_HOUR})) AS n, length FROM horizon),
+            SELECT unnest(range(ceil(length / {_HOUR})::BIGINT)) AS n, length FROM horizon),
         clusters AS (SELECT cluster FROM alike UNION SELECT cluster FROM pools WHERE n >= 0),
         used AS (
             SELECT cluster, n, least(length / {_HOUR} - n, 1) AS covered, {each(_RUNNING_TOTAL)}

@@ -69,17 +69,22 @@ def failures(scope: Scope, by: Grouping) -> str:
 
 
 def failing_nodes(scope: Scope, _: Grouping) -> str:
-    is_bad = "(outcome IN ('failed', 'lost') OR reason = 'node_failure')"
-    on_each_host = f"""
-        SELECT cluster, unnest(if(len(hosts) > 0, hosts, [node])) AS host, owner, outcome, reason
-        FROM runs WHERE {scope.ended()}"""
     return f"""
+        WITH judged AS (
+            SELECT cluster, node, hosts,
+                (outcome IN ('failed', 'lost') OR reason = 'node_failure') IS TRUE AS is_bad,
+                CASE WHEN is_bad THEN owner END AS harmed
+            FROM runs WHERE {scope.ended()}),
+        alike AS (
+            SELECT cluster, coalesce(host, node) AS host, is_bad, harmed, count(*) AS n
+            FROM (SELECT *, unnest([0]), unnest(hosts) AS host FROM judged) -- one row if no hosts
+            GROUP BY 1, 2, 3, 4)
         SELECT cluster, host AS node, owners, failed_runs, runs,
             100 * failed_runs / runs AS failed_percent
         FROM (
-            SELECT cluster, host, count(*) AS runs, count(*) FILTER {is_bad} AS failed_runs,
-                count(DISTINCT owner) FILTER {is_bad} AS owners
-            FROM ({on_each_host}) GROUP BY ALL)
+            SELECT cluster, host, sum(n)::BIGINT AS runs, count(harmed) AS owners,
+                sum(n) FILTER (is_bad)::BIGINT AS failed_runs
+            FROM alike GROUP BY ALL)
         WHERE owners > 1 AND host IS NOT NULL
         ORDER BY owners DESC, failed_percent DESC, cluster, host"""
 

@@ -27,8 +27,9 @@ class Grouping:
     """The columns of `--by`, as pieces of SQL. Each ends with a comma unless there are none."""
 
     def __init__(self, by: Sequence[str]) -> None:
-        self.names = "".join(f'"{name}", ' for name in dict.fromkeys(by))
-        self.computed = "".join(f'{_group(name)} AS "{name}", ' for name in dict.fromkeys(by))
+        self.columns = tuple(dict.fromkeys(by))
+        self.names = "".join(f'"{name}", ' for name in self.columns)
+        self.computed = "".join(f'{_group(name)} AS "{name}", ' for name in self.columns)
 
 
 def _group(name: str) -> str:
@@ -52,8 +53,8 @@ class Scope:
     """The value that a job must have in each of these columns."""
     cpu_hour_rate: float | None = None
     gpu_hour_rate: float | None = None
-    prepared: set[str] = field(default_factory=set)
-    """The temporary tables that have been made for it."""
+    prepared: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The temporary tables that have been made for it, and what each is grouped by."""
 
     @property
     def has_rates(self) -> bool:

@@ -92,7 +92,8 @@ def job(settings: JobSettings, job_id: str, now: datetime) -> list[History]:
             "service's next flush."
         )
 
-    return _read(settings, read)
+    # In UTC, since Python orders and subtracts the times of one zone by what its clocks show.
+    return read_lake(settings.lake, read, "UTC", settings.memory_limit)
 
 
 def report(settings: ReportSettings) -> list[str]:

@@ -72,12 +72,13 @@ def job(job_id: str, **flags: Any) -> None:
     from stream_svc.app import answers
     from stream_svc.cli.job_view import job_lines
 
-    now = answers.now_of(settings).astimezone(settings.timezone)
+    now = answers.now_of(settings)
     found = answers.job(settings, _text(job_id), now)
     if settings.output == "json":
         _print([as_json(list(map(asdict, found)), indent=2) + "\n"], as_data=True)
         return
-    views = ["\n".join(job_lines(one, now, everything=settings.all)) + "\n" for one in found]
+    lines = (job_lines(one, now, settings.timezone, everything=settings.all) for one in found)
+    views = ["\n".join(of_one) + "\n" for of_one in lines]
     if len(found) > 1:
         views.insert(0, f"{plural(len(found), 'job')} have had this id. The oldest is first.\n")
     _print([f"\n{'─' * 72}\n\n".join(views)], as_data=False)

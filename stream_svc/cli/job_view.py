@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -28,13 +28,13 @@ _MARKS = {
 }
 
 
-def job_lines(one: History, now: datetime, *, everything: bool) -> Iterator[str]:
+def job_lines(one: History, now: datetime, zone: tzinfo, *, everything: bool) -> Iterator[str]:
     yield from _heading(one.job)
     sections = {
         "Where the time went": _strip(_stays(one, now)),
-        f"Timeline ({now.tzinfo})": _timeline(one, everything),
-        "Runs": _runs(one.runs, everything),
-        "Tasks": _tasks(one.tasks, everything),
+        f"Timeline ({zone})": _timeline(one, zone, everything),
+        "Runs": _runs(one.runs, zone, everything),
+        "Tasks": _tasks(one.tasks, zone, everything),
         "Used of what was requested": _efficiency(one),
     }
     for title, section in sections.items():
@@ -72,8 +72,9 @@ def _heading(job: Row) -> Iterator[str]:
 
 
 def _why(row: Row) -> str:
-    code = row.get("exit_code")
-    parts = [row.get("reason"), None if code is None else f"exit code {code}"]
+    code, reason = row.get("exit_code"), row.get("reason")
+    says_nothing = reason == (row.get("event") or row.get("outcome") or row.get("state"))
+    parts = [None if says_nothing else reason, None if code is None else f"exit code {code}"]
     return inert(", ".join(filter(None, parts)))
 
 
@@ -97,8 +98,7 @@ def _stays(one: History, now: datetime) -> list[tuple[str, float]]:
 
 
 def _between(before: Row, after: Row) -> float:
-    # Subtracting two times of one zone would ignore a change of its clocks.
-    return float(after["time"].timestamp() - before["time"].timestamp())
+    return float((after["time"] - before["time"]).total_seconds())
 
 
 def _strip(stays: list[tuple[str, float]]) -> Iterator[str]:
@@ -120,7 +120,7 @@ def _mark(state: str, width: int) -> str:
     return click.style(_MARKS[state][0] * width, fg=_MARKS[state][1]) if width else ""
 
 
-def _timeline(one: History, everything: bool) -> Iterator[str]:
+def _timeline(one: History, zone: tzinfo, everything: bool) -> Iterator[str]:
     events = [event for event in one.events if everything or event["event"] != "usage"]
     rows, last_move, last_place = [], None, ""
     for event in events:
@@ -133,7 +133,7 @@ def _timeline(one: History, everything: bool) -> Iterator[str]:
             notes.append(size(event["memory_used_bytes"]))
         if is_a_move:
             last_move, last_place = event, place if event["state"] != "queued" else ""
-        rows.append([_time(event["time"]), after, event["event"], ", ".join(filter(None, notes))])
+        rows.append([_time(event["time"], zone), after, event["event"], ", ".join(filter(None, notes))])
     if one.job["state"] == "lost":
         rows.append(["", "", "lost", "no ending was seen"])
     yield from _table(["time", "after", "event", ""], rows, [1], everything)
@@ -141,11 +141,11 @@ def _timeline(one: History, everything: bool) -> Iterator[str]:
         yield f"and {plural(samples, 'usage sample')}"
 
 
-def _runs(runs: list[Row], everything: bool) -> Iterator[str]:
+def _runs(runs: list[Row], zone: tzinfo, everything: bool) -> Iterator[str]:
     rows = [
         [
             str(run["run_index"] + 1),
-            _time(run["started_at"]),
+            _time(run["started_at"], zone),
             *(cell(name, run[name]) for name in ("run_seconds", "cpu_hours", "gpu_hours")),
             _where(run) or UNKNOWN,
             (run["outcome"] or "still open") + (f" ({why})" if (why := _why(run)) else ""),
@@ -159,7 +159,7 @@ def _runs(runs: list[Row], everything: bool) -> Iterator[str]:
     return _table(headings, rows, [0, 2, 3, 4], everything)
 
 
-def _tasks(tasks: list[Row], everything: bool) -> Iterator[str]:
+def _tasks(tasks: list[Row], zone: tzinfo, everything: bool) -> Iterator[str]:
     if not tasks:
         return
     counts = Counter(task["state"] for task in tasks).most_common()
@@ -171,7 +171,7 @@ def _tasks(tasks: list[Row], everything: bool) -> Iterator[str]:
     rows = [
         [
             inert(task["task_id"]),
-            _time(task["started_at"]),
+            _time(task["started_at"], zone),
             cell("run_seconds", task.get("run_seconds")),
             str(task["num_runs"]),
             task["state"] + (f" ({why})" if (why := _why(task)) else ""),
@@ -227,5 +227,5 @@ def _total(rows: list[Row], name: str) -> Any:
     return sum(known) if known else None
 
 
-def _time(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else UNKNOWN
+def _time(moment: datetime | None, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}" if moment else UNKNOWN

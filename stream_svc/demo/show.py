@@ -1,32 +1,22 @@
 """Runs the simulated cluster through the embedded broker and the real service."""
 
 import asyncio
-import heapq
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from stream_svc.app.service import service
 from stream_svc.app.signals import stop_on_signals
-from stream_svc.codecs import wire
-from stream_svc.codecs.loose import Event
 from stream_svc.demo.broker import embedded_broker
-from stream_svc.demo.simulator import simulate
+from stream_svc.demo.traffic import Traffic
 from stream_svc.kafka.connection import Brokers
-from stream_svc.kafka.sender import Message, Sender
+from stream_svc.kafka.sender import Sender
 from stream_svc.logs import log
-from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.tables import TABLES
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.pipeline.replica import Replica
 from stream_svc.settings.engine import DemoSettings, RunSettings
-
-_EVENTS_PER_ROUND = 5000  # well within what the broker keeps
-_ROUND_SECONDS = 0.2
-_FIRST_LIVE_ID = 10_000_000
 
 
 async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
@@ -34,6 +24,7 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
     lake = settings.lake or tempfile.mkdtemp(prefix="stream-svc-demo-")
     # A lake knows a topic by its name, and this broker's topic is a new one every time.
     topic = f"demo-{start // 1000}"
+    traffic = Traffic(settings.seed, start, settings.history)
     with embedded_broker(topic) as broker:
         run_settings = RunSettings.model_validate(
             {"brokers": broker, "topic": topic, "lake": lake, "http": settings.http}
@@ -44,7 +35,7 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
             say(_things_to_try(lake, str(http)))
             say("Ctrl-C stops it.\n" if settings.duration is None else "")
             feeder = _Feeder(Sender(Brokers((broker,)), topic), replica)
-            feeding = asyncio.create_task(feeder.feed(_events(settings, start), settings, stop))
+            feeding = asyncio.create_task(feeder.feed(traffic, settings, stop))
             serving = asyncio.create_task(replica.run(asyncio.Event(), on_started=lambda: None))
             try:
                 for task in asyncio.as_completed([feeding, serving]):
@@ -53,15 +44,7 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
                 feeding.cancel()
                 serving.cancel()
                 await asyncio.wait([feeding, serving])
-    say(f"Done. {feeder.sent:,} events went through Kafka's protocol into {lake}")
-
-
-def _events(settings: DemoSettings, start: int) -> Iterator[Event]:
-    """Realistic jobs from the past on, and from now on also some that are quick enough to watch."""
-    past = max(start - round(settings.history * MICROS_PER_SECOND), 0)
-    slow = simulate(settings.seed, past, jobs_per_hour=60)
-    quick = simulate(settings.seed, start, jobs_per_hour=10_000, speed=300, first_id=_FIRST_LIVE_ID)
-    return heapq.merge(slow, quick, key=lambda event: event["time"])
+    say(f"Done. {traffic.events:,} events went through Kafka's protocol into {lake}")
 
 
 class _Feeder:
@@ -70,27 +53,17 @@ class _Feeder:
         self.sent = 0
 
     async def feed(
-        self, events: Iterator[Event], settings: DemoSettings, stop: asyncio.Event
+        self, traffic: Traffic, settings: DemoSettings, stop: asyncio.Event
     ) -> None:
-        """Send each event when its time has come; at the end, have the service drain and exit."""
+        """Send each record when its time has come; at the end, have the service drain and exit."""
         await self._until_read()
         if settings.duration is not None:
             asyncio.get_running_loop().call_later(settings.duration, stop.set)
-        upcoming = next(events)
         try:
-            while not stop.is_set():
-                due: list[Message] = []
-                while upcoming["time"] <= wall_micros() and len(due) < _EVENTS_PER_ROUND:
-                    due.append(
-                        Message(wire.event_key(upcoming, "job_id"), wire.encode_event(upcoming))
-                    )
-                    upcoming = next(events)
+            async for due in traffic.rounds(stop):
                 await self._sender.send(due, lambda cause: log.warning("retrying", cause=cause))
                 self.sent += len(due)
                 await self._until_read()
-                if len(due) < _EVENTS_PER_ROUND:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(stop.wait(), _ROUND_SECONDS)
         finally:
             await self._sender.close()
         self._replica.drain = True
@@ -105,34 +78,38 @@ class _Feeder:
             await asyncio.sleep(0.02)
 
 
-_INTRODUCTION = f"""\
+_INTRODUCTION = """\
 A simulated cluster is sending job events through an embedded broker to stream-svc.
 
-  Metrics  http://{{http}}/metrics
-  Lake     {{lake}}  ({", ".join(TABLES)})
-  Broker   {{broker}}, topic {{topic}}
+  Live page  http://{http}/
+  Metrics    http://{http}/metrics
+  Lake       {lake}
+  Broker     {broker}, topic {topic}
 """
 
 
 def _things_to_try(lake: str, http: str) -> str:
-    text = f"""\
-In a few seconds, try these in another terminal.
+    # The other terminal may have another directory, and no active virtual environment.
+    place = lake if lake.startswith("s3://") else str(Path(lake).expanduser().absolute())
+    script = Path(sys.argv[0]).absolute()
+    program = [str(script)] if script.stem == "stream-svc" else [sys.executable, "-m", "stream_svc"]
 
-  Open jobs by queue and state:
-    curl -s http://{http}/metrics | grep '^stream_svc_jobs{{'
-"""
-    if lake.startswith("s3://"):
-        return text
-    jobs = Path(lake).expanduser().absolute() / "jobs"
-    program = (
-        f'import pyarrow.parquet as p; print(p.read_table("{jobs}").group_by("account")'
-        '.aggregate([("cpu_hours", "sum")]).to_pylist())'
-    )
-    query = f"SELECT queue, count(*), median(wait_seconds) FROM '{jobs}/*/*.parquet' GROUP BY 1"
-    return f"""{text}
+    def command(*arguments: str) -> str:
+        return shlex.join([*program, *arguments, "--lake", place])
+
+    sql = "SELECT queue, state, count(*) FROM open_jobs GROUP BY ALL ORDER BY ALL"
+    return f"""\
+Open http://{http}/ in a browser. In a few seconds, try these in another terminal.
+
   CPU hours by account:
-    {shlex.quote(sys.executable)} -c {shlex.quote(program)}
+    {command("query", "usage")}
 
-  Waits by queue, if you have DuckDB:
-    duckdb -c "{query}"
+  Where one job's time went:
+    {command("job", "1")}
+
+  A report with charts:
+    {command("report", "--out", "report.html")}
+
+  Any SQL:
+    {command("query", sql)}
 """

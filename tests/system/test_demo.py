@@ -37,5 +37,15 @@ def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, t
     count = re.search(r"Done. ([\d,]+) events", demo.log)[1]
     assert len(lake_rows(lake, "events")) == int(count.replace(",", ""))
     assert not lake_rows(lake, "rejects")
-    suggestion = re.search(r"CPU hours by account:\n(.*)", demo.log)[1]
-    assert "genomics" in subprocess.check_output(suggestion, shell=True, text=True)
+    assert lake_rows(lake, "slots")
+    assert f"Live page  {url.removesuffix('metrics')}\n" in demo.log
+
+    def suggested(title):
+        line = re.search(rf"{title}:\n(.*)", demo.log)[1]
+        return subprocess.check_output(line, shell=True, text=True, cwd=tmp_path)
+
+    assert "genomics" in suggested("CPU hours by account")
+    assert "Job 1 on demo" in suggested("Where one job's time went")
+    assert "running" in suggested("Any SQL")
+    suggested("A report with charts")
+    assert "genomics" in (tmp_path / "report.html").read_text()

@@ -24,24 +24,29 @@ def charts_of(findings: Findings) -> dict[str, Chart]:
         for hours in ("cpu_hours", "gpu_hours"):
             rows = [row for row in top(f"usage by {group}", hours) if row[hours]]
             charts[f"{group}-{hours}"] = _bars(rows, _named(group), {hours: hours[:3]})
-    waits = top("waits by queue", "jobs")
+    waits = top("waits", "jobs")
     longest = max((row["p95_wait_seconds"] for row in waits), default=0)
     unit, seconds = next((u for u in _TIME_UNITS if longest >= 3 * u[1]), ("seconds", 1))
     quantiles = {"median_wait_seconds": "pale", "p95_wait_seconds": "cpu"}
     endings = {"succeeded": "good", "failed": "bad", "cancelled": "grey", "lost": "warn"}
-    shares = {"cpu_percent": "cpu", "memory_percent": "gpu", "time_percent": "warn"}
+    shares = {"cpu_percent": "cpu", "memory_percent": "gpu", "time_percent": "grey"}
     charts |= {
-        "waits": _bars(waits, _named("queue"), quantiles, unit=unit, per=seconds),
+        "waits": _bars(waits, _queue_and_size, quantiles, unit=unit, per=seconds),
         "endings": _bars(top("endings"), _named("queue"), endings, unit="jobs", stacked=True),
         "lost": _bars(top("lost-hours"), _named("cause"), {"cpu_hours": "bad"}),
         "failures": _bars(top("failures"), _failure, {"jobs": "bad"}),
-        "efficiency": _bars(top("efficiency"), _named("owner"), shares, unit="% used"),
+        "efficiency": _bars(top("efficiency")[:6], _named("owner"), shares, unit="% used"),
     }
     return {name: chart for name, chart in charts.items() if chart}
 
 
 def _named(column: str) -> Callable[[Row], str]:
     return lambda row: "(none)" if row[column] is None else row[column]
+
+
+def _queue_and_size(row: Row) -> str:
+    cores = f", {row['size']} core{'s' * (row['size'] != '1')}" if row["size"] else ""
+    return _named("queue")(row) + cores
 
 
 def _failure(row: Row) -> str:

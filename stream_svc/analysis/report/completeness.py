@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stream_svc.analysis.database import Row
+from stream_svc.analysis.hours import uncounted_runs
 from stream_svc.analysis.period import timestamp
 from stream_svc.analysis.scope import Scope
 from stream_svc.lake.format import kafka_partition
@@ -45,11 +46,7 @@ def completeness_of(scope: Scope, totals: Row) -> Completeness:
         WHERE {period.dates(and_later=True)} AND received_at >= {timestamp(period.start)}
         GROUP BY ALL ORDER BY records DESC, reason""")
     rejects, inside = (sum(reasons[name].to_pylist()) for name in ("records", "in_the_period"))
-    runs = scope.rows(f"""
-        SELECT count(*) FILTER (outcome = 'lost') AS lost,
-            count(*) FILTER (outcome != 'lost') AS without_cpu
-        FROM runs WHERE {scope.ended()}
-            AND (outcome = 'lost' OR (cpu IS NULL AND run_seconds IS NOT NULL))""")[0]
+    runs = scope.rows(uncounted_runs(scope))[0]
     unstarted = f"jobs WHERE {scope.ended()} AND started_at IS NULL AND state = 'succeeded'"
     events = f"events WHERE {period.dates()} AND {period.holds('time')} AND {scope.wanted()}"
     gaps = [

@@ -7,12 +7,13 @@ import pyarrow as pa
 from stream_svc.analysis import notes
 from stream_svc.analysis.asking import ask
 from stream_svc.analysis.database import Row, rows_of
+from stream_svc.analysis.hours import add_up_hours
+from stream_svc.analysis.named import NAMED
 from stream_svc.analysis.period import timestamp
 from stream_svc.analysis.report.completeness import Completeness, completeness_of
-from stream_svc.analysis.scope import Scope
+from stream_svc.analysis.scope import Grouping, Scope
 
 _USAGE_BY = ("account", "owner", "queue", "cluster")
-_AS_THEY_ARE = ("lost-hours", "failures", "failing-nodes", "efficiency", "job-sets", "waits")
 _MOST_DAYS_BY = {"hour": 45, "day": 3 * 366}
 
 
@@ -34,12 +35,10 @@ class Findings:
 
 
 def findings_of(scope: Scope) -> Findings:
-    tables = {name: ask(scope, name) for name in (*_AS_THEY_ARE, "endings", "waiting", "oldest")}
-    tables["waits by queue"] = ask(scope, "waits", ["queue"])
-    usage = ask(scope, "usage", _USAGE_BY)  # one reading of the runs serves all four
-    for name in _USAGE_BY:
-        tables[f"usage by {name}"] = _summed(scope, usage, name)
-    totals = _totals(usage) | _totals(tables["endings"])
+    add_up_hours(scope, Grouping(_USAGE_BY))  # one reading of the runs serves them all
+    tables = {name: ask(scope, name) for name in NAMED if name not in ("usage", "utilisation")}
+    tables |= {f"usage by {name}": ask(scope, "usage", [name]) for name in _USAGE_BY}
+    totals = _totals(tables["usage by cluster"]) | _totals(tables["endings"])
     totals["wait_hours"] = _totals(tables["waits"])["wait_hours"]
     totals["lost_cpu_hours"] = _totals(tables["lost-hours"])["cpu_hours"]
     days = (scope.period.end - scope.period.start).days
@@ -62,16 +61,6 @@ def _totals(table: pa.Table) -> Row:
         known = [value for value in table[name].to_pylist() if value is not None]
         totals[name] = sum(known) if known or not len(table) else None
     return totals
-
-
-def _summed(scope: Scope, usage: pa.Table, by: str) -> pa.Table:
-    scope.database.connection.register("usage", usage)
-    sums = (
-        f"sum({name})::{'BIGINT' if usage[name].type == pa.int64() else 'DOUBLE'} AS {name}"
-        for name in _numbers(usage)
-    )
-    order = f"cpu_hours DESC, gpu_hours DESC, wall_hours DESC, {by}"
-    return scope.table(f"SELECT {by}, {', '.join(sums)} FROM usage GROUP BY ALL ORDER BY {order}")
 
 
 def _load(scope: Scope, step: str) -> list[Row]:

@@ -67,7 +67,7 @@ function draw() {
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
       font: { family, size: 12, color: colour("quiet") },
-      legend: { orientation: "h", traceorder: "normal", x: 0, xref: "container", y: 1, yanchor: "bottom" },
+      legend: { orientation: "h", traceorder: "normal", x: 0, y: 1, yanchor: "bottom" },
       hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { family, color: colour("text") } },
       ...layout,
     }, { displayModeBar: false, responsive: true });
