@@ -133,7 +133,9 @@ def _timeline(one: History, zone: tzinfo, everything: bool) -> Iterator[str]:
             notes.append(size(event["memory_used_bytes"]))
         if is_a_move:
             last_move, last_place = event, place if event["state"] != "queued" else ""
-        rows.append([_time(event["time"], zone), after, event["event"], ", ".join(filter(None, notes))])
+        rows.append(
+            [_time(event["time"], zone), after, event["event"], ", ".join(filter(None, notes))]
+        )
     if one.job["state"] == "lost":
         rows.append(["", "", "lost", "no ending was seen"])
     yield from _table(["time", "after", "event", ""], rows, [1], everything)

@@ -52,9 +52,7 @@ class _Feeder:
         self._sender, self._replica = sender, replica
         self.sent = 0
 
-    async def feed(
-        self, traffic: Traffic, settings: DemoSettings, stop: asyncio.Event
-    ) -> None:
+    async def feed(self, traffic: Traffic, settings: DemoSettings, stop: asyncio.Event) -> None:
         """Send each record when its time has come; at the end, have the service drain and exit."""
         await self._until_read()
         if settings.duration is not None:

@@ -46,7 +46,15 @@ def story(tmp_path_factory):
         life("queued", (2, "submitted"), **ANN | short | {"cpu": 1, "job_set": "s"}),
         life("on-hold", (6, "submitted"), (7, "held"), **BOB | short | {"cpu": 3}),
         life("dropped", (1, "submitted"), (2, "cancelled"), **BOB | gpu | {"cpu": 8}),
-        [{"kind": "job_set", "time": at(-6), "cluster": "c", "job_set": "s", "deadline_at": at(24)}],
+        [
+            {
+                "kind": "job_set",
+                "time": at(-6),
+                "cluster": "c",
+                "job_set": "s",
+                "deadline_at": at(24),
+            }
+        ],
         [{"kind": "pool", "time": at(1.5), "cluster": "c", "slots": slots}],
     ]
     return ingest(tmp_path_factory.mktemp("story"), *jobs)

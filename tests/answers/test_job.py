@@ -77,7 +77,9 @@ def test_many_tasks_are_cut_short_with_the_failed_ones_kept(lake):
     ingest(lake, *(life("1", (n, end), task_id=f"t{n}") for n, end in enumerate(endings)))
     lines = shown(lake, "1")
     assert lines[0] == "Job 1 on c: no event of its own"
-    assert {"99 succeeded, 1 failed", "t50 - - 0 failed", "... 70 more; --all shows them"} <= set(lines)
+    assert {"99 succeeded, 1 failed", "t50 - - 0 failed", "... 70 more; --all shows them"} <= set(
+        lines
+    )
     assert len(shown(lake, "1", "--all")) == len(lines) + 69
 
 

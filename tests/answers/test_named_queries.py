@@ -53,7 +53,10 @@ def test_usage_in_another_zone_by_a_label_and_at_a_price(story):
 
 
 def test_a_job_that_is_suspended_now_counts_only_the_time_that_it_ran(lake):
-    ingest(lake, life("1", (-3, "running"), (-2, "suspended"), (-1, "resumed"), (2, "suspended"), cpu=1))
+    ingest(
+        lake,
+        life("1", (-3, "running"), (-2, "suspended"), (-1, "resumed"), (2, "suspended"), cpu=1),
+    )
     assert [ask(lake, "usage", *month)[0][5] for month in (SEPTEMBER, OCTOBER)] == [2, 2]
 
 
@@ -128,7 +131,11 @@ def test_hours_equal_a_plain_loop_over_the_events_whatever_the_edges(lake):
             hours[account] += cores * max(min(last, end) - max(first, start), 0) / HOUR
         return +hours
 
-    for start, end in ((pauses[1], pauses[-2]), (pauses[5], now + HOUR), (pauses[8], pauses[8] + 9)):
+    for start, end in (
+        (pauses[1], pauses[-2]),
+        (pauses[5], now + HOUR),
+        (pauses[8], pauses[8] + 9),
+    ):
         flags = ["--from", text(start), "--to", text(end), "--now", text(now), "--timezone", zone]
         found = {row["account"]: row["cpu_hours"] for row in rows(lake, "usage", *flags)}
         assert found == approx(expected(start, end))

@@ -85,7 +85,9 @@ def test_an_imported_open_job_gives_way_to_what_a_live_stream_saw_of_it(lake, tm
         copy = lake / str(file.relative_to(live)).replace("ingest", stream)
         copy.parent.mkdir(parents=True, exist_ok=True)
         data = file.read_bytes()
-        copy.write_bytes(data.replace(b"ingest", stream.encode()) if file.suffix == ".json" else data)
+        copy.write_bytes(
+            data.replace(b"ingest", stream.encode()) if file.suffix == ".json" else data
+        )
     assert rows(lake, "SELECT job_id, state, stream FROM open_jobs ORDER BY ALL") == [
         {"job_id": "alone", "state": "queued", "stream": "ingest"},
         {"job_id": "moved", "state": "running", "stream": stream},
@@ -113,7 +115,10 @@ def test_any_folder_name_will_do_and_reading_writes_nothing(name, story, tmp_pat
 
 async def test_open_lake_works_inside_a_notebooks_event_loop(story):
     with stream_svc.open_lake(f"file://{story}") as lake:
-        assert lake.sql(f"{COUNT} UNION ALL SELECT count(*) FROM open_jobs").fetchall() == [(5,), (3,)]
+        assert lake.sql(f"{COUNT} UNION ALL SELECT count(*) FROM open_jobs").fetchall() == [
+            (5,),
+            (3,),
+        ]
 
 
 def test_importing_the_package_loads_nothing_heavy():
