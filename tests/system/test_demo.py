@@ -1,7 +1,10 @@
 import re
+import shlex
 import signal
 import subprocess
+from contextlib import chdir
 
+from tests.answers.lakes import command
 from tests.support.commands import COMMAND, metric
 from tests.support.events import simulated
 from tests.support.oracle import Oracle
@@ -27,8 +30,8 @@ def test_the_simulation_is_seeded_and_has_a_bit_of_everything():
 
 
 def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, tmp_path):
-    command = [*COMMAND, "demo", "--lake", lake, "--http", "127.0.0.1:0"]
-    with Process(command, tmp_path / "log") as demo:
+    arguments = [*COMMAND, "demo", "--lake", lake, "--http", "127.0.0.1:0"]
+    with Process(arguments, tmp_path / "log") as demo:
         url = demo.wait_for(lambda: re.search(r"http://\S+/metrics", demo.log), "its address")[0]
         demo.wait_for(lambda: len(list(lake.glob("jobs/date=*"))) >= 3, "the history")
         demo.wait_for(lambda: metric(http_get(url)[1], "jobs", state="running"), "running jobs")
@@ -40,12 +43,10 @@ def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, t
     assert lake_rows(lake, "slots")
     assert f"Live page  {url.removesuffix('metrics')}\n" in demo.log
 
-    def suggested(title):
-        line = re.search(rf"{title}:\n(.*)", demo.log)[1]
-        return subprocess.check_output(line, shell=True, text=True, cwd=tmp_path)
-
-    assert "genomics" in suggested("CPU hours by account")
-    assert "Job 1 on demo" in suggested("Where one job's time went")
-    assert "running" in suggested("Any SQL")
-    suggested("A report with charts")
-    assert "genomics" in (tmp_path / "report.html").read_text()
+    usage, job, report, sql = re.findall(r":\n    (.* --lake .*)", demo.log)
+    assert "genomics" in subprocess.check_output(usage, shell=True, text=True)
+    with chdir(tmp_path):
+        printed = [command(*shlex.split(line)[len(COMMAND) :]) for line in (job, sql, report)]
+    assert "Job 1 on demo" in printed[0].stdout
+    assert "running" in printed[1].stdout
+    assert '"capacity": [' in (tmp_path / "report.html").read_text()
