@@ -31,6 +31,8 @@ def sources_of(
     meter: Meter,
 ) -> list[Source]:
     follow, paths = settings.follow, named.whole_files + named.growing_files
+    if position := settings.position_file:
+        paths += [str(position), f"{position}.pending"]
     sources: list[Source] = [
         GrowingFile(path, translator, meter, follow=follow, other_paths=paths)
         for path in named.growing_files

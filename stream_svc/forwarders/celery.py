@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 import threading
 import time
 from collections import deque
@@ -56,6 +57,13 @@ class CeleryEvents(Source):
         self.is_volatile = broker.url.startswith("redis")
         if self.is_volatile and not follow:
             raise SettingsError(f"{self.name}: Redis keeps no events, so this needs --follow")
+        try:
+            parts = urlsplit(broker.url)
+            is_valid = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment
+        except ValueError:  # its text may quote a part of the password
+            is_valid = False
+        if not is_valid:
+            raise SettingsError(f"{self.name}: the URL has a bad port, or needs %-escapes")
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._received: deque[_Received] = deque()
         self._bytes = self._count = 0
@@ -141,6 +149,7 @@ class CeleryEvents(Source):
         connection = kombu.Connection(
             broker.url,
             password=broker.password,
+            ssl=_verified_tls(broker.url),
             connect_timeout=_CONTACT_SECONDS,
             heartbeat=0 if is_redis else 30,
             transport_options={"max_retries": 0, **options, **broker.transport_options},
@@ -195,6 +204,17 @@ class CeleryEvents(Source):
         for secret in filter(None, (in_url, unquote(in_url), self._broker.password)):
             text = text.replace(secret, "***")
         return text
+
+
+def _verified_tls(url: str) -> dict[str, Any] | bool:
+    """kombu would accept any certificate. Redis's own ssl_ parameters in the URL replace these."""
+    parts = urlsplit(url)
+    if parts.scheme == "rediss":
+        return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    return parts.scheme == "amqps" and {
+        "cert_reqs": ssl.CERT_REQUIRED,
+        "server_hostname": parts.hostname,
+    }
 
 
 def without_secrets(url: str) -> str:

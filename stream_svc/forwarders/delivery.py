@@ -1,6 +1,7 @@
 """Gets each message into the topic once: after any doubt, it looks at what is there."""
 
 import asyncio
+import time
 from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -25,7 +26,7 @@ Offsets = dict[int, int]
 
 _MESSAGES_AT_ONCE = 5000
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 2.0
-_OFFSETS_PATIENCE_SECONDS = 2
+_OFFSETS_PATIENCE_SECONDS, _READ_PATIENCE_SECONDS = 2, 30
 
 
 class Delivery:
@@ -115,10 +116,15 @@ class Delivery:
         await asyncio.sleep(_FIRST_DELAY_SECONDS)
         ends = await self.reader.ends()
         at = {p: max(offsets.get(p.partition, 0), beginnings.get(p, 0)) for p in ends}
+        moved_at = time.monotonic()
         try:
             while at := {place: offset for place, offset in at.items() if offset < ends[place]}:
+                if time.monotonic() - moved_at > _READ_PATIENCE_SECONDS:
+                    await self.reader.close()
+                    raise UnavailableError("reading the topic back gives no records")
                 for place, (records, following) in (await self.reader.fetch(at)).items():
-                    at[place] = following
+                    if following > at[place]:
+                        at[place], moved_at = following, time.monotonic()
                     yield [_fingerprint(record.key, record.value) for record in records]
         except ReadRefusedError as error:
             self._warn_refused(cause=str(error))

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_svc.adapters.translator import Translator
+from stream_svc.files.opening import HEAD_BYTES
 from stream_svc.files.reading import source_name
 from stream_svc.forwarders import metrics, rotation
 from stream_svc.forwarders.cutting import LONGEST_WAIT_BYTES, Cutter
@@ -88,6 +89,8 @@ class GrowingFile(Source):
             self.is_behind = True
             return []
         quiet_seconds = time.time() - file.stat().st_mtime
+        if not is_live and (name := rotation.name_now(self._real_path, file)):
+            place.rotated_as = [source_name(name)]  # its successors may be named alike
         is_over = (
             not is_live
             and not (self._follow and 0 <= quiet_seconds < _LAST_WRITES_SECONDS)
@@ -96,7 +99,6 @@ class GrowingFile(Source):
         readings = self._next_piece(file, is_live, is_over, quiet_seconds)
         self._meter.set(metrics.LAG_BYTES, max(file.size - place.mark.offset, 0), self.name)
         if is_over and place.mark.offset >= file.size:
-            self._note_name(file)
             self._start_next()
             self.is_behind = True
         return readings
@@ -181,6 +183,9 @@ class GrowingFile(Source):
         unread = self._unread_rotations(None)
         if not unread or not (is_live or file.stat().st_ino in [one.inode for one in unread[1:]]):
             return False
+        if not self._place.mark.offset:
+            self._start_next()
+            return True
         copy = rotation.opened(unread[0])
         if copy.has(self._place.mark):
             self._use(copy)
@@ -202,26 +207,26 @@ class GrowingFile(Source):
         place.remember(place.mark)
         unread = self._unread_rotations(self._file)
         following = rotation.opened(unread[0]) if unread else OpenFile(self._path)
-        place.mark, place.line, place.format = Mark(), 1, None
+        place.mark = place.read_part_of(following) if unread else Mark()
+        place.line, place.format = following.read(0, place.mark.offset).count(b"\n") + 1, None
+        if place.mark.offset:
+            place.format = self._translator.format_of(self.key, following.read(0, HEAD_BYTES))
         place.modified_ns = unread[0].modified_ns if unread else place.modified_ns
         self._use(following)
         self._meter.count(metrics.ROTATIONS, self.name)
         log.info("reading the next file", source=self.name, file=following.path.name)
 
     def _unread_rotations(self, current: OpenFile | None) -> list[Sibling]:
-        taken = {stat.st_ino for stat in (self._live(), current and current.stat()) if stat}
-        unread = self._place.unread_rotations(self._real_path, taken)
+        live = self._live()
+        taken = {stat.st_ino for stat in (live, current and current.stat()) if stat}
+        is_behind = not live or live.st_ino != self._place.inode
+        unread = self._place.unread_rotations(self._real_path, taken, any_suffix=is_behind)
         return [sibling for sibling in unread if sibling.path not in self._other_paths]
 
     def _use(self, file: OpenFile) -> None:
         if self._file:
             self._file.close()
         self._file, self._place.inode, self._unfinished = file, file.stat().st_ino, None
-
-    def _note_name(self, file: OpenFile) -> None:
-        """How this file was renamed shows how its successors may have been."""
-        if name := rotation.name_now(self._real_path, file):
-            self._place.rotated_as = [source_name(name)]
 
     @property
     def _real_path(self) -> Path:

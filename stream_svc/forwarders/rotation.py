@@ -18,6 +18,7 @@ from stream_svc.files.opening import Damage, open_plain
 MARK_BYTES = 4096
 _REMEMBERED_FILES = 32
 _PACKED = re.compile(r"\.(gz|zst)$")
+_ANY_SUFFIX = r"(?!.*(?:lock|tmp|swp|pid)$).+"
 _USUAL_SUFFIX = r"[._-](old\w*|\d[\dTZ._:-]*)"
 
 
@@ -51,10 +52,17 @@ class Place(msgspec.Struct):
         if finished.offset and finished not in self.finished:
             self.finished = [*self.finished, finished][-_REMEMBERED_FILES:]
 
-    def unread_rotations(self, path: Path, open_inodes: Collection[int]) -> list[Sibling]:
+    def read_part_of(self, file: "OpenFile") -> Mark:
+        """A short file may have been added to after it was left."""
+        marks = [mark for mark in self.finished if mark.offset < MARK_BYTES and file.has(mark)]
+        return max(marks, key=lambda mark: mark.offset, default=Mark())
+
+    def unread_rotations(
+        self, path: Path, open_inodes: Collection[int], *, any_suffix: bool
+    ) -> list[Sibling]:
         """Oldest first."""
         unread = []
-        for sibling in rotated(path, self.modified_ns, self.rotated_as):
+        for sibling in rotated(path, self.modified_ns, self.rotated_as, any_suffix=any_suffix):
             if sibling.inode not in open_inodes:
                 head = head_of(sibling.path)
                 is_copy = head_of(path).startswith(head)  # or it is empty
@@ -139,13 +147,18 @@ def name_now(path: Path, file: OpenFile) -> str | None:
     return next((one.path.name for one in _siblings(path) if one.inode == inode), None)
 
 
-def rotated(path: Path, not_before_ns: int, examples: Collection[str] = ()) -> list[Sibling]:
-    """The files that are named like rotations of `path`, or like the examples; oldest first."""
+def rotated(
+    path: Path, not_before_ns: int, examples: Collection[str] = (), *, any_suffix: bool = False
+) -> list[Sibling]:
+    """The files that are named like rotations of `path`, or like the examples; oldest first.
+
+    With `any_suffix`, an example that adds an unusual one to the name admits every other.
+    """
     patterns = [re.escape(path.name) + _USUAL_SUFFIX]
     for example in (_PACKED.sub("", name) for name in examples if name != path.name):
         patterns.append(r"\d+".join(map(re.escape, re.split(r"\d+", example))))
-        if example.startswith(path.name) and not re.fullmatch(patterns[0], example):
-            patterns.append(re.escape(example[: len(path.name) + 1]) + ".+")
+        if any_suffix and example.startswith(path.name) and not re.fullmatch(patterns[0], example):
+            patterns.append(re.escape(example[: len(path.name) + 1]) + _ANY_SUFFIX)
     named = re.compile(f"(?:{'|'.join(patterns)})(\\.gz|\\.zst)?")
     found = {one.path.name: one for one in _siblings(path, named)}
     return sorted(

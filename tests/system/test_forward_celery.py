@@ -16,6 +16,7 @@ from tests.support.forwarding import Follower, following, forward_once, sent_to,
 from tests.support.rows import lake_rows
 from tests.testbed.celery_brokers import PASSWORD, RabbitMQ, Redis, Worker
 from tests.testbed.install import installed
+from tests.testbed.secure_kafka import Certificates
 
 
 @pytest.fixture
@@ -93,10 +94,25 @@ async def test_wrong_calls_are_explained_without_the_password(kafka, redis, monk
         async with following(kafka, topic, redis.url.replace(PASSWORD, "wr%2Fong")):
             pass
     assert "ong" not in str(raised.value).lower().replace("wrongpass", "")
+    with pytest.raises(SettingsError, match=r"^redis://127\.0\.0\.1:\d+/0: .* needs %-escapes$"):
+        async with following(kafka, topic, redis.url.replace(PASSWORD, "un/escaped")):
+            pass
     monkeypatch.setitem(sys.modules, "kombu", None)
     with pytest.raises(ServiceError, match=r"stream-svc\[celery\]"):
         async with following(kafka, topic, redis.url):
             pass
+
+
+async def test_a_brokers_certificate_is_checked(kafka, tmp_path, monkeypatch):
+    topic, certificates = kafka.create_topic(), Certificates(tmp_path)
+    with installed(lambda: Redis(tmp_path, certificates.server)) as redis:
+        for url in (redis.url, redis.url.replace("rediss", "amqps")):
+            with pytest.raises(UnavailableError, match="certificate verify failed"):
+                async with following(kafka, topic, url):
+                    pass
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
+        async with following(kafka, topic, redis.url) as parts:
+            assert parts.forwarder.problems() == []
 
 
 async def test_amqp_keeps_events_while_nobody_listens_and_none_comes_twice(

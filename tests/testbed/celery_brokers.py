@@ -25,10 +25,14 @@ def rabbitmq_server():
 
 
 class Redis(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
         port = free_port()
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
-        where = ["--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", ""]
+        self.url = f"redis{'s' * bool(certificate)}://:{PASSWORD}@127.0.0.1:{port}/0"
+        where = ["--bind", "127.0.0.1", "--dir", folder, "--save", ""]
+        where += ["--port", 0 if certificate else port]
+        if certificate:
+            where += ["--tls-port", port, "--tls-auth-clients", "no"]
+            where += ["--tls-cert-file", certificate, "--tls-key-file", certificate]
         super().__init__([redis_server(), *where, "--requirepass", PASSWORD], folder / "redis.log")
 
     def is_ready(self):

@@ -130,6 +130,28 @@ async def test_rotations_are_known_by_the_name_that_the_first_got(tail, pattern)
     await tail.has_everything_once()
 
 
+async def test_a_late_write_to_a_file_that_was_left_does_not_repeat_it(tail):
+    await begun(tail, 2)
+    tail.rotate()
+    tail.write(1)
+    await tail.read()
+    tail.write(1, tail.beside(".1"))
+    tail.rotate()
+    tail.write(1)
+    await tail.has_everything_once()
+
+
+async def test_an_unusual_name_does_not_let_in_other_files_for_ever(tail):
+    await begun(tail, 2)
+    tail.path.replace(tail.beside(".bak"))
+    tail.beside(".lock").write_text("123\n")
+    tail.write(1)
+    await tail.read()
+    tail.beside(".other-host").write_bytes(json_lines([event("held", job_id="998")]))
+    tail.path.write_bytes(b"")
+    await tail.has_everything_once()
+
+
 @sizes
 async def test_rotated_files_may_be_compressed(tail, size):
     await begun(tail, size)
