@@ -14,7 +14,7 @@ from stream_svc.model.tables import ARROW_TYPES, TABLES
 from stream_svc.settings.commands import COMMANDS
 from stream_svc.settings.loading import flag_of, shown_as
 
-PAGES = sorted(Path(__file__).parent.glob("*.md"))
+PAGES = sorted(Path(__file__).parent.rglob("*.md"))
 _BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TYPE_NAMES = {arrow: str(kind) for kind, arrow in ARROW_TYPES.items()}
 _TYPE_NAMES |= {pa.bool_(): "boolean", pa.binary(): "bytes"}

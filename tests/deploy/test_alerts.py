@@ -9,7 +9,7 @@ import yaml
 
 from tests.deploy.chart import ALERTS, ROOT, rules_in
 from tests.testbed.install import installed
-from tests.testbed.kubernetes import promtool
+from tests.testbed.receivers import promtool
 
 RULES = rules_in(yaml.safe_load(ALERTS.read_text()))
 

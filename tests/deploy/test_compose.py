@@ -12,7 +12,8 @@ from tests.deploy.chart import ALERTS, DASHBOARDS, ROOT
 from tests.deploy.containers import PORT, Container
 from tests.support.rows import lake_rows
 from tests.testbed.install import installed
-from tests.testbed.kubernetes import compose, promtool
+from tests.testbed.kubernetes import compose
+from tests.testbed.receivers import promtool
 
 
 @pytest.fixture(scope="module")

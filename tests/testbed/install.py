@@ -1,4 +1,4 @@
-"""Finds each server, or installs it under .testbed/ without root. Run it to install them all."""
+"""Finds each server, or installs it under .testbed/ without root."""
 
 import fcntl
 import functools
@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -104,11 +103,3 @@ def prometheus():
     if shutil.which("apt-get"):
         return from_debian("prometheus", "prometheus")
     return from_conda_forge("prometheus", "prometheus", "Prometheus")
-
-
-if __name__ == "__main__":
-    for server in (java, kafka_classpath, minio, prometheus):
-        try:
-            print(f"{server.__name__}: {server()}")
-        except NotInstalledError as error:
-            print(f"{server.__name__} is missing: {error}", file=sys.stderr)

@@ -5,16 +5,13 @@ import os
 import secrets
 import shutil
 import ssl
-import sys
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import trustme
 
-from tests.testbed import install
-from tests.testbed.install import NotInstalledError, from_conda_forge, once
+from tests.testbed.install import from_conda_forge, once
 from tests.testbed.process import Process, free_port
 
 
@@ -37,13 +34,6 @@ def etcd():
 def kube_apiserver():
     found = shutil.which("kube-apiserver")
     return found or from_conda_forge("kubernetes-server", "kube-apiserver", "kube-apiserver")
-
-
-def promtool():
-    path = Path(install.prometheus()).with_name("promtool")
-    if not path.exists():
-        raise NotInstalledError("install promtool beside prometheus")
-    return str(path)
 
 
 class ApiServer(Process):
@@ -120,11 +110,3 @@ def api_server(folder):
         environment = {"PATH": os.environ["PATH"]}
         stack.enter_context(Process([etcd(), *flags], folder / "etcd.log", environment))
         yield stack.enter_context(ApiServer(folder, client))
-
-
-if __name__ == "__main__":
-    for tool in (helm, compose, etcd, kube_apiserver):
-        try:
-            print(f"{tool.__name__}: {tool()}")
-        except NotInstalledError as error:
-            print(f"{tool.__name__} is missing: {error}", file=sys.stderr)

@@ -124,7 +124,7 @@ def test_a_bad_avro_record_spares_the_rest_of_its_block(read):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"JobID|User\n1|a\n", "unknown format.*events"), (container([])[:50], "header is cut off")],
+    [(b"a|b\n1|2\n", "unknown format.*events"), (container([])[:50], "header is cut off")],
 )
 def test_a_file_that_cannot_be_read_at_all_is_named(read, content, message):
     with pytest.raises(ServiceError, match=f"input: .*{message}"):
