@@ -1,0 +1,109 @@
+"""Real Slurm through `forward`, Kafka and `run`, compared with sacct. Start it with `run`."""
+
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from stream_svc.adapters.slurm.sacct import FORMAT
+from tests.live.slurm.cluster import Cluster, call, wait_until
+from tests.support.commands import COMMAND, cli, run_until_idle
+from tests.support.rows import lake_rows
+from tests.testbed.process import Process
+from tests.testbed.servers import Kafka
+
+POLL_SECONDS = 2
+SECOND = 1_000_000
+STATES = {"COMPLETED": "succeeded", "FAILED": "failed", "CANCELLED": "cancelled"}
+SACCT = ("env", "SLURM_TIME_FORMAT=%s", "sacct", "--allusers", "--duplicates", "--starttime=now-3600")
+
+
+def accounting():
+    """What each job's row should hold, worked out from sacct alone."""
+    columns = "--format=JobIDRaw,JobID,State,Submit,Start,End,ElapsedRaw,CPUTimeRAW,NodeList"
+    rows = call(*SACCT, "-XnP", columns, f"--jobs={','.join(map(str, range(1, 99)))}")
+    jobs = {}
+    for row in sorted((line.split("|") for line in rows.splitlines()), key=lambda row: row[3]):
+        job_id, shown, state, submit, start, end, elapsed, cpu_seconds, nodes = row
+        job = jobs.setdefault(job_id, {"submitted_at": int(submit) * SECOND, "num_runs": 0})
+        job |= {"state": STATES.get(state.split()[0]), "ended_at": int(end) * SECOND, "id": shown}
+        if nodes != "None assigned":
+            job.setdefault("started_at", int(start) * SECOND)
+            job["num_runs"] += 1
+            job["run_seconds"] = job.get("run_seconds", 0) + int(elapsed)
+            job["cpu_seconds"] = job.get("cpu_seconds", 0) + int(cpu_seconds)
+    return jobs
+
+
+def differences(lake, expected):
+    rows = lake_rows(lake, "jobs")
+    counts = Counter(row["job_id"] for row in rows)
+    for job_id in counts.keys() | expected.keys():
+        if counts[job_id] != (job_id in expected):
+            yield f"job {job_id} has {counts[job_id]} rows"
+    for row in rows:
+        row["cpu_seconds"] = round(row.get("cpu_hours", 0) * 3600)
+        # A polled resumption is placed by the forwarder's clock.
+        slack = {"run_seconds": 2, "cpu_seconds": 2 * row["cpu"]} if row["suspended_seconds"] else {}
+        for name, value in expected.get(row["job_id"], {}).items():
+            found = row["labels"]["display_id"] if name == "id" else row.get(name)
+            if found != value and not (name in slack and abs(found - value) <= slack[name]):
+                yield f"job {row['job_id']} ({row['name']}): {name} is {found}, not {value}"
+    for row in lake_rows(lake, "events"):
+        if row["late"]:
+            yield f"job {row['job_id']}: {row['event']} is late"
+    yield from (f"rejected: {row['reason']}" for row in lake_rows(lake, "rejects"))
+
+
+def main(work, plugin):
+    (work / "kafka").mkdir()
+    with ExitStack() as stack:
+        kafka = stack.enter_context(Kafka(work / "kafka"))
+        for topic in ("ends", "starts", "both", "poll"):
+            kafka.create_topic(3, topic)
+        cluster = Cluster(work, plugin, kafka.address)
+        cluster.start()
+        jobcomp = work / "jobcomp.txt" if plugin == "filetxt" else f"kafka://{kafka.address}/ends,starts"
+        forwarders = {}
+        for topic, sources in {"both": [jobcomp, "poll:slurm"], "poll": ["poll:slurm"]}.items():
+            command = [*COMMAND, "forward", *sources, "--follow", "--brokers", kafka.address]
+            command += ["--topic", topic, "--timezone", "Etc/GMT+6", "--poll-interval", f"{POLL_SECONDS}s"]
+            command += ["--position-file", work / f"{topic}.position", "--http", "127.0.0.1:0"]
+            forwarders[topic] = stack.enter_context(Process(command, work / f"{topic}.log"))
+        for topic, forwarder in forwarders.items():
+            forwarder.wait_for(lambda t=topic: any(kafka.end_offsets(t)), "a first snapshot")
+
+        def kill_and_restart():
+            for forwarder in forwarders.values():
+                forwarder.kill()
+                forwarder.start()
+
+        cluster.run_jobs(lambda: time.sleep(3 * POLL_SECONDS), kill_and_restart)
+        wait_until(lambda: not call(*SACCT, "-XnP", "--format=End").count("Unknown"), "slurmdbd")
+        time.sleep(10 + 5 * POLL_SECONDS)  # polling gives slurmdbd 10 s before it asks
+        (work / "sacct.psv").write_text(call(*SACCT, "-P", f"--format={FORMAT}") + "\n")
+        (work / "sacct.json").write_text(call(*SACCT, "--json") + "\n")
+        for forwarder in forwarders.values():
+            forwarder.kill()
+
+        expected, failed = accounting(), False
+        print(f"Slurm {cluster.version}, jobcomp/{plugin}: {len(expected)} jobs in sacct")
+        for topic in forwarders:
+            lake = work / f"lake-{topic}"
+            run_until_idle(kafka, topic, lake)
+            problems = list(differences(lake, expected))
+            before = [len(lake_rows(lake, table)) for table in ("events", "runs", "jobs")]
+            cli("ingest", work / "sacct.psv", work / "sacct.json", "--lake", lake)
+            if before != [len(lake_rows(lake, table)) for table in ("events", "runs", "jobs")]:
+                problems.append("importing the same history added rows")
+            kinds = Counter(row["event"] for row in lake_rows(lake, "events"))
+            problems += [f"no {kind} event" for kind in ("held", "released") if not kinds[kind]]
+            print(f"{topic}: {len(problems)} differences; {before[1]} runs; {dict(kinds)}")
+            print(*problems, sep="\n")
+            failed |= bool(problems)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
