@@ -78,7 +78,7 @@ class Backlog:
 
 
 def _payload(block: Block, row: int) -> bytes:
-    if block.payloads:
-        return block.payloads[row].encode()
+    if block.payloads is not None:
+        return bytes(block.payloads[row].as_buffer()).rstrip(b"\r")
     fields = {name: column[row].as_py() for name, column in block.texts.columns.items()}
     return json.dumps({name: value for name, value in fields.items() if value}).encode()

@@ -12,6 +12,7 @@ _PATTERN = rf"(?:{_NAME}|\[{_RANGE}(?:,{_RANGE})*+\])++"
 _PATTERNS = re.compile(_PATTERN)
 HOST_LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
+_ONE_RANGE = re.compile(rf"({_NAME}*)\[([0-9]+)-([0-9]+)\]")
 _LONGEST_NAME = 255
 
 
@@ -36,6 +37,9 @@ def expand_hosts(text: str) -> list[str]:
     """The names in a list that `count_hosts` has accepted."""
     if "[" not in text:
         return text.split(",")
+    if one := _ONE_RANGE.fullmatch(text):
+        prefix, first, last = one.groups()
+        return [prefix + str(n).zfill(len(first)) for n in range(int(first), int(last) + 1)]
     hosts: list[str] = []
     for pattern in _PATTERNS.findall(text):
         choices = [

@@ -12,7 +12,7 @@ from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.hostlist import count_hosts
 from stream_svc.adapters.slurm.states import RUN_ENDINGS, Outcome, outcome_of
 from stream_svc.adapters.slurm.texts import KEPT, Texts, first_known
-from stream_svc.adapters.slurm.times import read_times
+from stream_svc.adapters.slurm.times import read_durations, read_times
 from stream_svc.model.columns import Floats, Mask, as_arrow, as_mask, is_set, lengths
 from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
 
@@ -57,7 +57,7 @@ def parse_records(
     events, reasons = zip(*(outcome or Outcome("submitted") for outcome in outcomes), strict=True)
     event = np.array(events)[places]
     has_ended = np.isin(events, RUN_ENDINGS)[places]
-    used = texts.numbers("TotalCPU", values.seconds)
+    used = read_durations(texts, "TotalCPU")
     labels = {
         "display_id": texts.text("JobID", "JobIDRaw"),
         "native_state": pc.if_else(has_ended, texts.text("State"), None),
@@ -104,9 +104,7 @@ def _identity(texts: Texts, cluster: str | None) -> tuple[dict[str, Any], Mask]:
 def _run(
     texts: Texts, local: LocalTimes, event: np.ndarray, has_ended: Mask, is_step: Mask
 ) -> dict[str, Any]:
-    elapsed = texts.numbers(
-        "ElapsedRaw" if "ElapsedRaw" in texts.columns else "Elapsed", values.seconds
-    )
+    elapsed = read_durations(texts, "Elapsed" if "Elapsed" in texts.columns else "ElapsedRaw")
     suspended = texts.numbers("Suspended", values.seconds)
     span = elapsed + np.nan_to_num(suspended)
     submit, eligible, start, end = read_times(texts, local, span, ~is_step)
@@ -135,6 +133,7 @@ def _run(
     }
 
 
+@values.remembered
 def _host_count(text: str) -> float | None:
     if text.lower() in _NO_NODES:
         return 0

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from io import BufferedReader, BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimite
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
 from stream_svc.adapters.text import BOM, as_text, numbered_lines
 from stream_svc.errors import ServiceError
-from stream_svc.model.event import Unreadable
+from stream_svc.model.columns import lengths
+from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,Partition,QOS,Account,User,Group,State,ExitCode,Submit,Eligible,Start,"
@@ -23,7 +26,7 @@ _REMEDY = (
     "Export with: SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
     f"--starttime DATE --format {FORMAT}"
 )
-_BLOCK_ROWS, _BLOCK_CHARACTERS = 20_000, 16 * 2**20
+_FIRST_READ_BYTES, _READ_BYTES = 2**18, 4 * 2**20
 _MOST_LINES_IN_A_ROW = 100
 _DIGIT = re.compile(r"\d")
 _NOT_DATA = re.compile(
@@ -34,7 +37,7 @@ _NOT_DATA = re.compile(
 class Block(NamedTuple):
     texts: Texts
     lines: list[int]
-    payloads: list[str] | None
+    payloads: pa.Array | None
     """None if the rows as they came may hold secrets."""
 
 
@@ -54,8 +57,45 @@ class Table:
         """Lines that may be the start of one row."""
 
     def read(self) -> Iterator[Block | Translated]:
-        (delimiter, wanted), size = self._plain_shape(), 0
-        for number, raw in numbered_lines(self._piece):
+        stream, number = self._piece.stream, self._piece.first_line
+        while data := stream.read(_READ_BYTES if self.layout else _FIRST_READ_BYTES):
+            data += stream.readline(MAX_RECORD_BYTES + 1)
+            if plain := self._all_plain(data, number):
+                yield from self._block()
+                yield plain
+            else:
+                yield from self._line_by_line(data, number)
+            if len(data) > MAX_RECORD_BYTES and not data.endswith(b"\n"):
+                while (rest := stream.readline(_READ_BYTES)) and not rest.endswith(b"\n"):
+                    pass
+                number += 1
+            number += data.count(b"\n")
+        yield from self._give_up_joining()
+        yield from self._block()
+        if self._has_title and not self.layout and self._piece.first_line == 1:
+            self._remarks.warnings[f"{self._piece.source} has no rows of sacct's. {_REMEDY}"] = 1
+
+    def _all_plain(self, data: bytes, number: int) -> Block | None:
+        """The quick way, if every line is a row with its fields simply between delimiters."""
+        layout = self.layout
+        if not layout or self._broken or b'"' in data or len(data) > MAX_RECORD_BYTES:
+            return None
+        try:
+            text = pa.array([data.rstrip(b"\r\n")], pa.binary()).cast(pa.string())
+        except pa.ArrowInvalid:
+            return None
+        rows = pc.split_pattern(text, "\n").values
+        split = pc.split_pattern(rows, layout.delimiter)
+        has_digits = pc.match_substring_regex(rows, "[0-9]").false_count == 0  # so is no header
+        if not has_digits or (lengths(split) != len(layout.names)).any() or BOM in data:
+            return None
+        lines = list(range(number, number + len(rows)))
+        return self._block_of(layout, rows, lines, split, {})
+
+    def _line_by_line(self, data: bytes, first_line: int) -> Iterator[Block | Translated]:
+        delimiter, wanted = self._plain_shape()
+        part = replace(self._piece, stream=BufferedReader(BytesIO(data)), first_line=first_line)
+        for number, raw in numbered_lines(part):
             if isinstance(raw, Unreadable):
                 yield Translated(self._piece.source, number, raw._replace(payload=None))
                 continue
@@ -67,14 +107,7 @@ class Table:
             else:
                 yield from self._unusual(number, line)
                 delimiter, wanted = self._plain_shape()
-            size += len(line)
-            if len(self._rows) >= _BLOCK_ROWS or size >= _BLOCK_CHARACTERS:
-                yield from self._block()
-                size = 0
-        yield from self._give_up_joining()
         yield from self._block()
-        if self._has_title and not self.layout and self._piece.first_line == 1:
-            self._remarks.warnings[f"{self._piece.source} has no rows of sacct's. {_REMEDY}"] = 1
 
     def _plain_shape(self) -> tuple[str, int]:
         return (self.layout.delimiter, len(self.layout.names) - 1) if self.layout else ("|", -1)
@@ -158,10 +191,13 @@ class Table:
     def _block(self) -> Iterator[Block]:
         if not (layout := self.layout) or not self._rows:
             return
-        self._check(layout)
-        lines, rows, divided = self._lines, self._rows, self._divided
+        lines, rows, divided = self._lines, pa.array(self._rows, pa.string()), self._divided
         self._lines, self._rows, self._divided = [], [], {}
-        split = pc.split_pattern(pa.array(rows, pa.string()), layout.delimiter)
+        split = pc.split_pattern(rows, layout.delimiter)
+        yield self._block_of(layout, rows, lines, split, divided)
+
+    def _block_of(self, layout: Layout, rows: pa.Array, lines: list[int], split: pa.Array, divided: dict[int, list[str]]) -> Block:
+        self._check(layout)
         fields, firsts = split.values, split.offsets.to_numpy()[:-1].copy()
         if divided:
             firsts[list(divided)] = len(fields) + np.arange(len(divided)) * len(layout.names)
@@ -169,12 +205,12 @@ class Table:
             fields = pa.concat_arrays([fields, pa.array(added, pa.string())])
         kept = {name.lower(): KEPT + name for name in self._options.keep_attributes}
         columns = {
-            wanted[name]: pc.ascii_trim_whitespace(fields.take(firsts + place))
+            wanted[name]: _trimmed(fields.take(firsts + place))
             for wanted in (READ, kept)
             for place, name in enumerate(layout.names)
             if name in wanted and name not in NEVER_KEPT
         }
-        yield Block(Texts(columns, len(rows)), lines, None if layout.may_hold_secrets else rows)
+        return Block(Texts(columns, len(rows)), lines, None if layout.may_hold_secrets else rows)
 
     def _check(self, layout: Layout) -> None:
         names = set(layout.names)
@@ -192,6 +228,11 @@ class Table:
             if names.isdisjoint(needed.lower().split()):
                 name = needed.split()[0]
                 self._remarks.warnings[f"no column {name}, so {loss}; add it to sacct --format"] = 1
+
+
+def _trimmed(texts: pa.Array) -> pa.Array:
+    has_space = (np.frombuffer(texts.buffers()[2] or b"", np.uint8) <= ord(" ")).any()
+    return pc.ascii_trim_whitespace(texts) if has_space else texts
 
 
 def is_table(head: str) -> bool:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.texts import Texts
-from stream_svc.adapters.slurm.values import NO_VALUE, NOTHING
 from stream_svc.model.columns import Floats, Mask, as_floats, as_mask, lengths
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
@@ -20,6 +20,12 @@ _LATEST = MAX_TIME_MICROS // MICROS_PER_SECOND
 _WITH_A_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 _CLOCKS_CHANGE_ON = 900
 """Every zone changes its clocks on a quarter of an hour."""
+_DURATIONS = {
+    r"^([0-9]{1,3}-)?[0-9]{2}:[0-9]{2}:[0-9]{2}$": 1000
+    * np.array([8_640_000, 864_000, 86400, 0, 36000, 3600, 0, 600, 60, 0, 10, 1]),
+    r"^[0-9]{2}:[0-9]{2}\.[0-9]{3}$": np.array([600_000, 60000, 0, 10000, 1000, 0, 100, 10, 1]),
+}
+"""The milliseconds that each character is worth."""
 _NOT_A_TIME = (
     "is not a time such as 2026-01-31T23:59:59, or epoch seconds; SLURM_TIME_FORMAT=%s gives those"
 )
@@ -48,6 +54,23 @@ def read_times(texts: Texts, local: LocalTimes, span: Floats, is_job: Mask) -> T
     return Times(*first)
 
 
+def read_durations(texts: Texts, name: str) -> Floats:
+    """Nearly every one differs, so the two usual shapes are read without a call for each."""
+    column, seconds = texts[name], np.full(texts.size, np.nan)
+    others = lengths(column) > 0
+    for shape, weights in _DURATIONS.items():
+        if others.any():
+            fits = as_mask(pc.match_substring_regex(column, shape))
+            padded = pc.ascii_lpad(column.filter(fits), len(weights), "0")
+            characters = np.frombuffer(padded.buffers()[2] or b"", np.uint8, len(padded) * len(weights))
+            seconds[fits] = (characters.reshape(-1, len(weights)) - ord("0")) @ weights / 1000
+            others &= ~fits
+    if others.any():
+        parsed, places = texts.distinct(name, values.seconds, others)
+        seconds[others] = np.array(parsed, np.float64)[places[others]]
+    return seconds
+
+
 def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
     """Each row's first and second reading, which differ only in an hour that occurs twice."""
     column = texts[name]
@@ -55,7 +78,7 @@ def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
     is_wall, is_epoch = (sizes == len("2026-01-31T23:59:59")) & ~is_number, is_number & (sizes < 11)
     times = np.full(texts.size, np.nan)
     times[is_epoch] = as_floats(column.filter(is_epoch).cast(pa.int64()))
-    times[times >= NO_VALUE] = np.nan
+    times[times >= values.NO_VALUE] = np.nan
     try:
         times[is_wall] = as_floats(column.filter(is_wall).cast(pa.timestamp("s")).cast(pa.int64()))
     except pa.ArrowInvalid:
@@ -76,7 +99,7 @@ def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
 
 def _parse(text: str) -> tuple[float, bool] | None:
     """The seconds on its own clock, and whether that clock's zone is left unsaid."""
-    if text.lower() in NOTHING:
+    if text.lower() in values.NOTHING:
         return None
     try:
         if _WITH_A_CLOCK.match(text):

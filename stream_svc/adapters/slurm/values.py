@@ -1,7 +1,9 @@
 """Slurm's ways of writing one value. Each parser gives None for unknown, or raises ValueError."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 NOTHING = frozenset(("", "unknown", "none", "n/a", "(null)", "null", "invalid"))
 MIB = 2**20
@@ -14,6 +16,15 @@ _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)", re.IGNORECASE)
 _GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,=]+)??[:=](\d{1,9})(?=,|$)")
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _PER_CPU_FLAG = 2**31 * MIB
+
+
+_Value = TypeVar("_Value")
+
+
+def remembered(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """For values that recur from block to block. Only short ones are kept."""
+    cached = lru_cache(maxsize=2**15)(parse)
+    return lambda text: cached(text) if len(text) < 200 else parse(text)
 
 
 class Resources(NamedTuple):
@@ -66,6 +77,7 @@ def requested_memory(text: str) -> tuple[float | None, ...]:
     return tuple(size if place == scope else None for place in range(3))
 
 
+@remembered
 def resources(text: str) -> Resources:
     """Trackable resources, such as `cpu=4,mem=62.50G,gres/gpu:a100=2,gres/gpu=2`."""
     if text.lower() in NOTHING:
