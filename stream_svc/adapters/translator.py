@@ -26,7 +26,8 @@ class ReadReport:
 
     @property
     def unusable_files(self) -> list[str]:
-        return [source for source, usable in self.has_usable.items() if not usable]
+        unusable = (source for source, usable in self.has_usable.items() if not usable)
+        return [source for source in unusable if source not in self.remarks.understood]
 
     def add(self, chunk: Chunk) -> None:
         self.events += len(chunk.events)

@@ -1,9 +1,14 @@
 """`ingest`: files into the lake."""
 
 import math
+from collections.abc import Iterator
 
-from stream_svc.adapters.chunks import Chunk, joined
+import pyarrow.compute as pc
+
+from stream_svc.adapters.base import Remarks
+from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.app.pushing import pushing
 from stream_svc.app.stores import retrying
@@ -16,18 +21,22 @@ from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.prometheus import write_exposition
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.model.columns import as_ints
 from stream_svc.model.others import Other
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.pipeline.ingest import Import, Imported
 from stream_svc.pipeline.ledger import Ledger
 from stream_svc.pipeline.readings import for_prometheus, for_pushing
+from stream_svc.pipeline.spool import Spool
 from stream_svc.pipeline.tracking import Tracking
 from stream_svc.settings.engine import IngestSettings
 from stream_svc.sinks.pusher import Gauges
 from stream_svc.trackers.base import Moment
 
 _INGEST_PATIENCE_SECONDS = 120
+_LEFT_TO_KAFKA = (
+    "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
+    "if its feed has stopped, send the file with `stream-svc forward`"
+)
 
 
 async def ingest(
@@ -41,9 +50,8 @@ async def ingest(
     store = retrying((await open_lake(settings.lake)).store, recorder, _INGEST_PATIENCE_SECONDS)
     try:
         translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
-        read = joined(read_files(paths, translator, now, on_read))
-        read = with_samples_placed(read, translator.report.remarks)
-        importing = Import(store, settings, tracking, display.applying(len(read.events)))
+        read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
+        importing = Import(store, settings, tracking, display.applying(len(read)))
         latest = _latest_time(read) or now
         ledgers: dict[str, Ledger] = {}
 
@@ -54,13 +62,28 @@ async def ingest(
             ledgers[INGEST_STREAM] = ledger = await importing.run(read, translator.save(), now)
     except UnavailableError as error:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
+    if left := importing.imported.left_to_kafka:
+        translator.report.remarks.warnings[_LEFT_TO_KAFKA] = left
     if settings.metrics_file:
         readings = for_prometheus([ledger], recorder, Moment(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
     return translator.report, importing.imported
 
 
-def _latest_time(read: Chunk) -> int:
+def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
+    """Only TACC Stats' samples need all the events unpacked at once, to find their jobs."""
+    has_samples = False
+
+    def note(chunk: Chunk) -> Chunk:
+        nonlocal has_samples
+        has_samples |= pc.starts_with(chunk.events["event_id"], SAMPLE_ID).true_count > 0
+        return chunk
+
+    spool = Spool(map(note, chunks))
+    return Spool([with_samples_placed(spool.whole(), remarks)]) if has_samples else spool
+
+
+def _latest_time(read: Spool) -> int:
     """A file's records are history, so ages and deadlines count from the latest of them."""
     declared = (one.value.time for one in read.others if isinstance(one.value, Other))
-    return max([int(as_ints(read.events["time"]).max(initial=0)), *declared])
+    return max([int(read.histories.time.max(initial=0)), *declared])

@@ -1,50 +1,79 @@
 """Looks at whole jobs in a set of events that is complete, such as a file's."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.identity import identify
+from stream_svc.jobs.identity import Identity, identify
 from stream_svc.jobs.reorder import application_order
 from stream_svc.jobs.rules import IS_ENDING
-from stream_svc.jobs.segments import Segments
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints, pick
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints
 from stream_svc.model.lifecycle import Step
 
 
+class Timed(NamedTuple):
+    """All that `Histories` needs of the events."""
+
+    time: Ints
+    identity: Identity
+
+    @classmethod
+    def of(cls, events: pa.RecordBatch) -> "Timed":
+        return cls(as_ints(events["time"]).copy(), identify(events))
+
+
 class Histories:
-    """The events grouped by job, tasks included. An id that is reused after its end is two jobs."""
+    """The events grouped by job, tasks included. An id that is reused after its end is two jobs.
 
-    def __init__(self, events: pa.RecordBatch) -> None:
-        self.identity = identity = identify(events)
-        self.time = as_ints(events["time"])
-        self._order = order = application_order(self.time, identity)
-        time, step = self.time[order], identity.step[order]
+    An import has millions, so it keeps few arrays that are as long as the events.
+    """
+
+    def __init__(self, events: pa.RecordBatch | Timed) -> None:
+        self.time, identity = events if isinstance(events, Timed) else Timed.of(events)
+        self.event_key = identity.event_key
+        order = application_order(self.time, identity)
         of_the_job = (identity.key == identity.job_key)[order]
-        ends, submits = of_the_job & IS_ENDING[step], of_the_job & (step == Step.SUBMITTED)
-        ids = Segments.of_equal(identity.job_key[order])
-        follows_an_end = pick(ends, ids.previous(ids.latest(ends | submits)), False)
-        self._jobs = jobs = Segments(ids.begins | (submits & follows_an_end))
-        self._ids = ids
+        ends = of_the_job & IS_ENDING[identity.step][order]
+        submits = of_the_job & (identity.step == Step.SUBMITTED)[order]
+        begins = _changes(identity.job_key[order])
+        turns = np.flatnonzero(begins | ends | submits)
+        begins[turns[1:][submits[turns[1:]] & ends[turns[:-1]]]] = True
+        job = np.cumsum(begins, dtype=np.int32) - 1
+        self._job_of_row = np.empty_like(job)
+        self._job_of_row[order] = job
 
-        # By job.
-        self.job_key = identity.job_key[order[jobs.first]]
-        self.has_submitted = np.bincount(jobs.of_row, submits) > 0
-        self.ended_at = jobs.earliest(np.full(len(jobs), UNKNOWN), np.flatnonzero(ends), time[ends])
+        def first_time(marked: Mask) -> Ints:
+            rows = np.flatnonzero(marked)
+            rows = rows[_changes(job[rows])]
+            times = np.full(len(self.job_key), UNKNOWN)
+            times[job[rows]] = self.time[order[rows]]
+            return times
+
+        # By job, in the order of their keys.
+        self.job_key = identity.job_key[order[begins]]
+        self.first_time = self.time[order[begins]]
+        self.last_time = self.time[order[np.roll(begins, -1)]]
+        self.submitted_at, self.ended_at = first_time(submits), first_time(ends)
 
     def events_of(self, jobs: Mask) -> Mask:
-        marked = np.empty(len(self._order), np.bool_)
-        marked[self._order] = jobs[self._jobs.of_row]
-        return marked
+        return jobs[self._job_of_row]
 
-    def in_slices(self, wanted: Mask, size: int) -> list[Ints]:
-        """The wanted rows, about `size` at a time, oldest jobs first and no id in two slices."""
-        ids, order = self._ids, self._order
-        counts = np.bincount(ids.of_row, wanted[order]).astype(np.int64)
-        oldest_first = np.argsort(self.time[order[ids.first]], kind="stable")
-        slice_of_id = np.empty(len(ids), np.int64)
-        slice_of_id[oldest_first] = (np.cumsum(counts[oldest_first]) - counts[oldest_first]) // size
-        slice_of_row = np.empty(len(order), np.int64)
-        slice_of_row[order] = slice_of_id[ids.of_row]
-        rows = np.flatnonzero(wanted)
-        rows = rows[np.argsort(slice_of_row[rows], kind="stable")]
-        return np.split(rows, Segments.of_equal(slice_of_row[rows]).first[1:]) if len(rows) else []
+    def slices(self, wanted: Mask, size: int) -> Ints:
+        """Each row's slice, or UNKNOWN if it is not wanted.
+
+        A slice has about `size` rows. The oldest jobs are in the first, and no id is in two.
+        """
+        is_new_id = _changes(self.job_key)
+        id_of_row = (np.cumsum(is_new_id, dtype=np.int32) - 1)[self._job_of_row]
+        oldest_first = np.argsort(self.first_time[is_new_id], kind="stable")
+        counts = np.bincount(id_of_row[wanted], minlength=len(oldest_first))[oldest_first]
+        slice_of_id = np.empty(len(counts), np.int64)
+        slice_of_id[oldest_first] = (np.cumsum(counts) - counts) // size
+        return np.where(wanted, slice_of_id[id_of_row], UNKNOWN)
+
+
+def _changes(values: np.ndarray) -> Mask:
+    changes = np.ones(len(values), np.bool_)
+    changes[1:] = values[1:] != values[:-1]
+    return changes

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_svc.adapters.chunks import Chunk
 from stream_svc.errors import FencedError
 from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.histories import Histories
 from stream_svc.lake.format import INGEST_STREAM, Progress
-from stream_svc.lake.writer import StreamWriter
+from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.others import Other
 from stream_svc.pipeline import overlap
@@ -21,6 +19,7 @@ from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.context import rules_of
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
 from stream_svc.pipeline.others import Arrived, not_in_the_lake
+from stream_svc.pipeline.spool import Spool
 from stream_svc.pipeline.tracking import Tracking
 from stream_svc.ports import Store
 from stream_svc.settings.engine import IngestSettings
@@ -35,6 +34,8 @@ class Imported:
     """By result. Duplicates include what the lake already held."""
     rows: Counter[str] = field(default_factory=Counter)
     """Added, by table."""
+    left_to_kafka: int = 0
+    """Jobs that were not imported, because they are open in a Kafka stream."""
 
 
 class Import:
@@ -50,33 +51,37 @@ class Import:
         self._store, self._settings = store, settings
         self._tracking, self._recorder = tracking, tracking.recorder
         self._on_progress = on_progress
-        self._budget = Budget(settings.memory_budget)
+        # The spool needs room as well, and it is the tables that tell an import's duplicates.
+        self._budget = Budget(settings.memory_budget // 4)
+        self._writing: asyncio.Task[None] | None = None
         self.imported = Imported()
 
-    async def run(self, read: Chunk, notes: dict[str, bytes], now: int) -> Ledger:
+    async def run(self, read: Spool, notes: dict[str, bytes], now: int) -> Ledger:
         """Return the ledger as it is left. Imports that overlap in time take turns.
 
         `notes` go with the last commit, so that a killed import is read the same way again.
         """
-        histories = Histories(read.events)
         for attempt in range(_ATTEMPTS):
             try:
-                ledger = await self._attempt(read, histories, notes, now)
+                ledger = await self._attempt(read, notes, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 await asyncio.sleep(random.uniform(0.1, 0.4) * 2**attempt)
                 continue
+            finally:
+                if self._writing:
+                    self._writing.cancel()
+                    await asyncio.gather(self._writing, return_exceptions=True)
+                    self._writing = None
             records = self.imported.records
-            already_held = sum(map(len, read)) - records.pop("read", 0)
+            already_held = len(read) + len(read.rejects) + len(read.others) - records.pop("read", 0)
             records["duplicate"] += already_held
             self._recorder.count(catalog.RECORDS, "duplicate", by=already_held)
             return ledger
         raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
 
-    async def _attempt(
-        self, read: Chunk, histories: Histories, notes: dict[str, bytes], now: int
-    ) -> Ledger:
-        events, rejects, others = read
+    async def _attempt(self, read: Spool, notes: dict[str, bytes], now: int) -> Ledger:
+        histories, rejects, others = read.histories, read.rejects, read.others
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
         # Any window will do: all of a call's events share one stamp, so none is due before another.
@@ -94,16 +99,22 @@ class Import:
             Arrived(one, at, None, line) for at, line, one in others if isinstance(one, Other)
         ]
         if arrived := await not_in_the_lake(self._store, arrived):
-            ledger.admit(events[:0], np.array([now]), np.empty(0, np.int64))
+            ledger.admit(read.no_events, np.array([now]), np.empty(0, np.int64))
             ledger.admit_others(arrived)
 
-        new = ~await overlap.events_held(self._store, histories, engine)
+        # The streams before the tables, so that a job that ends meanwhile is in one or the other.
+        followed = await overlap.jobs_open_in_kafka(self._store, histories)
+        self.imported.left_to_kafka = int(np.count_nonzero(followed))
+        held = await overlap.events_held(self._store, histories, engine)
+        new = ~held & ~histories.events_of(followed)
         self._on_progress(int(np.count_nonzero(~new)))
-        for rows in histories.in_slices(new, min(_SLICE_EVENTS, self._settings.flush_rows)):
-            ledger.admit(events.take(rows), np.full(len(rows), now), np.arange(len(rows)))
+        size = min(_SLICE_EVENTS, self._settings.flush_rows)
+        for rows in read.in_slices(histories.slices(new, size)):
+            ledger.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
             await self._apply_all(writer, ledger)
             self._on_progress(len(rows))
             await asyncio.sleep(0)  # metrics may be waiting to be pushed
+        await self._finish_writing()
         evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
         ledger.note(writer.changed_notes(notes))
         if ledger.changed_at is not None:
@@ -115,14 +126,29 @@ class Import:
         while held := len(ledger.engine.held):
             ledger.apply(at_least=held)
             if ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
-                await self._flush(writer, ledger)
+                await self._start_flush(writer, ledger)
 
     async def _flush(self, writer: StreamWriter, ledger: Ledger) -> None:
+        await self._start_flush(writer, ledger)
+        await self._finish_writing()
+
+    async def _start_flush(self, writer: StreamWriter, ledger: Ledger) -> None:
+        """Its files are encoded on another thread while the engine goes on."""
+        await self._finish_writing()
         flush = ledger.freeze(
             Progress(),
             snapshot=writer.wants_snapshot,
-            remember_bytes=self._budget.for_remembering([]),
+            remember_bytes=self._budget.for_remembering([]) // 2,
         )
+        self._writing = asyncio.create_task(self._write(writer, flush))
+        await asyncio.sleep(0)
+
+    async def _finish_writing(self) -> None:
+        if writing := self._writing:
+            await writing
+            self._writing = None
+
+    async def _write(self, writer: StreamWriter, flush: Flush) -> None:
         await writer.write(flush)
         count_committed(flush, self._recorder)
         self.imported.records += flush.records

@@ -6,19 +6,25 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.jobs.engine import Engine
+from stream_svc.jobs.engine import Checkpoint, Engine
 from stream_svc.jobs.histories import Histories
 from stream_svc.jobs.identity import IDENTIFYING_COLUMNS, identify, job_keys
+from stream_svc.jobs.rules import IS_OPEN
 from stream_svc.jobs.segments import among
 from stream_svc.lake.encoding import date_text, days_of
+from stream_svc.lake.format import INGEST_STREAM
+from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, concat
 from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.lifecycle import Step
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
 from stream_svc.ports import Store
 
 # Two formats of one scheduler can differ by a second about the same ending.
 _SAME_ENDING = 5 * MICROS_PER_SECOND
+_TIMES = ("submitted_at", "started_at", "open_leased_at", "last_time")
 
 
 async def events_held(store: Store, histories: Histories, engine: Engine) -> Mask:
@@ -26,10 +32,10 @@ async def events_held(store: Store, histories: Histories, engine: Engine) -> Mas
     # What continues a job that is still open is not the earlier job of the same id.
     open_keys = [rows["key"].to_numpy() for rows in engine.jobs.open_jobs(["key"])]
     is_open = np.isin(histories.job_key, np.concatenate([np.empty(0, np.uint64), *open_keys]))
-    continues = is_open & ~histories.has_submitted
+    continues = is_open & (histories.submitted_at == UNKNOWN)
     held = histories.events_of(await _jobs_held(store, histories) & ~continues)
-    order = np.argsort(histories.identity.event_key)
-    keys = histories.identity.event_key[order]
+    order = np.argsort(histories.event_key)
+    keys = histories.event_key[order]
     dates = _dates(histories.time)
     matches = [np.empty(0, np.uint64)]
     async for rows in read_rows(store, EVENTS, IDENTIFYING_COLUMNS, dates.__contains__):
@@ -40,22 +46,75 @@ async def events_held(store: Store, histories: Histories, engine: Engine) -> Mas
 
 
 async def _jobs_held(store: Store, histories: Histories) -> Mask:
-    ended = histories.ended_at != UNKNOWN
-    times = histories.ended_at[ended]
-    dates = _dates(times - _SAME_ENDING) | _dates(times + _SAME_ENDING)
-    endings: dict[int, list[int]] = {}
-    async for rows in read_rows(store, JOBS, ["cluster", "job_id", "ended_at"], dates.__contains__):
-        keys = job_keys(rows)
-        ours = among(keys, histories.job_key)
-        stored_times = as_ints(rows["ended_at"])[ours]
-        for key, at in zip(keys[ours].tolist(), stored_times.tolist(), strict=True):
-            endings.setdefault(key, []).append(at)
-    held = np.zeros(len(ended), np.bool_)
-    id_has_ended = np.isin(histories.job_key, np.array(list(endings), np.uint64))
-    for job in np.flatnonzero(ended & id_has_ended):
-        at = int(histories.ended_at[job])
-        held[job] = any(abs(at - t) <= _SAME_ENDING for t in endings[int(histories.job_key[job])])
+    """Those that ended as a stored one did, and those cut off in the midst of a stored one."""
+    ended_at, submitted_at = histories.ended_at, histories.submitted_at
+    has_ended = ended_at != UNKNOWN
+    is_cut_off = ~has_ended & (submitted_at != UNKNOWN)
+    dates = _dates(ended_at[has_ended] - _SAME_ENDING) | _dates(ended_at[has_ended] + _SAME_ENDING)
+    open_since = min(_dates(histories.last_time[is_cut_off] - _SAME_ENDING), default=None)
+
+    def wants(date: str) -> bool:
+        return date in dates or (open_since is not None and date >= open_since)
+
+    held = np.zeros(len(ended_at), np.bool_)
+    columns = ["cluster", "job_id", "submitted_at", "ended_at"]
+    async for rows in read_rows(store, JOBS, columns, wants):
+        row, job = _pairs(job_keys(rows), histories.job_key)
+        began, ended = as_ints(rows["submitted_at"])[row], as_ints(rows["ended_at"])[row]
+        ends_alike = has_ended[job] & (np.abs(ended_at[job] - ended) <= _SAME_ENDING)
+        is_within = (began != UNKNOWN) & (submitted_at[job] >= began - _SAME_ENDING)
+        is_within &= (submitted_at[job] < ended) & (
+            histories.last_time[job] <= ended + _SAME_ENDING
+        )
+        held[job[ends_alike | (is_cut_off[job] & is_within)]] = True
     return held
+
+
+async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
+    """The ended jobs that a Kafka stream has yet to end. It would give each a second row."""
+    followed = np.zeros(len(histories.job_key), np.bool_)
+    if not (histories.ended_at != UNKNOWN).any():
+        return followed
+    for stream, commit in (await newest_commits(store)).items():
+        if stream != INGEST_STREAM:
+            reader = StreamWriter(store, stream)
+            reader.last = commit
+            keys, began = _unfinished(await reader.load(), histories.job_key)
+            row, job = _pairs(keys, histories.job_key)
+            followed[job[histories.ended_at[job] >= began[row] - _SAME_ENDING]] = True
+    followed[histories.ended_at == UNKNOWN] = False
+    return followed
+
+
+def _unfinished(state: Checkpoint, wanted: Keys) -> tuple[Keys, Ints]:
+    """Those of these jobs that are open or have events held, and since when."""
+    open_since: dict[int, int] = {}
+    for batch in state.jobs:
+        ours = among(batch["key"].to_numpy(), wanted)
+        rows = batch.select(["key", "state", *_TIMES]).filter(ours)
+        keys, is_open = rows["key"].to_numpy(), IS_OPEN[as_ints(rows["state"])]
+        for key in keys[~is_open].tolist():
+            open_since.pop(key, None)
+        open_since.update(zip(keys[is_open].tolist(), _began(rows)[is_open].tolist(), strict=True))
+    found = [(np.array(list(open_since), np.uint64), np.array([*open_since.values()], np.int64))]
+    for events in state.held:
+        moves = as_ints(events["step"]) != Step.USAGE
+        found.append((events["key"].to_numpy()[moves], as_ints(events["time"])[moves]))
+    return np.concatenate([keys for keys, _ in found]), np.concatenate([at for _, at in found])
+
+
+def _began(jobs: pa.RecordBatch) -> Ints:
+    known = np.array([as_ints(jobs[name]) for name in _TIMES])
+    earliest: Ints = np.where(known == UNKNOWN, known[-1], known).min(axis=0)
+    return earliest
+
+
+def _pairs(keys: Keys, sorted_keys: Keys) -> tuple[Ints, Ints]:
+    """The places in the one and in the other, wherever they are equal."""
+    starts = np.searchsorted(sorted_keys, keys)
+    counts = np.searchsorted(sorted_keys, keys, side="right") - starts
+    rows = np.repeat(np.arange(len(keys)), counts)
+    return rows, (starts - np.cumsum(counts) + counts)[rows] + np.arange(len(rows))
 
 
 async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
@@ -74,13 +133,11 @@ async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
 
 async def jobs_seen_by_kafka(store: Store, engine: Engine) -> Keys:
     """The engine's open jobs of which a Kafka stream has an event that is not from before them."""
-    times = ["submitted_at", "started_at", "open_leased_at", "last_time"]
-    batches = [rows for rows in engine.jobs.open_jobs(["key", *times]) if len(rows)]
+    batches = [rows for rows in engine.jobs.open_jobs(["key", *_TIMES]) if len(rows)]
     if not batches:
         return np.empty(0, np.uint64)
     jobs = concat(batches).sort_by("key")
-    keys, known = jobs["key"].to_numpy(), np.array([as_ints(jobs[name]) for name in times])
-    began = np.where(known == UNKNOWN, known[-1], known).min(axis=0) - _SAME_ENDING
+    keys, began = jobs["key"].to_numpy(), _began(jobs) - _SAME_ENDING
     first_date = date_text(int(days_of(began).min()))
     seen = np.zeros(len(keys), np.bool_)
     columns = ["cluster", "job_id", "time", "source_partition"]

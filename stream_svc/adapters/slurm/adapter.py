@@ -118,7 +118,10 @@ class Slurm(Adapter):
             else:
                 row = row_of_job(entry) | jobcomp.kept_fields(entry, self.options.keep_attributes)
                 yield from self._backlog.add_row(piece.source, Origin.SACCT_JSON, line, row)
-        if piece.format == "slurm-squeue" and listing.jobs is None and documents.envelope:
+        if documents.error:
+            reason = f"the command that wrote this failed: {documents.error}"
+            yield Translated(piece.source, piece.first_line, Unreadable(reason, None))
+        elif piece.format == "slurm-squeue" and listing.jobs is None and documents.envelope:
             listing.jobs = no_jobs()
         if listing.jobs is not None or listing.slots is not None:
             listing.read_envelope(documents.envelope)

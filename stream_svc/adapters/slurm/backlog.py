@@ -24,6 +24,7 @@ _OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
 class Backlog:
     def __init__(self, options: Options, remarks: Remarks) -> None:
         self._cluster, self._local = options.cluster, LocalTimes(options, remarks)
+        self._understood = remarks.understood
         self.records: deque[pa.RecordBatch] = deque()
         self.steps: list[pa.RecordBatch] = []
         self.sources: dict[str, int] = {}
@@ -69,6 +70,8 @@ class Backlog:
         records, is_good = batch_of(RECORD, columns), np.ones(texts.size, np.bool_)
         is_good[list(texts.problems)] = False
         is_job = is_good & ~is_step & (is_set(records["end"]) | (not only_ended))
+        if is_good.any():
+            self._understood.add(source)
         if is_job.any():
             self.records.append(records if is_job.all() else records.filter(is_job))
         if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stream_svc.adapters.base import Piece
+from stream_svc.adapters.slurm.json_values import text
 from stream_svc.model.event import MAX_RECORD_BYTES
 
 _LIST = re.compile(r'"(jobs|nodes|sinfo)"\s*:\s*\[')
@@ -16,6 +17,7 @@ _IS_SLURMS = re.compile(
     r'"Slurm OpenAPI|"data_parser"\s*:|"sinfo"\s*:\s*\[|"allocation_nodes"\s*:|"accrue_time"\s*:'
     r'|"burstbuffer_network_address"\s*:'
 )
+_ERROR = re.compile(r'"errors"\s*:\s*\[\s*\{[^{}]*?"(?:description|error)"\s*:\s*"([^"]{1,200})')
 _PARSER = json.JSONDecoder(strict=False)
 _READ_BYTES = 2**20
 _MOST_IN_AN_ENTRY = 32 * MAX_RECORD_BYTES
@@ -31,9 +33,9 @@ class Entry(NamedTuple):
 
 def format_of_document(head: str) -> str | None:
     found = _LIST.search(head)
-    if not found or not _IS_SLURMS.search(head):
+    if not _IS_SLURMS.search(head) or not (found or _ERROR.search(head)):
         return None
-    if found[1] != "jobs":
+    if found and found[1] != "jobs":
         return "slurm-sinfo"
     is_squeue = re.search(r'"(?:accrue_time|last_backfill|openapi\\?/v0[\d.]+)"', head)
     return "slurm-squeue" if is_squeue else "slurm-sacct"
@@ -56,6 +58,12 @@ class Documents:
     def entries(self) -> Iterator[Entry]:
         while found := self._find(_LIST, is_envelope=True):
             yield from self._list(found[1])
+
+    @property
+    def error(self) -> str | None:
+        """What the command reported, in place of its answer or beside it."""
+        found = _ERROR.search(self.envelope)
+        return text(found[1]) if found else None
 
     def _list(self, name: str) -> Iterator[Entry]:
         while True:

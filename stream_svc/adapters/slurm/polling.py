@@ -16,7 +16,7 @@ from stream_svc.adapters.slurm.pool import Listing, no_jobs
 from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER, Origin
 from stream_svc.adapters.slurm.sacct import Block, Table
 from stream_svc.adapters.slurm.states import ENDINGS, ON_A_NODE, OUTCOMES, queue_status
-from stream_svc.adapters.slurm.story import Listed, Queue
+from stream_svc.adapters.slurm.story import POLLED_SLACK, Listed, Queue
 from stream_svc.adapters.slurm.texts import Row, Texts
 from stream_svc.model.event import MICROS_PER_SECOND
 
@@ -93,7 +93,7 @@ class Poller:
         memory, news, awaited = self._memory, [], {}
         for key, row in rows.items():
             known, event = memory.jobs.get(key), _event_of(row)
-            if event is None or not _is_news(row, event, known, memory.first_poll or now):
+            if event is None or not _is_news(row, event, known, memory.first_poll or now, now):
                 continue
             since = memory.awaited.get(key, now)
             if _lacks_a_record(row, event, known) and now - since < patience:
@@ -138,13 +138,15 @@ def _event_of(row: dict[str, str]) -> str | None:
     return OUTCOMES[state].event
 
 
-def _is_news(row: dict[str, str], event: str, known: Job | None, first_poll: int) -> bool:
+def _is_news(row: dict[str, str], event: str, known: Job | None, first_poll: int, now: int) -> bool:
     if known is None:
         # What ended before polling began is history, and may have been imported.
         return event not in ENDINGS or (commands.whole(row["End"]) or 0) >= first_poll
     if int(row["Submit"]) != known.submit:
         return int(row["Submit"]) > known.submit
     told = {"released": "submitted", "resumed": "running"}.get(known.event, known.event)
+    if told == event == "running":
+        return (_time_suspended(row, now) or 0) > known.suspended + POLLED_SLACK
     return not known.has_ended and told != event
 
 
@@ -169,15 +171,15 @@ def _add_news(
         if event in ("submitted", "held"):
             changes["State"] = "PENDING"
         elif event == "running":
-            changes["Suspended"] = _time_suspended(row, now)
+            changes["Suspended"] = str(_time_suspended(row, now))
         rows.append({**row, **changes})
     block = Block(Texts.of_rows(rows), [1] * len(rows), None)
     queue_events = [event if event in ("held", "suspended") else None for event in events]
     yield from backlog.add_block(SOURCE, Origin.SQUEUE, block, queue_events)
 
 
-def _time_suspended(row: dict[str, str], now: int) -> str | None:
+def _time_suspended(row: dict[str, str], now: int) -> int | None:
     try:
-        return str(max(now - int(row["Start"]) - int(values.seconds(row["Elapsed"]) or 0), 0))
+        return max(now - int(row["Start"]) - int(values.seconds(row["Elapsed"]) or 0), 0)
     except ValueError:
         return None

@@ -196,7 +196,14 @@ class Table:
         split = pc.split_pattern(rows, layout.delimiter)
         yield self._block_of(layout, rows, lines, split, divided)
 
-    def _block_of(self, layout: Layout, rows: pa.Array, lines: list[int], split: pa.Array, divided: dict[int, list[str]]) -> Block:
+    def _block_of(
+        self,
+        layout: Layout,
+        rows: pa.Array,
+        lines: list[int],
+        split: pa.Array,
+        divided: dict[int, list[str]],
+    ) -> Block:
         self._check(layout)
         fields, firsts = split.values, split.offsets.to_numpy()[:-1].copy()
         if divided:

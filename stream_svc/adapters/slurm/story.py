@@ -16,6 +16,8 @@ from stream_svc.model.event import MICROS_PER_SECOND
 
 RERUN_WITHIN = 300
 """An ended job can be requeued until Slurm forgets it, by default after this long."""
+POLLED_SLACK = 2
+"""A running job's time suspended is worked out from two clocks, so is this uncertain."""
 _DAY = 86400
 _MOST_EARLIER = 32
 _BETWEEN_RUNS = ("requeued", "preempted")
@@ -172,6 +174,11 @@ class Story:
             self._add(job, run, "resumed", time, is_inferred=True)
         elif run.end and untold > 0:
             self._add(job, run, "suspended", max(run.end - untold, job.time), is_inferred=True)
+        elif run.origin == Origin.SQUEUE and untold > POLLED_SLACK:  # between two polls
+            now = max(start + round((run.elapsed or 0) + (run.suspended or 0)), job.time)
+            self._add(job, run, "suspended", max(now - untold, job.time), is_inferred=True)
+            self._add(job, run, "resumed", now, is_inferred=True)
+            job.suspended += untold
 
     def _is_rerun(self, job: Job, run: Run, following: Run | None) -> bool:
         """Whether the job went on after a record that reads like its end."""

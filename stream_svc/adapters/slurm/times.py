@@ -62,7 +62,9 @@ def read_durations(texts: Texts, name: str) -> Floats:
         if others.any():
             fits = as_mask(pc.match_substring_regex(column, shape))
             padded = pc.ascii_lpad(column.filter(fits), len(weights), "0")
-            characters = np.frombuffer(padded.buffers()[2] or b"", np.uint8, len(padded) * len(weights))
+            characters = np.frombuffer(
+                padded.buffers()[2] or b"", np.uint8, len(padded) * len(weights)
+            )
             seconds[fits] = (characters.reshape(-1, len(weights)) - ord("0")) @ weights / 1000
             others &= ~fits
     if others.any():

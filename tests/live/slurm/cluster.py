@@ -51,15 +51,18 @@ class Cluster:
     def start(self):
         """The daemons end with the namespace."""
         call("mungekey", "--create", "--keyfile=/run/munge/key")
-        self._daemon("munged", "-F", "--key-file=/run/munge/key", "--seed-file=/run/munge/seed",
-                     "--pid-file=/run/munge/pid")  # fmt: skip
+        files = (f"--{name}-file=/run/munge/{name}" for name in ("key", "seed", "pid"))
+        self._daemon("munged", "-F", *files)
         database = ("--no-defaults", "--user=mysql", "--datadir=/srv/database")
         call("mariadb-install-db", *database, "--skip-test-db")
-        self._daemon("mariadbd", *database, "--skip-networking", "--socket=/run/mysqld/mysqld.sock",
-                     "--innodb-flush-log-at-trx-commit=0", "--loose-innodb-snapshot-isolation=OFF")  # fmt: skip
+        socket = ("--skip-networking", "--socket=/run/mysqld/mysqld.sock")
+        tuning = ("--innodb-flush-log-at-trx-commit=0", "--loose-innodb-snapshot-isolation=OFF")
+        self._daemon("mariadbd", *database, *socket, *tuning)
         wait_until(lambda: "alive" in call("mariadb-admin", "ping", check=False), "MariaDB")
         self._daemon("slurmdbd", "-D", before=("env", "LD_LIBRARY_PATH=/opt/libmariadb"))
-        wait_until(lambda: "Cluster" in call("sacctmgr", "list", "cluster", check=False), "slurmdbd")
+        wait_until(
+            lambda: "Cluster" in call("sacctmgr", "list", "cluster", check=False), "slurmdbd"
+        )
         for entity in ("cluster example", "account physics", "user alice account=physics"):
             call("sacctmgr", "--immediate", "add", *entity.split())
         self._daemon("slurmctld", "-D")
@@ -77,7 +80,7 @@ class Cluster:
         _submit("array", "sleep 2; exit $SLURM_ARRAY_TASK_ID", "--array=0-2%1")
         _submit("exit 255", "exit 255")
         _submit("signal", "kill -9 $$")
-        _submit("two parts", "sleep 3", "-n1", ":", "-n2")
+        parts = _submit("two parts", "true", "--begin=now+1hour", "-n1", ":", "-n2")
         for job in (twice, dropped, paused, stopped):
             _wait_for(job, "RUNNING")
         pause()
@@ -88,7 +91,7 @@ class Cluster:
         midway()
         call("scontrol", "resume", paused)
         call("scontrol", "release", held)
-        call("scancel", stopped, later)
+        call("scancel", stopped, later, parts)
         _wait_for(twice, "RUNNING")
         call("scontrol", "requeue", twice)
         pause()

@@ -1,11 +1,13 @@
 """Real Slurm through `forward`, Kafka and `run`, compared with sacct. Start it with `run`."""
 
+import json
 import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+from stream_svc.adapters.slurm import commands
 from stream_svc.adapters.slurm.sacct import FORMAT
 from tests.live.slurm.cluster import Cluster, call, wait_until
 from tests.support.commands import COMMAND, cli, run_until_idle
@@ -16,19 +18,21 @@ from tests.testbed.servers import Kafka
 POLL_SECONDS = 2
 SECOND = 1_000_000
 STATES = {"COMPLETED": "succeeded", "FAILED": "failed", "CANCELLED": "cancelled"}
-SACCT = ("env", "SLURM_TIME_FORMAT=%s", "sacct", "--allusers", "--duplicates", "--starttime=now-3600")
+JOBS = f"--jobs={','.join(map(str, range(1, 99)))}"
+SACCT = ("env", "SLURM_TIME_FORMAT=%s", "sacct", "--allusers", "--duplicates", JOBS)
 
 
 def accounting():
     """What each job's row should hold, worked out from sacct alone."""
     columns = "--format=JobIDRaw,JobID,State,Submit,Start,End,ElapsedRaw,CPUTimeRAW,NodeList"
-    rows = call(*SACCT, "-XnP", columns, f"--jobs={','.join(map(str, range(1, 99)))}")
+    rows = call(*SACCT, "-XnP", columns)
     jobs = {}
     for row in sorted((line.split("|") for line in rows.splitlines()), key=lambda row: row[3]):
         job_id, shown, state, submit, start, end, elapsed, cpu_seconds, nodes = row
         job = jobs.setdefault(job_id, {"submitted_at": int(submit) * SECOND, "num_runs": 0})
-        job |= {"state": STATES.get(state.split()[0]), "ended_at": int(end) * SECOND, "id": shown}
+        job |= {"state": STATES.get(state.split()[0]), "ended_at": int(end) * SECOND}
         if nodes != "None assigned":
+            job["id"] = shown
             job.setdefault("started_at", int(start) * SECOND)
             job["num_runs"] += 1
             job["run_seconds"] = job.get("run_seconds", 0) + int(elapsed)
@@ -45,7 +49,9 @@ def differences(lake, expected):
     for row in rows:
         row["cpu_seconds"] = round(row.get("cpu_hours", 0) * 3600)
         # A polled resumption is placed by the forwarder's clock.
-        slack = {"run_seconds": 2, "cpu_seconds": 2 * row["cpu"]} if row["suspended_seconds"] else {}
+        slack = (
+            {"run_seconds": 2, "cpu_seconds": 2 * row["cpu"]} if row["suspended_seconds"] else {}
+        )
         for name, value in expected.get(row["job_id"], {}).items():
             found = row["labels"]["display_id"] if name == "id" else row.get(name)
             if found != value and not (name in slack and abs(found - value) <= slack[name]):
@@ -56,6 +62,11 @@ def differences(lake, expected):
     yield from (f"rejected: {row['reason']}" for row in lake_rows(lake, "rejects"))
 
 
+def last_poll(work, topic):
+    saved = json.loads((work / f"{topic}.position").read_text())
+    return saved["adapters"].get("adapter/slurm/", {}).get("last_poll", 0)
+
+
 def main(work, plugin):
     (work / "kafka").mkdir()
     with ExitStack() as stack:
@@ -64,11 +75,20 @@ def main(work, plugin):
             kafka.create_topic(3, topic)
         cluster = Cluster(work, plugin, kafka.address)
         cluster.start()
-        jobcomp = work / "jobcomp.txt" if plugin == "filetxt" else f"kafka://{kafka.address}/ends,starts"
+        jobcomp = (
+            work / "jobcomp.txt" if plugin == "filetxt" else f"kafka://{kafka.address}/ends,starts"
+        )
         forwarders = {}
         for topic, sources in {"both": [jobcomp, "poll:slurm"], "poll": ["poll:slurm"]}.items():
             command = [*COMMAND, "forward", *sources, "--follow", "--brokers", kafka.address]
-            command += ["--topic", topic, "--timezone", "Etc/GMT+6", "--poll-interval", f"{POLL_SECONDS}s"]
+            command += [
+                "--topic",
+                topic,
+                "--timezone",
+                "Etc/GMT+6",
+                "--poll-interval",
+                f"{POLL_SECONDS}s",
+            ]
             command += ["--position-file", work / f"{topic}.position", "--http", "127.0.0.1:0"]
             forwarders[topic] = stack.enter_context(Process(command, work / f"{topic}.log"))
         for topic, forwarder in forwarders.items():
@@ -79,9 +99,16 @@ def main(work, plugin):
                 forwarder.kill()
                 forwarder.start()
 
-        cluster.run_jobs(lambda: time.sleep(3 * POLL_SECONDS), kill_and_restart)
+        def pause(seconds=1):
+            """Until both forwarders have saved a poll that began this much later."""
+            later = time.time() + seconds
+            wait_until(lambda: all(last_poll(work, t) > later for t in forwarders), "a poll")
+
+        cluster.run_jobs(pause, kill_and_restart)
         wait_until(lambda: not call(*SACCT, "-XnP", "--format=End").count("Unknown"), "slurmdbd")
-        time.sleep(10 + 5 * POLL_SECONDS)  # polling gives slurmdbd 10 s before it asks
+        pause()
+        pause(10 + POLL_SECONDS)  # polling gives slurmdbd 10 s before it asks
+        ended = call(*commands.sacct(3600).arguments).count("|alice|alice|")
         (work / "sacct.psv").write_text(call(*SACCT, "-P", f"--format={FORMAT}") + "\n")
         (work / "sacct.json").write_text(call(*SACCT, "--json") + "\n")
         for forwarder in forwarders.values():
@@ -89,6 +116,7 @@ def main(work, plugin):
 
         expected, failed = accounting(), False
         print(f"Slurm {cluster.version}, jobcomp/{plugin}: {len(expected)} jobs in sacct")
+        print(f"After an outage, polling would find {ended} records.")
         for topic in forwarders:
             lake = work / f"lake-{topic}"
             run_until_idle(kafka, topic, lake)
@@ -98,7 +126,8 @@ def main(work, plugin):
             if before != [len(lake_rows(lake, table)) for table in ("events", "runs", "jobs")]:
                 problems.append("importing the same history added rows")
             kinds = Counter(row["event"] for row in lake_rows(lake, "events"))
-            problems += [f"no {kind} event" for kind in ("held", "released") if not kinds[kind]]
+            polled = ("held", "released", "suspended", "resumed")
+            problems += [f"no {kind} event" for kind in polled if not kinds[kind]]
             print(f"{topic}: {len(problems)} differences; {before[1]} runs; {dict(kinds)}")
             print(*problems, sep="\n")
             failed |= bool(problems)

@@ -1,0 +1,35 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from stream_svc.adapters.base import Translated
+from stream_svc.adapters.chunks import in_chunks
+from stream_svc.pipeline import spool
+from tests.support.events import event, json_lines, simulated
+from tests.support.scheduler_files import import_files
+
+
+@pytest.mark.parametrize("unpacked_bytes", [0, 2**30])
+def test_slices_have_each_wanted_event_once_and_in_order(unpacked_bytes, monkeypatch):
+    monkeypatch.setattr(spool, "_PACKED_AT_ONCE", 70)
+    monkeypatch.setattr(spool, "_MOST_UNPACKED_BYTES", unpacked_bytes)
+    rng, events = np.random.default_rng(1), simulated(600)
+    items = [Translated(f"f{n // 50}", n, events[at]) for n, at in enumerate(rng.permutation(600))]
+    read, wanted = spool.Spool(in_chunks(items, 0)), rng.random(600) < 0.8
+    slices = list(read.in_slices(read.histories.slices(wanted, 100)))
+    lines = [rows["source_offset"].to_pylist() for rows in slices]
+    assert len(slices) > 3
+    assert all(some == sorted(some) for some in lines)
+    assert pa.concat_batches(slices).sort_by("source_offset") == read.whole().events.filter(wanted)
+    ids = [set(rows["job_id"].to_pylist()) for rows in slices]
+    assert sum(map(len, ids)) == len(set.union(*ids))
+
+
+async def test_a_snapshot_from_before_a_stored_ending_adds_nothing(lake, tmp_path):
+    async def add(*events):
+        (tmp_path / "f").write_bytes(json_lines(events))
+        return (await import_files(lake, tmp_path / "f", dedup_window="0s"))[1]
+
+    await add(event("submitted", 0), event("running", 10), event("succeeded", 200_000))
+    assert await add(event("submitted", 1), event("running", 11)) == {}
+    assert await add(event("submitted", 200_001)) == {"events": 1}
