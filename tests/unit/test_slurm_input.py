@@ -38,6 +38,8 @@ def as_csv(quoting):
 
 FORMS = {
     "prompts": PROMPT + SACCT + b"[ada@login ~]$ \n",
+    "a title row": b"Jobs" + b"|" * 29 + b"\n" + SACCT,
+    "bare CR": SACCT.replace(b"\n", b"\r"),
     "reversed": reshaped(reversed),
     "parsable": reshaped(lambda fields: [*fields, b""]),
     "padded": reshaped(lambda fields: [b" %s " % field for field in fields]),

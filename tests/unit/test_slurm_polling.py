@@ -43,7 +43,7 @@ class Forwarder(Feed):
         answers = {"scontrol": self.config.encode(), "sinfo": listing(NODE, NODE)}
         answers |= {"squeue": listing(*queue), "sacct": sacct(*accounting)}
         steps, output = adapter.poll((T0 + now) * SECOND), None
-        with pytest.raises(StopIteration):  # noqa: PT012
+        with pytest.raises(StopIteration):
             while True:
                 step, output = steps.send(output), None
                 if isinstance(step, Command):

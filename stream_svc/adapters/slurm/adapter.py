@@ -8,12 +8,12 @@ from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Rem
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.documents import Documents, format_of_document, whole_documents
-from stream_svc.adapters.slurm.layout import Layout
+from stream_svc.adapters.slurm.layout import Layout, is_table, whole_jobs
 from stream_svc.adapters.slurm.memory import Memory
 from stream_svc.adapters.slurm.polling import Poller
 from stream_svc.adapters.slurm.pool import Listing, no_jobs
 from stream_svc.adapters.slurm.records import Origin
-from stream_svc.adapters.slurm.sacct import Block, Table, is_table, whole_jobs
+from stream_svc.adapters.slurm.sacct import Block, Table
 from stream_svc.adapters.slurm.sacct_json import row_of_job
 from stream_svc.adapters.slurm.telling import tell
 from stream_svc.adapters.text import BOM

@@ -53,7 +53,7 @@ def read_text(piece: Piece, kept: tuple[str, ...]) -> Found:
     for line, raw in numbered_lines(piece):
         if isinstance(raw, Unreadable):
             yield line, raw
-        elif not in_title or b"JobId=" in raw or b"JobState=" in raw:
+        elif not in_title or b"JobId=" in raw or raw.count(b"=") > raw.count(b"==") * 2 + 4:
             in_title = False
             yield line, _of_line(as_text(raw), kept) or Unreadable(_NOT_WHOLE, raw)
 

@@ -16,6 +16,8 @@ def number(value: Any) -> int | None:
     """Plain until 23.02; then often an object that says whether it is set."""
     if isinstance(value, dict):
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        value = int(value)
     is_number = isinstance(value, int | float) and 0 <= value < 2**62
     return int(value) if is_number and value not in (NO_VALUE, NO_VALUE + 1) else None
 
@@ -24,9 +26,9 @@ def text(value: Any) -> str | None:
     if not isinstance(value, str):
         return None if (found := number(value)) is None else str(found)
     if value.isascii():
-        return value
+        return value.strip()
     try:  # bytes that were not UTF-8 were read as surrogates
-        return as_text(value.encode(errors="surrogateescape"))
+        return as_text(value.encode(errors="surrogateescape")).strip()
     except UnicodeEncodeError:
         return value.encode(errors="replace").decode()
 

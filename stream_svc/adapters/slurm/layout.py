@@ -10,6 +10,7 @@ from stream_svc.adapters.slurm.hostlist import HOST_LIST
 from stream_svc.adapters.slurm.records import JOB_ID
 from stream_svc.adapters.slurm.states import OUTCOMES
 from stream_svc.adapters.slurm.texts import COLUMNS, NEVER_KEPT
+from stream_svc.adapters.text import BOM, as_text
 
 XDMOD_ORDER = (
     *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),
@@ -131,3 +132,28 @@ def delimiter_of_row(line: str) -> str | None:
     fields = line.split(delimiter or "|")
     has_time = any(re.fullmatch(_TIME, field) for field in fields)
     return delimiter if has_time and any(re.fullmatch(JOB_ID, field) for field in fields) else None
+
+
+def is_table(head: str) -> bool:
+    lines = head.splitlines()[:50]
+    return any(Layout.of_header(line) or delimiter_of_row(line) for line in lines)
+
+
+def whole_jobs(data: bytes, layout: Layout | None) -> int:
+    """How many of the first bytes hold whole lines, and no job whose steps may be still to come."""
+    end = data.rfind(b"\n") + 1
+    for raw in data[: min(end, 65536)].splitlines()[:50]:
+        layout = Layout.of_header(as_text(raw.removeprefix(BOM))) or layout
+    if not layout or "maxrss" not in layout.names:
+        return end
+    start = end
+    while start:
+        stop, start = start, data.rfind(b"\n", 0, start - 1) + 1
+        fields = layout.divide(as_text(data[start:stop].rstrip(b"\r\n"))) or ()
+        row = dict(zip(layout.names, fields, strict=False))
+        if row and "." not in row.get("jobidraw", row.get("jobid", "")):
+            has_no_steps = row.get("totalcpu") == "00:00:00" or not any(
+                map(str.isdigit, "".join(fields))
+            )
+            return end if has_no_steps else start
+    return end

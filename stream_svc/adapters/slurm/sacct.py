@@ -28,6 +28,7 @@ _REMEDY = (
 )
 _FIRST_READ_BYTES, _READ_BYTES = 2**18, 4 * 2**20
 _MOST_LINES_IN_A_ROW = 100
+_FILLED = re.compile(r"[^|]\|")
 _DIGIT = re.compile(r"\d")
 _NOT_DATA = re.compile(
     r"#|sacct: |[-=+|;,\s\"]+$|\S*[$%>](?: |$)|(?:\(\S+\) )?\[?\S+@.*[$#%>](?: |$)"
@@ -60,6 +61,8 @@ class Table:
         stream, number = self._piece.stream, self._piece.first_line
         while data := stream.read(_READ_BYTES if self.layout else _FIRST_READ_BYTES):
             data += stream.readline(MAX_RECORD_BYTES + 1)
+            if b"\n" not in data and len(data) <= MAX_RECORD_BYTES:
+                data = data.replace(b"\r", b"\n")  # as some spreadsheets end their lines
             if plain := self._all_plain(data, number):
                 yield from self._block()
                 yield plain
@@ -122,7 +125,7 @@ class Table:
         self.layout = layout = self.layout or self._without_header(line)
         if layout is None:
             # A title or a prompt, unless it is a damaged first row.
-            if line.count("|") >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
+            if len(_FILLED.findall(line)) >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
                 reason = "the line is neither sacct's header nor a row with a state and a time"
                 yield Translated(self._piece.source, number, Unreadable(reason, None))
             else:
@@ -240,26 +243,3 @@ class Table:
 def _trimmed(texts: pa.Array) -> pa.Array:
     has_space = (np.frombuffer(texts.buffers()[2] or b"", np.uint8) <= ord(" ")).any()
     return pc.ascii_trim_whitespace(texts) if has_space else texts
-
-
-def is_table(head: str) -> bool:
-    lines = head.splitlines()[:50]
-    return any(Layout.of_header(line) or delimiter_of_row(line) for line in lines)
-
-
-def whole_jobs(data: bytes, layout: Layout | None) -> int:
-    """How many of the first bytes hold whole lines, and no job whose steps may be still to come."""
-    end = data.rfind(b"\n") + 1
-    for raw in data[: min(end, 65536)].splitlines()[:50]:
-        layout = Layout.of_header(as_text(raw.removeprefix(BOM))) or layout
-    if not layout or "maxrss" not in layout.names:
-        return end
-    start = end
-    while start:
-        stop, start = start, data.rfind(b"\n", 0, start - 1) + 1
-        fields = layout.divide(as_text(data[start:stop].rstrip(b"\r\n"))) or ()
-        row = dict(zip(layout.names, fields, strict=False))
-        if row and "." not in row.get("jobidraw", row.get("jobid", "")):
-            has_no_steps = row.get("totalcpu") == "00:00:00" or not _DIGIT.search("".join(fields))
-            return end if has_no_steps else start
-    return end

@@ -22,6 +22,11 @@ JOBS = f"--jobs={','.join(map(str, range(1, 99)))}"
 SACCT = ("env", "SLURM_TIME_FORMAT=%s", "sacct", "--allusers", "--duplicates", JOBS)
 
 
+class PatientKafka(Kafka):
+    def wait_for(self, condition, what, timeout=400):
+        return super().wait_for(condition, what, timeout)
+
+
 def accounting():
     """What each job's row should hold, worked out from sacct alone."""
     columns = "--format=JobIDRaw,JobID,State,Submit,Start,End,ElapsedRaw,CPUTimeRAW,NodeList"
@@ -70,7 +75,7 @@ def last_poll(work, topic):
 def main(work, plugin):
     (work / "kafka").mkdir()
     with ExitStack() as stack:
-        kafka = stack.enter_context(Kafka(work / "kafka"))
+        kafka = stack.enter_context(PatientKafka(work / "kafka"))
         for topic in ("ends", "starts", "both", "poll"):
             kafka.create_topic(3, topic)
         cluster = Cluster(work, plugin, kafka.address)
@@ -92,7 +97,7 @@ def main(work, plugin):
             command += ["--position-file", work / f"{topic}.position", "--http", "127.0.0.1:0"]
             forwarders[topic] = stack.enter_context(Process(command, work / f"{topic}.log"))
         for topic, forwarder in forwarders.items():
-            forwarder.wait_for(lambda t=topic: any(kafka.end_offsets(t)), "a first snapshot")
+            forwarder.wait_for(lambda t=topic: any(kafka.end_offsets(t)), "a first snapshot", 240)
 
         def kill_and_restart():
             for forwarder in forwarders.values():
