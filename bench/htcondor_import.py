@@ -45,8 +45,8 @@ def main() -> None:
             flags = ["--timezone", "UTC", "--strict", "--lake", lake]
             cpu, wall, peak = measure(["stream_svc", "ingest", *files, *flags])
             table += [f"| {title} | {jobs / wall:,.0f} | {jobs / cpu:,.0f} | {peak:,.0f} |"]
-            found = duckdb.sql(f"SELECT count(*) FROM '{lake}/jobs/*/*.parquet'").fetchone()
-            if found != (jobs,):
+            [(found,)] = duckdb.sql(f"SELECT count(*) FROM '{lake}/jobs/*/*.parquet'").fetchall()
+            if found != jobs:
                 raise SystemExit(f"the lake has {found} jobs, but the files have {jobs}")
     print("\n".join(table))
 
