@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -106,7 +107,7 @@ def read_lake(url: str, read: Callable[[Database], T], zone: str, memory_bytes: 
 
     def attempt() -> T:
         with _limited(url, zone, memory_bytes) as database, _explained(database):
-            return read(database)
+            return _interruptibly(read, database)
 
     return _until_still(attempt)
 
@@ -121,6 +122,18 @@ def connect(url: str) -> duckdb.DuckDBPyConnection:
         return database.connection
 
     return _until_still(attempt)
+
+
+def _interruptibly(read: Callable[[Database], T], database: Database) -> T:
+    """Python sees no Ctrl-C while its main thread waits in DuckDB for a batch."""
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read, database)
+        try:
+            return reading.result()
+        finally:
+            while not reading.done():  # it may be between two queries
+                database.connection.interrupt()
+                wait([reading], timeout=0.02)
 
 
 def _until_still(attempt: Callable[[], T]) -> T:

@@ -19,6 +19,8 @@ _GAP = "  "
 def table_lines(table: pa.Table, *, in_words: bool, width: int | None) -> Iterator[str]:
     """`in_words` is for a named query. Rows too wide for `width` are shown one under another."""
     names = table.schema.names
+    if names == ["explain_key", "explain_value"]:  # a drawing already
+        return map(words.inert, "\n".join(table["explain_value"].to_pylist()).split("\n"))
     rows = [
         [
             words.cell(name, value) if in_words else _exact(value)

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -162,3 +163,24 @@ def test_the_machines_zone_never_shows_and_a_closed_pipe_is_quiet(story):
         child.stdout.close()
         assert child.stderr.read() == b""
     assert child.returncode == 0
+
+
+def test_ctrl_c_ends_a_long_query_and_leaves_nothing_behind(story, tmp_path):
+    endless = "SELECT sum(hash(range)) FROM range(1000000000000000)"
+    child = subprocess.Popen(
+        [*COMMAND, "query", endless, "--lake", story],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        while not list(tmp_path.glob("stream-svc-*")):
+            with pytest.raises(subprocess.TimeoutExpired):
+                child.wait(0.05)
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.wait(1)  # time to get into the query
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=60)[1].strip() == b"Aborted!"
+    finally:
+        child.kill()
+    assert not list(tmp_path.iterdir())

@@ -14,7 +14,7 @@ function axis(more) {
   return { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true, ...more };
 }
 
-function load(chart) {
+function load(chart, width) {
   const line = { x: chart.times, mode: chart.times.length > 1 ? "lines" : "markers", hovertemplate: "%{y:,.1f}" };
   const own = colour(chart.colour);
   const traces = [
@@ -27,7 +27,7 @@ function load(chart) {
     height: 250,
     hovermode: "x unified",
     showlegend: Boolean(chart.capacity),
-    xaxis: axis({ type: "date", showgrid: false, showline: true, nticks: 7, tickangle: 0 }),
+    xaxis: axis({ type: "date", showgrid: false, showline: true, nticks: width < 420 ? 4 : 7, tickangle: 0 }),
     yaxis: axis({ rangemode: "tozero", fixedrange: true, ticklabelstandoff: 6 }),
   }];
 }
@@ -51,7 +51,7 @@ function bars(chart, width) {
     barmode: chart.stacked ? "stack" : "group",
     bargap: 0.3,
     showlegend: chart.legend,
-    xaxis: axis({ rangemode: "tozero", fixedrange: true, nticks: 6, tickangle: 0, title: { text: chart.unit, standoff: 6, font: { size: 12 } } }),
+    xaxis: axis({ rangemode: "tozero", fixedrange: true, nticks: width < 420 ? 4 : 6, tickangle: 0, title: { text: chart.unit, standoff: 6, font: { size: 12 } } }),
     yaxis: axis({ tickvals: places, ticktext, range: [places.length - 0.5, -0.5], fixedrange: true, showgrid: false, ticklabelstandoff: 8, tickfont: { color: colour("text") } }),
   }];
 }
