@@ -38,10 +38,7 @@ class MessageFormats:
     def reading(self, topic: str, place: str, value: bytes | None, sent_at: int) -> Reading:
         if not value:
             return Translated(place, 1, Unreadable("the message is null or empty", None))
-        try:
-            format = self._translator.format_of(place, value[:HEAD_BYTES])
-        except ServiceError:
-            format = "events" if value.startswith(wire.CONFLUENT_MAGIC) else ""
+        format = self._format or self._detected(self.of_topic.get(topic), value[:HEAD_BYTES])
         if format and (format != "events" or self._format):
             self.of_topic[topic] = format
         # A scheduler's damaged record is for its own adapter, which keeps secrets out of rejects.
@@ -49,3 +46,15 @@ class MessageFormats:
             return message_piece(format, place, value, sent_at)
         reason = "the message is in no known format: --format names one"
         return Translated(place, 1, Unreadable(reason, None))
+
+    def _detected(self, likely: str | None, head: bytes) -> str | None:
+        """Asking every adapter would cost more than translating the message."""
+        is_json_event = head[:1] == b"{" and b'"job_id"' in head and b'"event"' in head
+        if is_json_event or head.startswith((wire.SINGLE_OBJECT_MAGIC, wire.CONFLUENT_MAGIC)):
+            return "events"
+        if likely and (format := self._translator.adapter(likely).detect(head)):
+            return format
+        try:
+            return self._translator.format_of("", head)
+        except ServiceError:
+            return None
