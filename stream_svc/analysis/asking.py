@@ -30,7 +30,7 @@ _SQL = {
 }
 _READS = ("SELECT", "EXPLAIN", "PRAGMA", "CALL", "MULTI")  # the last is how a PIVOT is parsed
 _OF_THE_CATALOG = r"\b(show|information_schema|pg_catalog|(duckdb|pragma|sqlite|query)_\w+|query)\b"
-_BATCH_ROWS = 50_000
+_BATCH_ROWS = 4096
 
 
 def ask(scope: Scope, name: str, by: Sequence[str] | None = None) -> pa.Table:

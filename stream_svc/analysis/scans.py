@@ -47,15 +47,16 @@ def arrow_scan(url: str, table: Table, files: list[TableFile]) -> Any:
     """A pyarrow dataset. DuckDB needs no extension for it, and no access to any file."""
     import pyarrow.dataset as ds
 
+    from stream_svc.analysis.paced import PacedDataset
+
     filesystem, root = _filesystem(url)
     on_date = {day: ds.field("date") == date.fromisoformat(day) for day in {f.date for f in files}}
-    return ds.FileSystemDataset.from_paths(
-        [f"{root}/{file.key}" for file in files],
-        schema=dated_schema(table),
-        format=ds.ParquetFileFormat(pre_buffer=url.startswith("s3://")),
-        filesystem=filesystem,
-        partitions=[on_date[file.date] for file in files],
-    )
+    parquet = ds.ParquetFileFormat(pre_buffer=url.startswith("s3://"))
+    fragments = [
+        parquet.make_fragment(f"{root}/{file.key}", filesystem, on_date[file.date])
+        for file in files
+    ]
+    return PacedDataset(fragments, dated_schema(table), parquet, filesystem)
 
 
 def _filesystem(url: str) -> tuple[Any, str]:

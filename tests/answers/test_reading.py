@@ -9,11 +9,14 @@ import pytest
 
 import stream_svc
 from stream_svc.analysis.database import read_lake
+from stream_svc.analysis.scans import arrow_scan
+from stream_svc.analysis.snapshot import Snapshot
 from stream_svc.errors import ServiceError
 from stream_svc.lake.format import kafka_stream
 from stream_svc.lake.local import LocalStore
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.retrying import RetryingStore
+from stream_svc.model.tables import JOBS
 from tests.answers.lakes import NOW, command, files_of, ingest, life, rows
 from tests.support.upkeep import compact
 
@@ -38,6 +41,16 @@ def test_other_dates_files_are_never_opened(lake):
     for query in (f"{COUNT} WHERE cpu > 0", "usage"):
         with pytest.raises(ServiceError, match=r"date=2026-10-02.*stream-svc verify"):
             rows(lake, query)
+
+
+def test_a_scan_reads_only_a_little_ahead_of_its_reader(lake):
+    ingest(lake, *(ended(str(day), 24 * day + 12) for day in range(20)))
+    dataset = arrow_scan(str(lake), JOBS, Snapshot(str(lake)).files("jobs"))
+    reader = dataset.scanner(["job_id"]).to_reader()
+    assert reader.read_next_batch()["job_id"].to_pylist() == ["0"]
+    shutil.rmtree(lake / "jobs" / "date=2026-10-20")
+    with pytest.raises(OSError, match="date=2026-10-20"):
+        reader.read_all()
 
 
 def test_a_commit_that_is_not_yet_published_is_read_from_where_it_is_staged(lake):

@@ -1,0 +1,44 @@
+"""A dataset that reads only a little ahead. pyarrow's own fills memory if its reader is slow."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+_AHEAD = 4
+_POOL = ThreadPoolExecutor(2 * _AHEAD)
+
+
+class PacedDataset(ds.FileSystemDataset):  # type: ignore[misc]
+    def scanner(self, columns: list[str] | None = None, filter: Any = None) -> Any:
+        """As much of a scanner as DuckDB uses."""
+        schema = self.schema
+
+        def row_groups(file: Any) -> Any:
+            return file.split_by_row_group(filter, schema)
+
+        def rows(group: Any) -> Any:
+            return group.to_table(schema, columns, filter, use_threads=False).to_batches()
+
+        def to_reader() -> pa.RecordBatchReader:
+            groups = chain.from_iterable(_ahead(row_groups, self.get_fragments(filter)))
+            wanted = schema if columns is None else pa.schema(map(schema.field, columns))
+            batches = chain.from_iterable(_ahead(rows, groups))
+            return pa.RecordBatchReader.from_batches(wanted, batches)
+
+        return SimpleNamespace(to_reader=to_reader)
+
+
+def _ahead(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    started: deque[Future[Any]] = deque()
+    for item in items:
+        started.append(_POOL.submit(work, item))
+        if len(started) == _AHEAD:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
