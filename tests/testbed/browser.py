@@ -101,7 +101,3 @@ def visit(launched, url, *, width=1280, height=900, dark=False, **context_option
         yield seen
     finally:
         context.close()
-
-
-if __name__ == "__main__":
-    print(chromium())
