@@ -115,7 +115,8 @@ def main(work, plugin):
         pause(10 + POLL_SECONDS)  # polling gives slurmdbd 10 s before it asks
         ended = call(*commands.sacct(3600).arguments).count("|alice|alice|")
         (work / "sacct.psv").write_text(call(*SACCT, "-P", f"--format={FORMAT}") + "\n")
-        (work / "sacct.json").write_text(call(*SACCT, "--json") + "\n")
+        # In 22.05, --json fails if the time format is set.
+        (work / "sacct.json").write_text(call(*SACCT[2:], "--json") + "\n")
         for forwarder in forwarders.values():
             forwarder.kill()
 
