@@ -5,6 +5,7 @@ python -m bench.sacct_import [--rows N ...] [--steps] [--shuffle] [--again]
 
 import argparse
 import random
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -138,10 +139,11 @@ def main() -> None:
             command = ["stream_svc", "ingest", str(export), "--timezone", "UTC", "--lake", lake]
             for note in ["", " again"][: 1 + options.again]:
                 cpu, wall, peak = measure(command)
+                print(f"{cpu:.1f} CPU-s, {wall:.1f} s, {peak:.0f} MiB", file=sys.stderr)
                 table += [
                     f"| {rows:,}{note} | {rows / wall:,.0f} | {rows / cpu:,.0f} | {peak:,.0f} |"
                 ]
-                if (found := duckdb.sql(TOTALS.format(lake)).fetchone()) != astuple(expected):
+                if (found := duckdb.sql(TOTALS.format(lake)).fetchall()) != [astuple(expected)]:
                     raise SystemExit(f"the lake has {found}, but the export has {expected}")
     print("\n".join(table))
 
