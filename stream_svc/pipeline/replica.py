@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from stream_svc.errors import HaltError, UnavailableError
-from stream_svc.kafka.connection import Brokers
+from stream_svc.kafka.connection import KAFKA_FAILURES, Brokers
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.logs import ThrottledWarning, log
@@ -47,6 +48,7 @@ class Replica:
     async def run(self, stop: asyncio.Event, on_started: Callable[[], None]) -> None:
         """Until `stop` is set, or it is idle. An outage is an error only at the first contact."""
         settings, joined_once = self._context.settings, False
+        asyncio.get_running_loop().set_exception_handler(_unless_abandoned_request)
         while not stop.is_set():
             member = GroupMember(self._brokers, self.group, self._on_assigned, self._release)
             self._leaving = False
@@ -183,6 +185,15 @@ class Replica:
         for follower in followers:
             follower.set_draining(idle)
         return idle and all(f.is_committed and not len(f.ledger.engine.held) for f in followers)
+
+
+def _unless_abandoned_request(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
+    """aiokafka goes on with an offset commit that was given up, and nobody takes its failure."""
+    is_untaken = event["message"].endswith("exception was never retrieved")
+    if is_untaken and isinstance(error := event.get("exception"), KAFKA_FAILURES):
+        log.debug("a request that was given up has failed", cause=repr(error))
+    else:
+        loop.default_exception_handler(event)
 
 
 def _has_room(partition: Partition) -> bool:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import pytest
+from aiokafka.errors import UnknownMemberIdError
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 from structlog.testing import capture_logs
@@ -121,6 +122,15 @@ async def test_a_replica_finishes_an_interrupted_compaction(kafka):
     assert globbed(store.objects) == []
     await catch_up(kafka, kafka.create_topic(), MemoryStore(store.objects))
     assert globbed(store.objects) == expected_rows(0, 4)
+
+
+async def test_a_request_that_fails_after_it_was_given_up_logs_no_traceback(kafka, caplog):
+    async with running(kafka, kafka.create_topic(), MemoryStore()) as replica:
+        await until(lambda: not replica.problems())
+        for error in (UnknownMemberIdError(), ZeroDivisionError()):
+            asyncio.get_running_loop().create_future().set_exception(error)
+    assert "UnknownMemberIdError" not in caplog.text
+    assert "ZeroDivisionError" in caplog.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
