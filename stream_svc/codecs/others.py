@@ -15,27 +15,33 @@ from stream_svc.model.others import Other
 from stream_svc.model.pool import PoolSnapshot
 
 _KINDS: dict[str, type[Other]] = {"job_set": Declaration, "pool": PoolSnapshot}
-_TEXTS = ("cluster", "job_set", "service_name")
+_TEXTS = ("cluster", "job_set", "service_name", "name", "node")
 _AMOUNTS = ("task_seconds_estimate", "replicas_min", "replicas_max", "replicas_running")
 
 
 def is_other(fields: Mapping[str, Any]) -> bool:
     """An event may have a field `kind` of its own, which becomes a label."""
-    return "event" not in fields and _kind_of(fields) in _KINDS
+    if fields.get("event") not in (None, ""):
+        return False
+    given = _given(fields)
+    return "event" not in given and (
+        _kind_of(given) in _KINDS or ("kind" in given and "job_id" not in given)
+    )
 
 
 def read_other(fields: Mapping[str, Any], times: TimeReader, default_cluster: str) -> Other:
-    kind = _kind_of(fields)
-    given = {key.strip().lower(): value for key, value in fields.items() if value not in (None, "")}
+    given = _given(fields)
+    if (kind := _kind_of(given)) not in _KINDS:
+        kinds = " or ".join(_KINDS)
+        raise BadRecordError(f"unknown kind {shown(kind)}: use {kinds}, or give job_id and event")
     given = {"cluster": default_cluster} | given | {"kind": kind}
+    if isinstance(slots := given.get("slots"), list):
+        given["slots"] = [_given(slot) if isinstance(slot, dict) else slot for slot in slots]
     for name in given.keys() & {"time", "deadline_at"}:
         try:
             given[name] = times.micros(given[name])
         except ValueError as error:
             raise BadRecordError(f"{name} {shown(given[name])} {error}") from None
-    for name in given.keys() & _TEXTS:
-        if not isinstance(given[name], dict | list | bool):
-            given[name] = str(given[name])
     try:
         text = json.dumps(given, default=float, allow_nan=False)
         record = msgspec.json.decode(text, type=_KINDS[kind], strict=False)
@@ -43,6 +49,19 @@ def read_other(fields: Mapping[str, Any], times: TimeReader, default_cluster: st
         raise BadRecordError(f"a record of kind {kind} is not valid: {error}") from None
     _check(record)
     return record
+
+
+def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Without nulls, with numbers as text where that is wanted, and other strings trimmed."""
+    given = {}
+    for key, value in fields.items():
+        if (name := key.strip().lower()) not in _TEXTS:
+            value = value.strip() if isinstance(value, str) else value
+        elif not isinstance(value, dict | list | bool | None):
+            value = str(value)
+        if value not in (None, ""):
+            given[name] = value
+    return given
 
 
 def _kind_of(fields: Mapping[str, Any]) -> str:

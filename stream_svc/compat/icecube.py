@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream_svc.jobs.outputs import Outcome
 from stream_svc.metrics.catalog import Kind, Metric
-from stream_svc.metrics.grouping import LONGEST_VALUE, Groups, Labels
+from stream_svc.metrics.grouping import Groups, Labels, label_value
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.trackers.base import Tracker
 
@@ -116,7 +116,7 @@ class IceCubeMetrics(Tracker):
         )
         used_gib = amount("residentsetsize_raw", 0) / 2**20
         numbers = (1, hours, hours * units, units, asked_mib / 1024, used_gib)
-        return tuple(label[:LONGEST_VALUE] for label in labels), numbers
+        return tuple(map(label_value, labels)), numbers
 
     def _site(self, resource: str, host: str) -> str:
         """The longest domain of the host that is in the table will do."""

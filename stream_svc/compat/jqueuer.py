@@ -20,7 +20,7 @@ from stream_svc.model.columns import as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.trackers.base import Moment, Tracker
 from stream_svc.trackers.job_sets import JobSets, as_seconds
-from stream_svc.trackers.members import of_their_jobs, with_job_sets
+from stream_svc.trackers.members import of_their_jobs, with_column, with_job_sets
 
 Row = dict[str, Any]
 Tags = dict[str, str]
@@ -75,6 +75,10 @@ class JQueuerMetrics(Tracker):
         rows += [row | {"event": "lost", "late": False} for row in ended.values()]
         for row in sorted(rows, key=lambda row: row["micros"]):
             self._follow(row, wall)
+        for row in self._runs_of_late_members(outcome):
+            known = experiments.by_key.get((row["cluster"], row["job_set"]))
+            if not (known and known.open.get(series_key((row["job_id"], None)))):
+                self._follow(row, wall)
 
         samples, self._samples = self._samples, []
         if recorder.unsent and (no_room := recorder.unsent.add(samples)):
@@ -115,7 +119,22 @@ class JQueuerMetrics(Tracker):
 
     def _events(self, outcome: Outcome) -> list[Row]:
         events = outcome.rows["events"]
-        rows = self._of_experiments(events.filter(pc.not_equal(events["event"], "usage")))
+        return self._described(events.filter(pc.not_equal(events["event"], "usage")))
+
+    def _runs_of_late_members(self, outcome: Outcome) -> list[Row]:
+        """As `running` events. A job can start before the `submitted` that names its set comes."""
+        events = outcome.rows["events"]
+        rows = events.filter(events["late"])
+        rows = rows.filter(pc.and_(pc.equal(rows["event"], "submitted"), rows["task_id"].is_null()))
+        if not len(rows):
+            return []
+        for name, source in (("time", "open_started_at"), ("node", "node"), ("worker", "worker")):
+            rows = with_column(rows, name, of_their_jobs(rows, self._engine.jobs, source))
+        running = self._described(rows.filter(rows["time"].is_valid()))
+        return [row | {"event": "running", "late": False} for row in running]
+
+    def _described(self, events: pa.RecordBatch) -> list[Row]:
+        rows = self._of_experiments(events)
         jobs_labels = of_their_jobs(rows, self._engine.jobs, "labels")
         services = (
             pc.map_lookup(m, "service_name", "first") for m in (rows["labels"], jobs_labels)

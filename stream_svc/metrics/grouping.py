@@ -6,12 +6,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_hexdigest
 
 from stream_svc.model.columns import Ints, as_ints
 from stream_svc.model.event import CARRIED
 
 Labels = tuple[str, ...]
-LONGEST_VALUE = 200
+_LONGEST_VALUE = 200
+
+
+def label_value(text: str) -> str:
+    """One that is too long ends in a hash of the whole, so that two never become one."""
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    digest = xxh3_64_hexdigest(text.encode())
+    return f"{text[: _LONGEST_VALUE - len(digest) - 1]}~{digest}"
 
 
 class Groups(NamedTuple):
@@ -23,9 +32,7 @@ class Groups(NamedTuple):
         if not len(values):
             return Groups([], self.of_row)
         encoded = values.dictionary_encode(null_encoding="encode")
-        texts = [
-            (t or "")[:LONGEST_VALUE] for t in encoded.dictionary.cast(pa.string()).to_pylist()
-        ]
+        texts = [label_value(t or "") for t in encoded.dictionary.cast(pa.string()).to_pylist()]
         pairs = pa.array(self.of_row * len(texts) + as_ints(encoded.indices)).dictionary_encode()
         labels = [
             (*self.labels[pair // len(texts)], texts[pair % len(texts)])

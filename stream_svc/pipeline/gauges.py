@@ -33,6 +33,7 @@ async def pushed_gauges(
     replica: Replica, context: Context, output: m.Output, is_last: bool
 ) -> Gauges:
     now, ledgers = wall_micros(), dict(context.ledgers)
+    released = {s: ledger for s, (_, ledger) in context.released.items() if s not in ledgers}
     for stream, (at, ledger) in list(context.released.items()):
         if time.monotonic() - at > _LONGEST_EXIT_SECONDS or stream in ledgers:
             del context.released[stream]
@@ -40,7 +41,7 @@ async def pushed_gauges(
             ledgers[stream] = ledger
     of_partitions = partition_gauges(replica.partitions, now)
     gauges = await asyncio.to_thread(
-        for_pushing, ledgers, context.recorder, Moment(now, now), output
+        for_pushing, ledgers, context.recorder, Moment(now, now), output, released
     )
     return gauges._replace(whole=gauges.whole | of_partitions)
 

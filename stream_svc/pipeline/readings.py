@@ -9,6 +9,7 @@ from stream_svc.metrics.samples import Readings
 from stream_svc.pipeline.ledger import Ledger
 from stream_svc.sinks.pusher import Gauges
 from stream_svc.trackers.base import Moment
+from stream_svc.trackers.inherited import Inherited
 
 
 def for_prometheus(ledgers: list[Ledger], recorder: Recorder, moment: Moment) -> Readings:
@@ -17,13 +18,26 @@ def for_prometheus(ledgers: list[Ledger], recorder: Recorder, moment: Moment) ->
 
 
 def for_pushing(
-    ledgers: Mapping[str, Ledger], recorder: Recorder, moment: Moment, output: catalog.Output
+    ledgers: Mapping[str, Ledger],
+    recorder: Recorder,
+    moment: Moment,
+    output: catalog.Output,
+    released: Mapping[str, Ledger] | None = None,
 ) -> Gauges:
-    by_stream = {
-        stream: recorder.census([ledger.engine], moment.now, shared_by=len(ledgers))
+    def census(of: Mapping[str, Ledger]) -> dict[str, Readings]:
+        return {
+            stream: recorder.census([ledger.engine], moment.now, shared_by=len(of))
+            for stream, ledger in of.items()
+        }
+
+    inherited = {
+        stream: tracker.gauges
         for stream, ledger in ledgers.items()
+        for tracker in ledger.trackers
+        if isinstance(tracker, Inherited)
     }
-    return Gauges(by_stream, _tracked(ledgers.values(), recorder, moment, output))
+    whole = _tracked(ledgers.values(), recorder, moment, output)
+    return Gauges(census(ledgers), whole, inherited, census(released or {}))
 
 
 def _tracked(

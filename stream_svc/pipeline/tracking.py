@@ -15,6 +15,7 @@ from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.pipeline.ledger import Ledger
 from stream_svc.settings.engine import EngineSettings
 from stream_svc.trackers.base import Tracker
+from stream_svc.trackers.inherited import Inherited
 from stream_svc.trackers.job_sets import JobSets
 from stream_svc.trackers.pool import Pools
 
@@ -23,6 +24,7 @@ class Tracking:
     def __init__(self, settings: EngineSettings, recorder: Recorder) -> None:
         self._profiles, self.recorder = settings.compat, recorder
         self._ttl = round(settings.job_set_ttl * MICROS_PER_SECOND)
+        self._is_pushing = bool(settings.graphite or settings.dogstatsd)
         self._sites = sites_in(settings.icecube_sites)
         self._jqueuer = JQueuer(recorder, settings.jqueuer_max_series, self._ttl)
         recorder.constants[catalog.OPEN_LIMIT] = {(): settings.max_open_jobs}
@@ -33,6 +35,8 @@ class Tracking:
         sets = JobSets(engine, notes.get(JobSets.note), self._ttl)
         pools = Pools(notes.get(Pools.note))
         trackers: list[Tracker] = [sets, pools]
+        if self._is_pushing:
+            trackers.append(Inherited(self.recorder.census([engine], now_micros=0)))
         if "armada" in self._profiles:
             trackers.append(ArmadaEvents())
         if "condor-graphite" in self._profiles:

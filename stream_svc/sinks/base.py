@@ -42,4 +42,5 @@ def escaped(text: str, unsafe: re.Pattern[str]) -> str:
 
 
 def number(value: float) -> str:
-    return str(int(value)) if float(value).is_integer() else repr(float(value))
+    """At most 24 characters, and never -0, which StatsD takes for a change."""
+    return repr(float(value) + 0.0).removesuffix(".0")

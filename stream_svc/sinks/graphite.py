@@ -19,7 +19,8 @@ Point = tuple[str, tuple[int, float]]
 
 _FRAME_POINTS, _FRAME_BYTES, _BYTES_PER_POINT = 500, 2**20 - 64, 48
 _LONGEST_PUSH_SECONDS = 15
-_LONGEST_SEGMENT = 240  # Carbon makes a file name of it
+# Carbon makes a file name of a path's segment, and hangs up on a line of more than 16 KiB.
+_LONGEST_SEGMENT, _LONGEST_VALUE = 240, 1800
 _UNSAFE_IN_A_TAG = re.compile(r"[^A-Za-z0-9_.:@+/-]")
 # Carbon drops an empty segment, so a dot is kept only between two others.
 _UNSAFE_IN_A_PATH = re.compile(r"[^A-Za-z0-9_.@-]|\A\.|\.\Z|(?<=\.)\.")
@@ -64,19 +65,19 @@ def _path(sample: Sample) -> str:
 def _in_a_path(value: str) -> str:
     # `total` is where the sums are.
     text = "%74otal" if value == "total" else escaped(value, _UNSAFE_IN_A_PATH)
-    return ".".join(
-        part
-        if len(part) <= _LONGEST_SEGMENT
-        else f"{part[:200]}%%{xxh3_64_hexdigest(part.encode())}"
-        for part in text.split(".")
-    )
+    parts = _within(_LONGEST_VALUE, text).split(".")
+    return ".".join(_within(_LONGEST_SEGMENT, part) for part in parts)
+
+
+def _within(most: int, text: str) -> str:
+    """One that is too long ends in a hash of the whole."""
+    return text if len(text) <= most else f"{text[: most - 40]}%%{xxh3_64_hexdigest(text.encode())}"
 
 
 @lru_cache(maxsize=2**16)
 def _tag(tag: tuple[str, str]) -> str:
     name, value = tag
-    # To Graphite, the tag `name` is the path.
-    return f";{'job_name' if name == 'name' else name}={escaped(value, _UNSAFE_IN_A_TAG)}"
+    return f";{name}={_within(_LONGEST_VALUE, escaped(value, _UNSAFE_IN_A_TAG))}"
 
 
 def _frames(points: list[Point]) -> Iterator[list[Point]]:

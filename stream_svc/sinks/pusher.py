@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,6 +21,10 @@ class Gauges(NamedTuple):
     """Parts of sums. Tagged by stream, a partition's new owner overwrites its old one's."""
     whole: Readings
     """Those that only one replica reports."""
+    inherited: Mapping[str, Readings] = {}
+    """What a stream's gauges were when this process took it on."""
+    given_up: Mapping[str, Readings] = {}
+    """What they were when this process left it."""
 
 
 ReadGauges = Callable[[catalog.Output, bool], Awaitable[Gauges]]
@@ -30,7 +34,7 @@ ReadGauges = Callable[[catalog.Output, bool], Awaitable[Gauges]]
 class Pusher:
     def __init__(self, sink: Sink, recorder: Recorder, gauges: ReadGauges) -> None:
         self._sink, self._recorder, self._gauges = sink, recorder, gauges
-        self._job_labels = tuple(recorder.job_labels.values())
+        self._job_labels = _as_tags(list(recorder.job_labels.values()), sink.name)
         self._warn = ThrottledWarning(f"metrics could not be sent to {sink.name}")
         self._parts_sent: dict[str, set[Sample]] = {}
         self._unsent = Unsent()
@@ -59,14 +63,14 @@ class Pusher:
     def _push_all(self, gauges: Gauges, replica: str) -> None:
         own = (("replica", replica),)
         samples = self._samples(gauges.whole) + self._samples(self._recorder.constants, *own)
-        parts = {
-            stream: self._samples(readings, ("stream", stream))
-            for stream, readings in gauges.by_stream.items()
-        }
-        zeros = {stream: {one._replace(value=0) for one in some} for stream, some in parts.items()}
-        for stream, some in parts.items():
-            # A receiver keeps a gauge's last value, so one that has gone must be set to 0.
-            samples += [*some, *(self._parts_sent.get(stream, set()) - zeros[stream])]
+        parts = self._parts(gauges.by_stream)
+        zeros = _zeroed(parts)
+        samples += [one for some in parts.values() for one in some]
+        # A receiver keeps a gauge's last value, so one that has gone must be set to 0.
+        inherited = {s: old for s, old in gauges.inherited.items() if s not in self._parts_sent}
+        received = _zeroed(self._parts(inherited)) | self._parts_sent
+        for stream, remaining in (_zeroed(self._parts(gauges.given_up)) | zeros).items():
+            samples += received.get(stream, set()) - remaining
         push = Push(int(time.time()), samples, singles=self._unsent.take_samples())
         if self._sink.takes_increments:
             push.increments.extend(self._samples(self._unsent.take_increments()))
@@ -74,6 +78,9 @@ class Pusher:
             push.totals.extend(self._samples(self._recorder.totals(), *own))
         if self._send(push):
             self._parts_sent = zeros
+
+    def _parts(self, by_stream: Mapping[str, Readings]) -> dict[str, list[Sample]]:
+        return {name: self._samples(some, ("stream", name)) for name, some in by_stream.items()}
 
     def _samples(self, readings: Readings, *tags: tuple[str, str]) -> list[Sample]:
         wanted = {m: values for m, values in readings.items() if self._sink.name in m.outputs}
@@ -88,3 +95,19 @@ class Pusher:
             self._warn(cause=str(error), dropped=error.dropped)
             return False
         return True
+
+
+def _zeroed(parts: dict[str, list[Sample]]) -> dict[str, set[Sample]]:
+    return {stream: {one._replace(value=0) for one in some} for stream, some in parts.items()}
+
+
+def _as_tags(labels: list[str], output: catalog.Output) -> tuple[str, ...]:
+    """A label must not take the name of a tag that is added here, nor Graphite's for the path."""
+    reserved = {"replica", "stream", *(["name"] if output == "graphite" else [])}
+    tags: list[str] = []
+    for label in labels:
+        tag = label
+        while tag in reserved or (tag != label and tag in labels + tags):
+            tag = f"job_{tag}"
+        tags.append(tag)
+    return tuple(tags)

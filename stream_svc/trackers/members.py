@@ -41,9 +41,9 @@ def members_of(sets: Collection[SetKey], blocks: tuple[Block, ...]) -> pa.Record
     members, tasks_rows = concat(named), concat(unnamed_tasks)
     inherited = members["job_set"].take(pc.index_in(tasks_rows["job_key"], members["key"]))
     members = concat(
-        [members, _with(tasks_rows, "job_set", inherited).filter(inherited.is_valid())]
+        [members, with_column(tasks_rows, "job_set", inherited).filter(inherited.is_valid())]
     )
-    return _with(members, "state", STATE_NAMES.take(as_ints(members["state"])))
+    return with_column(members, "state", STATE_NAMES.take(as_ints(members["state"])))
 
 
 def of_their_jobs(tasks: pa.RecordBatch, jobs: JobTable, column: str) -> pa.Array:
@@ -58,8 +58,8 @@ def with_job_sets(rows: pa.RecordBatch, jobs: JobTable) -> pa.RecordBatch:
     if not rows["job_set"].null_count or rows["task_id"].null_count == len(rows):
         return rows
     inherited = pc.if_else(rows["task_id"].is_valid(), of_their_jobs(rows, jobs, "job_set"), None)
-    return _with(rows, "job_set", pc.coalesce(rows["job_set"], inherited))
+    return with_column(rows, "job_set", pc.coalesce(rows["job_set"], inherited))
 
 
-def _with(rows: pa.RecordBatch, column: str, values: pa.Array) -> pa.RecordBatch:
+def with_column(rows: pa.RecordBatch, column: str, values: pa.Array) -> pa.RecordBatch:
     return rows.set_column(rows.schema.names.index(column), column, values)

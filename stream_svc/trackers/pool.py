@@ -1,7 +1,7 @@
 """Each cluster's latest pool snapshot."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -15,7 +15,7 @@ from stream_svc.trackers.base import Moment, Tracker
 
 _STALE_AFTER = 15 * 60 * MICROS_PER_SECOND
 _FORGOTTEN_AFTER = 7 * 86400 * MICROS_PER_SECOND
-_MOST_CLUSTERS = 1000
+_MOST_CLUSTERS, _MOST_WORDS = 1000, 100
 _RESOURCES = {
     "cpu": ("cpu", "cpu_used"),
     "gpu": ("gpu", "gpu_used"),
@@ -26,6 +26,9 @@ _RESOURCES = {
 class _Heard(msgspec.Struct, frozen=True):
     snapshot: PoolSnapshot
     heard_at: int
+    activities: list[str] = []
+    statuses: list[str] = []
+    """Of earlier snapshots too. A receiver of pushes keeps the last value, so these go to 0."""
 
 
 class Pools(Tracker):
@@ -46,8 +49,11 @@ class Pools(Tracker):
                 not known
                 or not snapshot.time < known.snapshot.time <= known.heard_at + _STALE_AFTER
             ):
-                latest.pop(snapshot.cluster, None)
-                latest[snapshot.cluster], self._changed = _Heard(snapshot, wall), True
+                before = latest.pop(snapshot.cluster, None) or _Heard(snapshot, wall)
+                activities = _latest_words(before.activities, _activities(snapshot))
+                statuses = _latest_words(before.statuses, snapshot.jobs)
+                latest[snapshot.cluster] = _Heard(snapshot, wall, activities, statuses)
+                self._changed = True
         self._latest = dict(list(latest.items())[-_MOST_CLUSTERS:])
 
     def save(self, wall: int) -> bytes | None:
@@ -56,23 +62,37 @@ class Pools(Tracker):
 
     def current(self, moment: Moment) -> Iterator[PoolSnapshot]:
         """Without those of clusters that have stopped reporting."""
-        heard = self._latest.values()
-        return (one.snapshot for one in heard if moment.wall - one.heard_at < _STALE_AFTER)
+        return (heard.snapshot for heard in self._fresh(moment))
 
     def read(self, moment: Moment, output: Output) -> Readings:
         readings: Readings = {}
         for cluster, heard in self._latest.items():
             readings.setdefault(m.POOL_TIME, {})[cluster,] = heard.snapshot.time / MICROS_PER_SECOND
-        for snapshot in self.current(moment):
+        for heard in self._fresh(moment):
+            snapshot = heard.snapshot
             slots, values = snapshot.slots or [], {}
             for resource, fields in _RESOURCES.items():
                 for metric, field in zip((m.POOL_CAPACITY, m.POOL_USED), fields, strict=True):
                     if known := [x for slot in slots if (x := getattr(slot, field)) is not None]:
                         values[metric, resource] = sum(known)
-            for activity, count in Counter(slot.activity or "" for slot in slots).items():
-                values[m.POOL_SLOTS, activity] = count
-            for status, count in (snapshot.jobs or {}).items():
-                values[m.POOL_JOBS, status] = count
+            for metric, words, counts in (
+                (m.POOL_SLOTS, heard.activities, _activities(snapshot)),
+                (m.POOL_JOBS, heard.statuses, snapshot.jobs),
+            ):
+                if counts is not None:
+                    values |= {(metric, word): counts.get(word, 0) for word in (*words, *counts)}
             for (metric, label), value in values.items():
                 readings.setdefault(metric, {})[snapshot.cluster, label] = value
         return readings
+
+    def _fresh(self, moment: Moment) -> Iterator[_Heard]:
+        return (one for one in self._latest.values() if moment.wall - one.heard_at < _STALE_AFTER)
+
+
+def _activities(snapshot: PoolSnapshot) -> Counter[str] | None:
+    slots = snapshot.slots
+    return None if slots is None else Counter(slot.activity or "" for slot in slots)
+
+
+def _latest_words(earlier: list[str], now: Iterable[str] | None) -> list[str]:
+    return list(dict.fromkeys([*(now or ()), *earlier]))[:_MOST_WORDS]

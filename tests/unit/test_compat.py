@@ -280,3 +280,26 @@ def test_jqueuers_experiment_and_its_own_cap():
         "service_replicas_needed": "8.0",
         "single_task_duration": "30.0",
     }
+
+
+@pytest.mark.parametrize("in_one_batch", [True, False])
+@pytest.mark.parametrize("named_by_running", [{}, {"job_set": "e"}])
+def test_a_job_that_starts_before_its_submission_counts_as_running(named_by_running, in_one_batch):
+    stream = Tracked(compat="jqueuer")
+    records = [event("running", 5, node="n", **named_by_running), SUBMITTED | {"time": T0 + 6}]
+    for batch in [records] if in_one_batch else [[record] for record in records]:
+        stream.send(*batch)
+    text = stream.text(later=3601)
+    assert values(text, "jqueuer_job_running", node_id="n") == [1]
+    assert values(text, "jqueuer_job_started_timestamp") == [T0 + 5]
+    assert values(stream.send(event("succeeded", 9)).text(), "jqueuer_job_running") == [0]
+
+
+def test_an_activity_or_status_that_a_pool_no_longer_has_is_zero():
+    stream = Tracked().send(SNAPSHOT).restart()
+    slots = [{"name": "n", "activity": "busy"}]
+    text = stream.send(SNAPSHOT | {"time": T0 + 1, "slots": slots, "jobs": {"held": 3}}).text()
+    assert [metric(text, "pool_slots", activity=word) for word in ("busy", "idle")] == [1, 0]
+    assert [metric(text, "pool_jobs", status=word) for word in ("held", "idle")] == [3, 0]
+    text = stream.send(SNAPSHOT | {"time": T0 + 2, "jobs": None}).text()
+    assert metric(text, "pool_jobs") is None

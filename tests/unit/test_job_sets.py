@@ -97,10 +97,25 @@ def test_a_declaration_is_read_as_people_write_it():
     assert len(decoded(**event("running", kind="job_set")).events) == 1
 
 
+@pytest.mark.parametrize("empty", [None, ""])
+def test_an_export_with_every_column_still_holds_a_declaration(empty):
+    fields = {"Kind": "job_set", "event": empty, "job_id": empty, "replicas_max": " 4 "}
+    [record] = decoded(time=T0, job_set=" e", **fields).others.values()
+    assert (record.job_set, record.replicas_max) == (" e", 4)
+
+
+def test_a_slot_is_read_as_people_write_it():
+    [record] = decoded(
+        kind="pool", time=T0, slots=[{"name": 7, "CPU": "8", "gpu": ""}]
+    ).others.values()
+    assert [(slot.name, slot.cpu, slot.gpu) for slot in record.slots] == [("7", 8, None)]
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
         ({"job_set": None}, "job_set"),
+        ({"kind": "jobset"}, "unknown kind 'jobset': use job_set or pool"),
         ({"time": "soon"}, "time 'soon'"),
         ({"deadline_at": -1}, "deadline_at"),
         ({"replicas_min": -1}, "replicas_min"),

@@ -5,10 +5,11 @@ import pytest
 from stream_svc.errors import SettingsError
 from stream_svc.metrics.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
-from tests.support.commands import metric
+from tests.support.commands import metric, series
 from tests.support.engine import Driver
 from tests.support.events import T0, event
 from tests.support.oracle import SECOND
+from tests.support.tracked import Tracked
 
 
 class Observed(Driver):
@@ -94,3 +95,9 @@ def test_idle_series_expire_and_make_room(monkeypatch):
     assert metric(observed.text(), "events_total") == 1
     assert metric(observed.text(), "events_total", queue="new") == 1
     assert metric(observed.text(), "records_total") == 0
+
+
+def test_long_values_are_cut_and_stay_apart():
+    stream = Tracked().send(*(event("submitted", 0, end, queue="q" * 300 + end) for end in "ab"))
+    queues = [sample.labels["queue"] for sample in series(stream.text(), "stream_svc_jobs")]
+    assert list(map(len, queues)) == [200, 200]

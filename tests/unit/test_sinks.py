@@ -16,6 +16,7 @@ from stream_svc.compat.condor_graphite import _OF_A_SLOT
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Sample
+from stream_svc.pipeline.readings import for_pushing
 from stream_svc.settings.outputs import GraphiteAddress, OutputSettings
 from stream_svc.settings.types import Address
 from stream_svc.sinks import graphite
@@ -23,6 +24,8 @@ from stream_svc.sinks.base import Push, PushError
 from stream_svc.sinks.dogstatsd import DogStatsD, _line
 from stream_svc.sinks.graphite import Graphite, _path
 from stream_svc.sinks.pusher import Gauges, Pusher
+from tests.support.events import event
+from tests.support.tracked import Tracked
 from tests.testbed.process import free_port
 
 TEXTS = st.text(
@@ -63,6 +66,20 @@ def test_long_values_fit_a_datagram_and_stay_apart():
     lines = {_line(jobs("日" * 2000 + end), "g") for end in "ab"}
     assert len(lines) == 2
     assert all(len(line.decode().encode()) <= 1432 for line in lines)
+
+
+def test_long_values_fit_carbons_lines_and_file_names_and_stay_apart():
+    names = ["日." * 20_000 + end for end in "ab"]
+    paths = {_path(Sample(_OF_A_SLOT[0], (("slot", name),), 1)) for name in names}
+    paths |= {_path(jobs(name)) for name in names}
+    assert len(paths) == 4 and max(map(len, paths)) < 2000
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(1e300, b"1e+300"), (-0.0, b"0"), (2**40, b"1099511627776")]
+)
+def test_a_number_is_short_and_has_no_needless_sign(value, text):
+    assert _line(jobs("q", value), "g").startswith(b"stream_svc.jobs:" + text + b"|")
 
 
 def test_datagrams_hold_whole_lines():
@@ -135,3 +152,57 @@ async def test_a_dead_receiver_is_counted(name):
 def test_a_wrong_address_or_profile_is_refused(flags):
     with pytest.raises(ValidationError):
         OutputSettings(**flags)
+
+
+class Receiver:
+    """Keeps each path's last value."""
+
+    name, takes_increments = "graphite", False
+
+    def __init__(self):
+        self.last = {}
+
+    def send(self, push):
+        self.last |= {_path(sample): sample.value for sample in (*push.gauges, *push.totals)}
+
+    def open_jobs(self):
+        found = {path: n for path, n in self.last.items() if path.startswith("stream_svc.jobs;")}
+        return {path.split("state=")[1].split(";")[0]: n for path, n in found.items()}
+
+
+def pushing(receiver, stream):
+    """A process's pusher, as a function that pushes once."""
+
+    def push(has_left=False):
+        own = {"p0": stream.ledger}
+        ledgers, released = ({}, own) if has_left else (own, {})
+        gauges = for_pushing(ledgers, stream.recorder, stream.moment(), "graphite", released)
+        pusher._push_all(gauges, "r")
+
+    pusher = Pusher(receiver, stream.recorder, None)
+    return push
+
+
+def test_a_gauge_that_goes_just_after_a_restart_is_set_to_zero():
+    receiver, stream = Receiver(), Tracked(graphite="127.0.0.1:1").send(event("submitted", 0))
+    pushing(receiver, stream)()
+    pushing(receiver, stream.restart().send(event("running", 1)))()
+    assert receiver.open_jobs() == {"queued": 0, "running": 1}
+
+
+def test_a_gauge_that_goes_just_before_a_handover_is_set_to_zero_and_others_are_left():
+    receiver, stream = Receiver(), Tracked().send(event("submitted", 0), event("held", 0, "2"))
+    push = pushing(receiver, stream)
+    push()
+    stream.send(event("failed", 1))
+    push(has_left=True)
+    assert receiver.open_jobs() == {"queued": 0, "held": 1}
+
+
+def test_a_label_is_never_overwritten_by_a_tag_of_the_same_name():
+    receiver, stream = Receiver(), Tracked(metric_label="stream,replica,name,job_name")
+    labels = {"stream": "s", "replica": "x", "job_name": "j"}
+    pushing(receiver, stream.send(event("held", 0, name="n", labels=labels)))()
+    tags = "cluster=c;job_stream=s;job_replica=x;job_job_name=n;job_name=j"
+    assert receiver.last[f"stream_svc.jobs;{tags};state=held;stream=p0"] == 1
+    assert receiver.last[f"stream_svc.events_total;{tags};event=held;replica=r"] == 1
