@@ -117,13 +117,9 @@ class Logs:
             return
         if not (part.walls[0].has_year or part.is_continued):
             self._memory.spans[_fingerprint(part)] = (times[0], times[-1])
-        repeats = cursor.repeats
-        for job, step, time in zip(part.jobs, part.steps, times, strict=True):
+        for step, time in zip(part.steps, times, strict=True):
             step.time = time
-            if step.event not in _ONCE_IN_A_LIFE:
-                key = f"{time} {job} {step.event}"
-                step.repeat = repeats.get(key, 0)
-                repeats[key] = step.repeat + 1
+        repeats = _number_repeats(part, cursor.repeats)
         oldest = times[-1] - _REPEATS_KEPT_SECONDS
         cursor.clock = times[-1]
         cursor.repeats = {key: n for key, n in repeats.items() if int(key.split()[0]) >= oldest}
@@ -146,6 +142,30 @@ class Logs:
         for _ in range(guesses if count else 0):
             self._local.warn_of_a_guess()
         return times
+
+
+def _number_repeats(part: _Part, repeats: dict[str, int]) -> dict[str, int]:
+    """Tells a job's like events of one second apart, but not from their copies.
+
+    Logs that overlap may have been joined into one file. Returns the counts at its end.
+    """
+    latest: dict[str, Step] = {}
+    clock = 0
+    for job, step in zip(part.jobs, part.steps, strict=True):
+        before = latest.get(job)
+        is_told_again = before and (step.event == "submitted" or step.time < before.time - 1)
+        if is_told_again or step.time < clock - _REPEATS_KEPT_SECONDS:
+            repeats, latest, before, clock = {}, {}, None, 0
+        clock = max(clock, step.time)
+        if step.event not in ("usage", "described"):
+            latest[job] = step
+        if before and (before.time, before.event) == (step.time, step.event):
+            step.repeat = before.repeat  # a real repeat has another event in between
+        elif step.event not in _ONCE_IN_A_LIFE:
+            key = f"{step.time} {job} {step.event}"
+            step.repeat = repeats.get(key, 0)
+            repeats[key] = step.repeat + 1
+    return repeats
 
 
 def _fingerprint(part: _Part) -> str:

@@ -259,3 +259,20 @@ def test_unknown_types_are_counted_and_a_log_may_change_its_format():
     feed = translated(log + json.dumps(ending, indent=2).encode()).assert_clean()
     assert feed.story()[-1] == ("cancelled", 9)
     assert feed.remarks.passed_over == {"HTCondor event type 077": 1}
+
+
+@pytest.mark.parametrize("overlap", [1, 2, 3, 5, 10, 30, 60])
+def test_logs_that_overlap_and_are_joined_into_one_file_give_each_run_once(overlap):
+    whole = (CAPTURES / "htcondor" / "job_events.log").read_bytes()
+    records = [text + b"...\n" for text in whole.split(b"...\n")[:-1]]
+    once = translated(whole)
+    for cut in range(overlap, len(records), 25):
+        joined = translated(b"".join(records[:cut] + records[cut - overlap :])).assert_clean()
+        assert joined.jobs == once.jobs, cut
+
+
+def test_a_log_joined_to_itself_keeps_the_real_repeats_of_one_second():
+    log = record(0, 0) + (record(12, 1) + record(13, 1)) * 2 + record(1, 1) + terminated(2)
+    holds = [("held", 1), ("released", 1)] * 2
+    expected = [("submitted", 0), *holds, ("running", 1), ("succeeded", 2)]
+    assert translated(log + log).story() == translated(log).story() == expected
