@@ -173,3 +173,10 @@ def test_the_services_own_events_are_not_taken():
 def test_fuzzing():
     words = [b"null", b"[", b"}", b'"', b"1e999", b"NaN", b"\\ud800", b"\n", b"-", b"[" * 2000]
     assert_survives_damage("celery", WIRE.read_bytes()[:5000], words)
+
+
+def test_arguments_named_like_an_event_s_fields_do_not_hide_the_format():
+    sent = {"type": "task-sent", "uuid": "a", "timestamp": 1.8e9, "utcoffset": 0}
+    feed = Feed().call(json.dumps(sent | {"kwargs": {"job_id": 1, "event": "secret"}}).encode())
+    assert [event["event"] for event in feed.events] == ["submitted"]
+    assert not feed.rejects

@@ -50,7 +50,9 @@ class Celery(Adapter):
     @classmethod
     def detect(cls, head: bytes) -> str | None:
         is_celerys = _TYPE.search(head) and b'"timestamp"' in head
-        return "celery" if is_celerys and not all(k.search(head) for k in _OWN_KEYS) else None
+        # A task's arguments can have the keys of the service's own events.
+        is_ours = all(key.search(head) for key in _OWN_KEYS) and b'"utcoffset"' not in head
+        return "celery" if is_celerys and not is_ours else None
 
     def read(self, piece: Piece) -> Iterator[Item]:
         records = [(1, piece.stream.read())] if piece.is_message else split_json(piece.stream)

@@ -15,8 +15,8 @@ def format_of(head: bytes) -> str | None:
     if _TEXT_EVENT.search(head):
         return "htcondor-log"
     names = {(quoted or bare).lower() for quoted, bare in _NAME.findall(head)}
-    if {b"job_id", b"event"} <= names:  # the service's own events, with attributes as labels
-        return None
+    if {b"job_id", b"event"} <= names and not names >= _EARLY_IN_AN_AD:
+        return None  # the service's own events, with attributes as labels
     if {b"eventtypenumber", b"eventtime"} <= names:
         return "htcondor-log"
     is_slot = b"name" in names and len(names & _OF_A_SLOT) >= 2

@@ -273,3 +273,8 @@ def test_static_slots_are_in_use_when_claimed_and_each_output_is_a_snapshot():
 @pytest.mark.parametrize("format", HTCondor.formats)
 def test_empty_output_is_no_error(empty, format):
     assert not Feed(quick=True).call(empty, format=format).assert_clean().events
+
+
+def test_custom_attributes_named_like_an_event_s_fields_do_not_hide_an_ad():
+    versions = {"CondorVersion": "25.14.1", "CondorPlatform": "X86_64"}
+    assert translated(as_json(ad(4, 9, Event=7, Job_Id="a", **ran(5), **versions))).jobs["1.0"]
