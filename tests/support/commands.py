@@ -3,22 +3,37 @@
 import re
 import subprocess
 import sys
+import tempfile
 import uuid
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.testbed.forked import Forked
 from tests.testbed.process import Process, free_port, http_get
 
 COMMAND = [sys.executable, "-m", "stream_svc"]
 
 
 def cli(*arguments, stdin=b"", status=0, **options):
-    """Run a command to its end, check its exit status, and return what it printed."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=150, **options
-    )
-    output = (done.stdout + done.stderr).decode()
-    assert done.returncode == status, output
+    """Run a command to its end, check its exit status, and return what it printed.
+
+    With any of subprocess's options it is started afresh, and not forked.
+    """
+    if options:
+        command = [*COMMAND, *map(str, arguments)]
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=150, **options)
+        exit_status, output = done.returncode, (done.stdout + done.stderr).decode()
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            given, printed = Path(scratch, "in"), Path(scratch, "out")
+            given.write_bytes(stdin)
+            child = Forked(arguments, printed, given)
+            try:
+                exit_status, output = child.wait(150), printed.read_text()
+            finally:
+                child.kill()
+    assert exit_status == status, output
     assert "Traceback" not in output, output
     return output
 
@@ -49,7 +64,16 @@ def metric(text, name, /, **labels):
     return sum(found) if found else None
 
 
-class Service(Process):
+class Command(Process):
+    """A `command` that starts with COMMAND, in the background."""
+
+    def launch(self):
+        if self.environment is not None or self.command[: len(COMMAND)] != COMMAND:
+            return super().launch()
+        return Forked(self.command[len(COMMAND) :], self.log_path)
+
+
+class Service(Command):
     """`stream-svc run` in the background, with short windows unless the flags say otherwise."""
 
     def __init__(self, kafka, topic, lake, folder, *flags):

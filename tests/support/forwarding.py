@@ -12,9 +12,9 @@ from stream_svc.codecs.wire import REFUSED_HEADER
 from stream_svc.files.progress import Display
 from stream_svc.model.event import REFUSED_SCHEMA
 from stream_svc.settings.forward import ForwardSettings
-from tests.support.commands import COMMAND, metric
+from tests.support.commands import COMMAND, Command, metric
 from tests.support.events import HEADER, consume, read_single_object
-from tests.testbed.process import Process, http_get
+from tests.testbed.process import http_get
 
 
 def settings_for(kafka, topic, **given):
@@ -56,7 +56,7 @@ def append(path, data):
         file.write(data)
 
 
-class Follower(Process):
+class Follower(Command):
     """`stream-svc forward --follow`, on the port that it chooses."""
 
     def __init__(self, kafka, topic, folder, *arguments):

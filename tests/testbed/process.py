@@ -45,15 +45,18 @@ class Process:
         self.command, self.log_path, self.environment = command, log_path, environment
         self.child = None
 
-    def start(self):
+    def launch(self):
         with self.log_path.open("wb") as log:
-            self.child = subprocess.Popen(
+            return subprocess.Popen(
                 list(map(str, self.command)),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 env=self.environment,
             )
+
+    def start(self):
+        self.child = self.launch()
         self.wait_for(self.is_ready, "it to start")
         return self
 
