@@ -9,6 +9,7 @@ from stream_svc.jobs.rules import Rules
 from stream_svc.jobs.state import QUARTILES
 from stream_svc.jobs.timeline import Timeline
 from stream_svc.model.columns import Floats, Ints, as_floats, as_ints, is_set, pick, unnest
+from stream_svc.model.lifecycle import Step
 
 
 def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     memory_rows, memory = line.reported("memory_used_bytes")
     weight = as_floats(line.events["interval_seconds"].fill_null(1))[line.plan.event[flops_rows]]
     kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
+    is_sample = line.plan.step[memory_rows] == Step.USAGE  # an ending reports a peak
     columns = {
         "gflops_weighted": total("gflops_weighted", flops_rows, gflops * weight),
         "gflops_weight": total("gflops_weight", flops_rows, weight),
@@ -29,7 +31,7 @@ def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     }
     for kind, rows, samples, thresholds in (
         ("flops", flops_rows, gflops, rules.flops_thresholds),
-        ("mem", memory_rows, memory, rules.memory_thresholds),
+        ("mem", memory_rows[is_sample], memory[is_sample], rules.memory_thresholds),
     ):
         columns[f"{kind}_samples"] = total(f"{kind}_samples", rows, np.ones(len(rows)))
         for quartile, threshold in zip(QUARTILES, thresholds, strict=True):

@@ -66,7 +66,7 @@ def _shares_below(prefix: str, samples: str, setting: str) -> tuple[Column, ...]
         Column(
             f"{prefix}_{quartile}",
             DOUBLE,
-            f"Percentage of `{samples}` samples below the {nth} of `{setting}`.",
+            f"Percentage of {samples} below the {nth} of `{setting}`.",
         )
         for quartile, nth in ((25, "first"), (50, "second"), (75, "third"))
     )
@@ -135,8 +135,8 @@ _OF_AN_ENDED_JOB = (
     Column("cpu_seconds_used", DOUBLE, "The sum over its runs."),
     Column("peak_memory_bytes", LONG, "The highest `memory_used_bytes`."),
     Column("avg_gflops", DOUBLE, "Mean `gflops`, weighted by `interval_seconds` (1 if absent)."),
-    *_shares_below("flops", "gflops", "--flops-thresholds"),
-    *_shares_below("mem", "memory_used_bytes", "--memory-thresholds"),
+    *_shares_below("flops", "`gflops` samples", "--flops-thresholds"),
+    *_shares_below("mem", "`memory_used_bytes` on `usage` events", "--memory-thresholds"),
     Column("counters", ARROW_TYPES[Kind.DOUBLE_MAP], "Each counter's total. Null if it had none."),
 )
 

@@ -223,7 +223,7 @@ class Oracle:
         if "gflops" in event:
             job.gflops.append((event["gflops"], event.get("interval_seconds", 1)))
         if "memory_used_bytes" in event:
-            job.memory.append(event["memory_used_bytes"])
+            job.memory.append((event["memory_used_bytes"], event["event"] == "usage"))
         for name, amount in event.get("counters", {}).items():
             job.counters[name] = job.counters.get(name, 0) + amount
         if job.run is None:
@@ -282,15 +282,16 @@ class Oracle:
             row[name] = total(run.get(name) for run in job.runs)
         if job.runs:
             row |= {name: job.runs[-1].get(name) for name in ("node", "hosts")}
-        row["peak_memory_bytes"] = max(job.memory, default=None)
+        row["peak_memory_bytes"] = max((used for used, _ in job.memory), default=None)
+        sampled = [used for used, is_sample in job.memory if is_sample]
         row["avg_gflops"] = divided(
             total(rate * weight for rate, weight in job.gflops), total(w for _, w in job.gflops)
         )
         for quartile, flops, memory in zip((25, 50, 75), FLOPS, MEMORY, strict=True):
             slow = sum(rate < flops for rate, _ in job.gflops)
             row[f"flops_{quartile}"] = divided(100 * slow, len(job.gflops))
-            small = sum(used < memory for used in job.memory)
-            row[f"mem_{quartile}"] = divided(100 * small, len(job.memory))
+            small = sum(used < memory for used in sampled)
+            row[f"mem_{quartile}"] = divided(100 * small, len(sampled))
         row["counters"] = job.counters or None
         self._write("tasks" if "task_id" in job.ids else "jobs", row)
         if "task_id" not in job.ids:

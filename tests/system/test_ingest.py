@@ -13,7 +13,7 @@ from stream_svc.model.tables import TABLES
 from tests.support.commands import COMMAND, cli, metric, run_until_idle
 from tests.support.events import T0, container, event, json_lines, produce, simulated
 from tests.support.oracle import SECOND, Oracle
-from tests.support.rows import CASES, assert_case, assert_lake_equals, lake_rows
+from tests.support.rows import CASES, JOB_TABLES, assert_case, assert_lake_equals, lake_rows
 from tests.testbed.process import wait_until
 
 EVENTS = simulated(3000)
@@ -46,7 +46,7 @@ def test_files_of_one_call_are_one_arrival_in_any_order_and_form(lake, tmp_path)
 def test_the_files_are_zstd_parquet_in_the_folder_of_their_day(lake):
     ingest(lake, json_lines(EVENTS) + b"junk\n")
     files = list(lake.rglob("*.parquet"))
-    assert {file.relative_to(lake).parts[0] for file in files} == set(TABLES)
+    assert {file.relative_to(lake).parts[0] for file in files} == {*JOB_TABLES, "rejects"}
     for file in files:
         table, parquet = TABLES[file.parents[1].name], pq.ParquetFile(file)
         assert parquet.schema_arrow == table.schema

@@ -176,3 +176,10 @@ NOW = T0 * SECOND
 def test_one_wrong_kafka_timestamp_does_not_move_the_clock(timestamps, more_follow, stamps):
     found = trusted_stamps(NOW + np.array(timestamps), -1, NOW, more_follow=more_follow)
     assert (found - NOW).tolist() == stamps
+
+
+def test_the_peak_that_an_ending_reports_is_no_sample():
+    driver = Driver()
+    driver.send(0, event("running"), event("succeeded", 9, memory_used_bytes=5))
+    [job] = driver.tables["jobs"]
+    assert (job["peak_memory_bytes"], job.get("mem_25")) == (5, None)

@@ -128,7 +128,7 @@ def _changes(job: _Job) -> Iterator[tuple[str, _Row, Any]]:
         # Its true time. This also tells it from itself as imported earlier, without its job.
         yield "event_id", sample, f"{sample['event_id']}@{sample['time']}"
     if any(sample["memory_used_bytes"] is not None for sample in job.samples):
-        # The accounting's peak is no host's sample, and would skew the percentages.
+        # The accounting's peak may be of all hosts together, and would hide that of the samples.
         yield from (("memory_used_bytes", row, None) for row in job.rows)
     if job.start and len(known := job.start["hosts"] or []) <= 1:
         sampled = {s["node"] for s in job.samples if s["time"] >= job.start["time"]}
