@@ -1,5 +1,6 @@
 """One call's or one live feed's adapters, with their saved state and what they found."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -11,6 +12,26 @@ from stream_svc.adapters.chunks import Chunk, in_chunks
 from stream_svc.errors import ServiceError, SettingsError
 
 _SHOWN_REJECTS = 5
+_REMEDIES = {
+    rb"\A(PK\x03\x04|BZh\d|\xfd7zXZ|(?s:.{257})ustar)": (
+        "Unpack it first: only plain, gzip and zstd files are read."
+    ),
+    rb"(?m)^ ?(ID +OWNER|OWNER +BATCH_NAME) +SUBMITTED": (
+        "Give condor_history or condor_q the option -json."
+    ),
+    rb"(?m)^={20,}\s+qname ": (
+        "Give Grid Engine's own file, $SGE_ROOT/$SGE_CELL/common/accounting, not qacct's output."
+    ),
+}
+"""For the files that are often tried, by a sign of each."""
+
+
+def schedulers_format(head: bytes) -> str | None:
+    return _detected(head, (kind for kind in known.ADAPTERS if "events" not in kind.formats))
+
+
+def _detected(head: bytes, kinds: Iterable[type[Adapter]]) -> str | None:
+    return next(filter(None, (kind.detect(head) for kind in kinds)), None)
 
 
 @dataclass
@@ -53,13 +74,22 @@ class Translator:
         self.report = ReadReport()
 
     def format_of(self, source: str, head: bytes) -> str:
-        detected = (kind.detect(head) for kind in known.ADAPTERS)
-        if format := self._format or next(filter(None, detected), None):
+        if format := self._format or _detected(head, known.ADAPTERS):
             return format
+        remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, head)), None)
         raise ServiceError(
             f"{source}: unknown format, starting {head[:40]!r}. The known ones are "
-            f"{self._known_formats}, plain, gzip or zstd; --format names one."
+            f"{self._known_formats}. {remedy or 'Name one with --format.'}"
         )
+
+    def refuse_a_wrong_format(self, source: str, head: bytes) -> None:
+        """Read as another format, a scheduler's file would put its secrets into rejects."""
+        is_doubtful = self._format and not self._kinds[self._format].detect(head)
+        if is_doubtful and (format := schedulers_format(head)):
+            raise ServiceError(
+                f"{source}: no usable record for --format {self._format}: the file looks like "
+                f"{format}. Leave --format out, and each file's format is detected."
+            )
 
     def adapter(self, format: str) -> Adapter:
         kind = self._kinds[format]
