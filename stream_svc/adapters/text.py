@@ -25,5 +25,8 @@ def numbered_lines(piece: Piece) -> Iterator[tuple[int, bytes | Unreadable]]:
             yield number, Unreadable(_TOO_LONG, line[:OVERSIZED_KEPT_BYTES])
             while not line.endswith(b"\n"):
                 line = next(lines, b"\n")
-        elif (content := line.removeprefix(BOM).rstrip(b"\r\n")) and not content.isspace():
+            continue
+        # A log that was truncated under its writer starts with NULs.
+        content = line.removeprefix(BOM).lstrip(b"\0").rstrip(b"\r\n")
+        if content and not content.isspace():
             yield number, content

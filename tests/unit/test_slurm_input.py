@@ -12,8 +12,9 @@ from ClusterShell.NodeSet import NodeSet
 
 from stream_svc.adapters.local_time import AMBIGUOUS
 from stream_svc.adapters.slurm import Slurm
+from stream_svc.adapters.slurm.backlog import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.hostlist import count_hosts, expand_hosts
-from stream_svc.adapters.slurm.sacct import FORMAT
+from stream_svc.adapters.slurm.sacct import FORMAT, NO_CLUSTER
 from stream_svc.errors import ServiceError
 from tests.support.scheduler_files import CAPTURES, Feed, assert_survives_damage
 from tests.support.slurm import SECOND, message, run, sacct
@@ -268,3 +269,47 @@ def test_fuzzing(format, data):
         "²٣".encode(),
     ]
     assert_survives_damage(format, data, words, rounds=40)
+
+
+@pytest.mark.parametrize("columns", ["JobName,SubmitLine", "SubmitLine,JobName", "JobName,Comment"])
+def test_a_delimiter_in_a_command_does_not_move_it_into_the_name(columns):
+    command = "sbatch --wrap 'echo secret | login secret | cat'"
+    row = run(SubmitLine=command, Comment=command)
+    feed = Feed().call(sacct(row, columns=f"JobID,State,Submit,Start,End,{columns}"))
+    assert feed.jobs["1"]["name"] == "work"
+    assert "secret" not in str(feed.events)
+
+
+def test_a_delimiter_in_a_name_is_told_from_one_in_the_submit_line():
+    row = run(JobName="a|b", SubmitLine="/usr/bin/sbatch --wrap 'x | y'")
+    feed = Feed().call(sacct(row, columns="JobID,State,Submit,Start,End,JobName,User,SubmitLine"))
+    assert (feed.jobs["1"]["name"], feed.jobs["1"]["owner"]) == ("a|b", "alice")
+
+
+def test_a_name_keeps_its_quotes():
+    assert Feed().call(sacct(run(JobName='"work"'))).jobs["1"]["name"] == '"work"'
+
+
+def test_an_export_that_names_no_cluster_is_warned_of():
+    export = sacct(run(), columns="JobIDRaw,State,Submit,Start,End,AllocTRES")
+    assert list(Feed().call(export).remarks.warnings) == [NO_CLUSTER]
+    assert not Feed(cluster="hpc").call(export).remarks.warnings
+
+
+@pytest.mark.parametrize("content", [b"Some words\nand more\n", b'{"job_id": 1}\n'])
+def test_a_file_with_nothing_of_sacct_s_is_a_reject(content):
+    assert [line for line, _ in Feed("slurm-sacct").call(content).problems] == [1]
+
+
+@pytest.mark.parametrize("log", [JOBCOMP, KAFKA], ids=["text", "JSON"])
+def test_a_log_that_was_truncated_under_its_writer_keeps_its_first_record(log):
+    feed = Feed().call(bytes(500) + log)
+    assert not feed.rejects
+    assert feed.jobs == Feed().call(log).jobs
+
+
+def test_one_name_for_several_clusters_is_warned_of():
+    here, there = sacct(run()), sacct(run(Cluster="other"))
+    assert list(Feed(cluster="hpc").call(here, there).remarks.warnings) == [SEVERAL_CLUSTERS]
+    assert not Feed(cluster="hpc").call(here, here).remarks.warnings
+    assert not Feed().call(here, there).remarks.warnings

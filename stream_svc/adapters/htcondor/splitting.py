@@ -27,6 +27,8 @@ _IDS = re.compile(
     rb'\b(?:ClusterId|ProcId|QDate|Cluster|Proc|EventTypeNumber|EventTime)"?\s*[:=]\s*"?[-\d:.T]+"?'
 )
 _BETWEEN_RECORDS = b" \t\r\n[],."
+_MOST_PICKED_BY_HAND = 50
+"""With -attributes, an ad has only the names that were asked for."""
 _TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 
 _Line = tuple[int, bytes]
@@ -86,7 +88,7 @@ def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadab
             yield number, Unreadable(_TOO_LONG, record.header[0][:200] if record else None)
             record = None
             continue
-        header = HEADER.match(line.lstrip(b"\0")) if line[0] in b"\0000123456789" else None
+        header = HEADER.match(line) if line[0] in b"0123456789" else None
         if record and (header or line == b"{"):
             yield first, _cut_off(record)
             record = None
@@ -170,10 +172,22 @@ def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Unreadable]]:
             values |= paragraph
             continue
         if values:
-            yield first, Ad(values)
+            yield first, _whole_ad(values)
         first, values = number, paragraph if isinstance(paragraph, dict) else {}
         if isinstance(paragraph, Unreadable):
             yield number, paragraph
+
+
+def _whole_ad(values: dict[str, Any]) -> Ad | Unreadable:
+    """Nothing marks an ad's end. But a whole job's names, which come sorted, go on past T."""
+    if len(values) > _MOST_PICKED_BY_HAND and "clusterid" in values and max(values) < "t":
+        return _refusal("the ad is cut off: its last attributes are missing", values)
+    return Ad(values)
+
+
+def _refusal(reason: str, values: dict[str, Any]) -> Unreadable:
+    ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
+    return Unreadable(reason, _ids_in(ids.encode()))
 
 
 def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable | None]]:
@@ -184,8 +198,7 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable
     for number, line in chain(numbered_lines(piece), [(0, b"***")]):
         is_banner = isinstance(line, bytes) and line.startswith((b"***", b"-- "))
         if values and (is_banner or number > previous + 1):
-            ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
-            yield first, Unreadable(problem, _ids_in(ids.encode())) if problem else values
+            yield first, _refusal(problem, values) if problem else values
             values, problem = {}, None
         if is_banner or number > previous + 3:
             yield number, None

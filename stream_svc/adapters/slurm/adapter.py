@@ -121,6 +121,9 @@ class Slurm(Adapter):
         if documents.error:
             reason = f"the command that wrote this failed: {documents.error}"
             yield Translated(piece.source, piece.first_line, Unreadable(reason, None))
+        elif not documents.has_list and piece.first_line == 1 and documents.envelope.strip():
+            reason = "not the --json output of sacct, squeue or sinfo: it lists no jobs or nodes"
+            yield Translated(piece.source, 1, Unreadable(reason, None))
         elif piece.format == "slurm-squeue" and listing.jobs is None and documents.envelope:
             listing.jobs = no_jobs()
         if listing.jobs is not None or listing.slots is not None:

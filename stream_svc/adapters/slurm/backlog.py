@@ -17,6 +17,10 @@ from stream_svc.model.columns import batch_of, is_set
 from stream_svc.model.event import Unreadable
 from stream_svc.model.tables import INT
 
+SEVERAL_CLUSTERS = (
+    "the records name several clusters, whose job ids can be equal, and --cluster makes one of "
+    "them; leave it out to keep them apart"
+)
 _BLOCK_ROWS = 10_000
 _OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
 
@@ -24,7 +28,8 @@ _OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
 class Backlog:
     def __init__(self, options: Options, remarks: Remarks) -> None:
         self._cluster, self._local = options.cluster, LocalTimes(options, remarks)
-        self._understood = remarks.understood
+        self._remarks = remarks
+        self._clusters_named: set[str] = set()
         self.records: deque[pa.RecordBatch] = deque()
         self.steps: list[pa.RecordBatch] = []
         self.sources: dict[str, int] = {}
@@ -71,7 +76,12 @@ class Backlog:
         is_good[list(texts.problems)] = False
         is_job = is_good & ~is_step & (is_set(records["end"]) | (not only_ended))
         if is_good.any():
-            self._understood.add(source)
+            self._remarks.understood.add(source)
+        if self._cluster and len(self._clusters_named) < 2:
+            names = texts["Cluster"].filter(is_job).unique().to_pylist()
+            self._clusters_named.update(filter(None, names))
+            if len(self._clusters_named) > 1:
+                self._remarks.warnings[SEVERAL_CLUSTERS] = 1
         if is_job.any():
             self.records.append(records if is_job.all() else records.filter(is_job))
         if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):

@@ -52,11 +52,13 @@ class Documents:
         self._stream, self._line = piece.stream, piece.first_line
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text, self._at = "", 0
+        self.has_list = False
         self.envelope = ""
         """The latest of the text outside the lists."""
 
     def entries(self) -> Iterator[Entry]:
         while found := self._find(_LIST, is_envelope=True):
+            self.has_list = True
             yield from self._list(found[1])
 
     @property

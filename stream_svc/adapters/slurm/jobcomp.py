@@ -12,7 +12,7 @@ from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
 
-IS_TEXT = re.compile(r"^\ufeff?\s*JobId=\d+ UserId=", re.MULTILINE)
+IS_TEXT = re.compile(r"^[\ufeff\0]*\s*JobId=\d+ UserId=", re.MULTILINE)
 IS_JSON = re.compile(r'"@(?:submit|start|end)"\s*:')
 JSON_ID = re.compile(r'"jobid"\s*:\s*"?\d{1,10}')
 
@@ -114,7 +114,7 @@ def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Unreadable:
     try:
         if len(raw) > MAX_RECORD_BYTES:
             raise ValueError(f"it is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB")
-        job = json.loads(source.rstrip("\0"), strict=False)
+        job = json.loads(source.strip("\0"), strict=False)
         if not isinstance(job, dict) or "jobid" not in job:
             raise ValueError("it has no jobid")
     except (ValueError, RecursionError) as error:

@@ -34,6 +34,7 @@ _SHAPES = {
         "elapsedraw cputimeraw uid gid alloccpus ncpus reqcpus nnodes": r"[\d.KM-]*",
         "reqmem maxrss": r"[\d.]*[KMGTP]?[cn?]?",
         "nodelist": rf"{HOST_LIST.pattern}|None assigned|",
+        "submitline": r"(?s)[\w/.+-]*(?:sbatch|srun|salloc).*|",
     }.items()
     for name in names.split()
 }
@@ -69,15 +70,14 @@ class Layout:
 
     def divide(self, line: str) -> list[str] | None:
         """The fields of a line that cannot simply be split; None if they do not fit the columns."""
-        size = len(self.names)
-        if '"' in line and len(self.delimiter) == 1:
+        size, fields = len(self.names), line.split(self.delimiter)
+        if '"' in line and len(self.delimiter) == 1 and not self._quotes_are_text(fields):
             try:
                 quoted = next(csv.reader([line], delimiter=self.delimiter, strict=True))
             except csv.Error:
                 quoted = []
             if len(quoted) == size:
                 return quoted
-        fields = line.split(self.delimiter)
         if len(fields) == size:
             return fields
         if len(fields) == size - 1 and not self.names[-1] and fields[-1]:
@@ -87,6 +87,13 @@ class Layout:
         if size < len(fields) <= size + _MOST_EXTRA_FIELDS:
             return self._fit(fields, 0, 0, set())
         return None
+
+    def _quotes_are_text(self, fields: list[str]) -> bool:
+        """sacct quotes nothing, but a name can have quotes. A spreadsheet quotes whole fields."""
+        if self.delimiter != "|" or len(fields) != len(self.names):
+            return False
+        named = zip(self.names, fields, strict=True)
+        return all(name in _FREE_TEXT for name, field in named if '"' in field)
 
     def _fit(
         self, fields: list[str], column: int, at: int, dead_ends: set[tuple[int, int]]
@@ -107,7 +114,8 @@ class Layout:
 
     def _widths(self, name: str, fields: list[str]) -> Iterator[int]:
         """How many of these fields the column might take, the likeliest first."""
-        if name == "jobname":
+        # In doubt, a part of a name is better lost than a part of a command stored.
+        if name in NEVER_KEPT or (name == "jobname" and not self.may_hold_secrets):
             yield from range(len(fields), 0, -1)
         elif name in _FREE_TEXT or (
             self.delimiter == "," and name in ("jobid", "nodelist", "partition", "flags")

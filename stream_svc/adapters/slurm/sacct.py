@@ -26,6 +26,10 @@ _REMEDY = (
     "Export with: SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
     f"--starttime DATE --format {FORMAT}"
 )
+NO_CLUSTER = (
+    "no column Cluster, so the cluster is `slurm`, and a job that another file has under the real "
+    "name counts twice; give --cluster"
+)
 _FIRST_READ_BYTES, _READ_BYTES = 2**18, 4 * 2**20
 _MOST_LINES_IN_A_ROW = 100
 _FILLED = re.compile(r"[^|]\|")
@@ -50,7 +54,7 @@ class Table:
     ) -> None:
         self.layout = layout
         self._piece, self._options, self._remarks = piece, options, remarks
-        self._has_title = False
+        self._title_line: int | None = None
         self._lines: list[int] = []
         self._rows: list[str] = []
         self._divided: dict[int, list[str]] = {}
@@ -75,8 +79,9 @@ class Table:
             number += data.count(b"\n")
         yield from self._give_up_joining()
         yield from self._block()
-        if self._has_title and not self.layout and self._piece.first_line == 1:
-            self._remarks.warnings[f"{self._piece.source} has no rows of sacct's. {_REMEDY}"] = 1
+        if self._title_line and not self.layout and self._piece.first_line == 1:
+            refused = Unreadable(f"the file has no rows of sacct's. {_REMEDY}", None)
+            yield Translated(self._piece.source, self._title_line, refused)
 
     def _all_plain(self, data: bytes, number: int) -> Block | None:
         """The quick way, if every line is a row with its fields simply between delimiters."""
@@ -128,8 +133,8 @@ class Table:
             if len(_FILLED.findall(line)) >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
                 reason = "the line is neither sacct's header nor a row with a state and a time"
                 yield Translated(self._piece.source, number, Unreadable(reason, None))
-            else:
-                self._has_title |= not _NOT_DATA.match(line)
+            elif not _NOT_DATA.match(line):
+                self._title_line = self._title_line or number
             return
         if layout.delimiter == " ":
             raise ServiceError(
@@ -231,6 +236,8 @@ class Table:
             raise ServiceError(
                 f"{self._piece.source}: there is no column {', '.join(missing)}. {_REMEDY}"
             )
+        if "cluster" not in names and not self._options.cluster:
+            self._remarks.warnings[NO_CLUSTER] = 1
         for needed, loss in (
             ("JobIDRaw", "array elements will not match those of other formats"),
             ("AllocTRES AllocCPUS NCPUS ReqTRES ReqCPUS", "CPU hours are unknown"),

@@ -4,6 +4,7 @@ import json
 import random
 
 import classad2
+import htcondor2  # noqa: F401  # it gives classad2 the meaning of MY.
 import pytest
 
 from stream_svc.adapters.htcondor import HTCondor, memory
@@ -278,3 +279,11 @@ def test_empty_output_is_no_error(empty, format):
 def test_custom_attributes_named_like_an_event_s_fields_do_not_hide_an_ad():
     versions = {"CondorVersion": "25.14.1", "CondorPlatform": "X86_64"}
     assert translated(as_json(ad(4, 9, Event=7, Job_Id="a", **ran(5), **versions))).jobs["1.0"]
+
+
+@pytest.mark.parametrize("lost", [b"RemoteWallClockTime =", b"RequestCpus =", b"RequestMemory ="])
+def test_a_long_ad_that_is_cut_off_between_two_lines_gives_no_partial_job(lost):
+    whole = capture("condor_history.long")
+    feed = translated(whole[: whole.rindex(b"\n" + lost) + 1])
+    assert len(feed.jobs) == len(translated(whole).jobs) - 1
+    assert ["cut off" in reason for _, reason, _ in feed.rejects] == [True]
