@@ -56,6 +56,10 @@ class PartitionFeed(Protocol):
     topic: str
     partition: int
 
+    @property
+    def damage(self) -> str | None:
+        """Why no further record can be read, if the next is corrupt on the broker."""
+
     def partition_count(self) -> int | None:
         """How many partitions the topic has."""
 

@@ -128,7 +128,8 @@ class Follower:
         if not self.inbox:
             return
         records = self.inbox.peek()
-        clock, more_follow = self.ledger.engine.clock, not self.inbox.at_end
+        clock = self.ledger.engine.clock
+        more_follow = not (self.inbox.at_end or self._feed.damage)
         stamps = trusted_stamps(records.timestamps, clock, wall_micros(), more_follow=more_follow)
         count = min(len(stamps), count_for_one_batch(records))
         records, stamps, is_partial = records[:count], stamps[:count], count < len(stamps)

@@ -24,7 +24,7 @@ from tests.support.memory_store import MemoryStore
 
 
 class FakeFeed:
-    topic, partition = "t", 0
+    topic, partition, damage = "t", 0, None
 
     def __init__(self):
         self.values, self.position, self.paused = [], None, True
@@ -184,4 +184,12 @@ async def test_a_first_record_that_waits_for_its_successor_does_not_stay_paused(
         rig.send([event("succeeded", 7)])
         rig.partition.follower.inbox.advance(0, 2)
         registry.is_away = False
+        await rig.until(lambda: rig.store.rows("jobs"))
+
+
+async def test_the_record_before_a_corrupt_batch_does_not_wait_for_a_successor():
+    async with following(flush_interval=0) as rig:
+        rig.partition.follower.inbox.advance(0, 2)
+        rig.feed.damage = "corrupt"
+        rig.send([event("failed")])
         await rig.until(lambda: rig.store.rows("jobs"))
