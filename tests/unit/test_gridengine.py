@@ -206,3 +206,10 @@ def test_state_stays_bounded():
 def test_fuzzing():
     words = [b":", b"\n", b"9" * 30, b"-", b"1e99", b"\n{", b"0", b"25", b"-l h_rt=::", b"\xb2"]
     assert_survives_damage("gridengine", CAPTURE + b"".join(HISTORIES["parallel"]), words)
+
+
+def test_a_line_of_field_names_above_the_records_is_no_reject():
+    names = b"qname:hostname:group:owner:job_name:job_number:account:priority:submission_time:end\n"
+    feed = Feed().call(names + (CAPTURES / "gridengine" / "accounting").read_bytes())
+    assert len(feed.jobs) == 11
+    assert not feed.rejects

@@ -113,7 +113,8 @@ def is_record(line: str) -> bool:
 
 
 def is_title(line: str) -> bool:
-    return not line.startswith("{") and line.count(":") < 9
+    is_header = line.lower().startswith("qname:hostname:")
+    return is_header or (not line.startswith("{") and line.count(":") < 9)
 
 
 def harmless_part(line: str) -> bytes | None:
