@@ -24,6 +24,8 @@ from stream_svc.ports import Store
 
 # Two formats of one scheduler can differ by a second about the same ending.
 _SAME_ENDING = 5 * MICROS_PER_SECOND
+# A requeue resets the submit time, so a stored job may have begun well before it says.
+_REQUEUED_WITHIN = 30 * 86400 * MICROS_PER_SECOND
 _TIMES = ("submitted_at", "started_at", "open_leased_at", "last_time")
 
 
@@ -62,7 +64,7 @@ async def _jobs_held(store: Store, histories: Histories) -> Mask:
         row, job = _pairs(job_keys(rows), histories.job_key)
         began, ended = as_ints(rows["submitted_at"])[row], as_ints(rows["ended_at"])[row]
         ends_alike = has_ended[job] & (np.abs(ended_at[job] - ended) <= _SAME_ENDING)
-        is_within = (began != UNKNOWN) & (submitted_at[job] >= began - _SAME_ENDING)
+        is_within = (began != UNKNOWN) & (submitted_at[job] >= began - _REQUEUED_WITHIN)
         is_within &= (submitted_at[job] < ended) & (
             histories.last_time[job] <= ended + _SAME_ENDING
         )

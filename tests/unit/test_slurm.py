@@ -147,6 +147,11 @@ async def test_imports_in_any_split_and_format_add_nothing_twice(lake, tmp_path)
     assert not [event for event in lake_rows(lake, "events") if event["late"]]
 
 
+async def test_a_snapshot_from_before_a_stored_jobs_requeue_adds_nothing(lake):
+    await import_files(lake, CAPTURES / "slurm" / "sacct_allocations_no_duplicates.psv")
+    assert (await import_files(lake, CAPTURES / "slurm" / "sacct_midrun.psv"))[1] == {}
+
+
 @pytest.mark.parametrize(
     ("first", "second", "outcomes"),
     [
