@@ -107,7 +107,7 @@ async def test_a_lost_request_or_answer_at_any_call_is_retried_to_the_same_end(m
         assert writer.last.records == {"read": 6, "accepted": 6}
 
 
-async def inexact_freezes(monkeypatch):
+async def first_inexact_freeze(monkeypatch):
     """Freeze a writer at each call while another does all the work and cleans the log."""
 
     async def take_over(store):
@@ -115,17 +115,17 @@ async def inexact_freezes(monkeypatch):
         await consume(MemoryStore(store.objects))
 
     monkeypatch.setattr(commit_log, "COMMITS_KEPT", 1)
-    inexact = []
     for fault in await every_fault():
         store = store_that(take_over, *fault)
         await asyncio.gather(consume(store), return_exceptions=True)
         await consume(MemoryStore(store.objects))
-        inexact += [] if is_exact(store) else [fault]
-    return inexact
+        if not is_exact(store):
+            return fault
+    return None
 
 
 async def test_a_writer_that_wakes_after_a_takeover_is_fenced(monkeypatch):
-    assert await inexact_freezes(monkeypatch) == []
+    assert await first_inexact_freeze(monkeypatch) is None
 
 
 async def test_that_fence_is_the_check_for_a_newer_commit(monkeypatch):
@@ -133,7 +133,7 @@ async def test_that_fence_is_the_check_for_a_newer_commit(monkeypatch):
         pass
 
     monkeypatch.setattr(commit_log.CommitLog, "check_is_newest", no_check)
-    assert await inexact_freezes(monkeypatch)
+    assert await first_inexact_freeze(monkeypatch)
 
 
 async def test_a_fenced_writer_says_so():
