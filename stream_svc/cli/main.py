@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import sys
 from typing import Any
 
 import click
@@ -60,6 +61,8 @@ def run(**flags: Any) -> None:
 def ingest(files: tuple[str, ...], **flags: Any) -> None:
     """Import files of events, or a scheduler's, into the lake, with no broker. - is stdin."""
     settings = settings_from(IngestSettings, flags)
+    if sys.platform == "linux":  # it holds on to less freed memory than Arrow's default
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     from stream_svc.app import importing
     from stream_svc.cli.summaries import report_import
     from stream_svc.files.progress import Display
