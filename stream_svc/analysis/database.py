@@ -47,7 +47,7 @@ class Database:
             if name in self._attached:
                 continue
             if name == "open_jobs":
-                self.connection.register(name, self._open_jobs())
+                self.connection.register(name, self.open_jobs())
             elif not (files := self.snapshot.files(name)):
                 self.connection.register(name, dated_schema(TABLES[name]).empty_table())
             elif self._root:
@@ -78,8 +78,9 @@ class Database:
     def rows(self, sql: str, **values: object) -> list[Row]:
         return rows_of(self.table(sql, **values))
 
-    def _open_jobs(self) -> pa.Table:
-        jobs, streams = self.snapshot.open_jobs(), self.snapshot.overtaken_streams()
+    def open_jobs(self, job_id: str | None = None) -> pa.Table:
+        """With `job_id`, only some: among them, those that have it as their id or display id."""
+        jobs, streams = self.snapshot.open_jobs(job_id), self.snapshot.overtaken_streams()
         if not streams or not len(jobs):
             return jobs
         self.connection.register("stored", jobs)

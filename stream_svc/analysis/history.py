@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
-from stream_svc.analysis.database import Database, Row
+from stream_svc.analysis.database import Database, Row, rows_of
 
 _ENDINGS = ("succeeded", "failed", "cancelled")
 _OF_AN_EVENT = """time, event, state, previous_event, late, run_index, node, hosts, worker, reason,
@@ -42,10 +42,12 @@ def histories(database: Database, job_id: str, cluster: str | None, now: datetim
     """Oldest first. An id that no job has may be a `display_id`, such as Slurm's 12_3."""
     values = {"id": job_id, "cluster": cluster}
     in_cluster = "cluster = $cluster" if cluster else "true"
-    jobs = _jobs(database, f"job_id = $id AND {in_cluster}", values)
+    unended = [job for job in rows_of(database.open_jobs(job_id)) if cluster in (None, job["cluster"])]
+    jobs = [job for job in unended if job["job_id"] == job_id]
+    jobs += _ended(database, f"job_id = $id AND {in_cluster}", values)
     if not jobs:
-        shown_as = f"labels['display_id'] = $id AND {in_cluster}"
-        jobs = _jobs(database, shown_as, values)
+        jobs = [job for job in unended if (job["labels"] or {}).get("display_id") == job_id]
+        jobs += _ended(database, f"labels['display_id'] = $id AND {in_cluster}", values)
     if not jobs:
         jobs = database.rows(
             f"""SELECT cluster, job_id, NULL AS state, min(time) AS first_at,
@@ -60,15 +62,14 @@ def histories(database: Database, job_id: str, cluster: str | None, now: datetim
     return found
 
 
-def _jobs(database: Database, condition: str, values: dict[str, str | None]) -> list[Row]:
+def _ended(database: Database, condition: str, values: dict[str, str | None]) -> list[Row]:
     # Two steps, so that the wide rows are read from the days that have them and no others.
     days = database.rows(f"SELECT DISTINCT date FROM jobs WHERE {condition}", **values)
-    jobs = database.rows(f"FROM open_jobs WHERE {condition}", **values)
-    if days:
-        on_those = ", ".join(f"DATE '{row['date']}'" for row in days)
-        ended = f"SELECT * EXCLUDE date FROM jobs WHERE date IN ({on_those}) AND {condition}"
-        jobs += database.rows(ended, **values)
-    return jobs
+    if not days:
+        return []
+    on_those = ", ".join(f"DATE '{row['date']}'" for row in days)
+    sql = f"SELECT * EXCLUDE date FROM jobs WHERE date IN ({on_those}) AND {condition}"
+    return database.rows(sql, **values)
 
 
 def _fill(database: Database, same: list[History], now: datetime) -> None:

@@ -1,7 +1,11 @@
 """The table `open_jobs`, which is made from the streams' stored state."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.jobs.rules import EVENT_NAMES, IS_OPEN, STATE_NAMES
 from stream_svc.jobs.state import JOB
@@ -39,18 +43,23 @@ OPEN_JOBS = pa.schema(
 )
 
 
-def open_jobs_of(state_files: dict[str, list[bytes]]) -> pa.Table:
-    """From each stream's files of job state, oldest first.
+def open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None) -> pa.Table:
+    """From each stream's files of job state, oldest first. `job_id` spares the decoding of jobs
+    that have never had it as their id or their display id.
 
     A job that several streams have open is taken from the one that saw it last.
     """
+    only = None if job_id is None else _keys_with(job_id, chain(*state_files.values()))
+    if only is not None and not len(only):
+        return OPEN_JOBS.empty_table()
     keys, batches = [np.empty(0, np.uint64)], []
     for stream, files in state_files.items():
-        for data, wanted in zip(files, _current_and_open(files), strict=True):
-            if not any(mask.any() for mask in wanted):
-                continue
-            for stored, mask in zip(pa.ipc.open_stream(data), wanted, strict=True):
+        for data, wanted in zip(files, _current_and_open(files, only), strict=True):
+            messages = pa.ipc.MessageReader.open_stream(data)
+            schema = pa.ipc.read_schema(messages.read_next_message())
+            for message, mask in zip(messages, wanted, strict=True):
                 if mask.any():
+                    stored = pa.ipc.read_record_batch(message, schema)
                     keys.append(stored["key"].to_numpy()[mask])
                     batches.append(_public(stored.filter(mask), stream))
     jobs = pa.Table.from_batches(batches, OPEN_JOBS)
@@ -62,16 +71,38 @@ def open_jobs_of(state_files: dict[str, list[bytes]]) -> pa.Table:
     return jobs
 
 
-def _current_and_open(files: list[bytes]) -> list[list[Mask]]:
-    """For each batch of each file, its open jobs that no later row replaces."""
-    needed = [JOB.get_field_index(name) for name in ("key", "job_key", "state")]
+def _columns(data: bytes, *names: str) -> Iterable[pa.RecordBatch]:
+    needed = list(map(JOB.get_field_index, names))
     options = pa.ipc.IpcReadOptions(included_fields=needed, use_threads=False)
-    read = [list(pa.ipc.open_stream(data, options=options)) for data in files]
+    batches: Iterable[pa.RecordBatch] = pa.ipc.open_stream(data, options=options)
+    return batches
+
+
+def _keys_with(text: str, files: Iterable[bytes]) -> Keys:
+    found = [np.empty(0, np.uint64)]
+    for data in files:
+        for batch in _columns(data, "key", "job_id", "labels"):
+            keys, labels = batch["key"].to_numpy(), batch["labels"]
+            is_shown = pc.and_(pc.equal(labels.keys, "display_id"), pc.equal(labels.items, text))
+            rows, entries = (
+                pc.indices_nonzero(mask).to_numpy().astype(np.int64)
+                for mask in (pc.equal(batch["job_id"], text), is_shown)
+            )
+            labelled = labels.offsets.to_numpy().searchsorted(entries, side="right") - 1
+            found += [keys[rows], keys[labelled]]
+    return np.concatenate(found)
+
+
+def _current_and_open(files: list[bytes], only: Keys | None) -> list[list[Mask]]:
+    """For each batch of each file, its open jobs that no later row replaces."""
+    read = [list(_columns(data, "key", "job_key", "state")) for data in files]
     batches = [batch for file in read for batch in file]
     if not batches:
         return [[] for _ in files]
     keys, job_keys, states = (c.to_numpy() for c in pa.Table.from_batches(batches).columns)
-    wanted = _is_last(keys) & (keys == job_keys) & IS_OPEN[states]
+    wanted = np.ones(len(keys), np.bool_) if only is None else np.isin(keys, only)
+    wanted[wanted] = _is_last(keys[wanted])
+    wanted &= (keys == job_keys) & IS_OPEN[states]
     masks = iter(np.split(wanted, np.cumsum([len(batch) for batch in batches])))
     return [[next(masks) for _ in file] for file in read]
 

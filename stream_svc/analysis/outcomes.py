@@ -55,7 +55,7 @@ def endings(scope: Scope, by: Grouping) -> str:
     )
     return f"""
         SELECT {by.computed} count(*) AS jobs, count(started_at) AS started, {", ".join(counts)}
-        FROM jobs WHERE {scope.ended()} GROUP BY ALL HAVING jobs > 0
+        FROM {scope.ended("jobs")} GROUP BY ALL HAVING jobs > 0
         ORDER BY jobs DESC, {by.names} started"""
 
 
@@ -64,21 +64,18 @@ def failures(scope: Scope, by: Grouping) -> str:
         SELECT {by.computed} reason, exit_code, count(*) AS jobs, count(DISTINCT owner) AS owners,
             sum(cpu_hours) AS cpu_hours, sum(gpu_hours) AS gpu_hours,
             arg_max(job_id, ended_at) AS latest_job_id
-        FROM jobs WHERE {scope.ended()} AND state = 'failed' GROUP BY ALL
+        FROM {scope.ended("jobs")} WHERE state = 'failed' GROUP BY ALL
         ORDER BY jobs DESC, {by.names} reason, exit_code"""
 
 
 def failing_nodes(scope: Scope, _: Grouping) -> str:
     return f"""
         WITH judged AS (
-            SELECT cluster, node, hosts,
+            SELECT cluster, unnest(if(len(hosts) > 0, hosts, [node])) AS host,
                 (outcome IN ('failed', 'lost') OR reason = 'node_failure') IS TRUE AS is_bad,
                 CASE WHEN is_bad THEN owner END AS harmed
-            FROM runs WHERE {scope.ended()}),
-        alike AS (
-            SELECT cluster, coalesce(host, node) AS host, is_bad, harmed, count(*) AS n
-            FROM (SELECT *, unnest([0]), unnest(hosts) AS host FROM judged) -- one row if no hosts
-            GROUP BY 1, 2, 3, 4)
+            FROM {scope.ended("runs")}),
+        alike AS (SELECT cluster, host, is_bad, harmed, count(*) AS n FROM judged GROUP BY ALL)
         SELECT cluster, host AS node, owners, failed_runs, runs,
             100 * failed_runs / runs AS failed_percent
         FROM (
@@ -106,7 +103,7 @@ def efficiency(scope: Scope, by: Grouping) -> str:
                 avg(peak_memory_bytes::DOUBLE) {has_memory} AS peak_bytes,
                 avg(time_limit_seconds) {has_time} AS limit_seconds,
                 avg(run_seconds) {has_time} AS run_seconds
-            FROM runs WHERE {scope.ended()} AND runs.run_seconds IS NOT NULL GROUP BY ALL)
+            FROM {scope.ended("runs")} AS runs WHERE runs.run_seconds IS NOT NULL GROUP BY ALL)
         WHERE runs > 0 ORDER BY cpu_hours - used_cpu_hours DESC, {by.names} runs"""
 
 

@@ -28,6 +28,11 @@ class Period:
     def last_day(self) -> date:
         return (self.end - _TICK).astimezone(self.zone).date()
 
+    @property
+    def last_date(self) -> date:
+        """Like a table's `date`, it is in UTC."""
+        return (self.end - _TICK).date()
+
     def __str__(self) -> str:
         start, end = self.start.astimezone(self.zone), self.end.astimezone(self.zone)
         if start.time() != time() or end.time() != time():
@@ -43,7 +48,18 @@ class Period:
     def dates(self, *, and_later: bool = False) -> str:
         """The condition on `date` that spares the reading of other days' files."""
         first = f"date >= DATE '{self.start.date()}'"
-        return first if and_later else f"{first} AND date <= DATE '{(self.end - _TICK).date()}'"
+        return first if and_later else f"{first} AND date <= DATE '{self.last_date}'"
+
+    def rows_of(self, table: str, column: str) -> str:
+        """A subquery. Times are slow to read, so only the dates that an edge cuts test `column`."""
+        first_whole, after_whole = (self.start - _TICK).date() + timedelta(days=1), self.end.date()
+        parts = [f"FROM {table} WHERE date >= DATE '{first_whole}' AND date < DATE '{after_whole}'"]
+        parts += [
+            f"FROM {table} WHERE date = DATE '{day}' AND {self.holds(column)}"
+            for day in sorted({self.start.date(), self.last_date})
+            if not first_whole <= day < after_whole
+        ]
+        return f"({' UNION ALL '.join(parts)})"
 
 
 def timestamp(moment: datetime) -> str:

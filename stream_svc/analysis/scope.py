@@ -65,9 +65,9 @@ class Scope:
         names = [name for name in self.only if name in columns or not columns]
         return " AND ".join(f"{name} = ${name}" for name in names) or "true"
 
-    def ended(self) -> str:
-        """The condition for the rows of `jobs` or `runs` that ended in the period."""
-        return f"{self.period.dates()} AND {self.period.holds('ended_at')} AND {self.wanted()}"
+    def ended(self, table: str) -> str:
+        """A subquery of the rows of `jobs` or `runs` that ended in the period."""
+        return f"(FROM {self.period.rows_of(table, 'ended_at')} WHERE {self.wanted()})"
 
     def table(self, sql: str) -> pa.Table:
         return self.database.table(sql, **self.only)

@@ -48,8 +48,8 @@ class Snapshot:
         """Whether a file that was listed has since been merged or published."""
         return any(set(files) - set(self._list(table)) for table, files in self._listed.items())
 
-    def open_jobs(self) -> pa.Table:
-        return open_jobs_of({stream: self._job_state(stream) for stream in self.commits})
+    def open_jobs(self, job_id: str | None) -> pa.Table:
+        return open_jobs_of({stream: self._job_state(stream) for stream in self.commits}, job_id)
 
     def overtaken_streams(self) -> list[str]:
         """Those whose open jobs may have gone on, and ended, in another stream."""

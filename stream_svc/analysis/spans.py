@@ -14,28 +14,30 @@ def runs_inside(scope: Scope) -> str:
     start, end = micros(scope.period.start), micros(scope.period.end)
     is_cut = f"(first < {start} OR last > {end})"
     is_awkward = f"suspended_seconds > 0 AND {is_cut} AND run_seconds IS NOT NULL"
+    began_in_time = f"leased_at < {timestamp(scope.period.end)}"
     if "awkward" not in scope.prepared:
         # Conditions that a file's statistics can decide, so that most files stay unread.
         early = f"leased_at < {timestamp(scope.period.start)}"
         late = f"NOT {early} AND ended_at > {timestamp(scope.period.end)}"
-        sources = [f"{_ended(scope)} AND suspended_seconds > 0 AND {c}" for c in (early, late)]
+        paused = f"{_ended(scope, scope.period.dates(and_later=True))} AND suspended_seconds > 0"
+        sources = [f"{paused} AND {early}", f"{paused} AND {late} AND {began_in_time}"]
         runs = _overlapping(scope, [*sources, _open(scope)])
         _split_by_events(scope, f"FROM ({runs}) WHERE {is_awkward}")
         scope.prepared["awkward"] = ()
+    later = f"date > DATE '{scope.period.last_date}' AND {began_in_time}"
+    sources = [_ended(scope, scope.period.dates()), _ended(scope, later), _open(scope)]
     return f"""
         SELECT *, if({is_cut} AND run_seconds IS NOT NULL, {_overlap("first", "last", scope)},
             run_seconds) AS seconds
-        FROM ({_overlapping(scope, [_ended(scope), _open(scope)])}) WHERE NOT ({is_awkward})
+        FROM ({_overlapping(scope, sources)}) WHERE NOT ({is_awkward})
         UNION ALL FROM awkward"""
 
 
-def _ended(scope: Scope) -> str:
-    period = scope.period
+def _ended(scope: Scope, condition: str) -> str:
     return f"""
         SELECT {_OF_A_RUN}, outcome, run_seconds, suspended_seconds,
             epoch_us(ended_at)::DOUBLE AS last, 0::DOUBLE AS paused_at_the_end
-        FROM runs WHERE {period.dates(and_later=True)} AND {scope.wanted()}
-            AND ended_at >= {timestamp(period.start)} AND leased_at < {timestamp(period.end)}"""
+        FROM runs WHERE {condition} AND {scope.wanted()}"""
 
 
 def _open(scope: Scope) -> str:

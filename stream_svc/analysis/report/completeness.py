@@ -47,8 +47,8 @@ def completeness_of(scope: Scope, totals: Row) -> Completeness:
         GROUP BY ALL ORDER BY records DESC, reason""")
     rejects, inside = (sum(reasons[name].to_pylist()) for name in ("records", "in_the_period"))
     runs = scope.rows(uncounted_runs(scope))[0]
-    unstarted = f"jobs WHERE {scope.ended()} AND started_at IS NULL AND state = 'succeeded'"
-    events = f"events WHERE {period.dates()} AND {period.holds('time')} AND {scope.wanted()}"
+    unstarted = f"{scope.ended('jobs')} WHERE started_at IS NULL AND state = 'succeeded'"
+    events = f"{period.rows_of('events', 'time')} WHERE {scope.wanted()}"
     gaps = [
         {"topic": place[0], "partition": place[1], "first_offset": a, "offsets": b - a}
         for stream, commit in commits.items()
