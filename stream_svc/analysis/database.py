@@ -15,7 +15,8 @@ from stream_svc.analysis.scans import arrow_scan, dated_schema, literal, native_
 from stream_svc.analysis.snapshot import MovedError, Snapshot
 from stream_svc.analysis.words import inert
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.model.tables import TABLES
+from stream_svc.lake.listing import TableFile
+from stream_svc.model.tables import TABLES, Table
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -48,13 +49,28 @@ class Database:
                 continue
             if name == "open_jobs":
                 self.connection.register(name, self.open_jobs())
-            elif not (files := self.snapshot.files(name)):
-                self.connection.register(name, dated_schema(TABLES[name]).empty_table())
-            elif self._root:
-                self.connection.execute(f"CREATE VIEW {name} AS {native_scan(self._root, files)}")
             else:
-                self.connection.register(name, arrow_scan(self.snapshot.url, TABLES[name], files))
+                self._attach_files(name, TABLES[name], self.snapshot.files(name))
             self._attached.add(name)
+
+    def rows_on(
+        self, table: str, dates: Callable[[str], bool], sql: str, **values: object
+    ) -> list[Row]:
+        """`sql` reads these dates of the table as `part`, and DuckDB plans for no other file."""
+        if not (files := [file for file in self.snapshot.files(table) if dates(file.date)]):
+            return []
+        name = f"part_{len(self._attached)}"
+        self._attach_files(name, TABLES[table], files)
+        self._attached.add(name)
+        return self.rows(f"WITH part AS NOT MATERIALIZED (FROM {name}) {sql}", **values)
+
+    def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
+        if not files:
+            self.connection.register(name, dated_schema(table).empty_table())
+        elif self._root:
+            self.connection.execute(f"CREATE VIEW {name} AS {native_scan(self._root, files)}")
+        else:
+            self.connection.register(name, arrow_scan(self.snapshot.url, table, files))
 
     def seal(self, tables: Iterable[str]) -> None:
         """Attach these, then deny DuckDB every file for good. Call it before any query.
@@ -171,6 +187,8 @@ def _explained(database: Database) -> Iterator[None]:
         cause = inert(str(error).partition("\n")[0])
         if "Out of Memory" in cause:
             raise ServiceError("the query ran out of memory: raise --memory-limit") from None
+        if re.match(r"(Conversion|Out of Range) Error", cause):  # found only as the rows go by
+            raise SettingsError(cause) from None
         if database.snapshot.has_moved():
             raise MovedError from None
         if re.search(r"parquet|\.bin\b|thrift|zstd", cause, re.IGNORECASE):

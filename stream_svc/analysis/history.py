@@ -1,5 +1,6 @@
 """Finds the jobs that have had an id, each with its events, runs and tasks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
@@ -42,7 +43,9 @@ def histories(database: Database, job_id: str, cluster: str | None, now: datetim
     """Oldest first. An id that no job has may be a `display_id`, such as Slurm's 12_3."""
     values = {"id": job_id, "cluster": cluster}
     in_cluster = "cluster = $cluster" if cluster else "true"
-    unended = [job for job in rows_of(database.open_jobs(job_id)) if cluster in (None, job["cluster"])]
+    unended = [
+        job for job in rows_of(database.open_jobs(job_id)) if cluster in (None, job["cluster"])
+    ]
     jobs = [job for job in unended if job["job_id"] == job_id]
     jobs += _ended(database, f"job_id = $id AND {in_cluster}", values)
     if not jobs:
@@ -64,21 +67,19 @@ def histories(database: Database, job_id: str, cluster: str | None, now: datetim
 
 def _ended(database: Database, condition: str, values: dict[str, str | None]) -> list[Row]:
     # Two steps, so that the wide rows are read from the days that have them and no others.
-    days = database.rows(f"SELECT DISTINCT date FROM jobs WHERE {condition}", **values)
-    if not days:
-        return []
-    on_those = ", ".join(f"DATE '{row['date']}'" for row in days)
-    sql = f"SELECT * EXCLUDE date FROM jobs WHERE date IN ({on_those}) AND {condition}"
-    return database.rows(sql, **values)
+    found = database.rows(f"SELECT DISTINCT date FROM jobs WHERE {condition}", **values)
+    days = {str(row["date"]) for row in found}
+    sql = f"SELECT * EXCLUDE date FROM part WHERE {condition}"
+    return database.rows_on("jobs", days.__contains__, sql, **values)
 
 
 def _fill(database: Database, same: list[History], now: datetime) -> None:
     """For the successive jobs of one cluster and id."""
     values = {"id": same[0].job["job_id"], "cluster": same[0].job["cluster"]}
 
-    def select(table: str, columns: str, dates: str, rest: str = "") -> list[Row]:
-        where = f"job_id = $id AND cluster = $cluster AND {dates}"
-        return database.rows(f"SELECT {columns} FROM {table} WHERE {where} {rest}", **values)
+    def select(table: str, columns: str, dates: Callable[[str], bool], rest: str = "") -> list[Row]:
+        sql = f"SELECT {columns} FROM part WHERE job_id = $id AND cluster = $cluster {rest}"
+        return database.rows_on(table, dates, sql, **values)
 
     dates = _dates(same, widely=False)
     events = select("events", _OF_AN_EVENT, dates, "AND task_id IS NULL")
@@ -119,13 +120,11 @@ def _unless_ended(task: Row, known: list[Row]) -> list[Row]:
     return [] if is_lost else [task]
 
 
-def _dates(same: list[History], *, widely: bool) -> str:
+def _dates(same: list[History], *, widely: bool) -> Callable[[str], bool]:
     """The days on which these jobs should have rows, or `widely` all on which they can."""
-    first = min(_first_day(one) for one in same)
-    last = same[-1].last_at.astimezone(UTC).date() + timedelta(days=1)  # for late events
-    bounds = [] if widely else [f"date >= DATE '{first}'"]
-    bounds += [] if same[-1].is_open else [f"date <= DATE '{last}'"]
-    return " AND ".join(bounds) or "true"
+    first = str(min(_first_day(one) for one in same))
+    last = str(same[-1].last_at.astimezone(UTC).date() + timedelta(days=1))  # for late events
+    return lambda day: (widely or day >= first) and (same[-1].is_open or day <= last)
 
 
 def _first_day(one: History) -> date:

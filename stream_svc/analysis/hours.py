@@ -98,7 +98,8 @@ def utilisation(scope: Scope, _: Grouping) -> str:
         pools AS MATERIALIZED (
             SELECT cluster, floor((epoch_us(time) - {start}) / {_HOUR})::BIGINT AS n,
                 {each("sum({r}) / count(DISTINCT time) AS {r}_capacity")},
-                100 * sum(cpu_used) / nullif(sum(cpu), 0) AS pool_cpu_percent
+                100 * sum(cpu_used) FILTER (cpu IS NOT NULL)
+                    / nullif(sum(cpu) FILTER (cpu_used IS NOT NULL), 0) AS pool_cpu_percent
             FROM slots
             WHERE date BETWEEN DATE '{earlier.date()}' AND DATE '{period.end.date()}'
                 AND time >= {timestamp(earlier)} AND time < {timestamp(period.end)}

@@ -1,6 +1,7 @@
 """What a user should know beside an answer, and why one is empty."""
 
-from datetime import timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from stream_svc.analysis.database import Database
 from stream_svc.analysis.named import NAMED
@@ -33,28 +34,41 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
         return [empty_lake(scope.database)]
     if NAMED[name].is_of_now:
         now = f"{scope.now.astimezone(scope.period.zone):%Y-%m-%d %H:%M %Z}{scope.filters}"
-        return [f"As of {now}." if has_rows else f"No job is waiting as of {now}."]
+        said = f"As of {now}." if has_rows else f"No job is waiting as of {now}."
+        return [said, *stale_waits(scope)]
     if not has_rows:
         return [nothing_found(scope)]
     return [f"For {scope}.", *(stale_runs(scope) if name in ("usage", "utilisation") else ())]
 
 
 def stale_runs(scope: Scope) -> list[str]:
-    """An import, or a feed that has stopped, leaves jobs that seem to run for ever."""
-    until = min(scope.now, scope.period.end)
-    running = scope.rows(f"""
-        SELECT count(*) AS jobs FROM open_jobs
-        WHERE state = 'running' AND last_event_at < {timestamp(until)} AND {scope.wanted()}""")
-    dates = scope.database.snapshot.dates("events")
-    if not running[0]["jobs"] or not dates:
-        return []
-    newest = scope.rows(f"SELECT max(time) AS t FROM events WHERE date = DATE '{dates[-1]}'")[0][
-        "t"
-    ]
-    if until - newest < _STALE_AFTER:
-        return []
     return [
-        f"Hours are counted for {plural(running[0]['jobs'], 'job')} still running, up to "
-        f"{duration((until - newest).total_seconds())} after the lake's newest event. "
-        "If the lake is behind, --now sets an earlier end."
+        f"Hours are counted for {jobs} still running on {cluster}, up to {silence} after that "
+        "cluster's newest event. If the lake is behind, --now sets an earlier end."
+        for cluster, jobs, silence in _stale(scope, "'running'", min(scope.now, scope.period.end))
     ]
+
+
+def stale_waits(scope: Scope) -> list[str]:
+    return [
+        f"The newest event of {cluster} is {silence} old, so its {jobs} may no longer be waiting."
+        for cluster, jobs, silence in _stale(scope, "'queued', 'held'", scope.now)
+    ]
+
+
+def _stale(scope: Scope, states: str, until: datetime) -> Iterator[tuple[str, str, str]]:
+    """An import, or a feed that has stopped, leaves jobs that seem to stay open for ever.
+
+    Each cluster is judged alone, since another's feed may be live.
+    """
+    suspects = scope.rows(f"""
+        SELECT cluster, max(last_event_at) AS heard_at,
+            count(*) FILTER (state IN ({states}) AND {scope.wanted()}) AS jobs
+        FROM open_jobs GROUP BY cluster
+        HAVING jobs > 0 AND heard_at <= {timestamp(until - _STALE_AFTER)} ORDER BY cluster""")
+    for row in suspects:
+        since = f"date >= DATE '{row['heard_at'].astimezone(UTC).date()}'"
+        sql = f"SELECT max(time) AS t FROM events WHERE {since} AND cluster = $cluster"
+        newest = scope.database.rows(sql, cluster=row["cluster"])[0]["t"] or row["heard_at"]
+        if (silence := until.astimezone(UTC) - newest) >= _STALE_AFTER:
+            yield row["cluster"], plural(row["jobs"], "job"), duration(silence.total_seconds())

@@ -61,7 +61,8 @@ def endings(scope: Scope, by: Grouping) -> str:
 
 def failures(scope: Scope, by: Grouping) -> str:
     return f"""
-        SELECT {by.computed} reason, exit_code, count(*) AS jobs, count(DISTINCT owner) AS owners,
+        SELECT {by.computed} reason, exit_code, count(*) AS jobs,
+            nullif(count(DISTINCT owner), 0) AS owners,
             sum(cpu_hours) AS cpu_hours, sum(gpu_hours) AS gpu_hours,
             arg_max(job_id, ended_at) AS latest_job_id
         FROM {scope.ended("jobs")} WHERE state = 'failed' GROUP BY ALL
@@ -107,9 +108,9 @@ def efficiency(scope: Scope, by: Grouping) -> str:
         WHERE runs > 0 ORDER BY cpu_hours - used_cpu_hours DESC, {by.names} runs"""
 
 
-def job_sets(scope: Scope, _: Grouping) -> str:
+def job_sets(scope: Scope, _: Grouping, among: str = "job_set IS NOT NULL") -> str:
     """The sets that were active in the period, each with all of its jobs of any time."""
-    period, wanted = scope.period, f"job_set IS NOT NULL AND {scope.wanted()}"
+    period, wanted = scope.period, f"{among} AND {scope.wanted()}"
     # A declaration has no owner or queue, so it alone cannot pass a filter on those.
     join = "FULL" if scope.only.keys() <= {"cluster", "job_set"} else "LEFT"
     states = {
@@ -121,14 +122,20 @@ def job_sets(scope: Scope, _: Grouping) -> str:
     }
     counts = (f"sum(if(state IN ({s}), n, 0))::BIGINT AS {name}" for name, s in states.items())
     return f"""
-        WITH members AS (
+        WITH recent AS MATERIALIZED (
             SELECT cluster, job_set, state, count(*) AS n,
                 min(coalesce(submitted_at, ended_at)) AS first, max(ended_at) AS last
-            FROM jobs WHERE {wanted} GROUP BY ALL
+            FROM jobs WHERE {period.dates(and_later=True)} AND {wanted} GROUP BY ALL
             UNION ALL
             SELECT cluster, job_set, state, count(*),
                 min(coalesce(submitted_at, last_event_at)), NULL
             FROM open_jobs WHERE {wanted} GROUP BY ALL),
+        members AS (
+            FROM recent UNION ALL
+            SELECT cluster, job_set, state, count(*), min(ended_at), max(ended_at)
+            FROM jobs WHERE date < DATE '{period.start.date()}' AND {wanted}
+                AND job_set IN (SELECT job_set FROM recent UNION SELECT job_set FROM job_sets)
+            GROUP BY ALL),
         progress AS (
             SELECT cluster, job_set, sum(n)::BIGINT AS jobs, {", ".join(counts)},
                 min(first) AS first, max(last) AS last_ended_at

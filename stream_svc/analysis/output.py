@@ -1,13 +1,13 @@
 """A query's rows as CSV or JSON, and as the plain values from which a table is drawn."""
 
 import csv
-import io
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -95,9 +95,10 @@ def csv_pieces(names: list[str], batches: Iterable[pa.RecordBatch], raw: bool) -
         return f"'{text}" if _FORMULA.match(value) else text
 
     def lines(rows: Iterable[Iterable[Any]]) -> str:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(field, row) for row in rows)
-        return text.getvalue()
+        # Only with its default ending, CRLF, does the writer quote a cell that has a lone CR.
+        written: list[str] = []
+        csv.writer(SimpleNamespace(write=written.append)).writerows(map(field, r) for r in rows)
+        return "".join(f"{line[:-2]}\n" for line in written)
 
     header = lines([names])
     for batch in batches:

@@ -28,6 +28,8 @@ class Grouping:
 
     def __init__(self, by: Sequence[str]) -> None:
         self.columns = tuple(dict.fromkeys(by))
+        if len({name.lower() for name in self.columns}) < len(self.columns):  # as SQL sees them
+            raise SettingsError("--by: cannot group by two names that differ only in case")
         self.names = "".join(f'"{name}", ' for name in self.columns)
         self.computed = "".join(f'{_group(name)} AS "{name}", ' for name in self.columns)
 

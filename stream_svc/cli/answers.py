@@ -1,5 +1,7 @@
 """The commands that read the lake."""
 
+import atexit
+import gc
 import io
 import os
 import shutil
@@ -13,7 +15,7 @@ import click
 
 from stream_svc.analysis.named import NAMED, name_in
 from stream_svc.analysis.words import inert, plural
-from stream_svc.cli.options import flags_of, settings_from
+from stream_svc.cli.options import flags_of
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.answers import (
     FILTERS,
@@ -22,7 +24,7 @@ from stream_svc.settings.answers import (
     QuerySettings,
     ReportSettings,
 )
-from stream_svc.settings.loading import flag_of
+from stream_svc.settings.loading import flag_of, load_settings
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -97,8 +99,12 @@ def report(**flags: Any) -> None:
 def _settings(model: type[S], flags: dict[str, Any]) -> S:
     for name in FILTERS:
         _text(flags.get(name) or "")
+    # Not by `settings_from`: these commands log nothing, and the logger is slow to import.
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    settings = load_settings(model, given, os.environ)
+    atexit.register(gc.freeze)  # or the interpreter searches all that was imported for cycles
     # In a file or an environment shared with `ingest`, it names the cluster of new events.
-    return settings_from(model, flags).model_copy(update={"cluster": flags["cluster"]})
+    return settings.model_copy(update={"cluster": flags["cluster"]})
 
 
 def _text(argument: str) -> str:

@@ -46,7 +46,8 @@ def job_lines(one: History, now: datetime, zone: tzinfo, *, everything: bool) ->
 
 def _heading(job: Row) -> Iterator[str]:
     labels = dict(job.get("labels") or {})
-    alias = f" ({labels.pop('display_id')})" if "display_id" in labels else ""
+    shown_as = labels.pop("display_id", None)
+    alias = f" ({shown_as})" if shown_as and shown_as != job["job_id"] else ""
     title = inert(f"Job {job['job_id']}{alias} on {job['cluster']}: ")
     state = job["state"] or "no event of its own"
     yield (
@@ -127,7 +128,8 @@ def _timeline(one: History, zone: tzinfo, everything: bool) -> Iterator[str]:
         is_a_move = not event["late"] and event["event"] != "usage"
         after = f"+{duration(_between(last_move, event))}" if last_move and is_a_move else ""
         place = _where(event) if event["event"] not in ("submitted", "released") else ""
-        notes = ["late: it changed nothing"] if event["late"] else []
+        was_heeded = event["event"] == "submitted" and event["time"] == one.job.get("submitted_at")
+        notes = ["late" if was_heeded else "late: it changed nothing"] if event["late"] else []
         notes += [_why(event), f"on {place}" if place and place != last_place else ""]
         if event["event"] == "usage" and event["memory_used_bytes"] is not None:
             notes.append(size(event["memory_used_bytes"]))

@@ -72,6 +72,36 @@ def test_a_reused_id_shows_each_job_with_its_own_events(lake):
     assert "2026-09-28 23:00:00 running late: it changed nothing" in lines
 
 
+def test_an_open_job_is_found_by_the_display_id_that_it_has_now(lake):
+    def shown_as(text):
+        return {"labels": {"a": "1", "display_id": text}}
+
+    ingest(
+        lake,
+        life("0", (0, "submitted")),
+        *(life(n, (0, "submitted", shown_as(f"1_{n}"))) for n in "123"),
+        life("4", (0, "submitted", shown_as("4"))),
+    )
+    ingest(lake, life("2", (1, "running", shown_as("new"))), life("3", (1, "cancelled")))
+    for text, job_id, state in (
+        ("1_1", "1", "queued"),
+        ("1", "1", "queued"),
+        ("new", "2", "running"),
+        ("1_3", "3", "cancelled"),
+    ):
+        (one,) = found(lake, text)
+        assert (one["job"]["job_id"], one["job"]["state"]) == (job_id, state)
+    with pytest.raises(ServiceError, match="there is no job"):
+        found(lake, "1_2")
+    assert shown(lake, "4")[0] == "Job 4 on c: queued"
+
+
+def test_a_late_submission_that_was_heeded_is_not_said_to_change_nothing(lake):
+    ingest(lake, life("1", (1, "running")))
+    ingest(lake, life("1", (0, "submitted"), owner="ann"))
+    assert {"owner ann", "2026-10-01 00:00:00 submitted late"} <= set(shown(lake, "1"))
+
+
 def test_many_tasks_are_cut_short_with_the_failed_ones_kept(lake):
     endings = ["succeeded"] * 50 + ["failed"] + ["succeeded"] * 49
     ingest(lake, *(life("1", (n, end), task_id=f"t{n}") for n, end in enumerate(endings)))

@@ -92,7 +92,7 @@ def test_utilisation_takes_its_capacity_from_the_latest_snapshot(story):
     hours = ask(story, "utilisation", *OCTOBER, "--queue", "gpu")
     assert [hour[2] for hour in hours] == [0, 8, 0, 4, 8, 8, 0, 8, 8, 8]
     assert hours[0] == (at(0), "c", 0, 0, None, None, None, None, None)
-    assert hours[1] == (at(1), "c", 8, 2, 32, 25, 4, 50, 25)
+    assert hours[1] == (at(1), "c", 8, 2, 32, 25, 4, 50, 50)  # n2 does not say what is in use
     assert hours[9] == (at(9), "c", 8, 1, 32, 25, 4, 25, None)
 
 
@@ -157,7 +157,44 @@ def test_running_jobs_count_up_to_the_present_and_a_stale_lake_says_so(lake):
     ingest(lake, [{"time": started.isoformat(), "job_id": 1, "event": "running", "cpu": 1}])
     assert rows(lake, "usage", "--to", "2100-01")[0]["cpu_hours"] == approx(72, abs=0.2)
     said = command("query", "usage", "--lake", lake, "--to", "2100-01").stderr
-    assert "1 job still running, up to 3d 00h after the lake's newest event" in said
+    assert "1 job still running on default, up to 3d 00h after that cluster's newest" in said
+
+
+def test_a_live_cluster_does_not_hide_that_another_is_stale(lake):
+    ingest(
+        lake,
+        *(life("1", (-62, "running"), cluster=name) for name in ("old", "live")),
+        *(life("2", (-70, "submitted"), cluster=name) for name in ("old", "live")),
+        life("3", (9, "cancelled"), cluster="live"),
+    )
+    for name, warning in (
+        ("usage", "1 job still running on old, up to 3d 00h after"),
+        ("waiting", "The newest event of old is 3d 00h old, so its 1 job may"),
+    ):
+        _, said = command("query", name, "--lake", lake, "--now", NOW).stderr.splitlines()
+        assert warning in said
+
+
+def test_a_job_ends_in_one_period_whichever_dates_the_edges_cut(lake):
+    hours = range(-50, 50, 2)
+    ingest(lake, *(life(str(hour), (hour, "failed")) for hour in hours))
+    for start, end in ((-48, 24), (-26, 26), (-24, 2), (-2, 24), (2, 6), (0, 6), (-2, 2), (0, 24)):
+        count = sum(start <= hour < end for hour in hours)
+        found = ask(lake, "failures", "--from", at(start), "--to", at(end))
+        assert found == [(None, None, count, None, None, None, str(end - 2))]
+
+
+def test_a_set_that_goes_on_counts_its_jobs_from_before_the_period(lake):
+    ingest(
+        lake,
+        *(life(name, (-30, "succeeded"), job_set=name) for name in ("over", "open", "ended")),
+        life("1", (1, "submitted"), job_set="open"),
+        life("2", (2, "failed"), job_set="ended"),
+    )
+    assert ask(lake, "job-sets", *OCTOBER) == [
+        ("c", "open", 2, 1, 0, 1, 0, 0, 50, at(-30), None),
+        ("c", "ended", 2, 0, 0, 1, 1, 0, 100, at(2), None),
+    ]
 
 
 @pytest.mark.parametrize("name", NAMED)
@@ -179,6 +216,8 @@ def test_the_cluster_of_a_shared_environment_hides_nothing(story, monkeypatch):
     [
         (["usage", "--by", "ownr"], "did you mean owner"),
         (["usage", "--by", "labels.a']; --"], "cannot group by"),
+        (["usage", "--by", "labels.a,labels.A"], "differ only in case"),
+        (["SELECT owner::INT FROM jobs"], "Could not convert string"),
         (["usage", "--from", "2026-13"], "is not a month, a day or a time"),
         (["usage", "--from", "2026-10-02", "--to", "2026-10-01"], "must not be later"),
         (["usage", "--cpu-hour-rate", "nan"], "finite"),

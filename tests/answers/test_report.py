@@ -114,7 +114,21 @@ def test_it_ends_with_what_the_period_lacks(lake, report):
 def test_an_ending_with_no_start_is_a_flaw_and_a_whole_period_has_none(lake, story, report):
     assert flaws_in(report(story, "--now", NOW)) == {}
     ingest(lake, life("1", (3, "succeeded")))
-    assert flaws_in(report(lake)) == {"Jobs that succeeded with no start": "1"}
+    assert flaws_in(path := report(lake)) == {"Jobs that succeeded with no start": "1"}
+    assert totals_in(path).items() >= {("Wall hours", "-"), ("Wait hours", "-"), ("Failed", "0")}
+
+
+def test_of_very_many_sets_the_open_and_the_latest_are_shown_whole(lake, report):
+    ingest(
+        lake,
+        *(life(str(n), (n / 1000, "succeeded"), job_set=f"s{n}") for n in range(2100)),
+        life("early", (-99, "failed"), job_set="s2099"),
+        life("open", (0, "submitted"), job_set="s0"),
+    )
+    text = report(lake, "--from", "2026-10", "--now", NOW).read_text()
+    shown = re.findall(r'<td>c</td><td>(s\d+)</td><td class="n">(\d+)</td>', text)
+    assert shown == [("s0", "2"), ("s2099", "2"), *((f"s{n}", "1") for n in range(2098, 2050, -1))]
+    assert "At least 1,951 more" in text
 
 
 def test_an_empty_period_names_the_days_that_there_are(story, tmp_path):

@@ -184,3 +184,9 @@ def test_ctrl_c_ends_a_long_query_and_leaves_nothing_behind(story, tmp_path):
     finally:
         child.kill()
     assert not list(tmp_path.iterdir())
+
+
+def test_raw_csv_keeps_a_carriage_return_inside_its_cell(story):
+    sql = "SELECT 'a' || chr(13) || 'b' AS text, 1 AS n"
+    printed = command("query", sql, "--lake", story, "--output", "csv", "--raw").stdout_bytes
+    assert printed == b'text,n\n"a\rb",1\n'

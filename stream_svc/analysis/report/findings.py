@@ -9,11 +9,13 @@ from stream_svc.analysis.asking import ask
 from stream_svc.analysis.database import Row, rows_of
 from stream_svc.analysis.hours import add_up_hours
 from stream_svc.analysis.named import NAMED
+from stream_svc.analysis.outcomes import job_sets
 from stream_svc.analysis.period import timestamp
 from stream_svc.analysis.report.completeness import Completeness, completeness_of
 from stream_svc.analysis.scope import Grouping, Scope
 
 _USAGE_BY = ("account", "owner", "queue", "cluster")
+_MOST_SETS = 2000
 _MOST_DAYS_BY = {"hour": 45, "day": 3 * 366}
 
 
@@ -23,6 +25,7 @@ class Findings:
     totals: Row
     tables: dict[str, pa.Table]
     """By the named query, and also `usage by account` and the like."""
+    has_every_set: bool
     step: str
     load: list[Row]
     """The mean cores and GPUs in use, and their capacity, for each `step`."""
@@ -36,18 +39,39 @@ class Findings:
 
 def findings_of(scope: Scope) -> Findings:
     add_up_hours(scope, Grouping(_USAGE_BY))  # one reading of the runs serves them all
-    tables = {name: ask(scope, name) for name in NAMED if name not in ("usage", "utilisation")}
+    apart = ("usage", "utilisation", "job-sets")
+    tables = {name: ask(scope, name) for name in NAMED if name not in apart}
+    tables["job-sets"], has_every_set = _job_sets(scope)
     tables |= {f"usage by {name}": ask(scope, "usage", [name]) for name in _USAGE_BY}
     totals = _totals(tables["usage by cluster"]) | _totals(tables["endings"])
     totals["wait_hours"] = _totals(tables["waits"])["wait_hours"]
-    totals["lost_cpu_hours"] = _totals(tables["lost-hours"])["cpu_hours"]
+    lost = tables["lost-hours"]
+    totals["lost_cpu_hours"] = _totals(lost)["cpu_hours"] if len(lost) else 0
     days = (scope.period.end - scope.period.start).days
     step = next((step for step, most in _MOST_DAYS_BY.items() if days <= most), "month")
     load = _load(scope, step)
     completeness = completeness_of(scope, totals)
     found = totals["jobs"] or totals["runs"] or load
     remarks = notes.stale_runs(scope) if found else [notes.nothing_found(scope)]
-    return Findings(scope, totals, tables, step, load, completeness, remarks)
+    return Findings(scope, totals, tables, has_every_set, step, load, completeness, remarks)
+
+
+def _job_sets(scope: Scope) -> tuple[pa.Table, bool]:
+    """Each HTCondor submission is a set, so there may be millions. Then only the period's latest
+    are added up, with those that are open or declared."""
+    last = str(scope.period.last_date)
+    if days := [day for day in scope.database.snapshot.dates("jobs") if day <= last][-2:]:
+        latest = scope.table(f"""
+            SELECT job_set FROM {scope.ended("jobs")}
+            WHERE date >= DATE '{days[0]}' AND job_set IS NOT NULL
+            GROUP BY job_set ORDER BY max(ended_at) DESC, job_set LIMIT {_MOST_SETS}""")
+        if len(latest) == _MOST_SETS:
+            scope.database.connection.register("latest", latest)
+            among = """job_set IN (
+                FROM latest UNION SELECT job_set FROM open_jobs
+                UNION SELECT job_set FROM job_sets)"""
+            return scope.table(job_sets(scope, Grouping(()), among)), False
+    return ask(scope, "job-sets"), True
 
 
 def _numbers(table: pa.Table) -> list[str]:
@@ -59,7 +83,7 @@ def _totals(table: pa.Table) -> Row:
     totals = {}
     for name in _numbers(table):
         known = [value for value in table[name].to_pylist() if value is not None]
-        totals[name] = sum(known) if known or not len(table) else None
+        totals[name] = sum(known) if known or table[name].type == pa.int64() else None
     return totals
 
 
