@@ -7,13 +7,14 @@ import random
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
 import pytest
 from ClusterShell.NodeSet import NodeSet
 
 from stream_svc.adapters.local_time import AMBIGUOUS
 from stream_svc.adapters.slurm import Slurm
 from stream_svc.adapters.slurm.backlog import SEVERAL_CLUSTERS
-from stream_svc.adapters.slurm.hostlist import count_hosts, expand_hosts
+from stream_svc.adapters.slurm.hostlist import count_hosts, expand_column, expand_hosts
 from stream_svc.adapters.slurm.sacct import FORMAT, NO_CLUSTER
 from stream_svc.errors import ServiceError
 from tests.support.scheduler_files import CAPTURES, Feed, assert_survives_damage
@@ -226,6 +227,13 @@ def test_host_lists_agree_with_clustershell():
         text = ",".join(rng.sample(shapes, rng.randint(1, 3)))
         assert sorted(expand_hosts(text)) == sorted(NodeSet(text, resolver=None))
         assert count_hosts(text) == len(expand_hosts(text))
+
+
+def test_a_column_of_host_lists_expands_as_each_does():
+    texts = ["n[08-11]", "a,b", "r[1,3]-c[1-2]", "[9-10]", "é[098-101]", "n1", "n[7-7]", "n[1-2].x"]
+    for some in (texts, texts[:1], texts[1:2], texts[2:3], []):
+        lists = expand_column(pa.array(some, pa.string()))
+        assert lists.to_pylist() == [expand_hosts(text) for text in some]
 
 
 def _first_of(name, list_name):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.base import Columns
-from stream_svc.adapters.slurm.hostlist import expand_hosts
+from stream_svc.adapters.slurm.hostlist import expand_column
 from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
 from stream_svc.adapters.slurm.states import RUN_ENDINGS
 from stream_svc.adapters.slurm.story import Moment
@@ -78,7 +78,7 @@ def _events(records: pa.RecordBatch, moments: Moments) -> pa.RecordBatch:
 
     is_start = as_mask(pc.equal(moments.event, "running"))
     lists = take(records["nodes"], only(is_start)).dictionary_encode()
-    hosts = pa.array(map(expand_hosts, lists.dictionary.to_pylist()), pa.list_(TEXT))
+    hosts = expand_column(lists.dictionary)
     eligible = pc.multiply(take(records["eligible"], moments.row), MICROS_PER_SECOND)
     columns |= {
         "time": pa.array(moments.time, TIMESTAMP),

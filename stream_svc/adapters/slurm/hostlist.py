@@ -4,7 +4,13 @@ import re
 from itertools import product
 from math import prod
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.model.columns import as_ints, as_mask, lengths
 from stream_svc.model.event import MAX_HOSTS
+from stream_svc.model.tables import LONG, TEXT
 
 _NAME = r"[^\s,\[\]]"
 _RANGE = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
@@ -12,7 +18,7 @@ _PATTERN = rf"(?:{_NAME}|\[{_RANGE}(?:,{_RANGE})*+\])++"
 _PATTERNS = re.compile(_PATTERN)
 HOST_LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
-_ONE_RANGE = re.compile(rf"({_NAME}*)\[([0-9]+)-([0-9]+)\]")
+_ONE_RANGE = rf"^(?P<prefix>{_NAME}*)\[(?P<first>[0-9]+)-(?P<last>[0-9]+)\]$"
 _LONGEST_NAME = 255
 
 
@@ -33,13 +39,32 @@ def count_hosts(text: str) -> int:
     return total
 
 
+def expand_column(texts: pa.Array) -> pa.Array:
+    """`expand_hosts` of each, with no call for the two usual shapes. None may be null."""
+    parts = pc.extract_regex(texts, _ONE_RANGE)
+    is_range, is_plain = as_mask(parts.is_valid()), ~as_mask(pc.match_substring(texts, "["))
+    shapes = (is_plain, is_range, ~is_plain & ~is_range)
+    lists = [
+        pc.split_pattern(texts.filter(is_plain), ","),
+        _numbered(*parts.filter(is_range).flatten()),
+        pa.array(map(expand_hosts, texts.filter(shapes[2]).to_pylist()), pa.list_(TEXT)),
+    ]
+    rows = np.concatenate([np.flatnonzero(shape) for shape in shapes])
+    return pa.concat_arrays(lists).take(np.argsort(rows))
+
+
+def _numbered(prefix: pa.Array, first: pa.Array, last: pa.Array) -> pa.Array:
+    lowest = as_ints(first.cast(LONG))
+    counts = as_ints(last.cast(LONG)) - lowest + 1
+    bounds, row = np.append(0, counts.cumsum()), np.repeat(np.arange(len(counts)), counts)
+    digits = pa.array((lowest - bounds[:-1])[row] + np.arange(len(row))).cast(TEXT)
+    zeros = pc.binary_repeat("0", np.maximum(lengths(first)[row] - lengths(digits), 0))
+    names = pc.binary_join_element_wise(prefix.take(row), zeros, digits, "")
+    return pa.ListArray.from_arrays(bounds.astype(np.int32), names)
+
+
 def expand_hosts(text: str) -> list[str]:
     """The names in a list that `count_hosts` has accepted."""
-    if "[" not in text:
-        return text.split(",")
-    if one := _ONE_RANGE.fullmatch(text):
-        prefix, first, last = one.groups()
-        return [prefix + str(n).zfill(len(first)) for n in range(int(first), int(last) + 1)]
     hosts: list[str] = []
     for pattern in _PATTERNS.findall(text):
         choices = [

@@ -86,7 +86,8 @@ def parse_records(
 def _identity(texts: Texts, cluster: str | None) -> tuple[dict[str, Any], Mask]:
     names = [name for name in ("JobIDRaw", "JobID") if name in texts.columns] or ["JobID"]
     for name in names:
-        is_id = as_mask(pc.match_substring_regex(texts[name], f"^{JOB_ID}$"))
+        is_id = as_mask(pc.ascii_is_decimal(texts[name])) & (lengths(texts[name]) <= 10)
+        is_id[~is_id] = as_mask(pc.match_substring_regex(texts[name].filter(~is_id), f"^{JOB_ID}$"))
         texts.refuse(~is_id, name, "is not a job id, such as 12, 12_3 or 12.batch")
     job_id, shown = texts[names[0]], texts[names[-1]]
     is_step = as_mask(pc.match_substring(job_id, ".")) & ~as_mask(pc.match_substring(job_id, ".."))

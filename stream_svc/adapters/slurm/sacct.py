@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from stream_svc.adapters.base import Options, Piece, Remarks, Translated
 from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimiter_of_row
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
 from stream_svc.adapters.text import BOM, as_text, numbered_lines
 from stream_svc.errors import ServiceError
-from stream_svc.model.columns import lengths
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.tables import TEXT
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,Partition,QOS,Account,User,Group,State,ExitCode,Submit,Eligible,Start,"
@@ -88,17 +89,19 @@ class Table:
         layout = self.layout
         if not layout or self._broken or b'"' in data or len(data) > MAX_RECORD_BYTES:
             return None
+        if not data.isascii() and BOM in data:
+            return None
+        data, wanted = data.rstrip(b"\r\n"), self._wanted(layout)
         try:
-            text = pa.array([data.rstrip(b"\r\n")], pa.binary()).cast(pa.string())
-        except pa.ArrowInvalid:
+            rows = pc.split_pattern(pa.array([data], pa.binary()).cast(TEXT), "\n").values
+            table = _split(data, layout, wanted)
+        except ValueError:
             return None
-        rows = pc.split_pattern(text, "\n").values
-        split = pc.split_pattern(rows, layout.delimiter)
         has_digits = pc.match_substring_regex(rows, "[0-9]").false_count == 0  # so is no header
-        if not has_digits or (lengths(split) != len(layout.names)).any() or BOM in data:
+        if not has_digits or len(table) != len(rows):  # a lone CR also ends a row of `table`
             return None
-        lines = list(range(number, number + len(rows)))
-        return self._block_of(layout, rows, lines, split, {})
+        columns = {name: table[str(at)].combine_chunks() for name, at in wanted.items()}
+        return self._block_of(layout, rows, list(range(number, number + len(rows))), columns)
 
     def _line_by_line(self, data: bytes, first_line: int) -> Iterator[Block | Translated]:
         delimiter, wanted = self._plain_shape()
@@ -202,30 +205,30 @@ class Table:
         lines, rows, divided = self._lines, pa.array(self._rows, pa.string()), self._divided
         self._lines, self._rows, self._divided = [], [], {}
         split = pc.split_pattern(rows, layout.delimiter)
-        yield self._block_of(layout, rows, lines, split, divided)
-
-    def _block_of(
-        self,
-        layout: Layout,
-        rows: pa.Array,
-        lines: list[int],
-        split: pa.Array,
-        divided: dict[int, list[str]],
-    ) -> Block:
-        self._check(layout)
         fields, firsts = split.values, split.offsets.to_numpy()[:-1].copy()
         if divided:
             firsts[list(divided)] = len(fields) + np.arange(len(divided)) * len(layout.names)
             added = [field for row in divided.values() for field in row]
             fields = pa.concat_arrays([fields, pa.array(added, pa.string())])
+        columns = {name: fields.take(firsts + at) for name, at in self._wanted(layout).items()}
+        yield self._block_of(layout, rows, lines, columns)
+
+    def _wanted(self, layout: Layout) -> dict[str, int]:
+        """The place of each column that is read."""
         kept = {name.lower(): KEPT + name for name in self._options.keep_attributes}
-        columns = {
-            wanted[name]: _trimmed(fields.take(firsts + place))
+        return {
+            wanted[name]: place
             for wanted in (READ, kept)
             for place, name in enumerate(layout.names)
             if name in wanted and name not in NEVER_KEPT
         }
-        return Block(Texts(columns, len(rows)), lines, None if layout.may_hold_secrets else rows)
+
+    def _block_of(
+        self, layout: Layout, rows: pa.Array, lines: list[int], columns: dict[str, pa.Array]
+    ) -> Block:
+        self._check(layout)
+        texts = Texts({name: _trimmed(column) for name, column in columns.items()}, len(rows))
+        return Block(texts, lines, None if layout.may_hold_secrets else rows)
 
     def _check(self, layout: Layout) -> None:
         names = set(layout.names)
@@ -245,6 +248,21 @@ class Table:
             if names.isdisjoint(needed.lower().split()):
                 name = needed.split()[0]
                 self._remarks.warnings[f"no column {name}, so {loss}; add it to sacct --format"] = 1
+
+
+def _split(data: bytes, layout: Layout, wanted: dict[str, int]) -> pa.Table:
+    """Columns are named by their places. Raises ValueError at a misfit, or an odd delimiter."""
+    names = [str(place) for place in range(len(layout.names))]
+    return csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+        csv.ParseOptions(delimiter=layout.delimiter, quote_char=False, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, TEXT),
+            include_columns=[names[place] for place in set(wanted.values())],
+            check_utf8=False,
+        ),
+    )
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:

@@ -1,7 +1,7 @@
 """A record's times, in epoch seconds. NaN is unknown."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import product
 from typing import NamedTuple
 
@@ -9,17 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.local_time import EPOCH, LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.texts import Texts
 from stream_svc.model.columns import Floats, Mask, as_floats, as_mask, lengths
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
-_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _LATEST = MAX_TIME_MICROS // MICROS_PER_SECOND
 _WITH_A_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
-_CLOCKS_CHANGE_ON = 900
-"""Every zone changes its clocks on a quarter of an hour."""
 _DURATIONS = {
     r"^([0-9]{1,3}-)?[0-9]{2}:[0-9]{2}:[0-9]{2}$": 1000
     * np.array([8_640_000, 864_000, 86400, 0, 36000, 3600, 0, 600, 60, 0, 10, 1]),
@@ -92,10 +89,9 @@ def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
 
     readings = np.stack([times, times])
     is_wall &= (times > -86400) & (times < _LATEST + 86400)
-    quarters, of_row = np.unique(times[is_wall] // _CLOCKS_CHANGE_ON, return_inverse=True)
-    if len(quarters):
-        shifts = [_shifts(wall, local) for wall in (quarters * _CLOCKS_CHANGE_ON).tolist()]
-        readings[:, is_wall] += np.array(shifts)[of_row].T
+    if is_wall.any():
+        for reading, shifts in zip(readings, local.shifts(times[is_wall]), strict=True):
+            reading[is_wall] += shifts
     return readings
 
 
@@ -108,15 +104,10 @@ def _parse(text: str) -> tuple[float, bool] | None:
             time = datetime.fromisoformat(text).replace(microsecond=0)
             if time.tzinfo:
                 return time.timestamp(), False
-            return (time - _EPOCH).total_seconds(), True
+            return (time - EPOCH).total_seconds(), True
     except (ValueError, OverflowError):
         pass
     raise ValueError(_NOT_A_TIME)
-
-
-def _shifts(wall: float, local: LocalTimes) -> tuple[float, float]:
-    instants = local.readings(_EPOCH + timedelta(seconds=wall))
-    return instants[0] / MICROS_PER_SECOND - wall, instants[-1] / MICROS_PER_SECOND - wall
 
 
 def _settle(first: list[float], second: list[float], span: float) -> tuple[list[float], bool]:
