@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_svc.errors import FencedError
 from stream_svc.jobs.engine import Engine
+from stream_svc.jobs.state import is_open
 from stream_svc.lake.format import INGEST_STREAM, Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
@@ -25,6 +26,8 @@ from stream_svc.ports import Store
 from stream_svc.settings.engine import IngestSettings
 
 _SLICE_EVENTS = 50_000
+_REMEMBERED_BYTES_PER_EVENT = 256
+"""Roughly: its hash, and its share of its ended job."""
 _ATTEMPTS = 8
 
 
@@ -53,6 +56,8 @@ class Import:
         self._on_progress = on_progress
         # The spool needs room as well, and it is the tables that tell an import's duplicates.
         self._budget = Budget(settings.memory_budget // 4)
+        self._remember_bytes = self._budget.for_remembering([]) // 2
+        self._needs_snapshot = False
         self._writing: asyncio.Task[None] | None = None
         self.imported = Imported()
 
@@ -108,10 +113,11 @@ class Import:
         held = await overlap.events_held(self._store, histories, engine)
         new = ~held & ~histories.events_of(followed)
         self._on_progress(int(np.count_nonzero(~new)))
-        size = min(_SLICE_EVENTS, self._settings.flush_rows)
+        size, to_come = min(_SLICE_EVENTS, self._settings.flush_rows), int(np.count_nonzero(new))
         for rows in read.in_slices(histories.slices(new, size)):
+            to_come -= len(rows)
             ledger.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
-            await self._apply_all(writer, ledger)
+            await self._apply_all(writer, ledger, to_come)
             self._on_progress(len(rows))
             await asyncio.sleep(0)  # metrics may be waiting to be pushed
         await self._finish_writing()
@@ -122,11 +128,29 @@ class Import:
             await writer.clean()
         return ledger
 
-    async def _apply_all(self, writer: StreamWriter, ledger: Ledger) -> None:
+    async def _apply_all(self, writer: StreamWriter, ledger: Ledger, to_come: int = 0) -> None:
         while held := len(ledger.engine.held):
             ledger.apply(at_least=held)
+            if to_come * _REMEMBERED_BYTES_PER_EVENT > self._remember_bytes:
+                self._forget_early(ledger.engine)
             if ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
                 await self._start_flush(writer, ledger)
+
+    def _forget_early(self, engine: Engine) -> None:
+        """Jobs that those to come will crowd out are not worth merging and saving.
+
+        No later slice needs them, but it may need an earlier call's.
+        """
+        has_earlier_ones = any(
+            (block.alive & ~is_open(block) & (block.column("heard_at") < engine.clock)).any()
+            for block in engine.jobs.blocks
+        )
+        is_snapshot_cheap = engine.open_count <= _SLICE_EVENTS
+        if is_snapshot_cheap and not has_earlier_ones and not len(engine.held):
+            engine.checkpoint(everything=False)
+            self._needs_snapshot = True  # those changes are in no delta
+            if engine.forget_beyond(0):
+                self._recorder.count(catalog.LIMITS_REACHED, "dedup")
 
     async def _flush(self, writer: StreamWriter, ledger: Ledger) -> None:
         await self._start_flush(writer, ledger)
@@ -135,11 +159,8 @@ class Import:
     async def _start_flush(self, writer: StreamWriter, ledger: Ledger) -> None:
         """Its files are encoded on another thread while the engine goes on."""
         await self._finish_writing()
-        flush = ledger.freeze(
-            Progress(),
-            snapshot=writer.wants_snapshot,
-            remember_bytes=self._budget.for_remembering([]) // 2,
-        )
+        snapshot, self._needs_snapshot = writer.wants_snapshot or self._needs_snapshot, False
+        flush = ledger.freeze(Progress(), snapshot=snapshot, remember_bytes=self._remember_bytes)
         self._writing = asyncio.create_task(self._write(writer, flush))
         await asyncio.sleep(0)
 

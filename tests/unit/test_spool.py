@@ -4,9 +4,11 @@ import pytest
 
 from stream_svc.adapters.base import Translated
 from stream_svc.adapters.chunks import in_chunks
-from stream_svc.pipeline import spool
+from stream_svc.lake.writer import StreamWriter
+from stream_svc.pipeline import ingest, spool
 from tests.support.events import event, json_lines, simulated
-from tests.support.scheduler_files import import_files
+from tests.support.rows import in_any_order, lake_rows
+from tests.support.scheduler_files import import_files, lake_jobs
 
 
 @pytest.mark.parametrize("unpacked_bytes", [0, 2**30])
@@ -33,3 +35,25 @@ async def test_a_snapshot_from_before_a_stored_ending_adds_nothing(lake, tmp_pat
     await add(event("submitted", 0), event("running", 10), event("succeeded", 200_000))
     assert await add(event("submitted", 1), event("running", 11)) == {}
     assert await add(event("submitted", 200_001)) == {"events": 1}
+
+
+@pytest.mark.parametrize("earlier_job_has_ended", [False, True])
+async def test_forgetting_early_changes_no_row(earlier_job_has_ended, tmp_path, monkeypatch):
+    first = [event(name, at, job_id="old") for at, name in enumerate(["submitted", "running"])]
+    if earlier_job_has_ended:
+        first += [event("submitted", 0, job_id="done"), event("cancelled", 5, job_id="done")]
+    large = [event("succeeded", 9, job_id="old"), event("submitted", 10, job_id="open")]
+    large += [event(name, 20 + n, job_id=f"j{n}") for n in range(6) for name in ("held", "failed")]
+    large += [event("usage", 99, job_id="done", memory_used_bytes=1)]
+    last = [event("submitted", 200, job_id="old"), event("failed", 201, job_id="open")]
+    monkeypatch.setattr(ingest, "_SLICE_EVENTS", 4)
+    monkeypatch.setattr(StreamWriter, "wants_snapshot", False)
+    found = []
+    for bytes_per_event in (0, 2**40):
+        monkeypatch.setattr(ingest, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)
+        lake = tmp_path / str(bytes_per_event)
+        for events in (first, large, last):
+            (tmp_path / "f").write_bytes(json_lines(events))
+            await import_files(lake, tmp_path / "f")
+        found.append((lake_jobs(lake), in_any_order(lake_rows(lake, "events"))))
+    assert found[0] == found[1]
