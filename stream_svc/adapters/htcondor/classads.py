@@ -33,7 +33,7 @@ class Ad:
 
     @classmethod
     def of_json(cls, values: Mapping[str, Any], fetched: Container[str] | None = None) -> "Ad":
-        return cls({name.lower(): value for name, value in values.items()}, fetched)
+        return cls(dict(zip(map(str.lower, values), values.values(), strict=True)), fetched)
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self._values
@@ -59,7 +59,8 @@ class Ad:
         value = self.value(name)
         if value is None:
             return None
-        return (value if isinstance(value, str) else json.dumps(value))[:_MAX_TEXT] or None
+        is_plain = isinstance(value, str) or type(value) is int
+        return (str(value) if is_plain else json.dumps(value))[:_MAX_TEXT] or None
 
     def text_or_source(self, name: str) -> str | None:
         source = _source_of(self._values.get(name.lower()))

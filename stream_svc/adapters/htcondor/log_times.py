@@ -18,6 +18,7 @@ _TIME = re.compile(
     r"[ T](?P<clock>\d\d:\d\d:\d\d)(?:\.\d+)?(?P<zone>Z|[-+]\d\d:?\d\d)?",
     re.ASCII,
 )
+_USUAL = re.compile(r"20\d\d-\d\d-\d\d[ T]\d\d:\d\d:\d\d", re.ASCII)
 _LEAP_YEAR = 2000
 _DISORDER = 60
 """Several processes write one log, so its times can step back a little."""
@@ -33,6 +34,8 @@ class Wall(NamedTuple):
 
 def wall_of(written: str) -> Wall:
     with suppress(ValueError):
+        if _USUAL.fullmatch(written):
+            return Wall(datetime.fromisoformat(written), has_year=True)
         if found := _TIME.fullmatch(written):
             year = found["year"] or found["short_year"]
             number = int(year or _LEAP_YEAR) + 2000 * (len(year or "") == 2)

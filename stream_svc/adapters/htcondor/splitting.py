@@ -26,6 +26,7 @@ _BLANK_AFTER_AN_ATTRIBUTE = re.compile(rb"^\w+ = .*\n[ \t]*\r?\n", re.MULTILINE)
 _IDS = re.compile(
     rb'\b(?:ClusterId|ProcId|QDate|Cluster|Proc|EventTypeNumber|EventTime)"?\s*[:=]\s*"?[-\d:.T]+"?'
 )
+_SPACE = ord(" ")
 _BETWEEN_RECORDS = b" \t\r\n[],."
 _MOST_PICKED_BY_HAND = 50
 """With -attributes, an ad has only the names that were asked for."""
@@ -122,6 +123,8 @@ def _json_ads(
     for number, line in numbered_lines(piece):
         if isinstance(line, Unreadable):
             yield number, Unreadable(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
+        elif line[0] == _SPACE and objects.lines:  # nearly every line
+            objects.lines.append((number, line))
         else:
             yield from objects.add(number, line)
     yield from objects.close()
@@ -132,18 +135,18 @@ class _Objects:
 
     def __init__(self, fetched: Container[str] | None) -> None:
         self._fetched = fetched
-        self._lines: list[_Line] = []
+        self.lines: list[_Line] = []
 
     def add(self, number: int, line: bytes) -> Iterable[tuple[int, Ad | Unreadable]]:
-        if self._lines or line.strip(_BETWEEN_RECORDS):
-            self._lines.append((number, line))
+        if self.lines or line.strip(_BETWEEN_RECORDS):
+            self.lines.append((number, line))
         is_last = line[0] == ord("}") or (line[0] == ord("{") and line.rstrip(b" ,")[-1:] == b"}")
         return self.close() if is_last else ()
 
     def close(self) -> Iterable[tuple[int, Ad | Unreadable]]:
-        if not self._lines:
+        if not self.lines:
             return ()
-        (numbers, lines), self._lines = zip(*self._lines, strict=True), []
+        (numbers, lines), self.lines = zip(*self.lines, strict=True), []
         try:
             values = msgspec.json.decode(b"\n".join(lines).rstrip(_BETWEEN_RECORDS), type=dict)
         except (msgspec.MsgspecError, UnicodeError, RecursionError):
