@@ -9,8 +9,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.throughput import PARTITIONS, measure
-from bench.workload import START_MICROS
+from bench.measuring import measure
+from bench.workload import PARTITIONS, START_MICROS
 from stream_svc.demo.simulator import simulate
 from tests.testbed.servers import Kafka
 

@@ -1,87 +1,98 @@
-"""Catching up on a backlog in real Kafka: the service beside the plain loop.
+"""Catching up on a backlog in real Kafka: the service beside what one might use instead.
 
-python -m bench.throughput [--events N] [--runs N]
+python -m bench.throughput [--events N] [--runs N] [--beside NAME ...]
 """
 
 import argparse
-import os
-import statistics
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
+from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
+import pyarrow as pa
 
-from bench.workload import fill
+from bench import workload
+from bench.contenders.agreement import check_agrees
+from bench.contenders.commands import RIVALS
+from bench.measuring import Cost, measure_command, median_of, print_table
+from bench.service import catch_up_command
 from tests.testbed.servers import Kafka
 
-PARTITIONS = 4
-TOTALS = """
-SELECT * FROM
-  (SELECT count(*), sum(seconds_since_last_event::DECIMAL(18, 6)) FROM '{0}/events/*/*.parquet'),
-  (SELECT count(*), sum(run_seconds::DECIMAL(18, 6)), sum(num_runs) FROM '{0}/jobs/*/*.parquet')
-"""
+TITLES = {
+    "avro": "stream-svc",
+    "json": "stream-svc, on JSON",
+    "plain": "The plain loop",
+    "quix": "Quix Streams",
+    "flink": "Apache Flink",
+    "fetch": "aiokafka, fetching only",
+}
+_OURS = ("avro", "json")
+_WARM_UP_SHARE = 20
 
 
-class Cost(NamedTuple):
-    cpu_seconds: float
-    wall_seconds: float
-    peak_mib: float
+class Backlog:
+    def __init__(self, kafka: Kafka, events: pa.Table, names: list[str]) -> None:
+        self._brokers, self._events, self._names = kafka.address, events, names
+        self._topics = {n: kafka.create_topic(workload.PARTITIONS) for n in names if n in _OURS}
+        for encoding, topic in self._topics.items():
+            workload.fill(kafka.address, topic, workload.records(events, encoding))
 
+    def run_each(self, folder: Path, title: str) -> dict[str, Cost]:
+        costs = {}
+        for name in self._names:
+            costs[name] = measure_command(self._command(name, folder / name))
+            print(f"{title}, {TITLES[name]}: {costs[name]}", file=sys.stderr)
+            self._check(name, folder)
+        shutil.rmtree(folder)
+        return costs
 
-def measure(arguments: list[str]) -> Cost:
-    """Of the whole process, from its start to its exit."""
-    started = time.monotonic()
-    child = subprocess.Popen([sys.executable, "-m", *arguments])
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments[0]} failed")
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - started, peak_mib)
+    def _command(self, name: str, lake: Path) -> list[str]:
+        if name in _OURS:
+            return catch_up_command(self._brokers, self._topics[name], lake)
+        return RIVALS[name](self._brokers, self._topics["avro"], len(self._events), lake)
 
-
-def contenders(brokers: str, topic: str, events: int, folder: Path) -> dict[str, list[str]]:
-    """Each command ends with its lake."""
-    service = ["stream_svc", "run", "--brokers", brokers, "--topic", topic, "--http", "127.0.0.1:0"]
-    service += ["--exit-when-idle", "0s", "--log-level", "warning", "--lake"]
-    return {
-        "plain loop": ["bench.plain_loop", brokers, topic, str(events), str(folder / "plain")],
-        "stream-svc": [*service, str(folder / "service")],
-    }
+    def _check(self, name: str, folder: Path) -> None:
+        if name == "avro":
+            on_time = f"SELECT count(*) FROM '{folder}/avro/events/*/*.parquet' WHERE NOT late"
+            distinct = len(self._events["avro"].unique())
+            if (found := duckdb.sql(on_time).fetchall()[0][0]) != distinct:
+                raise SystemExit(f"{found} of {distinct} distinct events were applied in order")
+        elif name != "fetch":
+            # The rivals are spared the work of a reorder window.
+            spared = [] if name in _OURS else workload.disordered_job_ids(self._events)
+            check_agrees(folder / "avro", folder / name, spared)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=2_000_000)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--beside", nargs="*", choices=[*TITLES][1:], default=[*TITLES][1:])
     options = parser.parse_args()
-    costs: dict[str, list[Cost]] = {}
+    names, events = ["avro", *options.beside], workload.encoded(options.events)
+    costs: dict[str, list[Cost]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch)) as kafka:
-        topic = kafka.create_topic(PARTITIONS)
-        fill(kafka.address, topic, options.events)
-        for run in range(options.runs + 1):
-            commands = contenders(kafka.address, topic, options.events, Path(scratch) / str(run))
-            for name, command in commands.items():
-                cost = measure(command)
-                print(f"{'run' if run else 'warm-up'}, {name}: {cost}", file=sys.stderr)
-                costs.setdefault(name, []).extend([cost] if run else [])
-            totals = [duckdb.sql(TOTALS.format(c[-1])).fetchall() for c in commands.values()]
-            if totals[0] != totals[1]:
-                raise SystemExit(f"the outputs differ: {totals}")
+        lakes = Path(scratch) / "lakes"
+        Backlog(kafka, events[: len(events) // _WARM_UP_SHARE], names).run_each(lakes, "warm-up")
+        backlog = Backlog(kafka, events, names)
+        for run in range(options.runs):
+            for name, cost in backlog.run_each(lakes, f"run {run + 1}").items():
+                costs[name].append(cost)
 
-    medians = {
-        name: Cost(*map(statistics.median, zip(*c, strict=True))) for name, c in costs.items()
-    }
-    print("| | Events per CPU-second | Events per second | Peak memory, MiB |\n|---|---|---|---|")
-    for name, (cpu, wall, peak) in medians.items():
-        print(
-            f"| {name} | {options.events / cpu:,.0f} | {options.events / wall:,.0f} | {peak:,.0f} |"
-        )
-    ratio = medians["plain loop"].cpu_seconds / medians["stream-svc"].cpu_seconds
-    print(f"\nstream-svc handles {ratio:.1f} times the plain loop's events per CPU-second.")
+    medians = {name: median_of(costs[name]) for name in names}
+    print_table(
+        ["", "Events per CPU-second", "Events per second", "Peak MiB", "stream-svc's rate over it"],
+        (
+            [
+                TITLES[name],
+                *(f"{x:,.0f}" for x in (len(events) / cpu, len(events) / wall, peak)),
+                f"{cpu / medians['avro'].cpu_seconds:.2f}",
+            ]
+            for name, (cpu, wall, peak) in medians.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,104 @@
+"""Many open jobs: the rate and the memory, and how long another replica needs to take them over.
+
+python -m bench.open_jobs [--open N ...] [--events N] [--runs N]
+"""
+
+import argparse
+import itertools
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+
+from bench import workload
+from bench.measuring import measure_command, median_of, print_table
+from bench.service import Service, catch_up_command
+from stream_svc.codecs import wire
+from stream_svc.demo.simulator import CLUSTER, simulate
+from tests.testbed.servers import Kafka
+
+_LIVES, _NO_ID = 10_000, b"########"
+
+
+def lives() -> list[list[bytes]]:
+    """Simulated jobs' Avro events, with room for another id."""
+    events, ended = defaultdict(list), 0
+    for event in simulate(seed=1, start_micros=workload.START_MICROS, jobs_per_hour=1000):
+        if int(event["job_id"]) <= _LIVES:
+            events[event["job_id"]].append(wire.encode_event(event | {"job_id": _NO_ID.decode()}))
+            ended += event["event"] in workload.ENDINGS and "task_id" not in event
+        if ended == _LIVES:
+            break
+    return list(events.values())
+
+
+def churn(count: int) -> Iterator[workload.Record]:
+    """Submits that many jobs, then moves one at random, and replaces each that ends."""
+    rng, models, ids = random.Random(1), lives(), itertools.count(10**7)
+    slots: list[tuple[bytes, Iterator[bytes]]] = [(b"", iter(()))] * count
+    at_random = (rng.randrange(count) for _ in itertools.count())
+    for slot in itertools.chain(range(count), at_random):
+        job_id, life = slots[slot]
+        event = next(life, None)
+        if event:
+            yield _record(job_id, event)
+        if not life.__length_hint__():
+            slots[slot] = job_id, life = b"%d" % next(ids), iter(rng.choice(models))
+            yield _record(job_id, next(life))
+
+
+def _record(job_id: bytes, event: bytes) -> workload.Record:
+    return b"%s/%s" % (CLUSTER.encode(), job_id), event.replace(_NO_ID, job_id, 1)
+
+
+def take_over(brokers: str, topic: str, lake: Path, count: int) -> tuple[float, float]:
+    """Seconds from a new replica's start until it is ready with every job, and its MiB then."""
+    started = time.monotonic()
+    with Service(brokers, topic, lake) as service:
+        seconds = time.monotonic() - started
+        if (found := service.total("jobs")) not in (count, count - 1):
+            raise SystemExit(f"the new replica has {found:.0f} of {count} jobs")
+        return seconds, service.resident_mib()
+
+
+def figures(kafka: Kafka, folder: Path, count: int, events: int, runs: int) -> list[str]:
+    topic, records = kafka.create_topic(workload.PARTITIONS), churn(count)
+    submitted, lake = folder / f"submitted-{count}", folder / f"lake-{count}"
+    workload.fill(kafka.address, topic, itertools.islice(records, count))
+    measure_command(catch_up_command(kafka.address, topic, submitted))
+    workload.fill(kafka.address, topic, itertools.islice(records, events), sent_before=count)
+    costs = []
+    for _ in range(runs):
+        shutil.rmtree(lake, ignore_errors=True)
+        shutil.copytree(submitted, lake)
+        costs.append(measure_command(catch_up_command(kafka.address, topic, lake)))
+        print(f"{count:,} open: {costs[-1]}", file=sys.stderr)
+        on_time = f"SELECT count(*) FROM '{lake}/events/*/*.parquet' WHERE NOT late"
+        if (found := duckdb.sql(on_time).fetchall()[0][0]) != count + events:
+            raise SystemExit(f"the lake has {found} of {count + events} events")
+    cpu_seconds, _, peak_mib = median_of(costs)
+    seconds, resting_mib = take_over(kafka.address, topic, lake, count)
+    numbers = (count, events / cpu_seconds, peak_mib, resting_mib)
+    return [*(f"{number:,.0f}" for number in numbers), f"{seconds:.1f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--open", type=int, nargs="+", default=[10_000, 1_000_000])
+    parser.add_argument("--events", type=int, default=2_000_000)
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, Kafka(folder := Path(scratch)) as kafka:
+        rows = [figures(kafka, folder, n, options.events, options.runs) for n in options.open]
+    head = ["Open jobs", "Events per CPU-second", "Peak MiB", "MiB at rest", "Takeover, seconds"]
+    print_table(head, rows)
+
+
+if __name__ == "__main__":
+    main()
