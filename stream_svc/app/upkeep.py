@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.opening import open_existing_lake, open_lake
 from stream_svc.lake.retrying import RetryingStore
-from stream_svc.logs import ThrottledWarning
+from stream_svc.logs import ThrottledWarning, log
 from stream_svc.ports import Store
 from stream_svc.settings.upkeep import CompactSettings, VerifySettings
+from stream_svc.upkeep import acknowledged
 from stream_svc.upkeep.compact import Compacted, Compaction
 from stream_svc.upkeep.verify import Verdict, Verification
 
@@ -19,7 +20,10 @@ Progress = Callable[[int], Callable[[int], None]]
 async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
     with _patient((await open_existing_lake(settings.lake)).store) as store:
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
-        return await verification.run(progress)
+        verdict = await verification.run(progress)
+    if verdict.acknowledged:
+        log.warning("jobs ended twice", count=verdict.acknowledged, known_from=acknowledged.KEY)
+    return verdict
 
 
 async def compact(settings: CompactSettings, progress: Progress) -> Compacted:

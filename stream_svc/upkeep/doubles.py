@@ -18,6 +18,7 @@ POSITION_COLUMNS = ["source", "source_partition", "source_offset"]
 ENDING_COLUMNS = ["cluster", "job_id", "submitted_at", "ended_at"]
 _SAME_ENDING = 5 * MICROS_PER_SECOND
 _PAGE_OFFSETS = 2**16
+_EXAMPLES = 3
 
 Pages = MutableMapping[tuple[str, int], bytes]
 """The offsets seen of each stream, as compressed bitmaps: far less than a bit for each."""
@@ -63,9 +64,10 @@ class Endings:
     def __init__(self) -> None:
         self._carried: list[pa.Table] = []
 
-    def ended_twice(self, of_one_date: list[pa.Table]) -> Iterator[Finding]:
+    def ended_twice(self, of_one_date: list[pa.Table]) -> tuple[int, list[str]]:
+        """The number of second endings, and the first few of them in words."""
         if not of_one_date:
-            return
+            return 0, []
         earlier = sum(map(len, self._carried))
         table = pa.concat_tables([*self._carried, *of_one_date]).combine_chunks()
         batches = table.to_batches()
@@ -79,7 +81,9 @@ class Endings:
         first, second = order[:-1], order[1:]
         close = (keys[first] == keys[second]) & (ended[second] - ended[first] <= _SAME_ENDING)
         reused = (submitted[second] != UNKNOWN) & (submitted[second] > ended[first])
-        for row in second[close & ~reused & (second >= earlier)].tolist():
+        rows, examples = second[close & ~reused & (second >= earlier)], []
+        for row in rows[np.argsort(ended[rows], kind="stable")[:_EXAMPLES]].tolist():
             cluster, job_id = (table[name][row].as_py() for name in ("cluster", "job_id"))
             at = np.datetime64(int(ended[row]), "us").astype("datetime64[s]")
-            yield Finding(Kind.ENDED_TWICE, f"job {job_id} of cluster {cluster}, at {at}Z")
+            examples.append(f"job {job_id} of cluster {cluster}, at {at}Z")
+        return len(rows), examples

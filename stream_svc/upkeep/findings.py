@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from stream_svc.lake.format import Published, StateFile, checksum
+from stream_svc.upkeep import acknowledged
 
 
 class Kind(StrEnum):
@@ -30,8 +31,9 @@ REMEDIES = {
     Kind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
     Kind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were already "
     "merged; otherwise build a new lake.",
-    Kind.ENDED_TWICE: "The job came by two ways, or again after --dedup-window: bill it once, "
-    "and use `forward --since` where a backfill meets a live feed.",
+    Kind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows stay. "
+    f"Bill each once, then acknowledge them: add the lines above to {acknowledged.KEY} in the "
+    "lake. Use `forward --since` where a backfill meets a live feed.",
     Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }
 

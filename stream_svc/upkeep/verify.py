@@ -18,6 +18,7 @@ from stream_svc.lake.listing import stream_names
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
 from stream_svc.ports import Store
 from stream_svc.upkeep.accounts import Account, account_of
+from stream_svc.upkeep.acknowledged import acknowledged_counts, finding_text
 from stream_svc.upkeep.doubles import (
     ENDING_COLUMNS,
     POSITION_COLUMNS,
@@ -41,6 +42,8 @@ class Verdict:
     rows: Counter[str] = field(default_factory=Counter)
     """Like `files`, by table, and only of files that are whole."""
     without_checksum: int = 0
+    acknowledged: int = 0
+    """Jobs that ended twice, and are no finding because the operator knows."""
     counts: Counter[Kind] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     """The first of each kind."""
@@ -68,11 +71,13 @@ class Verification:
         self._store, self._wait_seconds, self._first_date = store, wait_seconds, first_date
         self._verdict, self._endings = Verdict(), Endings()
         self._seen: Pages = {}
+        self._acknowledged: dict[str, int] = {}
         self._deadlines: dict[fmt.Origin | str, float] = {}
 
     async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Verdict:
         """`progress` takes the number of folders, and gives what to call with each count done."""
         verdict, unreadable = self._verdict, set()
+        self._acknowledged = await acknowledged_counts(self._store)
         for stream in await stream_names(self._store):
             try:
                 account = await account_of(self._store, stream)
@@ -127,7 +132,15 @@ class Verification:
         self._verdict.files[table] += reading.files
         self._verdict.rows[table] += reading.rows
         self._verdict.without_checksum += survey.without_checksum
-        self._verdict.add([*reading.findings, *self._endings.ended_twice(reading.endings)])
+        self._verdict.add(reading.findings)
+        self._check_endings(fmt.date_of(folder), reading.endings)
+
+    def _check_endings(self, date: str, endings: list[pa.Table]) -> None:
+        count, examples = self._endings.ended_twice(endings)
+        if count > self._acknowledged.get(date, 0):
+            self._verdict.add([Finding(Kind.ENDED_TWICE, finding_text(date, count, examples))])
+        else:
+            self._verdict.acknowledged += count
 
     def _may_yet_appear(self, file: Published, survey: Survey) -> bool:
         """Whether its writer may still be at work. Each commit or merge is waited for once."""

@@ -12,6 +12,7 @@ from stream_svc.lake import commit_log
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import TABLES
+from stream_svc.upkeep import acknowledged
 from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import follow
 from tests.support.upkeep import compact, findings, verify
@@ -210,4 +211,29 @@ async def test_a_job_ends_once(second, is_twice):
         row = {k: v * 10**6 if isinstance(v, int) else v for k, v in (first | job).items()}
         await write(store, stream, jobs=[row])
     found = [finding.partition(",")[0] for finding in await findings(store)]
-    assert found == ["ended twice: job 7 of cluster c"] * is_twice
+    date = f"1970-01-0{1 + second['ended_at'] // DAY}"
+    assert found == [f"ended twice: {date} has 1: job 7 of cluster c"] * is_twice
+
+
+async def test_acknowledged_endings_are_no_finding_until_there_is_one_more():
+    store = MemoryStore()
+
+    async def end_twice(*job_ids):
+        rows = [{"cluster": "c", "job_id": str(id), "ended_at": id} for id in job_ids]
+        await write(store, "ingest", jobs=rows * 2)
+
+    await end_twice(*range(12), DAY * 10**6 + 10**7)
+    first, second = await findings(store)
+    assert first.startswith("ended twice: 1970-01-01 has 12: job 0 of cluster c, at 1970-01-01T")
+    assert first.endswith("; and more")
+    store.objects[acknowledged.KEY] = f"\ufeff{first}\r\nBilled once.\n".encode() + b"\xff\n"
+    assert await findings(store) == [second]
+    store.objects[acknowledged.KEY] += second.encode()
+    await compact(store)
+    verdict = await verify(store)
+    assert (verdict.findings, verdict.acknowledged) == ([], 13)
+    await end_twice(12)
+    [third] = await findings(store)
+    assert third.startswith("ended twice: 1970-01-01 has 13:")
+    store.objects[acknowledged.KEY] = f"{third}\n".encode() + store.objects[acknowledged.KEY]
+    assert not await findings(store)
