@@ -71,7 +71,7 @@ compaction:
     limits: {memory: 2Gi}
 
 # One `stream-svc forward --follow` for each name, with a small volume for its position.
-# Its config is laid over the service's. Its env and the like replace those above.
+# Its config and podSecurityContext are laid over the service's. Its env and the like replace those above.
 forwarders: {}
 #  slurm:
 #    sources: [kafka://slurm-kafka:9092/jobcomp]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import yaml
 
-from tests.deploy.chart import ALERTS, ROOT, rules_in
+from tests.deploy.chart import ALERTS, ROOT, render, rules_in
 from tests.testbed.install import installed
 from tests.testbed.receivers import promtool
 
@@ -109,6 +109,12 @@ CASES = [
     Case("FailureSurge", {
         ENDS + "succeeded": STEADY, ENDS + "failed": counting((60, 1), (60, 10), (60, 1)),
     }, [60, 160], 115, "cluster=c queue=q", "50% of the jobs that end in c/q fail."),
+    # An array fails at once, in a queue that had no failure before.
+    Case("FailureSurge", {ENDS + "succeeded": "7x40", ENDS + "failed": "_x20 500x20"}, [95, 140],
+         120, "cluster=c queue=q", "100% of the jobs that end in c/q fail."),
+    # A new replica's first successes count too.
+    Case("FailureSurge", {ENDS + "failed": STEADY, ENDS + "succeeded instance=b": "_x20 900x20"},
+         [15, 115]),
     # All fail, but they are few.
     Case("FailureSurge", {ENDS + "failed": counting((120, 1))}, [115]),
     Case("Waste", {
@@ -116,6 +122,9 @@ CASES = [
         CPU + "preempted": counting((420, 36000), (780, 0)),
     }, [40, 700], 400, "cluster=c resource=cpu",
          "50% of the cpu time of c went to runs that failed or were interrupted."),
+    # One large run, and the first with its outcome.
+    Case("Waste", {CPU + "preempted": "_x4 3600000x90"}, [15, 400], 60, "cluster=c resource=cpu",
+         "100% of the cpu time of c went to runs that failed or were interrupted."),
     Case("JobSetWillMissDeadline", {
         f"job_set_deadline_timestamp_seconds {SET}": "3600x8",
         f"job_set_projected_end_timestamp_seconds {SET}": "3000 4200x3 3500x3",
@@ -146,7 +155,7 @@ def each_minute(values):
     return " ".join(f"{sample} " * 5 for sample in samples)
 
 
-def promtool_test(case):
+def promtool_test(case, rules):
     name = f"StreamSvc{case.alert}"
     series = []
     for text, values in case.series.items():
@@ -156,8 +165,8 @@ def promtool_test(case):
         metric = metric if metric == "up" else f"stream_svc_{metric}"
         series.append({"series": f"{metric}{{{selector}}}", "values": each_minute(values).strip()})
     firing = {
-        "exp_labels": RULES[name]["labels"] | labels_in(case.labels),
-        "exp_annotations": RULES[name]["annotations"] | {"summary": case.summary},
+        "exp_labels": rules[name]["labels"] | labels_in(case.labels),
+        "exp_annotations": rules[name]["annotations"] | {"summary": case.summary},
     }
     expected = {minute: [] for minute in case.quiet_at}
     expected |= {case.fires_at: [firing]} if case.fires_at else {}
@@ -168,18 +177,41 @@ def promtool_test(case):
     return {"interval": "1m", "input_series": series, "alert_rule_test": checks}
 
 
+def check(cases, rules, folder):
+    """Each case gets only its own rule, which is many times faster."""
+    files = []
+    for number, case in enumerate(cases):
+        rule, tests = folder / f"rule-{number}.yml", folder / f"test-{number}.yml"
+        group = {"name": "one", "rules": [rules[f"StreamSvc{case.alert}"]]}
+        rule.write_text(json.dumps({"groups": [group]}))
+        common = {"rule_files": [str(rule)], "evaluation_interval": "5m"}
+        tests.write_text(json.dumps(common | {"tests": [promtool_test(case, rules)]}))
+        files.append(tests)
+    done = subprocess.run(
+        [installed(promtool), "test", "rules", *files], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_every_alert_fires_and_clears(tmp_path):
     fired = {
         c.alert for c in CASES if c.fires_at and min(c.quiet_at) < c.fires_at < max(c.quiet_at)
     }
     assert {f"StreamSvc{alert}" for alert in fired} == RULES.keys()
-    tests = tmp_path / "tests.yml"
-    common = {"rule_files": [str(ALERTS)], "evaluation_interval": "5m"}
-    tests.write_text(json.dumps(common | {"tests": list(map(promtool_test, CASES))}))
-    done = subprocess.run(
-        [installed(promtool), "test", "rules", tests], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    check(CASES, RULES, tmp_path)
+
+
+def test_the_chart_s_rule_fires_for_a_forwarder_whose_pod_is_not_there(tmp_path):
+    objects = render("forwarders", "prometheusRule: {enabled: true}")
+    up = "up namespace=batch job=stream-svc-forward"
+    summary = "A forwarder is down, or cannot reach its source or Kafka."
+    cases = [
+        Case(
+            "ForwarderStalled", {up: first, f"{up} instance=b": "_x5 1x3"}, [5, 30], 20, "", summary
+        )
+        for first in ("1x8", "_x5 1x3")
+    ]
+    check(cases, rules_in(objects["PrometheusRule", "stream-svc"]["spec"]), tmp_path)
 
 
 def test_every_alert_has_its_runbook_entry():

@@ -83,6 +83,7 @@ def test_memory_follows_the_budget_unless_it_is_given(values, memory):
         ("minimal", "replicas: 3", "replicas"),
         ("minimal", "terminationGracePeriodSeconds: 10", "terminationGracePeriodSeconds"),
         ("minimal", "resources: {limits: {memory: 1Gi}}", "at least 1536Mi"),
+        ("local-lake", "config: {merge_memory: 4GiB}", "at least 4608Mi"),
         ("minimal", "autoscaling: {enabled: true}", "prometheusUrl is required"),
         ("production", "autoscaling: {minReplicas: 20}", "above autoscaling.maxReplicas"),
         ("production", "prometheusRule: {alerts: {Waste: {for: 1h}}}", "Waste is not an alert"),
@@ -118,6 +119,14 @@ def test_a_change_of_config_restarts_only_the_pods_that_read_it():
     assert [name for name in before if before[name] != after[name]] == ["stream-svc-forward-celery"]
     after = checksums("config: {log_level: debug}")
     assert all(before[name] != after[name] for name in before)
+
+
+def test_a_forwarder_that_adds_a_group_keeps_the_rest_of_the_security_context():
+    values = "forwarders: {htcondor: {podSecurityContext: {supplementalGroups: [64]}}}"
+    pods = pods_in(render("forwarders", values))
+    service, celery, htcondor = (pods[name]["spec"]["securityContext"] for name in sorted(pods))
+    assert htcondor == service | {"supplementalGroups": [64]}
+    assert celery == service != htcondor
 
 
 def test_each_selector_finds_the_pods_that_it_is_for():

@@ -93,7 +93,7 @@ def test_three_settings_install_it_and_a_local_lake_outlives_the_release(api):
         ("config.lake=s3://bucket/lake,replicaCount=4", 4, "RollingUpdate"),
         ("config.lake=/lake,replicaCount=1", 1, "Recreate"),
     ):
-        release.helm("upgrade", CHART, "--reuse-values", "--set", changes)
+        release.helm("upgrade", CHART, "--reset-then-reuse-values", "--set", changes)
         [deployment] = release.items("/apis/apps/v1", "deployments")
         assert deployment["spec"]["replicas"] == replicas
         assert deployment["spec"]["strategy"]["type"] == strategy

@@ -36,8 +36,10 @@ class Pod(Container):
         for source in self._container.get("envFrom", []):
             variables |= secrets[source["secretRef"]["name"]]
         for one in self._container.get("env", []):
-            reference = one["valueFrom"]["secretKeyRef"]
-            variables[one["name"]] = secrets[reference["name"]][reference["key"]]
+            if key := one.get("valueFrom", {}).get("secretKeyRef"):
+                variables[one["name"]] = secrets[key["name"]][key["key"]]
+            else:
+                variables[one["name"]] = one["value"]
         super().__init__(folder, self._container["args"], variables, local | paths)
         for path, texts in files.items():
             for file, text in texts.items():
@@ -89,6 +91,7 @@ def test_a_local_lake_is_on_the_claimed_volume(kafka, tmp_path):
     local = {"kafka:9092": kafka.address, "job-events": kafka.create_topic()}
     with Pod(objects, "stream-svc", tmp_path, local, {}) as service:
         service.wait_for_probes()
+        assert service.passes(["stream-svc", "verify"])  # as under `kubectl exec`
         service.delete()
     [claim] = [name for kind, name in objects if kind == "PersistentVolumeClaim"]
     assert (tmp_path / claim / "lake" / "_meta" / "lake.json").exists()

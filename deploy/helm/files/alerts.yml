@@ -130,7 +130,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The forwarder at {{ $labels.instance }} is down, or cannot reach its source or Kafka.
+          summary: "{{ with $labels.instance }}The forwarder at {{ . }}{{ else }}A forwarder{{ end }} is down, or cannot reach its source or Kafka."
           runbook: docs/alerts.md#streamsvcforwarderstalled
 
       - alert: StreamSvcForwarderGap
@@ -179,9 +179,20 @@ groups:
           runbook: docs/alerts.md#streamsvcstarvation
 
       - alert: StreamSvcFailureSurge
+        # A queue's first failures make a new series, and an array may fail between two scrapes.
         expr: |
-          (sum by (cluster, queue) (increase(stream_svc_jobs_finished_total{job="stream-svc", state="failed"}[30m])) >= 20)
-          / sum by (cluster, queue) (increase(stream_svc_jobs_finished_total{job="stream-svc"}[30m]))
+          (
+            sum by (cluster, queue) (
+              (stream_svc_jobs_finished_total{job="stream-svc", state="failed"}
+                unless last_over_time(stream_svc_jobs_finished_total{job="stream-svc"}[1h] offset 30m))
+              or increase(stream_svc_jobs_finished_total{job="stream-svc", state="failed"}[30m])
+            ) >= 20
+          )
+          / sum by (cluster, queue) (
+            (stream_svc_jobs_finished_total{job="stream-svc"}
+              unless last_over_time(stream_svc_jobs_finished_total{job="stream-svc"}[1h] offset 30m))
+            or increase(stream_svc_jobs_finished_total{job="stream-svc"}[30m])
+          )
           > 0.3
         for: 10m
         labels: {severity: warning}
@@ -193,10 +204,16 @@ groups:
         expr: |
           (
             sum by (cluster, resource) (
-              increase(stream_svc_resource_seconds_total{job="stream-svc", resource=~"cpu|gpu", outcome=~"failed|preempted|requeued|held"}[6h])
+              (stream_svc_resource_seconds_total{job="stream-svc", resource=~"cpu|gpu", outcome=~"failed|preempted|requeued|held"}
+                unless last_over_time(stream_svc_resource_seconds_total{job="stream-svc"}[1h] offset 6h))
+              or increase(stream_svc_resource_seconds_total{job="stream-svc", resource=~"cpu|gpu", outcome=~"failed|preempted|requeued|held"}[6h])
             ) >= 100 * 3600
           )
-          / sum by (cluster, resource) (increase(stream_svc_resource_seconds_total{job="stream-svc"}[6h]))
+          / sum by (cluster, resource) (
+            (stream_svc_resource_seconds_total{job="stream-svc"}
+              unless last_over_time(stream_svc_resource_seconds_total{job="stream-svc"}[1h] offset 6h))
+            or increase(stream_svc_resource_seconds_total{job="stream-svc"}[6h])
+          )
           > 0.3
         for: 30m
         labels: {severity: info}

@@ -44,15 +44,18 @@ spec:
         {{- range .args }}
         - {{ toJson . }}
         {{- end }}
-        - --config=/etc/stream-svc/config.toml
         {{- if .serves }}
         # A flag, since the image's variable would override the file.
         - {{ printf "--http=%s" $root.Values.config.http | quote }}
         {{- end }}
-      {{- range $name := list "env" "envFrom" }}
-      {{- with get $values $name }}
-      {{ $name }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      env:
+        # A variable, so that a command under `kubectl exec` has the same settings.
+        - {name: STREAM_SVC_CONFIG, value: /etc/stream-svc/config.toml}
+        {{- with $values.env }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $values.envFrom }}
+      envFrom: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- if .serves }}
       ports:

@@ -1,4 +1,11 @@
 {{- if .Values.compaction.enabled }}
+{{- $mergeMemory := .Values.config.merge_memory | default "1GiB" }}
+{{- $least := add 512 (include "stream-svc.mebibytes" $mergeMemory) }}
+{{- with dig "limits" "memory" "" (.Values.compaction.resources | default dict) }}
+{{- if lt (include "stream-svc.mebibytes" . | int64) $least }}
+{{- fail (printf "compaction.resources.limits.memory is too small for a config.merge_memory of %v: allow at least %dMi, or lower that setting" $mergeMemory $least) }}
+{{- end }}
+{{- end }}
 {{- $labels := dict "app.kubernetes.io/component" "compact" }}
 {{- $own := dict "topologySpreadConstraints" list }}
 {{- if include "stream-svc.localLake" . }}

@@ -15,6 +15,10 @@
 {{- $args := concat (list "forward") $forwarder.sources (list "--follow" "--position-file=/data/position") }}
 {{- $resources := $forwarder.resources | default (dict "requests" (dict "cpu" "100m" "memory" "256Mi") "limits" (dict "memory" "1Gi")) }}
 {{- $own := merge (omit $forwarder "sources" "config" "persistence" "resources") (dict "topologySpreadConstraints" list) }}
+{{- /* One that adds a group, to read its source, still needs fsGroup and the restricted profile. */}}
+{{- $security := deepCopy ($.Values.podSecurityContext | default dict) }}
+{{- range $key, $value := $forwarder.podSecurityContext }}{{ $_ := set $security $key $value }}{{ end }}
+{{- $_ := set $own "podSecurityContext" $security }}
 ---
 apiVersion: v1
 kind: ConfigMap

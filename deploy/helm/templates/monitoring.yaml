@@ -22,6 +22,11 @@ spec:
 {{- range $rule := $group.rules }}
 {{- $change := get $changes $rule.alert | default dict }}
 {{- $_ := unset $changes $rule.alert }}
+{{- if and (eq $rule.alert "StreamSvcForwarderStalled") $.Values.forwarders }}
+{{- /* A pod that is not scheduled has no address, and so no `up`. */}}
+{{- $fewer := printf "(count(up{job=\"stream-svc-forward\"}) or vector(0)) < %d" (len $.Values.forwarders) }}
+{{- $_ := set $rule "expr" (printf "%sor %s\n" $rule.expr $fewer) }}
+{{- end }}
 {{- if dig "enabled" true $change }}
 {{- $rule = mergeOverwrite $rule (dict "labels" (deepCopy $ofRelease)) (omit $change "enabled") }}
 {{- $kept = append $kept (set $rule "expr" (replace "job=\"stream-svc" (include "stream-svc.seriesPrefix" $) $rule.expr)) }}
