@@ -29,7 +29,12 @@ async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
 async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
     await open_existing_lake(settings.lake)  # a mistyped --lake must not become a new lake
     with _patient((await open_lake(settings.lake)).store) as store:
-        return await Compaction(store, settings.older_than, settings.merge_memory).run(progress)
+        done = await Compaction(store, settings.older_than, settings.merge_memory).run(progress)
+    if done.removed_again:
+        log.warning("removed files that had already been merged", count=done.removed_again)
+    if done.too_young and not done.removed:
+        log.info("files are newer than --older-than; 0s takes them too", count=done.too_young)
+    return done
 
 
 @contextmanager

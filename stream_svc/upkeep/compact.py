@@ -22,11 +22,12 @@ from stream_svc.lake.compaction_log import (
     finish_merge,
 )
 from stream_svc.lake.encoding import from_parquet
-from stream_svc.lake.format import Commit, Intent, Published
+from stream_svc.lake.format import Commit, Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.retrying import stage
 from stream_svc.model.tables import TABLES, Table
 from stream_svc.ports import Store
+from stream_svc.upkeep.contents import is_stream, present_folders
 from stream_svc.upkeep.downloads import downloaded
 from stream_svc.upkeep.findings import flaw_of
 from stream_svc.upkeep.merging import intent_after, merged, next_inputs
@@ -41,6 +42,10 @@ class Compacted:
     removed: Counter[str] = field(default_factory=Counter)
     written: Counter[str] = field(default_factory=Counter)
     """Like `removed`, files by table. One that was written and merged again is in neither."""
+    removed_again: int = 0
+    """Files that had come back after they were merged."""
+    too_young: int = 0
+    """Files that are newer than the age asked for."""
     finished: list[str] = field(default_factory=list)
     """The folders of interrupted merges."""
     left_alone: dict[str, str] = field(default_factory=dict)
@@ -61,19 +66,22 @@ class Compaction:
         """`progress` takes the number of folders, and gives what to call with each count done."""
         with suppress(HaltError):  # it is met again, and reported, in its folder
             self._done.finished = await finish_interrupted(self._store)
-        commits = await newest_commits(self._store)
+        commits = {s: c for s, c in (await newest_commits(self._store)).items() if is_stream(s)}
         for stream, commit in commits.items():
             await self._remove_sources(stream, commit)
-        surveyor = Surveyor(self._store, commits, unreadable=set())
+        surveyor = Surveyor(self._store, commits, damaged=set())
         await surveyor.load()
-        folders = sorted(one for one in surveyor.committed_folders() if one[1] in TABLES)
+        present, _ = await present_folders(self._store, set(TABLES))
+        folders = sorted(one for one in surveyor.committed_folders() | present if one[1] in TABLES)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            await surveyor.turn_to(date)
+            flaws = await surveyor.turn_to(date)
             intents = {}
             for _, table in of_the_date:
                 folder = fmt.table_folder(table, date)
                 try:
+                    if flaws:  # without the checksums, a damaged file would be merged unnoticed
+                        raise HaltError(flaws[0].text)
                     intents[folder] = await self._compact(surveyor, TABLES[table], folder)
                 except HaltError as error:
                     self._done.left_alone[folder] = str(error)
@@ -100,6 +108,10 @@ class Compaction:
         while True:
             try:
                 if not await self._step(table, survey):
+                    self._done.too_young += sum(
+                        not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
+                        for file in survey.files.values()
+                    )
                     return survey.intent
             except FencedError:
                 pass
@@ -122,7 +134,7 @@ class Compaction:
             for file in intent.files:
                 await self._whole(file, await self._store.get(file.visible))
             await self._store.delete(survey.replaced)
-            self._done.removed[table.name] += len(survey.replaced)
+            self._done.removed_again += len(survey.replaced)
             return True
         if inputs := next_inputs(survey.files.values(), self._written_by, self._most_bytes):
             await self._merge(table, survey, inputs)

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from stream_svc.errors import HaltError
 from stream_svc.lake.format import Published, StateFile, checksum
 from stream_svc.upkeep import acknowledged
 
@@ -36,6 +37,13 @@ REMEDIES = {
     "lake. Use `forward --since` where a backfill meets a live feed.",
     Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }
+
+
+def unreadable(error: HaltError) -> Finding:
+    """Raises it again for a newer format, which a backup must not be restored over."""
+    if str(error).endswith("upgrade stream-svc"):
+        raise error
+    return Finding(Kind.DAMAGED, str(error))
 
 
 def flaw_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:

@@ -12,7 +12,8 @@ from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.ports import Store
-from stream_svc.upkeep.findings import Finding, Kind
+from stream_svc.upkeep.contents import is_data
+from stream_svc.upkeep.findings import Finding, Kind, unreadable
 
 
 @dataclass
@@ -30,6 +31,10 @@ class Survey:
     def unpublished(self) -> list[Published]:
         return [file for key, file in self.files.items() if key != file.visible]
 
+    @property
+    def lacks_files(self) -> bool:
+        return any(finding.kind == Kind.MISSING for finding in self.findings)
+
     def agrees_with(self, later: "Survey") -> bool:
         """Whether its findings stand, or may come of a writer's work between two of its calls."""
         ours = (self.intent.seq, self.files.keys(), self.replaced, self.findings)
@@ -43,8 +48,8 @@ class Surveyor:
     the folder and the intent in that order, and whatever has gone is explained by the last.
     """
 
-    def __init__(self, store: Store, commits: dict[str, Commit], unreadable: set[str]) -> None:
-        self._store, self._commits, self._unreadable = store, commits, unreadable
+    def __init__(self, store: Store, commits: dict[str, Commit], damaged: set[str]) -> None:
+        self._store, self._commits, self._damaged = store, commits, damaged
         self._known_seqs = {stream: commit.seq for stream, commit in commits.items()}
         self._sources = {f.visible: f.staged for commit in commits.values() for f in commit.files}
         self._recent: dict[str, list[Published]] = defaultdict(list)
@@ -70,7 +75,7 @@ class Surveyor:
                 if data is not None and fmt.seq_of(key):
                     self.manifests[key] = fmt.decode(key, data, Manifest)
             except HaltError as error:
-                findings.append(Finding(Kind.DAMAGED, str(error)))
+                findings.append(unreadable(error))
         for file in (file for manifest in self.manifests.values() for file in manifest.files):
             self._listed.setdefault(fmt.folder_of(file.visible), []).append(file)
         return findings
@@ -143,24 +148,19 @@ class Surveyor:
                 survey.files[key] = Published(key, rows, len(data), fmt.checksum(data))
                 survey.without_checksum += 1
                 shortfalls[stream] -= rows
-        elif stream == fmt.COMPACTED and shortfalls:
+        elif stream == fmt.COMPACTED and (shortfalls or survey.lacks_files):
+            # It may be the only copy of those rows, and its intent explains what else is missing.
             text = f"{fmt.intent_key(survey.folder, seq)} is not there, and {key} comes of it"
-            survey.findings.append(Finding(Kind.MISSING, text))
+            survey.findings.insert(0, Finding(Kind.MISSING, text))
         elif self._is_in_commits(key) or not await self._has_reached(stream, seq):
             survey.findings.append(stray(key))
 
     async def _has_reached(self, stream: str, seq: int) -> bool:
-        if stream in self._unreadable:
+        if stream in self._damaged:
             return True  # which has been reported once, and not for each of its files
         if stream and self._known_seqs.get(stream, 0) < seq:
             self._known_seqs[stream] = (await CommitLog(self._store, stream).peek()).seq
         return 0 < seq <= self._known_seqs.get(stream, 0)
-
-
-def is_data(key: str) -> bool:
-    """Engines pass over hidden files, such as those that NFS and file managers leave."""
-    name = key.rstrip("/").rpartition("/")[2]
-    return not name.startswith(".") or name.endswith(".parquet")
 
 
 def stray(key: str) -> Finding:

@@ -1,7 +1,6 @@
 """Accounts for every record and file of a lake, one date at a time. It writes nothing."""
 
 import asyncio
-import re
 import time
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable
@@ -19,6 +18,7 @@ from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
 from stream_svc.ports import Store
 from stream_svc.upkeep.accounts import Account, account_of
 from stream_svc.upkeep.acknowledged import acknowledged_counts, finding_text
+from stream_svc.upkeep.contents import is_stream, present_folders
 from stream_svc.upkeep.doubles import (
     ENDING_COLUMNS,
     POSITION_COLUMNS,
@@ -27,8 +27,8 @@ from stream_svc.upkeep.doubles import (
     doubled_positions,
 )
 from stream_svc.upkeep.downloads import downloaded
-from stream_svc.upkeep.findings import Finding, Kind, flaw_of
-from stream_svc.upkeep.survey import Survey, Surveyor, is_data, stray
+from stream_svc.upkeep.findings import Finding, Kind, flaw_of, unreadable
+from stream_svc.upkeep.survey import Survey, Surveyor, stray
 
 _KEPT_OF_A_KIND = 100
 _RECHECK_SECONDS = 0.2
@@ -76,22 +76,27 @@ class Verification:
 
     async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Verdict:
         """`progress` takes the number of folders, and gives what to call with each count done."""
-        verdict, unreadable = self._verdict, set()
+        verdict, damaged = self._verdict, set()
         self._acknowledged = await acknowledged_counts(self._store)
         for stream in await stream_names(self._store):
+            if not is_stream(stream):
+                if await self._store.list(fmt.commits_folder(stream)):
+                    verdict.add([Finding(Kind.STRAY, f"_meta/{stream} is a copy, and no stream")])
+                continue
             try:
                 account = await account_of(self._store, stream)
             except HaltError as error:
-                unreadable.add(stream)
-                verdict.add([Finding(Kind.DAMAGED, str(error))])
+                damaged.add(stream)
+                verdict.add([unreadable(error)])
                 continue
             verdict.accounts += [account] if account.commit.seq else []
             verdict.add(account.findings)
         commits = {account.stream: account.commit for account in verdict.accounts}
-        surveyor = Surveyor(self._store, commits, unreadable)
+        surveyor = Surveyor(self._store, commits, damaged)
         await surveyor.load()
         committed = surveyor.committed_folders()
-        present = await self._present_folders({*TABLES, *(table for _, table in committed)})
+        present, others = await present_folders(self._store, {*TABLES, *(t for _, t in committed)})
+        verdict.add(map(stray, others))
         folders = sorted(one for one in committed | present if one[0] >= self._first_date)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
@@ -100,22 +105,9 @@ class Verification:
                 try:
                     await self._check_folder(surveyor, table, fmt.table_folder(table, date))
                 except HaltError as error:
-                    verdict.add([Finding(Kind.DAMAGED, str(error))])
+                    verdict.add([unreadable(error)])
                 advance(1)
         return verdict
-
-    async def _present_folders(self, tables: set[str]) -> set[tuple[str, str]]:
-        folders = set()
-        for table in sorted(tables):
-            for name in filter(is_data, await self._store.children(table)):
-                if match := re.fullmatch(r"date=([0-9]{4}-[0-9]{2}-[0-9]{2})/", name):
-                    folders.add((match[1], table))
-                elif name.endswith("/"):
-                    keys = await self._store.list(f"{table}/{name[:-1]}")
-                    self._verdict.add(map(stray, filter(is_data, keys)))
-                else:
-                    self._verdict.add([stray(f"{table}/{name}")])
-        return folders
 
     async def _check_folder(self, surveyor: Surveyor, table: str, folder: str) -> None:
         survey = await surveyor.survey(folder)
@@ -163,7 +155,8 @@ class Verification:
             Finding(Kind.UNFINISHED, f"{key} is committed, and not yet published")
             for key in unpublished
         ]
-        if survey.replaced and survey.intent.files[-1].visible not in unpublished:
+        # While a merged file is away, those that it replaces may be the only copy of its rows.
+        if all(file.visible in survey.files for file in survey.intent.files):
             reading.findings += [
                 Finding(Kind.DOUBLED, f"{key} is there although it was merged into another file")
                 for key in survey.replaced

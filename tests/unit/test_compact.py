@@ -69,7 +69,8 @@ async def test_a_folder_becomes_one_sorted_file_and_its_manifests_go(store):
 
 
 async def test_young_files_wait_and_are_merged_into_the_earlier_result(store, monkeypatch):
-    assert not (await compact(store, older_than=60)).removed
+    done = await compact(store, older_than=60)
+    assert (done.removed, done.too_young) == ({}, len(await store.list("rejects")))
     later = time.time() + 100
     monkeypatch.setattr(time, "time", lambda: later)
     await follow(store, 0, 12)
@@ -157,6 +158,22 @@ async def test_a_folder_with_a_harmed_file_is_left_alone(store, data):
     before = await store.list(FOLDER)
     assert key in (await compact(store)).left_alone[FOLDER]
     assert await store.list(FOLDER) == before
+
+
+async def test_a_date_with_a_damaged_manifest_is_left_alone_until_that_is_removed(store):
+    key = (await store.list("_meta/manifests"))[0]
+    store.objects[key] = b"{"
+    before = await store.list(FOLDER)
+    assert key in (await compact(store)).left_alone[FOLDER]
+    assert await store.list(FOLDER) == before
+    del store.objects[key]
+    assert not (await compact(store)).left_alone
+    assert globbed(store.objects) == EXPECTED
+
+
+async def test_a_lake_that_has_lost_its_commits_is_not_passed_over_in_silence(store):
+    await store.delete(await store.list("_meta"))
+    assert "published by no commit" in (await compact(store)).left_alone[FOLDER]
 
 
 async def test_inputs_are_kept_if_the_staged_result_is_damaged(store):

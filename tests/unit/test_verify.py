@@ -7,6 +7,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
+from stream_svc.errors import HaltError
 from stream_svc.jobs.engine import Checkpoint
 from stream_svc.lake import commit_log
 from stream_svc.lake.format import Progress
@@ -14,7 +15,7 @@ from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import TABLES
 from stream_svc.upkeep import acknowledged
 from tests.support.memory_store import MemoryStore
-from tests.support.toy_stream import follow
+from tests.support.toy_stream import expected_rows, follow, globbed
 from tests.support.upkeep import compact, findings, verify
 
 FOLDER, STREAM = "rejects/date=1970-01-01", "kafka-t-p0-i1"
@@ -111,8 +112,52 @@ async def test_a_merged_file_that_comes_back_is_doubled_until_the_next_compactio
     store.objects[OLD_FILE] = data
     [finding] = await findings(store)
     assert finding.startswith(f"doubled: {OLD_FILE}")
-    await compact(store)
+    done = await compact(store)
+    assert (done.removed, done.removed_again) == ({}, 1)
     assert not await findings(store)
+
+
+async def test_a_lost_merged_file_is_made_again_from_a_backup_of_its_inputs(store):
+    backup = {key: store.objects[key] for key in await store.list(FOLDER)}
+    await compact(store)
+    await follow(store, 0, 24)
+    del store.objects[MERGED_FILE]
+    store.objects |= backup
+    assert await findings(store) == [f"missing: {MERGED_FILE} was committed, and is not there"]
+    await store.delete(await store.list(f"_meta/compaction/{FOLDER}"))
+    assert not await findings(store)
+    await compact(store)
+    assert globbed(store.objects) == expected_rows(0, 24) + expected_rows(1, 4)
+    assert not await findings(store)
+
+
+async def test_a_merged_file_whose_intent_is_lost_is_no_stray():
+    store = MemoryStore()
+    await follow(store, 0, 8)
+    await compact(store)
+    [intent] = await store.list(f"_meta/compaction/{FOLDER}")
+    del store.objects[intent]
+    found = await findings(store)
+    assert found[0] == f"missing: {intent} is not there, and {MERGED_FILE} comes of it"
+    assert all(finding.startswith("missing") for finding in found)
+
+
+async def test_a_copy_of_a_stream_s_folder_is_a_stray_that_compaction_keeps(store):
+    keys = await store.list(f"_meta/{STREAM}")
+    copy = {key.replace(STREAM, f"{STREAM}.bak"): store.objects[key] for key in keys}
+    store.objects |= copy | {"_meta/notes/repair.txt": b""}
+    assert await findings(store) == [f"stray: _meta/{STREAM}.bak is a copy, and no stream"]
+    assert not (await compact(store)).left_alone
+    assert copy.items() <= store.objects.items()
+
+
+@pytest.mark.parametrize("folder", [f"{STREAM}/commits", "manifests", f"compaction/{FOLDER}"])
+async def test_a_newer_format_is_not_called_damage(store, folder):
+    if folder != "manifests":
+        await compact(store)
+    store.objects[max(await store.list(f"_meta/{folder}"))] = b'{"format_version": 99}'
+    with pytest.raises(HaltError, match="upgrade stream-svc"):
+        await verify(store)
 
 
 async def test_without_manifests_the_row_counts_still_tell(store):
