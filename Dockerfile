@@ -3,8 +3,9 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY schemas schemas
 COPY stream_svc stream_svc
-RUN python -m venv /opt/stream-svc \
- && /opt/stream-svc/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[celery]'
+RUN python -m venv --without-pip /opt/stream-svc \
+ && python -m pip --python /opt/stream-svc/bin/python \
+    install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[celery]'
 
 FROM python:3.11-slim-trixie
 LABEL org.opencontainers.image.title="stream-svc" \

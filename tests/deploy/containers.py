@@ -7,10 +7,13 @@ import shlex
 import subprocess
 import sys
 import uuid
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.deploy.chart import ROOT
 from tests.support.commands import metric
+from tests.testbed.forked import Forked
 from tests.testbed.process import Process, free_port, http_get
 
 
@@ -40,11 +43,11 @@ class Container(Process):
     """It gets only the image's variables and the given ones.
 
     `local` replaces the addresses and paths that it would see. `root` is a built image; without
-    one, the checkout's code stands in.
+    one, the checkout's code stands in, forked after its imports.
     """
 
     def __init__(self, folder, arguments, variables, local, root=None):
-        self.address = f"127.0.0.1:{free_port()}"
+        self._root, self.address = root, f"127.0.0.1:{free_port()}"
         self.local = {f"0.0.0.0:{PORT}": self.address} | local
         environment = {
             name: replacing(self.local, value)
@@ -59,6 +62,13 @@ class Container(Process):
         environment |= {"HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
         command = [*json.loads(IMAGE["ENTRYPOINT"]), *(replacing(self.local, a) for a in arguments)]
         super().__init__(command, folder / f"container-{uuid.uuid4().hex[:6]}.log", environment)
+
+    def launch(self):
+        if self._root:
+            return super().launch()
+        forkserver.ensure_running()  # with the tests' own variables
+        with patch.dict(os.environ, self.environment, clear=True):
+            return Forked(self.command[1:], self.log_path)
 
     def metric(self, name, /, **labels):
         return metric(http_get(f"http://{self.address}/metrics")[1], name, **labels)

@@ -91,7 +91,8 @@ def test_a_local_lake_is_on_the_claimed_volume(kafka, tmp_path):
     local = {"kafka:9092": kafka.address, "job-events": kafka.create_topic()}
     with Pod(objects, "stream-svc", tmp_path, local, {}) as service:
         service.wait_for_probes()
-        assert service.passes(["stream-svc", "verify"])  # as under `kubectl exec`
+        with Container(tmp_path, ["verify"], service.environment, {}) as by_kubectl_exec:
+            assert by_kubectl_exec.child.wait(60) == 0, by_kubectl_exec.log
         service.delete()
     [claim] = [name for kind, name in objects if kind == "PersistentVolumeClaim"]
     assert (tmp_path / claim / "lake" / "_meta" / "lake.json").exists()

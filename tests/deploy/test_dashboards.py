@@ -5,8 +5,8 @@ import re
 from stream_svc.forwarders import metrics as forward_metrics
 from stream_svc.metrics.catalog import CATALOG, PREFIX
 from tests.deploy.chart import ALERTS, DASHBOARDS
-from tests.support.commands import COMMAND
-from tests.testbed.process import Process, free_port
+from tests.support.commands import COMMAND, Command
+from tests.testbed.process import free_port
 
 BOARDS = {path.stem: json.loads(path.read_text()) for path in DASHBOARDS}
 
@@ -39,7 +39,7 @@ def test_every_query_returns_data_from_the_demo(prometheus_for, lake, tmp_path):
     command = [*COMMAND, "demo", "--lake", lake, "--http", address, "--history", "1h"]
     waiting = [query for board in BOARDS.values() for query in queries_of(board)]
     assert len(waiting) > 40
-    with Process(command, tmp_path / "log") as demo, prometheus_for(address) as prometheus:
+    with Command(command, tmp_path / "log") as demo, prometheus_for(address) as prometheus:
 
         def has_data(query):
             return any(map(math.isfinite, prometheus.query(query).values()))

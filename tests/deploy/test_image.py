@@ -67,7 +67,7 @@ def test_the_install_is_pinned_and_serves_until_sigterm(tmp_path, kafka, lake):
         for name, version in [path.stem.split("-")]
     }
     unpinned = {name for name, v in packages.items() if f"\n{name}=={v}" not in pins}
-    assert unpinned <= {"stream-svc", "pip", "setuptools"}
+    assert unpinned == {"stream-svc"}
     assert {"celery", "redis", "pyarrow"} <= packages.keys()
     assert "pytest" not in packages
 
