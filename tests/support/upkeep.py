@@ -1,5 +1,13 @@
 """`verify` and `compact` in this process, on any store."""
 
+from collections import Counter
+
+import pyarrow as pa
+
+from stream_svc.jobs.engine import Checkpoint
+from stream_svc.lake.format import Progress
+from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.model.tables import TABLES
 from stream_svc.upkeep.compact import Compaction
 from stream_svc.upkeep.verify import Verification
 
@@ -18,3 +26,12 @@ async def findings(store, **options):
 
 async def compact(store, older_than=0, memory=2**30):
     return await Compaction(store, older_than, memory).run(_no_progress)
+
+
+async def write(store, stream, records=None, **rows):
+    """Commit any rows, even such as the engine would never give."""
+    writer = StreamWriter(store, stream)
+    await writer.claim()
+    batches = {t: [pa.RecordBatch.from_pylist(some, TABLES[t].schema)] for t, some in rows.items()}
+    state = Checkpoint(0, [], [], [])
+    await writer.write(Flush(batches, Counter(records), state, True, Progress(), {}))

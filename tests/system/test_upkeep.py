@@ -1,18 +1,22 @@
 """`verify` and `compact` as commands, on real stores."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from stream_svc.app import importing
 from stream_svc.files.progress import Display
+from stream_svc.lake.local import LocalStore
 from stream_svc.model.tables import TABLES
 from stream_svc.settings.engine import IngestSettings
 from tests.support.commands import cli
 from tests.support.events import event, json_lines, simulated
 from tests.support.oracle import Oracle
 from tests.support.rows import assert_lake_equals
+from tests.support.upkeep import write
 
 EVENTS = simulated(600)
 
@@ -51,6 +55,17 @@ async def test_verify_exits_1_and_says_what_to_do(lake, tmp_path):
     assert "\\x1b[2Jcopy.parquet was published by no commit\n  Move the file" in output
     assert "gap: offsets 3 to 8" in output
     assert "2 problems" in output
+
+
+async def test_jobs_that_ended_twice_are_listed_and_acknowledged_as_the_docs_say(lake, tmp_path):
+    await ingest(lake, tmp_path, [event("failed")])
+    [job] = pq.read_table(next(lake.glob("jobs/*/*.parquet"))).to_pylist()
+    await write(LocalStore(lake), "kafka-t-p0-i1", jobs=[job])
+    page = (Path(__file__).parents[2] / "docs" / "guarantees.md").read_text()
+    [sql] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    assert len(cli("query", sql, "--lake", lake, "--output", "csv").splitlines()) == 2
+    (lake / "_meta" / "ended-twice.txt").write_text(cli("verify", "--lake", lake, status=1))
+    assert "jobs ended twice count=1" in cli("verify", "--lake", lake)
 
 
 def test_a_mistyped_lake_is_not_created(lake):

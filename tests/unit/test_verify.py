@@ -2,21 +2,15 @@
 
 import asyncio
 import json
-from collections import Counter
 
-import pyarrow as pa
 import pytest
 
 from stream_svc.errors import HaltError
-from stream_svc.jobs.engine import Checkpoint
 from stream_svc.lake import commit_log
-from stream_svc.lake.format import Progress
-from stream_svc.lake.writer import Flush, StreamWriter
-from stream_svc.model.tables import TABLES
 from stream_svc.upkeep import acknowledged
 from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import expected_rows, follow, globbed
-from tests.support.upkeep import compact, findings, verify
+from tests.support.upkeep import compact, findings, verify, write
 
 FOLDER, STREAM = "rejects/date=1970-01-01", "kafka-t-p0-i1"
 OLD_FILE = f"{FOLDER}/{STREAM}-0000000003.parquet"
@@ -42,14 +36,6 @@ def flipped(data):
 
 def newest_commit(store):
     return max(key for key in store.objects if f"{STREAM}/commits" in key)
-
-
-async def write(store, stream, records=None, **rows):
-    writer = StreamWriter(store, stream)
-    await writer.claim()
-    batches = {t: [pa.RecordBatch.from_pylist(some, TABLES[t].schema)] for t, some in rows.items()}
-    state = Checkpoint(0, [], [], [])
-    await writer.write(Flush(batches, Counter(records), state, True, Progress(), {}))
 
 
 async def test_it_accounts_for_a_sound_lake_before_and_after_compaction_and_writes_nothing(store):
