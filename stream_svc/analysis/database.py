@@ -24,6 +24,7 @@ TABLE_NAMES = (*TABLES, "open_jobs")
 
 _ATTEMPTS = 5
 _BYTES_PER_THREAD = 128 * 2**20
+_OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Python exception.*)?$")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -35,6 +36,7 @@ class Database:
         self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
         self._root = native_root(url)
         self._attached: set[str] = set()
+        self.is_sealed = False
         self.connection.execute("SET enable_progress_bar = false")
         # Both would otherwise come from the machine.
         self.connection.execute("SET GLOBAL Calendar = 'gregorian'")
@@ -78,7 +80,7 @@ class Database:
         A SELECT can hold a COPY, and DuckDB may overwrite any file that it may read, so only
         reading through pyarrow keeps a user's SQL from changing the lake.
         """
-        self._root = None
+        self._root, self.is_sealed = None, True
         self.attach(tables)
         self.connection.execute("SET enable_external_access = false")
         self.connection.execute("SET python_enable_replacements = false")
@@ -187,8 +189,12 @@ def _explained(database: Database) -> Iterator[None]:
         cause = inert(str(error).partition("\n")[0])
         if "Out of Memory" in cause:
             raise ServiceError("the query ran out of memory: raise --memory-limit") from None
-        if re.match(r"(Conversion|Out of Range) Error", cause):  # found only as the rows go by
-            raise SettingsError(cause) from None
+        if of_a_file := _OF_A_SCAN.match(cause):
+            cause = of_a_file[1]
+        elif database.is_sealed and re.match(
+            "(Conversion|Out of Range|Invalid Input) Error", cause
+        ):
+            raise SettingsError(cause) from None  # found only as the rows go by
         if database.snapshot.has_moved():
             raise MovedError from None
         if re.search(r"parquet|\.bin\b|thrift|zstd", cause, re.IGNORECASE):

@@ -98,26 +98,19 @@ def _fill(database: Database, same: list[History], now: datetime) -> None:
             last.runs.append(_current_run(last.job, now))
         since = same[-2].last_at if len(same) > 1 else None
         moved = "AND task_id IS NOT NULL AND NOT late AND event != 'usage' GROUP BY task_id"
+        # A task that was lost has a row in `tasks`, but no event that ends it.
+        lost = {(t["task_id"], t["ended_at"]) for t in last.tasks if t["state"] == "lost"}
         for task in select("events", _OF_AN_OPEN_TASK, dates, f"{moved} ORDER BY last_at, task_id"):
-            if task["state"] not in _ENDINGS and (not since or task["last_at"] > since):
-                last.tasks += _unless_ended(task, last.tasks)
+            last_at = task.pop("last_at")
+            has_ended = task["state"] in _ENDINGS or (task["task_id"], last_at) in lost
+            if not has_ended and (not since or last_at > since):
+                last.tasks.append(task)
 
 
 _OF_AN_OPEN_TASK = f"""task_id, any_value(name) AS name,
     last(state ORDER BY time, event IN {_ENDINGS}, source_offset) AS state,
     arg_max(node, time) AS node, min(time) FILTER (event = 'running') AS started_at,
     max(num_runs) AS num_runs, max(time) AS last_at"""
-
-
-def _unless_ended(task: Row, known: list[Row]) -> list[Row]:
-    """A task that was lost has a row in `tasks`, but no event that ends it."""
-    last_at = task.pop("last_at")
-    is_lost = any(
-        other["state"] == "lost"
-        and (other["task_id"], other["ended_at"]) == (task["task_id"], last_at)
-        for other in known
-    )
-    return [] if is_lost else [task]
 
 
 def _dates(same: list[History], *, widely: bool) -> Callable[[str], bool]:

@@ -102,6 +102,12 @@ def test_a_late_submission_that_was_heeded_is_not_said_to_change_nothing(lake):
     assert {"owner ann", "2026-10-01 00:00:00 submitted late"} <= set(shown(lake, "1"))
 
 
+def test_a_lost_task_of_an_open_job_is_not_also_shown_as_open(lake):
+    steps = (0, "submitted"), (1, "running"), (2, "submitted")
+    ingest(lake, life("1", (0, "running")), [one | {"task_id": "t"} for one in life("1", *steps)])
+    assert [task["state"] for task in found(lake, "1")[0]["tasks"]] == ["lost", "queued"]
+
+
 def test_many_tasks_are_cut_short_with_the_failed_ones_kept(lake):
     endings = ["succeeded"] * 50 + ["failed"] + ["succeeded"] * 49
     ingest(lake, *(life("1", (n, end), task_id=f"t{n}") for n, end in enumerate(endings)))

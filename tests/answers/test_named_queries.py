@@ -217,7 +217,6 @@ def test_the_cluster_of_a_shared_environment_hides_nothing(story, monkeypatch):
         (["usage", "--by", "ownr"], "did you mean owner"),
         (["usage", "--by", "labels.a']; --"], "cannot group by"),
         (["usage", "--by", "labels.a,labels.A"], "differ only in case"),
-        (["SELECT owner::INT FROM jobs"], "Could not convert string"),
         (["usage", "--from", "2026-13"], "is not a month, a day or a time"),
         (["usage", "--from", "2026-10-02", "--to", "2026-10-01"], "must not be later"),
         (["usage", "--cpu-hour-rate", "nan"], "finite"),

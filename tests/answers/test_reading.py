@@ -39,8 +39,9 @@ def test_other_dates_files_are_never_opened(lake):
     assert rows(lake, later) == read(lake, lambda database: database.rows(later)) == [{"n": 2}]
     assert rows(lake, "usage", "--from", "2026-10-03")[0]["cpu_hours"] == 2
     for query in (f"{COUNT} WHERE cpu > 0", "usage"):
-        with pytest.raises(ServiceError, match=r"date=2026-10-02.*stream-svc verify"):
+        with pytest.raises(ServiceError, match=r"date=2026-10-02.*stream-svc verify") as failed:
             rows(lake, query)
+        assert failed.type is ServiceError and "Traceback" not in str(failed.value)
 
 
 def test_a_scan_reads_only_a_little_ahead_of_its_reader(lake):

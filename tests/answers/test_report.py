@@ -140,6 +140,11 @@ def test_an_empty_period_names_the_days_that_there_are(story, tmp_path):
         command("report", "--lake", story, "--out", tmp_path / "absent" / "report.html")
 
 
+def test_a_filter_that_no_job_passes_is_said_though_the_pool_has_snapshots(story, tmp_path):
+    flags = "--out", tmp_path / "report.html", "--account", "phisics"
+    assert "No job ran or ended in" in command("report", "--lake", story, *flags).stderr
+
+
 def test_one_stray_time_does_not_swamp_the_charts(lake, report):
     stray = {"time": "2001-01-01T00:00:00Z", "job_id": "stray", "event": "cancelled"}
     ingest(lake, [stray], life("1", (0, "running"), (1, "succeeded"), cpu=2))

@@ -126,6 +126,8 @@ def test_no_connection_may_fetch_an_extension(story):
     [
         ("SELECT * FROM job", "no table job; did you mean jobs"),
         ("SELECT ownr FROM jobs", "owner"),
+        ("SELECT owner::INT FROM jobs", "Could not convert string"),
+        ("SELECT strptime(owner, '%Y') FROM jobs", "Could not parse string"),
         ("SELEC 1", "syntax error"),
         ("jobs", "jobs is a table"),
         ("FROM read_csv('rates.csv')", "only read the lake's tables"),

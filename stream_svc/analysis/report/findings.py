@@ -51,8 +51,10 @@ def findings_of(scope: Scope) -> Findings:
     step = next((step for step, most in _MOST_DAYS_BY.items() if days <= most), "month")
     load = _load(scope, step)
     completeness = completeness_of(scope, totals)
-    found = totals["jobs"] or totals["runs"] or load
-    remarks = notes.stale_runs(scope) if found else [notes.nothing_found(scope)]
+    if totals["jobs"] or totals["runs"]:
+        remarks = notes.stale_runs(scope)
+    else:  # pool snapshots pass any filter on jobs
+        remarks = [f"No job ran or ended in {scope}." if load else notes.nothing_found(scope)]
     return Findings(scope, totals, tables, has_every_set, step, load, completeness, remarks)
 
 
