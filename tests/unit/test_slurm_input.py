@@ -321,3 +321,20 @@ def test_one_name_for_several_clusters_is_warned_of():
     assert list(Feed(cluster="hpc").call(here, there).remarks.warnings) == [SEVERAL_CLUSTERS]
     assert not Feed(cluster="hpc").call(here, here).remarks.warnings
     assert not Feed().call(here, there).remarks.warnings
+
+
+@pytest.mark.parametrize("delimiter", [b"|", b"\t", b"^|^"])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_the_quick_way_reads_a_table_as_the_slow_way_does(delimiter, line_end, monkeypatch):
+    lines = SACCT.replace(b"|", delimiter).splitlines()
+    oddities = [(b"COMPLETED", b"DONE"), (b"batch", b"b\xe4tch"), (b"batch", b"ba\rtch")]
+    for old, new in oddities:
+        at = [at for at, line in enumerate(lines) if old in line][-3]
+        lines[at] = lines[at].replace(old, new)
+    data = line_end.join(lines) + line_end
+    slow = Feed().call(data)
+    monkeypatch.setattr("stream_svc.adapters.slurm.sacct._FIRST_READ_BYTES", 1)
+    monkeypatch.setattr("stream_svc.adapters.slurm.sacct._READ_BYTES", 1500)
+    quick = Feed().call(data)
+    assert slow.rejects
+    assert (quick.events, quick.rejects) == (slow.events, slow.rejects)

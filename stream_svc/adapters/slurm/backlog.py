@@ -92,6 +92,6 @@ class Backlog:
 
 def _payload(block: Block, row: int) -> bytes:
     if block.payloads is not None:
-        return bytes(block.payloads[row].as_buffer()).rstrip(b"\r")
+        return bytes(block.payloads[row].as_buffer()).rstrip(b"\r\n")
     fields = {name: column[row].as_py() for name, column in block.texts.columns.items()}
     return json.dumps({name: value for name, value in fields.items() if value}).encode()

@@ -93,8 +93,7 @@ class Table:
             return None
         data, wanted = data.rstrip(b"\r\n"), self._wanted(layout)
         try:
-            rows = pc.split_pattern(pa.array([data], pa.binary()).cast(TEXT), "\n").values
-            table = _split(data, layout, wanted)
+            rows, table = _lines_of(data), _split(data, layout, wanted)
         except ValueError:
             return None
         has_digits = pc.match_substring_regex(rows, "[0-9]").false_count == 0  # so is no header
@@ -250,12 +249,20 @@ class Table:
                 self._remarks.warnings[f"no column {name}, so {loss}; add it to sacct --format"] = 1
 
 
+def _lines_of(data: bytes) -> pa.Array:
+    """With their ends, so that nothing is copied. Raises ValueError unless they are UTF-8."""
+    starts = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    bounds = np.concatenate([[0], starts, [len(data)]], dtype=np.int32)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers).cast(TEXT)
+
+
 def _split(data: bytes, layout: Layout, wanted: dict[str, int]) -> pa.Table:
     """Columns are named by their places. Raises ValueError at a misfit, or an odd delimiter."""
     names = [str(place) for place in range(len(layout.names))]
     return csv.read_csv(
         pa.BufferReader(data),
-        csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+        csv.ReadOptions(column_names=names, use_threads=False),
         csv.ParseOptions(delimiter=layout.delimiter, quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, TEXT),
