@@ -63,6 +63,8 @@ def ingest(files: tuple[str, ...], **flags: Any) -> None:
     settings = settings_from(IngestSettings, flags)
     if sys.platform == "linux":  # it holds on to less freed memory than Arrow's default
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+        # With one arena, each thread reuses the pages that the others have freed.
+        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
     from stream_svc.app import importing
     from stream_svc.cli.summaries import report_import
     from stream_svc.files.progress import Display
