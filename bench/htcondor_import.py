@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from bench.throughput import measure
+from bench.measuring import measure
 
 CAPTURE = Path(__file__).parents[1] / "tests" / "data" / "captures" / "htcondor"
 JOBS_IN_THE_CAPTURE = 25

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import duckdb
 
-from bench.throughput import measure
+from bench.measuring import measure
 
 HEADER = (
     "JobID|JobIDRaw|JobName|User|Group|Account|Partition|QOS|Cluster|State|ExitCode|Submit|"
