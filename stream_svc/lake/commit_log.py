@@ -42,7 +42,12 @@ class CommitLog:
             data, latest = await self._store.get(key), await self._newest_seq()
             # A number old enough to have been deleted may now be that of a writer that slept.
             if data is not None and seq > latest - COMMITS_KEPT:
-                return fmt.decode(key, data, Commit)
+                if (commit := fmt.decode(key, data, Commit)).seq != seq:
+                    raise HaltError(
+                        f"{key} is damaged (it holds commit {commit.seq}): put an intact copy of "
+                        "it back"
+                    )
+                return commit
             if latest == seq:
                 raise HaltError(f"{key} is missing: put it back, under that name")
             seq = latest
