@@ -4,7 +4,7 @@ Each write adds a sorted block and marks the rows that it replaces as dead. Smal
 merged. Blocks are never changed in place, so another thread can read `blocks` at any time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_svc.jobs.packing import packed, unpacked
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, concat, empty_batch
 
 _MERGED_AT_ONCE = 4
-_LARGEST_MERGE_BYTES = 64 * 2**20  # bounds the pause and the extra memory of a merge
+_LARGEST_MERGE_BYTES = 32 * 2**20  # bounds the pause and the extra memory of a merge
+_MOST_DEAD_SHARE = 1 / 3
+_SAVED_AT_ONCE = 2**15
+_NEVER_PACKED = ("key", "job_key", "heard_at", "state")
 
 
 @dataclass(frozen=True)
 class Block:
-    rows: pa.RecordBatch
+    schema: pa.Schema
+    packed_rows: pa.RecordBatch
     alive: Mask
     unsaved: Mask
     alive_count: int
@@ -32,12 +37,17 @@ class Block:
     child_parents: Keys
 
     @classmethod
-    def of(cls, rows: pa.RecordBatch, unsaved: Mask) -> "Block":
+    def of(cls, schema: pa.Schema, columns: Iterable[pa.Array], unsaved: Mask) -> "Block":
+        named = zip(schema.names, columns, strict=True)
+        rows = pa.record_batch(
+            {name: values if name in _NEVER_PACKED else packed(values) for name, values in named}
+        )
         keys = rows["key"].to_numpy()
-        parents = rows["job_key"].to_numpy() if "job_key" in rows.schema.names else keys
+        parents = rows["job_key"].to_numpy() if "job_key" in schema.names else keys
         children = np.flatnonzero(parents != keys)
         children = children[np.argsort(parents[children])]
         return cls(
+            schema,
             rows,
             alive=np.ones(len(rows), np.bool_),
             unsaved=unsaved,
@@ -48,9 +58,27 @@ class Block:
             child_parents=parents[children],
         )
 
+    def __len__(self) -> int:
+        return len(self.alive)
+
     def column(self, name: str) -> NDArray[Any]:
-        values: NDArray[Any] = self.rows[name].to_numpy()
+        """One of those that are never packed."""
+        values: NDArray[Any] = self.packed_rows[name].to_numpy()
         return values
+
+    def values(self, name: str) -> pa.Array:
+        return unpacked(self.packed_rows[name], self.schema.field(name).type)
+
+    def take(self, rows: Ints, columns: Sequence[str] | None = None) -> pa.RecordBatch:
+        if columns is None:
+            schema, taken = self.schema, self.packed_rows.take(rows)
+        else:
+            schema = pa.schema(map(self.schema.field, columns))
+            taken = self.packed_rows.select(columns).take(rows)
+        if taken.schema == schema:
+            return taken
+        arrays = list(map(unpacked, taken.columns, schema.types))
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def without(self, dead: Ints | Mask) -> "Block":
         alive = self.alive.copy()
@@ -89,7 +117,7 @@ class KeyedRows:
             asked = asked[block.alive[places[asked]]]
             if len(asked):
                 hits[number] = places[asked]
-                pieces.append(block.rows.take(places[asked]))
+                pieces.append(block.take(places[asked]))
                 row_of_key[asked] = np.arange(count, count + len(asked))
                 count += len(asked)
         return Found(concat(pieces or [self._no_rows]), row_of_key, hits)
@@ -101,7 +129,8 @@ class KeyedRows:
             for number, block in enumerate(self.blocks)
         ]
         if len(sorted_rows):
-            blocks.append(Block.of(sorted_rows, np.full(len(sorted_rows), not saved)))
+            unsaved = np.full(len(sorted_rows), not saved)
+            blocks.append(Block.of(sorted_rows.schema, sorted_rows.columns, unsaved))
         self.blocks = _tidied(blocks)
 
     def restore(self, sorted_rows: pa.RecordBatch) -> None:
@@ -120,16 +149,24 @@ class KeyedRows:
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
-        frozen = [(b.rows, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
+        frozen = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
         self.blocks = tuple(
-            replace(block, unsaved=np.zeros(len(block.rows), np.bool_)) for block in self.blocks
+            replace(block, unsaved=np.zeros(len(block), np.bool_)) for block in self.blocks
         )
-        return (rows.filter(wanted) for rows, wanted in frozen if wanted.any())
+        return _in_pieces(frozen)
+
+
+def _in_pieces(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
+    while frozen:
+        block, wanted = frozen.pop()  # so that one that has since been merged away is freed
+        rows = np.flatnonzero(wanted)
+        for start in range(0, len(rows), _SAVED_AT_ONCE):
+            yield block.take(rows[start : start + _SAVED_AT_ONCE])
 
 
 def _tidied(blocks: list[Block]) -> tuple[Block, ...]:
     blocks = [
-        _merged([block]) if block.alive_count * 2 < len(block.rows) else block
+        _merged([block]) if block.alive_count < (1 - _MOST_DEAD_SHARE) * len(block) else block
         for block in blocks
         if block.alive_count
     ]
@@ -140,17 +177,21 @@ def _tidied(blocks: list[Block]) -> tuple[Block, ...]:
 
 def _mergeable_tail(blocks: list[Block]) -> int:
     """How many of the newest blocks are of one order of size, and together not too large."""
-    total, count = 0.0, 0
+    total_bytes, total_rows, count = 0.0, 0, 0
     for block in reversed(blocks):
-        too_large = total + block.alive_bytes > _LARGEST_MERGE_BYTES
-        if too_large or (count and block.alive_bytes > max(2 * total, 2**16)):
+        total_bytes += block.alive_bytes
+        is_larger = count and block.alive_count > max(2 * total_rows, 256)
+        if is_larger or total_bytes > _LARGEST_MERGE_BYTES:
             break
-        total, count = total + block.alive_bytes, count + 1
+        total_rows, count = total_rows + block.alive_count, count + 1
     return count
 
 
 def _merged(blocks: list[Block]) -> Block:
-    rows = concat([block.rows for block in blocks])
+    """A column at a time, so that only one is ever unpacked."""
+    keys = np.concatenate([block.column("key") for block in blocks])
     alive = np.flatnonzero(np.concatenate([block.alive for block in blocks]))
-    order = alive[np.argsort(rows["key"].to_numpy()[alive], kind="stable")]
-    return Block.of(rows.take(order), np.concatenate([block.unsaved for block in blocks])[order])
+    order = alive[np.argsort(keys[alive], kind="stable")]
+    schema, rows = blocks[0].schema, pa.array(order)
+    columns = (pa.concat_arrays([b.values(n) for b in blocks]).take(rows) for n in schema.names)
+    return Block.of(schema, columns, np.concatenate([block.unsaved for block in blocks])[order])

@@ -117,7 +117,7 @@ class JobTable(KeyedRows):
         for block in self.blocks:
             wanted = is_open(block)
             wanted[block.child_rows] = False
-            yield block.rows.select(columns).filter(wanted)
+            yield block.take(np.flatnonzero(wanted), columns)
 
 
 def is_open(block: Block) -> Mask:

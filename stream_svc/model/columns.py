@@ -29,6 +29,8 @@ def as_ints(values: pa.Array) -> Ints:
 
 
 def as_floats(values: pa.Array) -> Floats:
+    if values.null_count == len(values):
+        return np.full(len(values), np.nan)
     return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -36,17 +38,17 @@ def as_arrow(values: NDArray[Any] | pa.Array, type_: pa.DataType) -> pa.Array:
     """UNKNOWN and NaN become null."""
     if isinstance(values, pa.Array):
         return values
-    if values.dtype.kind not in "if":
+    if values.dtype.kind not in "if" or (values.dtype.kind == "i" and values.min(initial=0) >= 0):
         return pa.array(values, type_)
     unknown = np.isnan(values) if values.dtype.kind == "f" else values < 0
-    if unknown.all():
+    if (count := np.count_nonzero(unknown)) == len(values):
         return pa.nulls(len(values), type_)
-    if not unknown.any():
+    if not count:
         return pa.array(values, type_)
     # Faster than pa.array(mask=), which sets the bits one at a time.
     validity = pa.py_buffer(np.packbits(~unknown, bitorder="little"))
     data = pa.array(values, type_).buffers()[1]
-    return pa.Array.from_buffers(type_, len(values), [validity, data])
+    return pa.Array.from_buffers(type_, len(values), [validity, data], count)
 
 
 def batch_of(schema: pa.Schema, columns: dict[str, Any]) -> pa.RecordBatch:
@@ -79,14 +81,19 @@ def offsets(values: pa.Array) -> NDArray[np.int32]:
 
 def lengths(values: pa.Array) -> NDArray[np.int32]:
     """Bytes in each string, or entries in each list or map."""
-    return np.diff(offsets(values))
+    bounds = offsets(values)
+    return bounds[1:] - bounds[:-1]
 
 
 def is_set(values: pa.Array) -> Mask:
     """Where a value is neither null nor an empty list or map."""
     if pa.types.is_nested(values.type):
         return lengths(values) > 0
-    return as_mask(values.is_valid())
+    if not values.null_count:
+        return np.ones(len(values), np.bool_)
+    bitmap = np.frombuffer(values.buffers()[0], np.uint8)
+    bits = np.unpackbits(bitmap, count=values.offset + len(values), bitorder="little")
+    return bits[values.offset :].view(np.bool_)
 
 
 def never_null(values: pa.Array) -> pa.Array:
@@ -109,4 +116,4 @@ def unnest(values: pa.Array) -> tuple[Any, ...]:
 
 def pick(values: NDArray[Any], rows: Ints, missing: float = UNKNOWN) -> NDArray[Any]:
     """The values at those rows, and `missing` where a row is UNKNOWN."""
-    return np.append(values, np.array(missing, values.dtype))[rows]
+    return np.concatenate((values, np.array([missing], values.dtype))).take(rows)

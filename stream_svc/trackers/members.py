@@ -33,11 +33,12 @@ def members_of(sets: Collection[SetKey], blocks: tuple[Block, ...]) -> pa.Record
     names = pa.array({name for _, name in sets}, pa.string())
     named, unnamed_tasks = [_NOBODY], [_NOBODY]
     for block in blocks:
-        rows = block.rows.select(_COLUMNS)
+        job_set = block.values("job_set")
         known = block.alive & (block.column("state") != State.UNKNOWN)
-        named.append(rows.filter(known & as_mask(pc.is_in(rows["job_set"], names))))
+        is_named = known & as_mask(pc.is_in(job_set, names))
+        named.append(block.take(np.flatnonzero(is_named), _COLUMNS))
         tasks = block.child_rows[known[block.child_rows]]
-        unnamed_tasks.append(rows.take(tasks[as_mask(rows["job_set"].is_null())[tasks]]))
+        unnamed_tasks.append(block.take(tasks[as_mask(job_set.is_null())[tasks]], _COLUMNS))
     members, tasks_rows = concat(named), concat(unnamed_tasks)
     inherited = members["job_set"].take(pc.index_in(tasks_rows["job_key"], members["key"]))
     members = concat(

@@ -148,7 +148,9 @@ def test_a_long_history_in_many_batches_gives_the_oracles_rows(seed):
     arrivals = random_arrivals(rng, count=6000, jobs=400, chaos=0.03)
     cuts = {rng.randrange(6000): rng.choice(["apply"] * 20 + ACTIONS) for _ in range(120)}
     settings = {"window": 10, "dedup": 500, "lost_after": 1500}
-    assert_same_rows(run_engine(arrivals, cuts, **settings), run_oracle(arrivals, **settings))
+    with patch("stream_svc.jobs.packing.SMALLEST_PACKED", [1, 60, 10**6][seed]):
+        driver = run_engine(arrivals, cuts, **settings)
+    assert_same_rows(driver, run_oracle(arrivals, **settings))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

@@ -1,0 +1,47 @@
+"""Large blocks of state are packed in memory, and give back what was put."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from stream_svc.jobs.keyed_rows import KeyedRows
+from stream_svc.jobs.packing import SMALLEST_PACKED, packed, unpacked
+
+ROWS = 40_000
+
+
+@pytest.mark.parametrize("distinct", [1, 127, 128, 129, 2**15, 2**15 + 1])
+def test_values_that_the_first_rows_do_not_foretell_come_back(distinct):
+    values = pa.array([None] * 1000 + [f"v{n % distinct}" for n in range(ROWS)])
+    assert pa.types.is_dictionary(packed(values).type)
+    assert unpacked(packed(values), values.type) == values
+
+
+def rows_of(keys, version):
+    return pa.record_batch(
+        {
+            "key": pa.array(keys, pa.uint64()),
+            "heard_at": np.full(len(keys), version),
+            "owner": [f"a-long-user-name-{key % 7}" for key in keys],
+            "hours": pa.array([None if key % 9 else key / version for key in keys], pa.float64()),
+            "worker": pa.nulls(len(keys), pa.string()),
+            "hosts": pa.array(
+                [None if version == 1 else ["n1"]] * len(keys), pa.list_(pa.string())
+            ),
+        }
+    )
+
+
+def test_packed_and_plain_blocks_merge_and_save_as_they_were_put():
+    first = rows_of(range(ROWS), 1)
+    table, expected = KeyedRows(first.schema), {}
+    small = SMALLEST_PACKED // 2
+    for rows in (first, *(rows_of(range(n * small, (n + 1) * small), 2 + n) for n in range(5))):
+        table.put(rows, table.find(rows["key"].to_numpy()))
+        expected |= {row["key"]: row for row in rows.to_pylist()}
+        if rows is first:
+            assert table.blocks[0].alive_bytes < first.nbytes / 2
+    saved = pa.Table.from_batches(table.save(everything=True), first.schema)
+    assert saved.sort_by("key").to_pylist() == list(expected.values())
+    found = table.find(np.arange(ROWS, dtype=np.uint64))
+    assert found.rows.take(found.row_of_key).to_pylist() == list(expected.values())
