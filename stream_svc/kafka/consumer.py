@@ -26,7 +26,6 @@ from stream_svc.kafka.connection import (
 from stream_svc.kafka.fetching import AsParsed
 from stream_svc.ports import Records
 
-_RECORDS_PER_POLL = 20_000  # bounds the time for which the event loop serves nothing else
 _DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network
 
 
@@ -174,7 +173,6 @@ class GroupMember:
             fetched = await self._consumer.getmany(
                 *(feed.place for feed in among),
                 timeout_ms=wait_seconds * 1000,
-                max_records=_RECORDS_PER_POLL,
             )
         except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
             raise ServiceError(f"Kafka refused access: {error}. Grant READ on it.") from None
@@ -207,6 +205,6 @@ def _as_records(fetched: list[Any]) -> Records:
     first, last = fetched[0].offset, fetched[-1].offset
     contiguous = last - first + 1 == len(fetched)
     offsets = np.arange(first, last + 1) if contiguous else np.array([r.offset for r in fetched])
-    millis = np.array([record.timestamp or 0 for record in fetched], np.int64)
+    millis = np.fromiter([record.timestamp or 0 for record in fetched], np.int64, len(fetched))
     micros = np.clip(millis, -1, 2**52) * 1000
     return Records(values, offsets, micros, sum(map(len, filter(None, values))))
