@@ -4,13 +4,13 @@ import asyncio
 import gc
 import os
 import signal
-import sys
 from typing import Any
 
 import click
 
 from stream_svc import __version__
 from stream_svc.cli import answers, forwarding, upkeep
+from stream_svc.cli.allocator import share_one_heap
 from stream_svc.cli.exits import exit_on_ctrl_c, exit_with
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.errors import ServiceError, SettingsError
@@ -50,6 +50,7 @@ def simulate(**flags: Any) -> None:
 def run(**flags: Any) -> None:
     """Consume events from Kafka, serve metrics and write the lake."""
     settings = settings_from(RunSettings, flags)
+    share_one_heap()
     from stream_svc.app import service
 
     asyncio.run(service.run(settings))
@@ -61,10 +62,7 @@ def run(**flags: Any) -> None:
 def ingest(files: tuple[str, ...], **flags: Any) -> None:
     """Import files of events, or a scheduler's, into the lake, with no broker. - is stdin."""
     settings = settings_from(IngestSettings, flags)
-    if sys.platform == "linux":  # it holds on to less freed memory than Arrow's default
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-        # With one arena, each thread reuses the pages that the others have freed.
-        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
+    share_one_heap()
     from stream_svc.app import importing
     from stream_svc.cli.summaries import report_import
     from stream_svc.files.progress import Display

@@ -36,11 +36,13 @@ def parquet_by_date(
     table: Table, batches: list[pa.RecordBatch]
 ) -> Iterator[tuple[str, int, bytes]]:
     """Yield the date, the number of rows and the file."""
-    by_day: dict[int, list[pa.RecordBatch]] = {}
+    by_day: dict[int, list[tuple[pa.RecordBatch, Ints | None]]] = {}
     for batch in batches:
-        for day, rows in _split_by_day(batch, days_of(table.micros(batch))):
-            by_day.setdefault(day, []).append(rows)
-    for day, pieces in sorted(by_day.items()):
+        for day, rows in _rows_by_day(days_of(table.micros(batch))):
+            by_day.setdefault(day, []).append((batch, rows))
+    for day, places in sorted(by_day.items()):
+        # Rows are copied out one date at a time, to bound the memory.
+        pieces = [batch if rows is None else batch.take(rows) for batch, rows in places]
         data = as_parquet(pa.Table.from_batches(pieces, table.schema))
         yield date_text(day), sum(map(len, pieces)), data
 
@@ -54,6 +56,7 @@ def as_parquet(rows: pa.Table) -> bytes:
         compression="zstd",
         use_dictionary=_REPETITIVE,
         write_statistics=True,
+        write_batch_size=2**14,
     )
     data: bytes = sink.getvalue().to_pybytes()
     return data
@@ -66,13 +69,14 @@ def from_parquet(key: str, data: bytes, columns: list[str] | None = None) -> pa.
         raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None
 
 
-def _split_by_day(batch: pa.RecordBatch, days: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:
-    if days.min() != days.max():
-        order = np.argsort(days, kind="stable")
-        batch, days = batch.take(order), days[order]
-    starts = [0, *(np.flatnonzero(np.diff(days)) + 1).tolist()]
-    for start, end in zip(starts, [*starts[1:], len(days)], strict=True):
-        yield int(days[start]), batch[start:end]
+def _rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
+    """None stands for all."""
+    if days.min() == days.max():
+        yield int(days[0]), None
+        return
+    order = np.argsort(days, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
+        yield int(days[rows[0]]), rows
 
 
 def encode_state(batches: Iterable[pa.RecordBatch]) -> bytes | None:

@@ -49,8 +49,10 @@ class Flush:
 class StreamWriter:
     """Any method may raise FencedError or HaltError; the writer is then of no further use."""
 
-    def __init__(self, store: Store, stream: str) -> None:
+    def __init__(self, store: Store, stream: str, encoding: asyncio.Lock | None = None) -> None:
+        """Writers that share `encoding` take turns at it, which bounds their memory and threads."""
         self._store, self.stream = store, stream
+        self._encoding = encoding or asyncio.Lock()
         self._log = CommitLog(store, stream)
         self.last = Commit()
 
@@ -112,7 +114,8 @@ class StreamWriter:
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
     async def write(self, flush: Flush) -> None:
-        commit, objects = await asyncio.to_thread(self._prepare, flush)
+        async with self._encoding:
+            commit, objects = await asyncio.to_thread(self._prepare, flush)
         keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
         staged = dict(zip(objects, keys, strict=True))
         new = (file.published(round(time.time(), 3)) for file in commit.files)

@@ -13,8 +13,8 @@ class Budget:
         return _share(self.total_bytes // 8, others)
 
     def for_rows(self, streams: int) -> int:
-        """Half of 3/8: one flush may be on its way while the next fills."""
-        return self.total_bytes * 3 // 16 // max(streams, 1)
+        """A third of 3/8: one flush may be on its way, with its copies, while the next fills."""
+        return self.total_bytes // 8 // max(streams, 1)
 
     def for_remembering(self, others: list[int]) -> int:
         return _share(self.total_bytes // 2, others)

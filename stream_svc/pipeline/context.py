@@ -54,6 +54,7 @@ class Context:
     registry: Registry | None
     engine_thread: ThreadPoolExecutor
     """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
+    encoding: asyncio.Lock = field(default_factory=asyncio.Lock)
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     """Those of the streams that are being followed."""
     recent_rejects: deque[RecentReject] = field(default_factory=lambda: deque(maxlen=20))

@@ -65,7 +65,7 @@ class Partition:
     async def run(self) -> CachedState | None:
         """Return the state if it stopped with nothing uncommitted."""
         while not self._stopping:
-            writer = StreamWriter(self._context.store, self.stream)
+            writer = StreamWriter(self._context.store, self.stream, self._context.encoding)
             try:
                 return await self._follow(writer)
             except HaltError as error:
