@@ -1,8 +1,13 @@
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from stream_svc.errors import SettingsError
+from stream_svc.metrics.catalog import Metric
 from stream_svc.metrics.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
 from tests.support.commands import metric, series
@@ -101,3 +106,29 @@ def test_long_values_are_cut_and_stay_apart():
     stream = Tracked().send(*(event("submitted", 0, end, queue="q" * 300 + end) for end in "ab"))
     queues = [sample.labels["queue"] for sample in series(stream.text(), "stream_svc_jobs")]
     assert list(map(len, queues)) == [200, 200]
+
+
+def test_the_exposition_is_what_prometheus_client_would_write():
+    texts = ['a"b\\c\nd', 'le=""', "", "é{},"]
+    numbers = [0, 0.1, 1e6, 123456789012.5, 1e22, -3e7, float("inf"), float("nan")]
+    gauge = Metric("g", "gauge", "A\\b\nc.", ("zone", "area"))
+    counter, bare = Metric("c_total", "counter", "C."), Metric("bare", "counter", "B.")
+    histogram = Metric("h", "histogram", "H.", ("zone", "area"), buckets=(0.5, 2e6))
+    readings = {
+        gauge: {(text, str(n)): n for text in texts for n in numbers},
+        counter: {(): 3},
+        bare: {},
+        histogram: {(text, "x"): np.array([1, 2e6, 3, 7.5]) for text in texts},
+    }
+    families = [
+        GaugeMetricFamily("stream_svc_g", gauge.doc, labels=gauge.own_labels),
+        CounterMetricFamily("stream_svc_c", "C.", value=3),
+        CounterMetricFamily("stream_svc_bare", "B."),
+        HistogramMetricFamily("stream_svc_h", "H.", labels=histogram.own_labels),
+    ]
+    for labels, value in sorted(readings[gauge].items()):
+        families[0].add_metric(labels, value)
+    for labels in sorted(readings[histogram]):
+        families[3].add_metric(labels, [("0.5", 1), ("2e+06", 2000001), ("+Inf", 2000004)], 7.5)
+    expected = generate_latest(SimpleNamespace(collect=lambda: families))
+    assert exposition(readings, (), with_process=False) == expected
