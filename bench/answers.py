@@ -4,14 +4,13 @@ python -m bench.answers [--jobs N] [--days N] [--keep DIR] [--runs N]
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 from bench.large_lake import FIRST_DAY, FIRST_ID, display_id
-from bench.throughput import Cost, measure
+from bench.measuring import measure, median_of
 from stream_svc.lake.format import LAKE_KEY
 
 
@@ -46,7 +45,7 @@ def main() -> None:
         for name, command in commands.items():
             arguments = ["stream_svc", *command, "--lake", str(lake)]
             costs = [measure(arguments) for _ in range(options.runs)]
-            medians[name] = Cost(*map(statistics.median, zip(*costs, strict=True)))
+            medians[name] = median_of(costs)
 
     print(f"\n{options.jobs:,} jobs in {options.days} days\n")
     print("| | Seconds | CPU seconds | Peak memory, MiB |\n|---|---|---|---|")

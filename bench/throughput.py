@@ -75,20 +75,24 @@ def main() -> None:
     costs: dict[str, list[Cost]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch)) as kafka:
         lakes = Path(scratch) / "lakes"
-        Backlog(kafka, events[: len(events) // _WARM_UP_SHARE], names).run_each(lakes, "warm-up")
+        few = events[: len(events) // _WARM_UP_SHARE]
+        start_up = Backlog(kafka, few, names).run_each(lakes, "warm-up")
         backlog = Backlog(kafka, events, names)
         for run in range(options.runs):
             for name, cost in backlog.run_each(lakes, f"run {run + 1}").items():
                 costs[name].append(cost)
 
     medians = {name: median_of(costs[name]) for name in names}
+    # The warm-up's cost is mostly that of starting, and for a JVM, of compiling.
+    further = {name: medians[name].cpu_seconds - start_up[name].cpu_seconds for name in names}
     print_table(
-        ["", "Events per CPU-second", "Events per second", "Peak MiB", "stream-svc's rate over it"],
+        ["", "Events per CPU-second", "Per second", "Peak MiB", "Our lead", "Without start-up"],
         (
             [
                 TITLES[name],
                 *(f"{x:,.0f}" for x in (len(events) / cpu, len(events) / wall, peak)),
                 f"{cpu / medians['avro'].cpu_seconds:.2f}",
+                f"{further[name] / further['avro']:.2f}",
             ]
             for name, (cpu, wall, peak) in medians.items()
         ),
