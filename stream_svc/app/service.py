@@ -51,7 +51,9 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         http = await stack.enter_async_context(
             serving(
                 settings.http,
-                one_at_a_time(lambda: scrape(replica.partitions, recorder)),
+                one_at_a_time(
+                    lambda: scrape(replica.partitions, recorder, is_ready=not replica.problems())
+                ),
                 replica.problems,
                 await stack.enter_async_context(watching(replica, context)),
             )

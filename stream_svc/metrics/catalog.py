@@ -117,6 +117,7 @@ POOL_TIME = _of_a_pool("snapshot_timestamp_seconds", "When the last snapshot was
 
 OPEN = _metric("open_jobs_and_tasks", "gauge", "What counts towards --max-open-jobs.")
 OPEN_LIMIT = _metric("open_jobs_limit", "gauge", "--max-open-jobs.")
+READY = _metric("ready", "gauge", "1 while /readyz finds nothing wrong. It is not pushed.")
 LAG_RECORDS = _of_a_partition("lag_records", "Offsets in Kafka that are not yet read.")
 LAG_SECONDS = _of_a_partition(
     "lag_seconds", "The age of the record that reading has reached; 0 at the end."

@@ -17,9 +17,10 @@ from stream_svc.trackers.base import Moment
 _LONGEST_EXIT_SECONDS = 30
 
 
-async def scrape(partitions: list[Partition], recorder: Recorder) -> bytes:
+async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: bool) -> bytes:
     now = wall_micros()
     gauges = partition_gauges(partitions, now)
+    gauges[m.READY] = {(): int(is_ready)}
     ledgers = [partition.follower.ledger for partition in partitions if partition.follower]
 
     def render() -> bytes:

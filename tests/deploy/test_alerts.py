@@ -68,6 +68,8 @@ CASES = [
          "a has work, but the lake has taken no commit from it for 15 minutes."),
     # With no events there is nothing to commit.
     Case("LakeStalled", {"records_total": STILL, "last_commit_timestamp_seconds": "0x30"}, [120]),
+    Case("NotReady", {"ready": "1 0 1 0 0 0 1"}, [10, 30], 25, "instance=a",
+         "a has not been ready for 10 minutes."),
     Case("PartitionHalted", {"partition_halted topic=t partition=3": "0 1 1 0 0"}, [0, 20], 10,
          "topic=t partition=3", "Partition 3 of t is halted, and waits for an operator."),
     Case("Rejects", {

@@ -90,11 +90,13 @@ def test_a_broker_outage_is_retried(own_kafka, lake, tmp_path):
         service.wait_for_metric("records_total", 500)
         own_kafka.kill()
         service.wait_for_problem("Kafka")
+        assert service.metric("ready") == 0
         assert service.get("/healthz")[0] == 200
         own_kafka.start()
         produce(own_kafka, topic, EVENTS[500:])
         service.wait_for(lambda: len(lake_rows(lake, "events")) == 1000, "the rest")
         service.wait_for(service.is_ready, "it to be ready again")
+        service.wait_for_metric("ready", 1)
         own_kafka.kill()
         service.terminate()
     assert_lake_equals(lake, ORACLE)

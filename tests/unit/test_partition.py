@@ -71,7 +71,9 @@ class Rig:
                 await asyncio.sleep(0.01)
 
     async def metric(self, name, **labels):
-        return metric((await scrape([self.partition], self.recorder)).decode(), name, **labels)
+        return metric(
+            (await scrape([self.partition], self.recorder, is_ready=True)).decode(), name, **labels
+        )
 
 
 @asynccontextmanager

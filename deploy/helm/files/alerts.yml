@@ -43,6 +43,14 @@ groups:
           summary: Reading of {{ $labels.topic }} is {{ $value | humanizeDuration }} behind.
           runbook: docs/alerts.md#streamsvcfallingbehind
 
+      - alert: StreamSvcNotReady
+        expr: max by (instance) (stream_svc_ready{job="stream-svc"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not been ready for 10 minutes."
+          runbook: docs/alerts.md#streamsvcnotready
+
       - alert: StreamSvcLakeStalled
         expr: |
           max by (instance) (
