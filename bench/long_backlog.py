@@ -19,7 +19,7 @@ from tests.testbed.process import http_get
 from tests.testbed.servers import Kafka
 
 _SOURCE_EVENTS = 2_000_000
-_MANY_SERIES = ("--metric-label", "dataset")
+_MANY_SERIES = ("--metric-label", "dataset", "--metric-label", "num_nodes")
 
 
 def catch_up(service: Service, events: int) -> list[str]:
@@ -37,12 +37,12 @@ def catch_up(service: Service, events: int) -> list[str]:
 
 
 def answers(service: Service, events: int) -> list[list[str]]:
-    """Each route is asked once a second."""
+    """Each route is asked twice a second."""
     millis: dict[str, list[float]] = {"/healthz": [], "/metrics": []}
     with service:
         while service.total("records_total") < events:
             for route, taken in millis.items():
-                time.sleep(0.5)
+                time.sleep(0.25)
                 asked = time.monotonic()
                 status, text = http_get(service.url + route)
                 taken.append((time.monotonic() - asked) * 1000)
