@@ -208,7 +208,8 @@ class Engine:
         state = as_ints(lives["state"])[latest]
         # A row of no state is worth keeping only to cancel a stored one.
         stored = (state != State.UNKNOWN) | (entities.found.row_of_key[entity[latest]] != UNKNOWN)
-        self.jobs.put(lives.take(latest[stored]), entities.found)
+        kept = latest[stored]
+        self.jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
         was_open = IS_OPEN[as_ints(entities.found.rows["state"])]
         self.open_count += int(np.count_nonzero(IS_OPEN[state]) - np.count_nonzero(was_open))
         return outcome
