@@ -11,7 +11,7 @@ from stream_svc.settings.base import LAKE, Settings, setting
 
 
 class Stretch(NamedTuple):
-    """A month or a day, or one instant if both ends are equal. They may have no zone yet."""
+    """A month, a week or a day, or one instant if both ends are equal. They may have no zone yet."""
 
     start: datetime
     end: datetime
@@ -19,7 +19,8 @@ class Stretch(NamedTuple):
 
 def _stretch(value: object) -> Stretch:
     text = (value.isoformat() if isinstance(value, date) else str(value)).strip()
-    is_month, is_day = re.fullmatch(r"\d{4}-\d\d", text), re.fullmatch(r"[\d-]+", text)
+    is_month, is_day = re.fullmatch(r"\d{4}-\d\d", text), re.fullmatch(r"[\dW-]+", text)
+    is_week = re.fullmatch(r"\d{4}-?W\d\d", text)
     try:
         start = datetime.fromisoformat(f"{text}-01" if is_month else text)
     except ValueError:
@@ -31,7 +32,7 @@ def _stretch(value: object) -> Stretch:
         raise ValueError(f"{text!r} is not between 1970 and 2100")
     if is_month:
         return Stretch(start, (start + timedelta(days=31)).replace(day=1))
-    return Stretch(start, start + timedelta(days=1 if is_day else 0))
+    return Stretch(start, start + timedelta(days=7 if is_week else 1 if is_day else 0))
 
 
 Date = Annotated[Stretch, BeforeValidator(_stretch), t.Shown("DATE")]

@@ -1,6 +1,7 @@
 import pytest
 
 from stream_svc.errors import SettingsError
+from stream_svc.settings.answers import ScopeSettings
 from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.loading import load_settings
 
@@ -84,3 +85,12 @@ def test_a_wrong_url_is_not_echoed_with_its_password():
     with pytest.raises(SettingsError) as refusal:
         load(schema_registry="htp://user:hunter2@host")
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "days"),
+    [("2026-09", 30), ("2026-W36", 7), ("2026-W36-2", 1), ("2026-09-01", 1), ("2026-09-01T10", 0)],
+)
+def test_a_period_given_by_one_date_is_all_of_it(text, days):
+    stretch = load_settings(ScopeSettings, {"lake": "lake", "to": text}, {}).to
+    assert (stretch.end - stretch.start).days == days
