@@ -27,9 +27,9 @@ _LIVES, _NO_ID = 10_000, b"########"
 
 
 def lives() -> list[list[bytes]]:
-    """Simulated jobs' Avro events, with room for another id."""
+    """Simulated jobs' Avro events, all on one day, with room for another id."""
     events, ended = defaultdict(list), 0
-    for event in simulate(seed=1, start_micros=workload.START_MICROS, jobs_per_hour=1000):
+    for event in simulate(1, workload.START_MICROS, jobs_per_hour=100_000, speed=100):
         if int(event["job_id"]) <= _LIVES:
             events[event["job_id"]].append(wire.encode_event(event | {"job_id": _NO_ID.decode()}))
             ended += event["event"] in workload.ENDINGS and "task_id" not in event
@@ -38,19 +38,30 @@ def lives() -> list[list[bytes]]:
     return list(events.values())
 
 
-def churn(count: int) -> Iterator[workload.Record]:
-    """Submits that many jobs, then moves one at random, and replaces each that ends."""
-    rng, models, ids = random.Random(1), lives(), itertools.count(10**7)
-    slots: list[tuple[bytes, Iterator[bytes]]] = [(b"", iter(()))] * count
-    at_random = (rng.randrange(count) for _ in itertools.count())
-    for slot in itertools.chain(range(count), at_random):
-        job_id, life = slots[slot]
-        event = next(life, None)
-        if event:
-            yield _record(job_id, event)
-        if not life.__length_hint__():
-            slots[slot] = job_id, life = b"%d" % next(ids), iter(rng.choice(models))
-            yield _record(job_id, next(life))
+class Churn:
+    """A fixed number of open jobs, with the same mix of events whatever that number is."""
+
+    def __init__(self) -> None:
+        self._rng, self._lives, self._ids = random.Random(1), lives(), itertools.count(10**7)
+        self._open: list[tuple[bytes, list[bytes], int]] = []
+
+    def opening(self, count: int) -> Iterator[workload.Record]:
+        """Leaves each job at a random point of its life."""
+        points = [(life, done) for life in self._lives for done in range(1, len(life))]
+        for life, done in self._rng.choices(points, k=count):
+            self._open.append((job_id := b"%d" % next(self._ids), life, done))
+            yield from (_record(job_id, event) for event in life[:done])
+
+    def moves(self) -> Iterator[workload.Record]:
+        """Of jobs chosen at random. A new one replaces each that ends."""
+        while True:
+            slot = self._rng.randrange(len(self._open))
+            job_id, life, done = self._open[slot]
+            yield _record(job_id, life[done])
+            if done + 1 == len(life):
+                job_id, life, done = b"%d" % next(self._ids), self._rng.choice(self._lives), 0
+                yield _record(job_id, life[0])
+            self._open[slot] = job_id, life, done + 1
 
 
 def _record(job_id: bytes, event: bytes) -> workload.Record:
@@ -68,20 +79,22 @@ def take_over(brokers: str, topic: str, lake: Path, count: int) -> tuple[float, 
 
 
 def figures(kafka: Kafka, folder: Path, count: int, events: int, runs: int) -> list[str]:
-    topic, records = kafka.create_topic(workload.PARTITIONS), churn(count)
-    submitted, lake = folder / f"submitted-{count}", folder / f"lake-{count}"
-    workload.fill(kafka.address, topic, itertools.islice(records, count))
-    measure_command(catch_up_command(kafka.address, topic, submitted))
-    workload.fill(kafka.address, topic, itertools.islice(records, events), sent_before=count)
+    topic, churn = kafka.create_topic(workload.PARTITIONS), Churn()
+    opened, lake = folder / f"opened-{count}", folder / f"lake-{count}"
+    workload.fill(kafka.address, topic, churn.opening(count))
+    before = sum(kafka.end_offsets(topic))
+    cost = measure_command(catch_up_command(kafka.address, topic, opened))
+    print(f"opening {count:,} jobs with {before:,} events: {cost}", file=sys.stderr)
+    workload.fill(kafka.address, topic, itertools.islice(churn.moves(), events), before)
     costs = []
     for _ in range(runs):
         shutil.rmtree(lake, ignore_errors=True)
-        shutil.copytree(submitted, lake)
+        shutil.copytree(opened, lake)
         costs.append(measure_command(catch_up_command(kafka.address, topic, lake)))
         print(f"{count:,} open: {costs[-1]}", file=sys.stderr)
         on_time = f"SELECT count(*) FROM '{lake}/events/*/*.parquet' WHERE NOT late"
-        if (found := duckdb.sql(on_time).fetchall()[0][0]) != count + events:
-            raise SystemExit(f"the lake has {found} of {count + events} events")
+        if (found := duckdb.sql(on_time).fetchall()[0][0]) != before + events:
+            raise SystemExit(f"the lake has {found} of {before + events} events")
     cpu_seconds, _, peak_mib = median_of(costs)
     seconds, resting_mib = take_over(kafka.address, topic, lake, count)
     numbers = (count, events / cpu_seconds, peak_mib, resting_mib)
