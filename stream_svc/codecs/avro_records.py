@@ -12,6 +12,7 @@ from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
 from stream_svc.codecs.loose import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import OUT_OF_RANGE
+from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, Kind
 
@@ -24,6 +25,11 @@ _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
 # The columnar decoder ignores bytes after a record. An extra field that must read back shows them.
 _SENTINEL, _SENTINEL_AVRO = 0x1234567, b"\xce\x95\x9a\x12"
+# Reading a header as fields spares a copy. Its magic is a valid long, and the rest is any bits.
+_HEADER_AS_TYPES = {
+    CONFLUENT_HEADER_BYTES: ("long", "float"),
+    SINGLE_OBJECT_HEADER_BYTES: ("long", "double"),
+}
 _SMALLEST_BATCH = 16
 
 
@@ -45,9 +51,11 @@ class AvroSchema:
             raise BadRecordError(f"the writer schema is not valid Avro: {error!r}") from None
         self.names = [field["name"] for field in self._fields]
 
-    def columnar_form(self) -> str:
+    def columnar_form(self, header_bytes: int) -> str:
+        magic, identifier = _HEADER_AS_TYPES[header_bytes]
+        header = [{"name": "magic", "type": magic}, {"name": "schema", "type": identifier}]
         sentinel = {"name": "sentinel", "type": "long"}
-        return json.dumps(_with_plain_numbers([*self._fields, sentinel]))
+        return json.dumps(_with_plain_numbers([*header, *self._fields, sentinel]))
 
     def stream_of(self, data: bytes) -> io.BytesIO:
         """For `read_next`."""
@@ -91,7 +99,8 @@ class AvroReader:
         self._schema = schema
         self._header_bytes = header_bytes
         self._loose = loose
-        self._columnar = schema.columnar_form() if schema.is_ours and deserialize_array else None
+        by_column = schema.is_ours and deserialize_array
+        self._columnar = schema.columnar_form(header_bytes) if by_column else None
 
     def read(self, positions: Sequence[int], records: Sequence[bytes], parts: Parts) -> None:
         if self._columnar and (events := self._read_columns(records)) is not None:
@@ -106,9 +115,8 @@ class AvroReader:
                 parts.add_one(position, self._read_one, record)
 
     def _read_columns(self, records: Sequence[bytes]) -> pa.RecordBatch | None:
-        skip = self._header_bytes
         try:
-            batch = deserialize_array([r[skip:] + _SENTINEL_AVRO for r in records], self._columnar)
+            batch = deserialize_array([r + _SENTINEL_AVRO for r in records], self._columnar)
             batch.validate(full=True)  # it does not check UTF-8 itself
             columns = {name: batch[name] for name in self._schema.names}
             for name in columns.keys() & _INT_FIELDS:
