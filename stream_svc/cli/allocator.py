@@ -5,13 +5,17 @@ import os
 import platform
 import sys
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# Each batch reuses what the last one freed, so handing that back at once only costs page faults.
+_GLIBC = {_M_ARENA_MAX: 1, _M_MMAP_THRESHOLD: 32 * 2**20, _M_TRIM_THRESHOLD: 64 * 2**20}
+_JEMALLOC = "narenas:1,dirty_decay_ms:5000"
 
 
 def share_one_heap() -> None:
     """By default each thread keeps what it frees, which nearly doubles the peak."""
     if sys.platform == "linux":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
+        os.environ.setdefault("JE_ARROW_MALLOC_CONF", _JEMALLOC)
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        for parameter, value in _GLIBC.items():
+            ctypes.CDLL(None).mallopt(parameter, value)

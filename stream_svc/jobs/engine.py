@@ -1,7 +1,7 @@
 """One stream's jobs: takes events as they arrive, and gives rows as they apply."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,9 @@ from stream_svc.jobs.rules import IS_ENDING, IS_OPEN, Rules
 from stream_svc.jobs.segments import Segments
 from stream_svc.jobs.state import CODE, HELD, JobTable, SeenEvents, is_open
 from stream_svc.jobs.timeline import Timeline
-from stream_svc.jobs.verdicts import Planned, plan_events, plan_losses
+from stream_svc.jobs.verdicts import PLANNING_COLUMNS, Planned, plan_events, plan_losses
 from stream_svc.jobs.weights import count_within
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, batch_of, empty_batch
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, batch_of, empty_batch, pick
 from stream_svc.model.lifecycle import State, Step
 
 MOST_CARRIED_BYTES = 32 * 2**20
@@ -72,7 +72,7 @@ class Engine:
         repeats = self._seen.note(identity.event_key, arrivals, self._rules.dedup_window)
         columns = dict(zip(events.schema.names, events.columns, strict=True)) | identity._asdict()
         held = batch_of(HELD, columns | {"stamp": stamps[positions], "arrival": arrivals})
-        self.held.add(held.filter(~repeats) if repeats.any() else held)
+        self.held.add(held, unwanted=repeats)
         return int(np.count_nonzero(repeats))
 
     def are_repeats(self, keys: Keys) -> Mask:
@@ -86,16 +86,19 @@ class Engine:
         If their rows would be very large it applies only some, and sets `has_more_due`.
         """
         outcomes = []
-        events, places = self.held.due(self.clock, at_least)
+        held, places = self.held.due(self.clock, at_least)
         self.has_more_due = False
-        if len(events):
+        if len(places):
+            events = held.select(PLANNING_COLUMNS).take(places)
             entities = self._entities_of(events)
-            if (count := count_within(MOST_CARRIED_BYTES, events, entities)) < len(events):
-                events, self.has_more_due = events[:count], True
+            if (count := count_within(MOST_CARRIED_BYTES, held, places, entities)) < len(places):
+                events, places, self.has_more_due = events[:count], places[:count], True
                 entities = self._entities_of(events)
-            self.held.remove(places[:count])
-            planned = plan_events(events, entities, self._rules)
-            outcomes.append(self._fold(planned, events, entities))
+            self.held.remove(places)
+            plan, heard_at = plan_events(events, entities, self._rules)
+            repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
+            planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
+            outcomes.append(replace(self._fold(planned, held, entities), duplicates=repeats))
         silent = self.jobs.silent_since(self._horizon - self._rules.lost_after)
         return outcomes + self._lose(silent)
 
@@ -116,11 +119,16 @@ class Engine:
         unknown = pa.array(np.full(len(rows), State.UNKNOWN), CODE)
         self.jobs.put(rows.set_column(rows.schema.names.index("state"), "state", unknown), found)
 
+    @property
+    def is_saved_loosely(self) -> bool:
+        """Whether many of the rows saved since the last whole checkpoint are outdated."""
+        return self.jobs.is_saved_loosely or self._seen.is_saved_loosely
+
     def checkpoint(self, *, everything: bool) -> Checkpoint:
         """The whole state, or what changed since the last call. It may be read later."""
         saved = Checkpoint(
             self.clock,
-            self.held.batches,
+            self.held.exactly(),
             self.jobs.save(everything=everything),
             self._seen.save(everything=everything),
         )

@@ -106,6 +106,12 @@ class KeyedRows:
     def __init__(self, schema: pa.Schema) -> None:
         self._no_rows = empty_batch(schema)
         self.blocks: tuple[Block, ...] = ()
+        self._saved_count = 0
+
+    @property
+    def is_saved_loosely(self) -> bool:
+        alive_count = sum(block.alive_count for block in self.blocks)
+        return alive_count < (1 - _MOST_DEAD_SHARE) * self._saved_count
 
     def find(self, sorted_keys: Keys) -> Found:
         row_of_key = np.full(len(sorted_keys), UNKNOWN)
@@ -135,6 +141,7 @@ class KeyedRows:
 
     def restore(self, sorted_rows: pa.RecordBatch) -> None:
         self.put(sorted_rows, self.find(sorted_rows["key"].to_numpy()), saved=True)
+        self._saved_count += len(sorted_rows)
 
     def drop(self, heard_before: int, droppable: Callable[[Block], Mask | bool]) -> None:
         """Free old rows. Call it only after `save`: a restore would not know of the loss."""
@@ -150,6 +157,8 @@ class KeyedRows:
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
         frozen = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
+        earlier_count = 0 if everything else self._saved_count
+        self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in frozen)
         self.blocks = tuple(
             replace(block, unsaved=np.zeros(len(block), np.bool_)) for block in self.blocks
         )

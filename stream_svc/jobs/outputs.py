@@ -36,7 +36,6 @@ class Outcome:
 
     rows: dict[str, pa.RecordBatch]
     """By table name: `events`, `runs`, `jobs` and `tasks`."""
-    duplicates: int
     state_left: pa.Array
     """For each row in `events`, the job's state before it."""
     stay_seconds: Floats
@@ -44,6 +43,7 @@ class Outcome:
     started: pa.RecordBatch
     """The state of the jobs whose wait became known."""
     wait_seconds: Floats
+    duplicates: int = 0
 
 
 def outcome_of(
@@ -65,7 +65,6 @@ def outcome_of(
             JOBS.name: _ended(JOBS, line, lives, ended_jobs),
             TASKS.name: _ended(TASKS, line, lives, ended_tasks),
         },
-        duplicates=len(line.events) - len(event_rows),
         state_left=STATE_NAMES.take(line.state_before[event_rows]),
         stay_seconds=stay_micros[event_rows] / MICROS_PER_SECOND,
         started=lives.filter(started),

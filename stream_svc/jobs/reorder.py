@@ -9,38 +9,50 @@ from stream_svc.jobs.identity import Identity
 from stream_svc.jobs.rules import IS_ENDING
 from stream_svc.jobs.segments import Segments
 from stream_svc.jobs.state import HELD
-from stream_svc.model.columns import Ints, as_ints, concat, empty_batch
+from stream_svc.model.columns import Ints, Mask, as_ints, concat, empty_batch
 from stream_svc.model.lifecycle import Step
+
+_MOST_UNWANTED_SHARE = 0.1
 
 
 class HeldEvents:
-    """Events in the order of their arrival."""
+    """Events in the order of their arrival. Their columns are many, so they are seldom copied."""
 
     def __init__(self, window: int) -> None:
         self._window = window
-        self.batches: list[pa.RecordBatch] = []
+        self._batches: list[pa.RecordBatch] = []
+        self._places = np.empty(0, np.int64)  # of those that are held, in the joined batches
 
     def __len__(self) -> int:
-        return sum(map(len, self.batches))
+        return len(self._places)
 
     @property
     def nbytes(self) -> int:
-        return sum(batch.get_total_buffer_size() for batch in self.batches)
+        return sum(batch.get_total_buffer_size() for batch in self._batches)
 
     @property
     def first_arrival(self) -> int | None:
-        return self.batches[0]["arrival"][0].as_py() if self.batches else None
+        return self._batches[0]["arrival"][self._places[0]].as_py() if len(self) else None
 
-    def add(self, events: pa.RecordBatch) -> None:
-        if len(events):
-            self.batches = [*self.batches, events]
+    def exactly(self) -> list[pa.RecordBatch]:
+        if len(self) < sum(map(len, self._batches)):
+            self._keep(self._places)
+        return self._batches
+
+    def add(self, events: pa.RecordBatch, unwanted: Mask | None = None) -> None:
+        rows = np.arange(len(events)) if unwanted is None else np.flatnonzero(~unwanted)
+        if len(rows) < (1 - _MOST_UNWANTED_SHARE) * len(events):
+            events, rows = events.take(rows), np.arange(len(rows))
+        if len(rows):
+            self._places = np.append(self._places, sum(map(len, self._batches)) + rows)
+            self._batches = [*self._batches, events]
 
     def count_through(self, offset: int) -> int:
         """How many have a source offset up to this one."""
         return int(np.count_nonzero(self._column("source_offset") <= offset))
 
     def due(self, clock: int, at_least: int) -> tuple[pa.RecordBatch, Ints]:
-        """The events that are due, and the first `at_least` whether due or not, with their places.
+        """A batch, and the places in it of the events that are due or among the first `at_least`.
 
         They come grouped by job, in the order in which they would have applied had this been
         called after every single record. They stay held until `remove`.
@@ -54,24 +66,24 @@ class HeldEvents:
         turn = np.where(passed > rows, 2 * passed, 2 * rows + 1)
         turn[(due > clock) & (rows >= at_least)] = never
 
-        held = concat(self.batches)
-        identity = Identity(*(held[name].to_numpy() for name in Identity._fields))
-        order = application_order(as_ints(held["time"]), identity)
+        self._batches = [held := concat(self._batches)]
+        identity = Identity(*(held[name].to_numpy()[self._places] for name in Identity._fields))
+        order = application_order(self._column("time"), identity)
         jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
         by_turn = np.argsort(jobs.of_row * (never + 1) + turn, kind="stable")
-        places = order[by_turn][turn[by_turn] != never]
-        self.batches = [held]
-        return held.take(places), places
+        return held, self._places[order[by_turn][turn[by_turn] != never]]
 
     def remove(self, places: Ints) -> None:
-        staying = np.ones(len(self), np.bool_)
-        staying[places] = False
-        rest = concat(self.batches).filter(staying)
-        self.batches = [rest] if len(rest) else []
+        self._keep(self._places[~np.isin(self._places, places, kind="table")])
+
+    def _keep(self, places: Ints) -> None:
+        self._batches = [concat(self._batches).take(places)] if len(places) else []
+        self._places = np.arange(len(places))
 
     def _column(self, name: str) -> Ints:
-        return np.concatenate([np.empty(0, np.int64), *(as_ints(b[name]) for b in self.batches)])
+        columns = (as_ints(batch[name]) for batch in self._batches)
+        return np.concatenate([np.empty(0, np.int64), *columns]).take(self._places)
 
 
 def application_order(time: Ints, identity: Identity) -> Ints:

@@ -16,6 +16,8 @@ from stream_svc.jobs.segments import Segments
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints, pick
 from stream_svc.model.lifecycle import State, Step
 
+PLANNING_COLUMNS = ["key", "job_key", "event_key", "step", "time", "arrival", "owner"]
+
 
 class Planned(NamedTuple):
     plan: Plan

@@ -11,15 +11,17 @@ _TEXTS = [name for name in (*CARRIED, *OF_THE_RUN) if FIELDS[name] is Kind.TEXT]
 _BYTES_PER_OFFSET = 4
 
 
-def count_within(limit_bytes: int, events: pa.RecordBatch, entities: Entities) -> int:
-    """How many of the first events give rows of about that size. At least one."""
-    entity, kept, count = entities.number(events["key"]), entities.found.rows, len(entities.keys)
+def count_within(limit_bytes: int, events: pa.RecordBatch, places: Ints, entities: Entities) -> int:
+    """How many of the events at these places give rows of about that size. At least one."""
+    entity = entities.number(events["key"].take(places))
+    kept, count = entities.found.rows, len(entities.keys)
     replaced = np.zeros(count, np.int64)
-    np.maximum.at(replaced, entity, _replacing_bytes(events))
+    np.maximum.at(replaced, entity, _replacing_bytes(events)[places])
 
     label_rows, label_bytes = _entry_bytes(events["labels"])
     most_labels = MAX_MAP_ENTRIES * label_bytes.max(initial=0)
-    merged = np.minimum(np.bincount(entity[label_rows], label_bytes, count), most_labels)
+    own_labels = np.bincount(label_rows, label_bytes, len(events))[places]
+    merged = np.minimum(np.bincount(entity, own_labels, count), most_labels)
 
     kept_bytes = _replacing_bytes(kept) + _nested_bytes(kept["labels"])
     row_bytes = replaced + merged + pick(kept_bytes, entities.found.row_of_key, 0)

@@ -105,12 +105,12 @@ class StreamWriter:
             )
         return data
 
-    @property
-    def wants_snapshot(self) -> bool:
+    def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
+        """While state only grows, a snapshot would merely repeat the deltas."""
         kept = [file for file in self.last.state if file.part in ("jobs", "seen")]
         deltas = [file for file in kept if not file.snapshot]
         delta_bytes = sum(file.size_bytes for file in deltas)
-        outweigh = 2 * delta_bytes >= sum(file.size_bytes for file in kept)
+        outweigh = would_shrink and 2 * delta_bytes >= sum(file.size_bytes for file in kept)
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
     async def write(self, flush: Flush) -> None:

@@ -33,6 +33,10 @@ class Groups(NamedTuple):
             return Groups([], self.of_row)
         encoded = values.dictionary_encode(null_encoding="encode")
         texts = [label_value(t or "") for t in encoded.dictionary.cast(pa.string()).to_pylist()]
+        if len(texts) == 1:
+            return Groups([(*labels, texts[0]) for labels in self.labels], self.of_row)
+        if len(self.labels) == 1:
+            return Groups([(*self.labels[0], text) for text in texts], as_ints(encoded.indices))
         pairs = pa.array(self.of_row * len(texts) + as_ints(encoded.indices)).dictionary_encode()
         labels = [
             (*self.labels[pair // len(texts)], texts[pair % len(texts)])

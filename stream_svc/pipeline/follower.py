@@ -232,7 +232,8 @@ class Follower:
 
     async def _start_flush(self) -> None:
         self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)
-        others, snapshot = self._other_ledgers(), self.writer.wants_snapshot
+        others = self._other_ledgers()
+        snapshot = self.writer.wants_snapshot(would_shrink=self.ledger.engine.is_saved_loosely)
         budget = self._context.budget.for_remembering([o.engine.remembered_bytes for o in others])
 
         def freeze() -> Flush:

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from stream_svc.lake.format import Anchor
 from stream_svc.ports import Records
 
-_FULL_RECORDS, _FULL_BYTES = 30_000, 8 * 2**20
+_FULL_RECORDS, _FULL_BYTES = 40_000, 8 * 2**20
 
 
 class Inbox:

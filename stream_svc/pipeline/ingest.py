@@ -159,7 +159,7 @@ class Import:
     async def _start_flush(self, writer: StreamWriter, ledger: Ledger) -> None:
         """Its files are encoded on another thread while the engine goes on."""
         await self._finish_writing()
-        snapshot, self._needs_snapshot = writer.wants_snapshot or self._needs_snapshot, False
+        snapshot, self._needs_snapshot = writer.wants_snapshot() or self._needs_snapshot, False
         flush = ledger.freeze(Progress(), snapshot=snapshot, remember_bytes=self._remember_bytes)
         self._writing = asyncio.create_task(self._write(writer, flush))
         await asyncio.sleep(0)

@@ -11,7 +11,7 @@ from stream_svc.settings.base import LAKE, Settings, setting
 
 
 class Stretch(NamedTuple):
-    """A month, a week or a day, or one instant if both ends are equal. They may have no zone yet."""
+    """A month, week or day, or one instant if both ends are equal. They may have no zone yet."""
 
     start: datetime
     end: datetime

@@ -56,7 +56,7 @@ async def follow(store, partition, records, batch_size=lambda: 2, incarnation=1)
         for offset in due:
             applied.append(offset)
             rows.append(_row(partition, offset, str(sum(applied))))
-        snapshot = writer.wants_snapshot
+        snapshot = writer.wants_snapshot()
         state = Checkpoint(0, _numbers(held), _numbers(applied if snapshot else due), [])
         tables = {REJECTS.name: [pa.RecordBatch.from_pylist(rows, REJECTS.schema)]} if rows else {}
         counts = Counter(read=len(new), rejected=len(due))

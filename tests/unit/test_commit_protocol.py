@@ -49,7 +49,7 @@ async def consume(store, per_flush=3):
         ledger.apply(at_least=len(ledger.engine.held) - (not is_last))
         progress = Progress(next_offset=int(offsets[-1]) + 1)
         await writer.write(
-            ledger.freeze(progress, snapshot=writer.wants_snapshot, remember_bytes=10**9)
+            ledger.freeze(progress, snapshot=writer.wants_snapshot(), remember_bytes=10**9)
         )
     await writer.clean()
     return writer

@@ -47,7 +47,7 @@ async def test_forgetting_early_changes_no_row(earlier_job_has_ended, tmp_path, 
     large += [event("usage", 99, job_id="done", memory_used_bytes=1)]
     last = [event("submitted", 200, job_id="old"), event("failed", 201, job_id="open")]
     monkeypatch.setattr(ingest, "_SLICE_EVENTS", 4)
-    monkeypatch.setattr(StreamWriter, "wants_snapshot", False)
+    monkeypatch.setattr(StreamWriter, "wants_snapshot", lambda _: False)
     found = []
     for bytes_per_event in (0, 2**40):
         monkeypatch.setattr(ingest, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)

@@ -45,3 +45,19 @@ def test_packed_and_plain_blocks_merge_and_save_as_they_were_put():
     assert saved.sort_by("key").to_pylist() == list(expected.values())
     found = table.find(np.arange(ROWS, dtype=np.uint64))
     assert found.rows.take(found.row_of_key).to_pylist() == list(expected.values())
+
+
+def test_a_snapshot_is_worth_it_only_once_saved_rows_are_outdated():
+    table = KeyedRows(rows_of([], 1).schema)
+
+    def save(keys, everything=False):
+        table.put(rows_of(keys, 1), table.find(np.array(keys, np.uint64)))
+        table.save(everything=everything)
+        return table.is_saved_loosely
+
+    assert [save(range(start, start + 10)) for start in (0, 10, 20)] == [False] * 3
+    assert [save(range(10)), save(range(10)), save(range(10), everything=True)] == [
+        False,
+        True,
+        False,
+    ]
