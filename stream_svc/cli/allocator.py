@@ -8,7 +8,7 @@ import sys
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Each batch reuses what the last one freed, so handing that back at once only costs page faults.
 _GLIBC = {_M_ARENA_MAX: 1, _M_MMAP_THRESHOLD: 32 * 2**20, _M_TRIM_THRESHOLD: 64 * 2**20}
-_JEMALLOC = "narenas:1,dirty_decay_ms:5000"
+_JEMALLOC = "narenas:1,dirty_decay_ms:2000"
 
 
 def share_one_heap() -> None:

@@ -121,7 +121,7 @@ class Engine:
 
     @property
     def is_saved_loosely(self) -> bool:
-        """Whether many of the rows saved since the last whole checkpoint are outdated."""
+        """Whether most of the rows saved since the last whole checkpoint are outdated."""
         return self.jobs.is_saved_loosely or self._seen.is_saved_loosely
 
     def checkpoint(self, *, everything: bool) -> Checkpoint:

@@ -4,7 +4,7 @@ Each write adds a sorted block and marks the rows that it replaces as dead. Smal
 merged. Blocks are never changed in place, so another thread can read `blocks` at any time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.jobs.packing import packed, unpacked
+from stream_svc.jobs.packing import gathered, packed, unpacked
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, concat, empty_batch
 
 _MERGED_AT_ONCE = 4
@@ -37,11 +37,8 @@ class Block:
     child_parents: Keys
 
     @classmethod
-    def of(cls, schema: pa.Schema, columns: Iterable[pa.Array], unsaved: Mask) -> "Block":
-        named = zip(schema.names, columns, strict=True)
-        rows = pa.record_batch(
-            {name: values if name in _NEVER_PACKED else packed(values) for name, values in named}
-        )
+    def of(cls, schema: pa.Schema, packed_columns: list[pa.Array], unsaved: Mask) -> "Block":
+        rows = pa.RecordBatch.from_arrays(packed_columns, schema.names)
         keys = rows["key"].to_numpy()
         parents = rows["job_key"].to_numpy() if "job_key" in schema.names else keys
         children = np.flatnonzero(parents != keys)
@@ -75,9 +72,8 @@ class Block:
         else:
             schema = pa.schema(map(self.schema.field, columns))
             taken = self.packed_rows.select(columns).take(rows)
-        if taken.schema == schema:
-            return taken
-        arrays = list(map(unpacked, taken.columns, schema.types))
+        is_plain = taken.schema.types == schema.types
+        arrays = taken.columns if is_plain else list(map(unpacked, taken.columns, schema.types))
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def without(self, dead: Ints | Mask) -> "Block":
@@ -111,7 +107,7 @@ class KeyedRows:
     @property
     def is_saved_loosely(self) -> bool:
         alive_count = sum(block.alive_count for block in self.blocks)
-        return alive_count < (1 - _MOST_DEAD_SHARE) * self._saved_count
+        return 2 * alive_count < self._saved_count
 
     def find(self, sorted_keys: Keys) -> Found:
         row_of_key = np.full(len(sorted_keys), UNKNOWN)
@@ -136,7 +132,9 @@ class KeyedRows:
         ]
         if len(sorted_rows):
             unsaved = np.full(len(sorted_rows), not saved)
-            blocks.append(Block.of(sorted_rows.schema, sorted_rows.columns, unsaved))
+            named = zip(sorted_rows.schema.names, sorted_rows.columns, strict=True)
+            columns = [c if name in _NEVER_PACKED else packed(c) for name, c in named]
+            blocks.append(Block.of(sorted_rows.schema, columns, unsaved))
         self.blocks = _tidied(blocks)
 
     def restore(self, sorted_rows: pa.RecordBatch) -> None:
@@ -162,7 +160,7 @@ class KeyedRows:
         self.blocks = tuple(
             replace(block, unsaved=np.zeros(len(block), np.bool_)) for block in self.blocks
         )
-        return _in_pieces(frozen)
+        return _in_pieces([(block, rows) for block, rows in frozen if rows.any()])
 
 
 def _in_pieces(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
@@ -202,5 +200,11 @@ def _merged(blocks: list[Block]) -> Block:
     alive = np.flatnonzero(np.concatenate([block.alive for block in blocks]))
     order = alive[np.argsort(keys[alive], kind="stable")]
     schema, rows = blocks[0].schema, pa.array(order)
-    columns = (pa.concat_arrays([b.values(n) for b in blocks]).take(rows) for n in schema.names)
+    columns = []
+    for name, type_ in zip(schema.names, schema.types, strict=True):
+        parts = [block.packed_rows[name] for block in blocks]
+        is_plain = name in _NEVER_PACKED
+        columns.append(
+            pa.concat_arrays(parts).take(rows) if is_plain else gathered(parts, rows, type_)
+        )
     return Block.of(schema, columns, np.concatenate([block.unsaved for block in blocks])[order])

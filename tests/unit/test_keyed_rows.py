@@ -1,11 +1,13 @@
 """Large blocks of state are packed in memory, and give back what was put."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from stream_svc.jobs.keyed_rows import KeyedRows
-from stream_svc.jobs.packing import SMALLEST_PACKED, packed, unpacked
+from stream_svc.jobs.packing import SMALLEST_PACKED, gathered, packed, unpacked
 
 ROWS = 40_000
 
@@ -15,6 +17,18 @@ def test_values_that_the_first_rows_do_not_foretell_come_back(distinct):
     values = pa.array([None] * 1000 + [f"v{n % distinct}" for n in range(ROWS)])
     assert pa.types.is_dictionary(packed(values).type)
     assert unpacked(packed(values), values.type) == values
+
+
+def test_parts_in_any_form_are_gathered():
+    few, other = ([f"{letter}{n % 100}" for n in range(ROWS)] for letter in "ab")
+    sparse = [None if n % 3 else str(n) for n in range(ROWS)]
+    forms = [few, other, sparse, [None] * ROWS, list(map(str, range(ROWS))), ["x", None]]
+    for first, second in itertools.product(forms, repeat=2):
+        parts = [packed(pa.array(values, pa.string())) for values in (first, second)]
+        rows = pa.array(np.arange(len(first) + len(second))[::-2].copy())
+        result = unpacked(gathered(parts, rows, pa.string()), pa.string())
+        result.validate(full=True)
+        assert result.to_pylist() == (first + second)[::-2]
 
 
 def rows_of(keys, version):
@@ -56,8 +70,5 @@ def test_a_snapshot_is_worth_it_only_once_saved_rows_are_outdated():
         return table.is_saved_loosely
 
     assert [save(range(start, start + 10)) for start in (0, 10, 20)] == [False] * 3
-    assert [save(range(10)), save(range(10)), save(range(10), everything=True)] == [
-        False,
-        True,
-        False,
-    ]
+    assert [save(range(20)), save(range(20))] == [False, True]
+    assert not save(range(20), everything=True)
