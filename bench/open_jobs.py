@@ -96,8 +96,8 @@ def figures(kafka: Kafka, folder: Path, count: int, events: int, runs: int) -> l
         if (found := duckdb.sql(on_time).fetchall()[0][0]) != before + events:
             raise SystemExit(f"the lake has {found} of {before + events} events")
     cpu_seconds, _, peak_mib = median_of(costs)
-    seconds, resting_mib = take_over(kafka.address, topic, lake, count)
-    numbers = (count, events / cpu_seconds, peak_mib, resting_mib)
+    seconds, loaded_mib = take_over(kafka.address, topic, lake, count)
+    numbers = (count, events / cpu_seconds, peak_mib, loaded_mib)
     return [*(f"{number:,.0f}" for number in numbers), f"{seconds:.1f}"]
 
 
@@ -109,7 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Kafka(folder := Path(scratch)) as kafka:
         rows = [figures(kafka, folder, n, options.events, options.runs) for n in options.open]
-    head = ["Open jobs", "Events per CPU-second", "Peak MiB", "MiB at rest", "Takeover, seconds"]
+    head = ["Open jobs", "Events per CPU-second", "Peak MiB", "MiB loaded", "Takeover, seconds"]
     print_table(head, rows)
 
 
