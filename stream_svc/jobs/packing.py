@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.model.columns import is_set
+from stream_svc.model.columns import UNKNOWN, as_arrow, is_set
 
 SMALLEST_PACKED = 12_000  # a smaller block is soon merged away
 _SAMPLE_ROWS, _FEW_VALUES = 512, 1024
@@ -25,9 +25,7 @@ def packed(values: pa.Array) -> pa.Array:
         return values
     # Hashing is of no use where the few values all differ.
     has_value = is_set(values)
-    places = pa.array(np.cumsum(has_value, dtype=np.int32) - 1)
-    validity = pa.py_buffer(np.packbits(has_value, bitorder="little"))
-    indices = pa.Array.from_buffers(pa.int32(), len(values), [validity, places.buffers()[1]])
+    indices = as_arrow(np.where(has_value, np.cumsum(has_value) - 1, UNKNOWN), pa.int64())
     return _narrowed(pa.DictionaryArray.from_arrays(indices, values.drop_null(), safe=False))
 
 
