@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
 
 from stream_svc.model.columns import Ints
 
@@ -36,18 +40,36 @@ class Store(Protocol):
 class Records:
     """Records of one partition, in order. Timestamps are in microseconds, negative if absent."""
 
-    values: list[bytes | None]
+    values: pa.Array
+    """Of large_binary."""
     offsets: Ints
     timestamps: Ints
-    nbytes: int
+
+    @classmethod
+    def concat(cls, parts: Sequence["Records"]) -> "Records":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            pa.concat_arrays([part.values for part in parts]),
+            np.concatenate([part.offsets for part in parts]),
+            np.concatenate([part.timestamps for part in parts]),
+        )
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.offsets)
 
     def __getitem__(self, rows: slice) -> "Records":
-        values = self.values[rows]
-        nbytes = self.nbytes if len(values) == len(self) else sum(map(len, filter(None, values)))
-        return Records(values, self.offsets[rows], self.timestamps[rows], nbytes)
+        return Records(self.values[rows], self.offsets[rows], self.timestamps[rows])
+
+    @property
+    def bounds(self) -> Ints:
+        """Where each value starts in the values' bytes, and where the last one ends."""
+        values = self.values
+        return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return int(self.bounds[-1] - self.bounds[0])
 
 
 class PartitionFeed(Protocol):

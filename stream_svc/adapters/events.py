@@ -11,7 +11,8 @@ import numpy as np
 
 from stream_svc.adapters.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
 from stream_svc.codecs import avro_container, wire
-from stream_svc.codecs.decoder import Decoded, Decoder, frame
+from stream_svc.codecs.decoder import Decoded, Decoder
+from stream_svc.codecs.framing import frame
 from stream_svc.codecs.json_split import split_json
 from stream_svc.errors import BadRecordError, ServiceError
 from stream_svc.model.event import RawRecord

@@ -1,30 +1,28 @@
 """Avro records of one writer schema to events."""
 
 import io
-import json
-from collections.abc import Sequence
+import secrets
+import struct
 from typing import Any
 
 import fastavro
 import pyarrow as pa
 
+from stream_svc.codecs import avro_columns
 from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
 from stream_svc.codecs.loose import Event, LooseReader
-from stream_svc.codecs.parts import Parts, event_batch
+from stream_svc.codecs.parts import Parts, event_batch, joined
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
 from stream_svc.errors import BadRecordError
+from stream_svc.model.columns import Ints
 from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, Kind
-
-try:
-    from pyruhvro import deserialize_array
-except ImportError:  # it has no wheel for this platform
-    deserialize_array = None
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
-# The columnar decoder ignores bytes after a record. An extra field that must read back shows them.
-_SENTINEL, _SENTINEL_AVRO = 0x1234567, b"\xce\x95\x9a\x12"
+# Records are read end to end. A field after each, which none can guess, shows where each ends.
+_SENTINEL = secrets.SystemRandom().random()
+_SENTINEL_AVRO = struct.pack("<d", _SENTINEL)
 # Reading a header as fields spares a copy. Its magic is a valid long, and the rest is any bits.
 _HEADER_AS_TYPES = {
     CONFLUENT_HEADER_BYTES: ("long", "float"),
@@ -51,11 +49,10 @@ class AvroSchema:
             raise BadRecordError(f"the writer schema is not valid Avro: {error!r}") from None
         self.names = [field["name"] for field in self._fields]
 
-    def columnar_form(self, header_bytes: int) -> str:
-        magic, identifier = _HEADER_AS_TYPES[header_bytes]
-        header = [{"name": "magic", "type": magic}, {"name": "schema", "type": identifier}]
-        sentinel = {"name": "sentinel", "type": "long"}
-        return json.dumps(_with_plain_numbers([*header, *self._fields, sentinel]))
+    def column_reader(self, header_bytes: int) -> avro_columns.ColumnReader:
+        types = dict(zip(("magic", "schema"), _HEADER_AS_TYPES[header_bytes], strict=True))
+        types |= {f["name"]: f["type"] for f in _with_plain_numbers(self._fields)["fields"]}
+        return avro_columns.ColumnReader(types | {"sentinel": "double"})
 
     def stream_of(self, data: bytes) -> io.BytesIO:
         """For `read_next`."""
@@ -99,11 +96,11 @@ class AvroReader:
         self._schema = schema
         self._header_bytes = header_bytes
         self._loose = loose
-        by_column = schema.is_ours and deserialize_array
-        self._columnar = schema.columnar_form(header_bytes) if by_column else None
+        by_column = schema.is_ours and avro_columns.is_available()
+        self._columnar = schema.column_reader(header_bytes) if by_column else None
 
-    def read(self, positions: Sequence[int], records: Sequence[bytes], parts: Parts) -> None:
-        if self._columnar and (events := self._read_columns(records)) is not None:
+    def read(self, positions: Ints, records: pa.Array, parts: Parts) -> None:
+        if self._columnar and (events := self._read_columns(self._columnar, records)) is not None:
             parts.batches.append((positions, events))
         elif self._columnar and len(records) > _SMALLEST_BATCH:
             # One bad record fails its whole batch, so close in on it.
@@ -111,19 +108,21 @@ class AvroReader:
             self.read(positions[:half], records[:half], parts)
             self.read(positions[half:], records[half:], parts)
         else:
-            for position, record in zip(positions, records, strict=True):
+            for position, record in zip(positions.tolist(), records.to_pylist(), strict=True):
                 parts.add_one(position, self._read_one, record)
 
-    def _read_columns(self, records: Sequence[bytes]) -> pa.RecordBatch | None:
+    def _read_columns(
+        self, reader: avro_columns.ColumnReader, records: pa.Array
+    ) -> pa.RecordBatch | None:
+        batch = reader.read([joined(records, _SENTINEL_AVRO), _SENTINEL_AVRO], len(records))
+        if batch is None or (batch["sentinel"].to_numpy() != _SENTINEL).any():
+            return None
+        columns = {name: batch[name] for name in self._schema.names}
         try:
-            batch = deserialize_array([r + _SENTINEL_AVRO for r in records], self._columnar)
-            batch.validate(full=True)  # it does not check UTF-8 itself
-            columns = {name: batch[name] for name in self._schema.names}
+            batch.validate(full=True)  # for UTF-8
             for name in columns.keys() & _INT_FIELDS:
                 columns[name] = columns[name].cast(pa.int32())
         except ValueError:
-            return None
-        if (batch["sentinel"].to_numpy() != _SENTINEL).any():
             return None
         return event_batch(columns, len(records))
 

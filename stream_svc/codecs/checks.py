@@ -11,13 +11,12 @@ from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.errors import BadRecordError
 from stream_svc.model.columns import (
     Mask,
-    as_floats,
-    as_ints,
     as_mask,
     is_set,
     lengths,
     never_null,
     unnest,
+    with_any_for_null,
 )
 from stream_svc.model.event import (
     FIELDS,
@@ -51,7 +50,7 @@ class _Checker:
         elif kind is Kind.TEXT:
             values = self._text(name, values)
         elif kind is Kind.TIME:
-            micros = as_ints(values)
+            micros = with_any_for_null(values)
             bad = is_set(values) & ((micros < 0) | (micros > MAX_TIME_MICROS))
             self._refuse(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
         elif name != "exit_code":
@@ -68,9 +67,9 @@ class _Checker:
         return values
 
     def _event_names(self, values: pa.Array) -> pa.Array:
-        encoded = values.fill_null("").dictionary_encode()
-        names, problems = [], {}
-        for code, spelling in enumerate(encoded.dictionary.to_pylist()):
+        encoded = (values.fill_null("") if values.null_count else values).dictionary_encode()
+        spellings, names, problems = encoded.dictionary.to_pylist(), [], {}
+        for code, spelling in enumerate(spellings):
             try:
                 names.append(event_name(spelling))
             except BadRecordError as error:
@@ -79,7 +78,7 @@ class _Checker:
         if problems:
             codes = encoded.indices.to_numpy()
             self._refuse(np.isin(codes, list(problems)), lambda row: problems[codes[row]])
-        return pa.array(names, pa.string()).take(encoded.indices)
+        return values if names == spellings else pa.array(names, pa.string()).take(encoded.indices)
 
     def _collection(self, name: str, values: pa.Array) -> pa.Array:
         sizes = lengths(values)
@@ -107,6 +106,8 @@ class _Checker:
 
 def _without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> pa.Array:
     """Avro can repeat a key, and the last value wins. Readers of Parquet refuse such a map."""
+    if (rows[1:] != rows[:-1]).all():
+        return maps
     pairs = np.sort(rows * len(keys) + keys.dictionary_encode().indices.to_numpy())
     if (pairs[1:] != pairs[:-1]).all():
         return maps
@@ -114,8 +115,8 @@ def _without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> 
 
 
 def _not_amounts(values: pa.Array) -> Mask:
-    numbers = as_floats(values)
-    return is_set(values) & ~(np.isfinite(numbers) & (numbers >= 0))
+    numbers = with_any_for_null(values)
+    return is_set(values) & ~((numbers >= 0) & (numbers < np.inf))
 
 
 def _not_an_amount(name: str, value: pa.Scalar) -> str:

@@ -1,7 +1,5 @@
 """Records in any mix of the three encodings to one batch of events, and the rest as refusals."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any
@@ -12,6 +10,7 @@ import pyarrow as pa
 from stream_svc.codecs import wire
 from stream_svc.codecs.avro_records import AvroReader, AvroSchema
 from stream_svc.codecs.checks import check_events
+from stream_svc.codecs.framing import JSON, UNREADABLE, Framed
 from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.loose import LooseReader
 from stream_svc.codecs.parts import Parts
@@ -29,8 +28,6 @@ from stream_svc.model.event import (
 from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
-_JSON, _UNREADABLE = b"json", b"unreadable"
-
 
 @dataclass(frozen=True)
 class Decoded:
@@ -40,14 +37,6 @@ class Decoded:
     positions: Ints
     refused: dict[int, Unreadable]
     others: dict[int, Other]
-
-
-@dataclass(frozen=True)
-class Framed:
-    """Records, with their positions grouped by encoding and writer schema."""
-
-    records: Sequence[Any]
-    groups: dict[bytes, Sequence[int]]
 
 
 class Decoder:
@@ -83,20 +72,21 @@ class Decoder:
         parts = Parts()
         refused: dict[int, Unreadable] = {}
         for header, positions in framed.groups.items():
-            whole = len(positions) == len(framed.records)
-            records = framed.records if whole else [framed.records[at] for at in positions]
-            if header in (_UNREADABLE, wire.REFUSED_HEADER):
-                refused.update(zip(positions, map(self._as_unreadable, records), strict=True))
+            if header in (UNREADABLE, wire.REFUSED_HEADER):
+                refused |= {at: self._as_unreadable(framed.record(at)) for at in positions.tolist()}
                 continue
-            reader = self._json if header == _JSON else self._avro.get(header)
+            reader = self._json if header == JSON else self._avro.get(header)
             if reader is None or isinstance(reader, str):
                 reason = reader or (no_schema or {}).get(header) or _unknown_schema(header)
-                parts.refusals.update(dict.fromkeys(positions, reason))
+                parts.refusals.update(dict.fromkeys(positions.tolist(), reason))
             else:
-                reader.read(positions, records, parts)
+                whole = len(positions) == len(framed.values)
+                reader.read(
+                    positions, framed.values if whole else framed.values.take(positions), parts
+                )
         events, positions_of_events = _checked_in_order(parts)
         for position, reason in parts.refusals.items():
-            refused[position] = Unreadable(reason, framed.records[position])
+            refused[position] = Unreadable(reason, framed.values[position].as_py())
         return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.others)
 
     def _as_unreadable(self, record: RawRecord) -> Unreadable:
@@ -121,58 +111,18 @@ class Decoder:
             return Unreadable(str(error), record)
 
 
-def frame(records: Sequence[RawRecord]) -> Framed:
-    """Tell the encodings apart by their first bytes."""
-    if records and (header := _common_header(records)):
-        return Framed(records, {header: range(len(records))})
-    groups: dict[bytes, list[int]] = defaultdict(list)
-    for position, record in enumerate(records):
-        groups[_header(record)].append(position)
-    return Framed(records, dict(groups))
-
-
-def _header(record: RawRecord) -> bytes:
-    if not isinstance(record, bytes) or len(record) > MAX_RECORD_BYTES:
-        return _UNREADABLE
-    if record[:2] == wire.SINGLE_OBJECT_MAGIC:
-        return record[: wire.SINGLE_OBJECT_HEADER_BYTES]
-    if record[:1] == wire.CONFLUENT_MAGIC:
-        return record[: wire.CONFLUENT_HEADER_BYTES]
-    return _JSON
-
-
-def _common_header(records: Sequence[Any]) -> bytes | None:
-    """The header, if the least and the greatest record share it, and so all between them."""
-    try:
-        least, greatest = min(records), max(records)
-        if max(map(len, records)) > MAX_RECORD_BYTES:
-            return None
-    except TypeError:  # not all are bytes
-        return None
-    header = _header(least)
-    if header != _header(greatest) or (header == _JSON and not least[:1] == greatest[:1] == b"{"):
-        return None
-    return header
-
-
 def _checked_in_order(parts: Parts) -> tuple[pa.RecordBatch, Ints]:
     batches = parts.all_batches()
     if not batches:
         return empty_batch(EVENT), np.empty(0, np.int64)
-    positions = np.concatenate([_as_array(at) for at, _ in batches])
+    positions = np.concatenate([at for at, _ in batches])
     events, problems = check_events(concat([batch.cast(EVENT) for _, batch in batches]))
-    if len(batches) == 1 and not problems:
+    if not problems and (positions[1:] > positions[:-1]).all():
         return events, positions
     parts.refusals.update((int(positions[row]), reason) for row, reason in problems.items())
     good = np.delete(np.arange(len(positions)), list(problems))
     order = good[np.argsort(positions[good], kind="stable")]
     return events.take(order), positions[order]
-
-
-def _as_array(positions: Sequence[int]) -> Ints:
-    if isinstance(positions, range):
-        return np.arange(positions.start, positions.stop)
-    return np.array(positions, np.int64)
 
 
 def _schema_name(header: bytes) -> str:

@@ -2,21 +2,25 @@
 
 import json
 import re
-from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.codecs.loose import Event, LooseReader
 from stream_svc.codecs.others import is_other, read_other
 from stream_svc.codecs.parts import Parts, event_batch
+from stream_svc.codecs.time_columns import micros_of_each
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
+from stream_svc.model.columns import UNKNOWN, Ints, as_arrow, lengths
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, Kind
 from stream_svc.model.others import Other
-from stream_svc.model.tables import EVENT
+from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
 
 _CLEAN_TYPES: dict[Kind, Any] = {
     Kind.TEXT: str,
@@ -34,6 +38,7 @@ _CleanEvent = msgspec.defstruct(
     forbid_unknown_fields=True,
     gc=False,
 )
+_AT_ONCE = 4000  # few enough for their objects to stay in the processor's cache
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
@@ -45,28 +50,45 @@ class JsonReader:
         self._default_cluster = default_cluster
         self._decode_clean = msgspec.json.Decoder(_CleanEvent).decode
 
-    def read(self, positions: Sequence[int], records: Sequence[bytes], parts: Parts) -> None:
-        clean_positions, rows = [], []
-        micros, as_tuple = self._times.micros, msgspec.structs.astuple
-        for position, record in zip(positions, records, strict=True):
+    def read(self, positions: Ints, records: pa.Array, parts: Parts) -> None:
+        for start in range(0, len(records), _AT_ONCE):
+            end = start + _AT_ONCE
+            self._read_some(positions[start:end], records[start:end].to_pylist(), parts)
+
+    def _read_some(self, positions: Ints, records: list[bytes], parts: Parts) -> None:
+        rows = self._clean_rows(records)
+        fields = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+        columns = {}
+        is_clean = np.ones(len(records), np.bool_)
+        for number, (name, kind) in enumerate(FIELDS.items()):
+            values = fields[number :: len(FIELDS)]
+            if kind is Kind.TIME:
+                micros, is_bad = micros_of_each(self._times, values)
+                is_clean &= micros != UNKNOWN if name == "time" else ~is_bad
+                columns[name] = as_arrow(micros, TIMESTAMP)
+            elif values.count(None) < len(values):
+                columns[name] = pa.array(values, ARROW_TYPES[kind])
+        cluster = columns.get("cluster", pa.nulls(len(rows), TEXT))
+        if not (is_named := lengths(cluster) > 0).all():
+            columns["cluster"] = pc.if_else(is_named, cluster, self._default_cluster)
+        events = event_batch(columns, len(rows))
+        for row in np.flatnonzero(~is_clean).tolist():
+            parts.add_one(int(positions[row]), self._read_loosely, records[row])
+        if is_clean.any():
+            parts.batches.append(
+                (positions[is_clean], events if is_clean.all() else events.filter(is_clean))
+            )
+
+    def _clean_rows(self, records: list[bytes]) -> list[Any]:
+        """One that is not clean gets an empty row."""
+        rows: list[Any] = []
+        decoded = map(self._decode_clean, records)
+        while len(rows) < len(records):
             try:
-                event: Any = self._decode_clean(record)
-                event.time = micros(event.time)
-                if event.eligible_at is not None:
-                    event.eligible_at = micros(event.eligible_at)
+                rows.extend(decoded)  # what came before a failure stays
             except (ValueError, msgspec.DecodeError):
-                parts.add_one(position, self._read_loosely, record)
-                continue
-            event.cluster = event.cluster or self._default_cluster
-            clean_positions.append(position)
-            rows.append(as_tuple(event))
-        if rows:
-            columns = {
-                column.name: pa.array(values, column.type)
-                for column, values in zip(EVENT, zip(*rows, strict=True), strict=True)
-                if values.count(None) < len(rows)
-            }
-            parts.batches.append((clean_positions, event_batch(columns, len(rows))))
+                rows.append(_CleanEvent())
+        return rows
 
     def _read_loosely(self, record: bytes) -> Event | Other:
         fields = _parse_object(record)

@@ -1,13 +1,16 @@
 """What each encoding's reader produces: events and refusals, by their position in the input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.codecs.loose import Event
 from stream_svc.errors import BadRecordError
+from stream_svc.model.columns import Ints
 from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
@@ -16,7 +19,7 @@ from stream_svc.model.tables import EVENT
 class Parts:
     """Collects unchecked events in any order."""
 
-    batches: list[tuple[Sequence[int], pa.RecordBatch]] = field(default_factory=list)
+    batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
     others: dict[int, Other] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
@@ -32,11 +35,11 @@ class Parts:
         else:
             self.others[position] = value
 
-    def all_batches(self) -> list[tuple[Sequence[int], pa.RecordBatch]]:
+    def all_batches(self) -> list[tuple[Ints, pa.RecordBatch]]:
         if not self.singles:
             return self.batches
         events = pa.RecordBatch.from_struct_array(pa.array(self.singles.values(), pa.struct(EVENT)))
-        return [*self.batches, (list(self.singles), events)]
+        return [*self.batches, (np.array(list(self.singles)), events)]
 
 
 def event_batch(columns: dict[str, Any], length: int) -> pa.RecordBatch:
@@ -46,3 +49,8 @@ def event_batch(columns: dict[str, Any], length: int) -> pa.RecordBatch:
         for column in EVENT
     ]
     return pa.RecordBatch.from_arrays(arrays, names=EVENT.names)
+
+
+def joined(records: pa.Array, separator: bytes) -> pa.Buffer:
+    as_one_list = pa.LargeListArray.from_arrays([0, len(records)], records)
+    return pc.binary_join(as_one_list, pa.scalar(separator, records.type))[0].as_buffer()

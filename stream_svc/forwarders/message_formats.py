@@ -7,7 +7,7 @@ from stream_svc.adapters.base import Translated
 from stream_svc.adapters.events import Events
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs import wire
-from stream_svc.codecs.decoder import frame
+from stream_svc.codecs.framing import frame
 from stream_svc.errors import BadRecordError, ServiceError
 from stream_svc.files.opening import HEAD_BYTES
 from stream_svc.forwarders.source import Reading, message_piece

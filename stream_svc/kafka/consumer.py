@@ -5,7 +5,6 @@ import difflib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import numpy as np
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import (
@@ -23,7 +22,7 @@ from stream_svc.kafka.connection import (
     contacting,
     what_is_wrong,
 )
-from stream_svc.kafka.fetching import AsParsed
+from stream_svc.kafka.fetching import InColumns
 from stream_svc.ports import Records
 
 _DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network
@@ -120,7 +119,7 @@ class GroupMember:
         self._consumer = consumer = AIOKafkaConsumer(
             **brokers.client_options(),
             group_id=group,
-            value_deserializer=AsParsed(lambda place, at: self._feeds[place].note_damage(at)),
+            value_deserializer=InColumns(lambda place, at: self._feeds[place].note_damage(at)),
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -178,7 +177,7 @@ class GroupMember:
             raise ServiceError(f"Kafka refused access: {error}. Grant READ on it.") from None
         except KAFKA_FAILURES as error:
             raise UnavailableError(f"reading from Kafka failed: {error}") from None
-        return {self._feeds[place]: _as_records(records) for place, records in fetched.items()}
+        return {self._feeds[place]: records for place, [records] in fetched.items()}
 
     async def end_offsets(self) -> dict[KafkaFeed, int]:
         """Also raises UnavailableError while a partition is stuck at a corrupt batch."""
@@ -198,13 +197,3 @@ async def _offsets(request: Awaitable[dict[TopicPartition, int]]) -> dict[TopicP
             return await request
     except KAFKA_FAILURES as error:
         raise UnavailableError(str(error) or "the broker does not answer") from None
-
-
-def _as_records(fetched: list[Any]) -> Records:
-    values = [record.value for record in fetched]
-    first, last = fetched[0].offset, fetched[-1].offset
-    contiguous = last - first + 1 == len(fetched)
-    offsets = np.arange(first, last + 1) if contiguous else np.array([r.offset for r in fetched])
-    millis = np.fromiter([record.timestamp or 0 for record in fetched], np.int64, len(fetched))
-    micros = np.clip(millis, -1, 2**52) * 1000
-    return Records(values, offsets, micros, sum(map(len, filter(None, values))))

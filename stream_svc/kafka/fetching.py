@@ -1,23 +1,26 @@
 """Changes how aiokafka hands over what it has fetched. Other consumers are unaffected.
 
-It copies each parsed record into a dataclass, through three layers of generators, which is most
-of the cost of fetching. The parsed record already has `offset`, `timestamp` and `value`, so these
-go through in runs. aiokafka still checks the checksums and passes over aborted transactions.
+It copies each record into a dataclass, through three layers of generators, which is most of the
+cost of fetching. Here each batch goes through as if it were one record, and `batches` reads it.
+aiokafka still checks the checksums and passes over aborted transactions.
 """
 
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
-from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
+from aiokafka.consumer import fetcher
+from aiokafka.consumer.fetcher import FetchResult, MemoryRecords, PartitionRecords
 from aiokafka.errors import CorruptRecordException
 
-_LONGEST_RUN = 1000
-_RECORDS_PER_POLL = 10_000  # of one partition; bounds the time for which the event loop is taken
+from stream_svc.kafka.batches import Batch, read_batches
+
+_LENGTH = struct.Struct(">8xi")  # of what follows it in a batch
 
 
-class AsParsed:
-    """A value deserializer that marks a consumer. Call its `getmany` with no `max_records`."""
+class InColumns:
+    """A value deserializer that marks a consumer. Its `getmany` gives `Records`, one to a list."""
 
     def __init__(self, on_damage: Callable[[TopicPartition, int], None]) -> None:
         self.on_damage = on_damage
@@ -26,48 +29,55 @@ class AsParsed:
         return value
 
 
-class _Run(NamedTuple):
-    """To aiokafka it is one record, at the offset of its last."""
+class _Whole(NamedTuple):
+    """To aiokafka it is one record, at the batch's last offset."""
 
     offset: int
-    records: list[Any]
+    data: memoryview
+    parsed: Any
 
 
-class _Batch:
-    def __init__(self, batch: Any) -> None:
-        self._batch = batch
+class _Unread:
+    def __init__(self, data: memoryview, parsed: Any) -> None:
+        self._data, self._parsed = data, parsed
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
+        return getattr(self._parsed, name)
 
     def __next__(self) -> Any:
         """How aiokafka reads a transaction's marker."""
-        return next(self._batch)
+        return next(self._parsed)
 
-    def __iter__(self) -> Iterator[_Run]:
-        records = list(self._batch)
-        for start in range(0, len(records), _LONGEST_RUN):
-            run = records[start : start + _LONGEST_RUN]
-            yield _Run(run[-1].offset, run)
+    def __iter__(self) -> Iterator[_Whole]:
+        yield _Whole(self._parsed.next_offset - 1, self._data, self._parsed)
 
 
-class _Batches:
-    def __init__(self, batches: Any) -> None:
-        self._batches, self.has_next = batches, batches.has_next
+class _Fetched:
+    """aiokafka's own does not show its bytes."""
 
-    def next_batch(self) -> _Batch:
-        return _Batch(self._batches.next_batch())
+    def __init__(self, data: bytes) -> None:
+        self._rest, self._batches = memoryview(data), MemoryRecords(data)
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
+        self.leaves_unread = False
+
+    def next_batch(self) -> Any:
+        parsed = self._batches.next_batch()
+        if not self.leaves_unread:
+            return parsed
+        end = _LENGTH.size + _LENGTH.unpack_from(self._rest)[0]
+        data, self._rest = self._rest[:end], self._rest[end:]
+        return _Unread(data, parsed)
 
 
 def _is_marked(fetched: Any) -> bool:
-    return type(fetched._value_deserializer) is AsParsed
+    return type(fetched._value_deserializer) is InColumns
 
 
-def _unpack_in_runs(self: Any) -> Iterator[Any]:
+def _unpack_whole(self: Any) -> Iterator[Any]:
     if not _is_marked(self):
         yield from _unpack(self)
         return
-    self._records = _Batches(self._records)
+    self._records.leaves_unread = True
     try:
         yield from _unpack(self)
     except CorruptRecordException:
@@ -75,24 +85,25 @@ def _unpack_in_runs(self: Any) -> Iterator[Any]:
         self._value_deserializer.on_damage(self._tp, self.next_fetch_offset)
 
 
-def _unread_of_run(self: Any, place: TopicPartition, run: Any) -> Any:
+def _as_batch(self: Any, place: TopicPartition, whole: Any) -> Any:
     if not _is_marked(self):
-        return _wrap(self, place, run)
-    if run.records[0].offset >= self.next_fetch_offset:
-        return run.records
-    return [record for record in run.records if record.offset >= self.next_fetch_offset]
+        return _wrap(self, place, whole)
+    return Batch(whole.data, whole.parsed, self.next_fetch_offset)
 
 
-def _join_runs(self: Any, max_records: int | None = None) -> Any:
+def _read_some(self: Any, max_records: int | None = None) -> Any:
     if not self.has_more() or not _is_marked(self._partition_records):
         return _get_all(self, max_records)
-    records: list[Any] = []
-    while self.has_more() and len(records) < _RECORDS_PER_POLL:
-        for run in _get_all(self, (_RECORDS_PER_POLL - len(records)) // _LONGEST_RUN + 1):
-            records += run
-    return records
+    if not self.check_assignment(self._topic_partition):
+        return []
+    records = read_batches(self._partition_records)
+    self._update_position()
+    if self._partition_records._records_iterator is None:
+        self._partition_records = None
+    return [records] if records else []
 
 
-_wrap, PartitionRecords._consumer_record = PartitionRecords._consumer_record, _unread_of_run
-_unpack, PartitionRecords._unpack_records = PartitionRecords._unpack_records, _unpack_in_runs
-_get_all, FetchResult.getall = FetchResult.getall, _join_runs
+fetcher.MemoryRecords = _Fetched
+_wrap, PartitionRecords._consumer_record = PartitionRecords._consumer_record, _as_batch
+_unpack, PartitionRecords._unpack_records = PartitionRecords._unpack_records, _unpack_whole
+_get_all, FetchResult.getall = FetchResult.getall, _read_some

@@ -13,6 +13,7 @@ Keys = NDArray[np.uint64]
 
 UNKNOWN = -1
 """Null among integers, none of which is otherwise negative. Among floats it is NaN."""
+_NAN_BITS = 0x7FF8 << 48
 
 
 def as_mask(values: pa.Array) -> Mask:
@@ -22,33 +23,53 @@ def as_mask(values: pa.Array) -> Mask:
     return mask
 
 
-def as_ints(values: pa.Array) -> Ints:
-    if values.null_count:
-        values = values.cast(pa.int64()).fill_null(UNKNOWN)
-    return np.asarray(values.to_numpy(), np.int64)
+def as_ints(values: pa.Array | NDArray[Any]) -> Ints:
+    if isinstance(values, np.ndarray):
+        return values.astype(np.int64, copy=False)
+    if values.null_count == len(values):
+        return np.full(len(values), UNKNOWN)
+    if values.null_count and not pa.types.is_signed_integer(values.type):
+        values = values.cast(pa.int64())
+    if not values.null_count:
+        numbers = values.to_numpy()
+        return numbers.view(np.int64) if numbers.dtype.kind == "M" else as_ints(numbers)
+    return only(is_set(values), as_ints(with_any_for_null(values)))
 
 
 def as_floats(values: pa.Array) -> Floats:
     if values.null_count == len(values):
         return np.full(len(values), np.nan)
+    if values.null_count and values.type == pa.float64():
+        bits = with_any_for_null(values).view(np.int64)
+        return choose(is_set(values), bits, _NAN_BITS).view(np.float64)
     return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
+
+
+def with_any_for_null(values: pa.Array) -> NDArray[Any]:
+    """The numbers as they lie in memory, with no copy."""
+    kind = "f" if pa.types.is_floating(values.type) else "i"
+    width = values.type.byte_width
+    return np.frombuffer(values.buffers()[1], f"{kind}{width}", len(values), values.offset * width)
 
 
 def as_arrow(values: NDArray[Any] | pa.Array, type_: pa.DataType) -> pa.Array:
     """UNKNOWN and NaN become null."""
     if isinstance(values, pa.Array):
         return values
-    if values.dtype.kind not in "if" or (values.dtype.kind == "i" and values.min(initial=0) >= 0):
+    if values.dtype.kind not in "if":
         return pa.array(values, type_)
-    unknown = np.isnan(values) if values.dtype.kind == "f" else values < 0
-    if (count := np.count_nonzero(unknown)) == len(values):
+    known = ~np.isnan(values) if values.dtype.kind == "f" else values >= 0
+    if not known.any():
         return pa.nulls(len(values), type_)
-    if not count:
-        return pa.array(values, type_)
-    # Faster than pa.array(mask=), which sets the bits one at a time.
-    validity = pa.py_buffer(np.packbits(~unknown, bitorder="little"))
-    data = pa.array(values, type_).buffers()[1]
-    return pa.Array.from_buffers(type_, len(values), [validity, data], count)
+    return with_validity(type_, pa.array(values, type_).buffers()[1], known)
+
+
+def with_validity(type_: pa.DataType, numbers: NDArray[Any] | pa.Buffer, known: Mask) -> pa.Array:
+    """Faster than pa.array(mask=), which sets the bits one at a time."""
+    nulls = len(known) - np.count_nonzero(known)
+    validity = pa.py_buffer(np.packbits(known, bitorder="little")) if nulls else None
+    data = pa.py_buffer(numbers.view(np.uint8)) if isinstance(numbers, np.ndarray) else numbers
+    return pa.Array.from_buffers(type_, len(known), [validity, data], nulls)
 
 
 def batch_of(schema: pa.Schema, columns: dict[str, Any]) -> pa.RecordBatch:
@@ -114,6 +135,39 @@ def unnest(values: pa.Array) -> tuple[Any, ...]:
     return (rows, *entries.flatten()) if pa.types.is_map(values.type) else (rows, entries)
 
 
-def pick(values: NDArray[Any], rows: Ints, missing: float = UNKNOWN) -> NDArray[Any]:
+def choose(mask: Mask, if_true: Ints, if_false: Ints | int) -> Ints:
+    """np.where, which branches, and so is several times slower on a mask with no pattern."""
+    chosen: Ints = np.multiply(if_true - if_false, mask) + if_false
+    return chosen
+
+
+def only(mask: Mask, values: Ints) -> Ints:
+    """UNKNOWN where the mask is false."""
+    masked: Ints = values | (mask.view(np.int8) - 1)
+    return masked
+
+
+def ranges(starts: NDArray[Any], counts: NDArray[Any]) -> Ints:
+    """From each start, that many consecutive numbers."""
+    shifts = np.repeat(starts - np.cumsum(counts) + counts, counts)
+    numbers: Ints = shifts + np.arange(len(shifts))
+    return numbers
+
+
+def stable_order(values: NDArray[Any]) -> Ints:
+    """A stable argsort of integers. Sorting each with its row in its low bits is 5 times faster."""
+    if not len(values):
+        return np.empty(0, np.int64)
+    above_least, row_bits = (values - values.min()).astype(np.uint64), len(values).bit_length()
+    dropped_bits = max(int(above_least.max()).bit_length() + row_bits - 64, 0)
+    joined = above_least >> dropped_bits << row_bits | np.arange(len(values), dtype=np.uint64)
+    joined.sort()
+    order: Ints = (joined & 2**row_bits - 1).view(np.int64)
+    if dropped_bits and ((ordered := values.take(order))[1:] < ordered[:-1]).any():
+        return order.take(np.argsort(ordered, kind="stable"))
+    return order
+
+
+def pick(values: NDArray[Any], rows: NDArray[Any], missing: float = UNKNOWN) -> NDArray[Any]:
     """The values at those rows, and `missing` where a row is UNKNOWN."""
     return np.concatenate((values, np.array([missing], values.dtype))).take(rows)

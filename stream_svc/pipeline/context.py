@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from stream_svc.codecs.decoder import Decoded, Decoder, Framed
+from stream_svc.codecs.decoder import Decoded, Decoder
+from stream_svc.codecs.framing import Framed
 from stream_svc.errors import BadRecordError
 from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.rules import Rules

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from stream_svc.codecs.decoder import Framed, frame
+from stream_svc.codecs.framing import Framed, frame
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.jobs.arrival import trusted_stamps
 from stream_svc.lake.format import Progress

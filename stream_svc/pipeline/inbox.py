@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from itertools import chain
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -57,15 +56,7 @@ class Inbox:
 
     def peek(self) -> Records:
         """All that are waiting. They stay until `remove`."""
-        if len(self._waiting) > 1:
-            self._waiting = [
-                Records(
-                    list(chain.from_iterable(records.values for records in self._waiting)),
-                    np.concatenate([records.offsets for records in self._waiting]),
-                    np.concatenate([records.timestamps for records in self._waiting]),
-                    sum(records.nbytes for records in self._waiting),
-                )
-            ]
+        self._waiting = [Records.concat(self._waiting)]
         return self._waiting[0]
 
     def remove(self, count: int) -> None:
@@ -85,10 +76,10 @@ def count_for_one_batch(records: Records) -> int:
     """One fetch can decompress to gigabytes, and decoding makes several copies."""
     if records.nbytes <= 4 * _FULL_BYTES:
         return len(records)
-    sizes = np.cumsum([len(value or b"") for value in records.values])
+    sizes = records.bounds[1:] - records.bounds[0]
     return max(int(np.searchsorted(sizes, 4 * _FULL_BYTES)), 1)
 
 
 def anchor_at(records: Records, row: int) -> Anchor:
-    value_hash = xxh3_64_hexdigest(records.values[row] or b"")
+    value_hash = xxh3_64_hexdigest(records.values[row].as_py() or b"")
     return Anchor(int(records.offsets[row]), int(records.timestamps[row]), value_hash)

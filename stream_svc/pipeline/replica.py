@@ -15,7 +15,7 @@ from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.partition import CachedState, Partition
 
 LAST_FLUSH_SECONDS = 20
-_POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.01, 0.1, 2
+_POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
 _COMPACTION_CHECK_SECONDS = 10
 
 

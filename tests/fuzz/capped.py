@@ -15,7 +15,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from stream_svc.codecs import wire
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.codecs.framing import frame
 from stream_svc.errors import ServiceError
 from stream_svc.files.reading import read_files, translator_for
 from stream_svc.model.tables import reject_rows

@@ -304,7 +304,8 @@ async def test_a_corrupt_batch_is_named_and_what_came_before_it_is_delivered(
         await member.join([topic])
         with pytest.raises(HaltError, match=words):
             while True:
-                values += [v for some in (await member.poll([], 0.1)).values() for v in some.values]
+                for records in (await member.poll([], 0.1)).values():
+                    values += records.values.to_pylist()
         with pytest.raises(UnavailableError, match=words):
             await member.end_offsets()
     finally:

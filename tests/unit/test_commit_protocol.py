@@ -7,7 +7,8 @@ import json
 import numpy as np
 import pytest
 
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.codecs.framing import frame
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.jobs.engine import Engine
 from stream_svc.lake import commit_log, retrying

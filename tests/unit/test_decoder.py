@@ -5,8 +5,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from stream_svc.codecs import avro_records
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.codecs import avro_columns
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.codecs.framing import frame
+from stream_svc.codecs.time_columns import micros_of_each
+from stream_svc.codecs.times import TimeReader
 from tests.support.events import (
     HEADER,
     SCHEMA,
@@ -54,7 +57,7 @@ def with_fields(*added, without=(), **types):
 @pytest.fixture(params=["columnar", "fastavro"])
 def either_avro_library(request, monkeypatch):
     if request.param == "fastavro":
-        monkeypatch.setattr(avro_records, "deserialize_array", None)
+        monkeypatch.setattr(avro_columns, "deserialize_array", None)
 
 
 def test_three_encodings_mix_and_keep_their_order(either_avro_library):
@@ -66,6 +69,69 @@ def test_three_encodings_mix_and_keep_their_order(either_avro_library):
     decoder.add_schema(header, SCHEMA)
     assert schema_id == 7
     assert plain_rows(decoder.decode(framed).events) == [EMPTY | one for one in events]
+
+
+def test_any_number_of_writer_schemas_and_cut_off_headers_mix():
+    records = [confluent(GOOD, 1 + n % 9) for n in range(50)]
+    records = [b"\0", b"\xc3\x01", b"\xc3", HEADER[:5], *records, b"\0", None, b""]
+    groups = {header: at.tolist() for header, at in frame(records).groups.items()}
+    assert groups == {
+        b"\0": [0, 54],
+        b"\xc3\x01": [1],
+        b"json": [2, 56],
+        HEADER[:5]: [3],
+        b"unreadable": [55],
+    } | {(1 + n).to_bytes(5): list(range(4 + n, 54, 9)) for n in range(9)}
+
+
+def test_bytes_that_one_record_lacks_are_never_taken_from_its_neighbour(either_avro_library):
+    good = single_object(GOOD)
+    for cut in range(len(HEADER), len(good)):
+        for pair in (
+            [good[:cut], good[cut:] + good],
+            [good + good[:cut], good[cut:]],
+            [good * 2, good[:cut]],
+        ):
+            events, refused = decode([good] * 20 + pair + [good] * 20)
+            assert (events, list(refused)) == ([EMPTY | GOOD] * 40, [20, 21])
+
+
+TIMES = [
+    *("2026-09-21T14:13:20Z", "2026-09-21T14:13:20.5+05:30", "2026-09-21T14:13:20.123456-23:59"),
+    *(
+        "2026-02-30T00:00:00Z",
+        "2026-09-21T24:00:00Z",
+        "2026-09-21T14:13:60Z",
+        "0000-01-01T00:00:00Z",
+    ),
+    *("2026-09-21T14:13:20+24:00", "2026-09-21T14:13:20+01:60", "2026-09-21T14:13:20.1234567Z"),
+    *("1969-12-31T23:59:59.999999Z", "1970-01-01T00:00:00Z", "2100-01-01T00:00:01Z", ""),
+    *("2026-09-21 14:13:20", "2026-09-21T14:13:20Z\n", "1790000000"),
+    *(
+        -1,
+        0,
+        4_102_444_800,
+        4_102_444_801,
+        10**11 - 1,
+        10**11,
+        10**14,
+        10**17,
+        1_790_000_000_123_456_789,
+    ),
+    *(2**63 - 1, 2**63, 2**64, -(2**63), 1790000000.25, 1e300),
+]
+
+
+@pytest.mark.parametrize("beside", [None, T0, 0.5, "2026-09-21T14:13:20Z"])
+def test_times_read_by_column_are_those_read_one_at_a_time(beside):
+    reader = TimeReader()
+    for value in TIMES:
+        try:
+            expected = reader.micros(value), False
+        except ValueError:
+            expected = -1, True
+        micros, is_bad = micros_of_each(reader, [beside, value, None])
+        assert (micros[1], is_bad[1], micros[2], is_bad[2]) == (*expected, -1, False), value
 
 
 BOTH_ENCODINGS = [

@@ -1,6 +1,7 @@
 import pytest
 
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.codecs.framing import frame
 from stream_svc.pipeline import ledger
 from stream_svc.pipeline.spread import SpreadWatch, _partition_of
 from tests.support.commands import metric

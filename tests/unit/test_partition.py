@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from stream_svc.codecs.decoder import Decoder
@@ -67,7 +68,11 @@ class Rig:
                 if not feed.paused and (values := feed.values[feed.position :]):
                     offsets = np.arange(feed.position, len(feed.values))
                     feed.position = len(feed.values)
-                    self.partition.deliver(Records(values, offsets, offsets + feed.timestamp, 1))
+                    self.partition.deliver(
+                        Records(
+                            pa.array(values, pa.large_binary()), offsets, offsets + feed.timestamp
+                        )
+                    )
                 await asyncio.sleep(0.01)
 
     async def metric(self, name, **labels):

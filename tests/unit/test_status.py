@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from stream_svc.codecs.decoder import Decoder, frame
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.codecs.framing import frame
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline import status as live_status
