@@ -1,7 +1,8 @@
 """The table `open_jobs`, which is made from the streams' stored state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,8 @@ import pyarrow.compute as pc
 
 from stream_svc.jobs.rules import EVENT_NAMES, IS_OPEN, STATE_NAMES
 from stream_svc.jobs.state import JOB
-from stream_svc.model.columns import Keys, Mask, as_floats, as_ints, batch_of
+from stream_svc.jobs.stored import columns_of, places_of, rows_of
+from stream_svc.model.columns import Keys, Mask, as_floats, as_ints, as_mask, batch_of, pick
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
 
 _AS_STORED = (
@@ -59,9 +61,9 @@ def open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None)
             schema = pa.ipc.read_schema(messages.read_next_message())
             for message, mask in zip(messages, wanted, strict=True):
                 if mask.any():
-                    stored = pa.ipc.read_record_batch(message, schema)
-                    keys.append(stored["key"].to_numpy()[mask])
-                    batches.append(_public(stored.filter(mask), stream))
+                    columns: dict[str, Any] = columns_of(pa.ipc.read_record_batch(message, schema))
+                    keys.append(columns["key"][mask])
+                    batches.append(_public(rows_of(JOB, columns, np.flatnonzero(mask)), stream))
     jobs = pa.Table.from_batches(batches, OPEN_JOBS)
     if len(state_files) > 1 and len(jobs):
         by_time = np.argsort(as_ints(jobs["last_event_at"].combine_chunks()), kind="stable")
@@ -71,39 +73,37 @@ def open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None)
     return jobs
 
 
-def _columns(data: bytes, *names: str) -> Iterable[pa.RecordBatch]:
-    needed = list(map(JOB.get_field_index, names))
+def _columns(data: bytes, *names: str) -> Iterator[dict[str, Any]]:
+    """Those of each batch, with `key`."""
+    needed = places_of(pa.ipc.open_stream(data).schema, list(names))
     options = pa.ipc.IpcReadOptions(included_fields=needed, use_threads=False)
-    batches: Iterable[pa.RecordBatch] = pa.ipc.open_stream(data, options=options)
-    return batches
+    return map(columns_of, pa.ipc.open_stream(data, options=options))
 
 
 def _keys_with(text: str, files: Iterable[bytes]) -> Keys:
     found = [np.empty(0, np.uint64)]
     for data in files:
-        for batch in _columns(data, "key", "job_id", "labels"):
-            keys, labels = batch["key"].to_numpy(), batch["labels"]
-            is_shown = pc.and_(pc.equal(labels.keys, "display_id"), pc.equal(labels.items, text))
-            rows, entries = (
-                pc.indices_nonzero(mask).to_numpy().astype(np.int64)
-                for mask in (pc.equal(batch["job_id"], text), is_shown)
-            )
-            labelled = labels.offsets.to_numpy().searchsorted(entries, side="right") - 1
-            found += [keys[rows], keys[labelled]]
+        for batch in _columns(data, "job_id", "labels"):
+            ids, labels = batch["job_id"], batch["labels"]
+            shown = pc.map_lookup(labels.values, "display_id", "first")
+            for texts, codes in ((ids.values, ids.codes), (shown, labels.codes)):
+                found.append(batch["key"][pick(as_mask(pc.equal(texts, text)), codes, False)])
     return np.concatenate(found)
 
 
 def _current_and_open(files: list[bytes], only: Keys | None) -> list[list[Mask]]:
     """For each batch of each file, its open jobs that no later row replaces."""
-    read = [list(_columns(data, "key", "job_key", "state")) for data in files]
+    read = [list(_columns(data, "job_key", "state")) for data in files]
     batches = [batch for file in read for batch in file]
     if not batches:
         return [[] for _ in files]
-    keys, job_keys, states = (c.to_numpy() for c in pa.Table.from_batches(batches).columns)
+    keys, job_keys, states = (
+        np.concatenate([batch[name] for batch in batches]) for name in ("key", "job_key", "state")
+    )
     wanted = np.ones(len(keys), np.bool_) if only is None else np.isin(keys, only)
     wanted[wanted] = _is_last(keys[wanted])
     wanted &= (keys == job_keys) & IS_OPEN[states]
-    masks = iter(np.split(wanted, np.cumsum([len(batch) for batch in batches])))
+    masks = iter(np.split(wanted, np.cumsum([len(batch["key"]) for batch in batches])))
     return [[next(masks) for _ in file] for file in read]
 
 

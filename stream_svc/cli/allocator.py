@@ -13,6 +13,7 @@ _JEMALLOC = "narenas:1,dirty_decay_ms:2000"
 
 def share_one_heap() -> None:
     """By default each thread keeps what it frees, which nearly doubles the peak."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's, which would only spin
     if sys.platform == "linux":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
         os.environ.setdefault("JE_ARROW_MALLOC_CONF", _JEMALLOC)

@@ -21,7 +21,7 @@ _AMOUNTS = {
 
 class ArmadaEvents(Tracker):
     def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
-        events = outcome.rows[EVENTS.name]
+        events = outcome.rows[EVENTS.name].as_batch()
         of_jobs = as_mask(events["task_id"].is_null())
         rows = events.filter(of_jobs & as_mask(pc.not_equal(events["event"], "usage")))
         columns = {

@@ -66,7 +66,7 @@ class IceCubeMetrics(Tracker):
 
     def _with_last_runs(self, outcome: Outcome) -> list[tuple[dict[str, Any], float]]:
         """The ended jobs. An id can be reused within a batch, so runs and ends go by time."""
-        runs, jobs = outcome.rows["runs"], outcome.rows["jobs"]
+        runs, jobs = outcome.rows["runs"].as_batch(), outcome.rows["jobs"].as_batch()
         ran = runs.filter(runs["started_at"].is_valid())
         timeline = sorted(
             [

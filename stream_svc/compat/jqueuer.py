@@ -118,12 +118,12 @@ class JQueuerMetrics(Tracker):
         return readings
 
     def _events(self, outcome: Outcome) -> list[Row]:
-        events = outcome.rows["events"]
+        events = outcome.rows["events"].as_batch()
         return self._described(events.filter(pc.not_equal(events["event"], "usage")))
 
     def _runs_of_late_members(self, outcome: Outcome) -> list[Row]:
         """As `running` events. A job can start before the `submitted` that names its set comes."""
-        events = outcome.rows["events"]
+        events = outcome.rows["events"].as_batch()
         rows = events.filter(events["late"])
         rows = rows.filter(pc.and_(pc.equal(rows["event"], "submitted"), rows["task_id"].is_null()))
         if not len(rows):
@@ -143,7 +143,7 @@ class JQueuerMetrics(Tracker):
         return _plain(rows, "time", ["event", "late", "node", "worker", "service_name"])
 
     def _ended(self, outcome: Outcome, table: str) -> list[Row]:
-        rows = outcome.rows[table]
+        rows = outcome.rows[table].as_batch()
         if table == "jobs":
             rows = rows.append_column("task_id", pa.nulls(len(rows), pa.string()))
         return _plain(self._of_experiments(rows), "ended_at", ["run_seconds"])

@@ -1,81 +1,89 @@
 """Fields that hold beyond their own event: the job's, the run's, and labels, which merge."""
 
-from dataclasses import dataclass
+from collections import defaultdict
 from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from stream_svc.jobs.plan import Verdict
 from stream_svc.jobs.timeline import Timeline
-from stream_svc.model.columns import (
-    UNKNOWN,
-    Ints,
-    is_set,
-    never_null,
-    offsets,
-    pick,
-    take,
-    unnest,
-)
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, choose, offsets, only, pick, unnest
 from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.lifecycle import Step
 
 
-@dataclass(frozen=True)
-class Carried:
-    """A field along a timeline, as places in `values`."""
+class _Places(NamedTuple):
+    """Where each row of a timeline finds a field's value."""
 
-    values: pa.Array
     holding: Ints
-    """The job's or run's value after each row."""
+    """The job's or run's value after the row."""
     showing: Ints
     """The value for the row in `events`. A late event shows its own, though it changes nothing."""
 
-    def held_at(self, rows: Ints) -> pa.Array:
-        return self._take(self.holding[rows])
 
-    def shown_at(self, rows: Ints) -> pa.Array:
-        return self._take(self.showing[rows])
+class Carried:
+    """The fields along a timeline. Those that are set in the same rows share their places."""
 
-    def _take(self, places: Ints) -> pa.Array:
-        taken = take(self.values, places)
-        return never_null(taken) if pa.types.is_map(taken.type) else taken
+    def __init__(self, line: Timeline) -> None:
+        alike: dict[bytes, dict[str, Coded]] = defaultdict(dict)
+        for name in CARRIED:
+            if name != "labels":
+                values = line.values(name)
+                alike[np.packbits(values.is_set).tobytes()][name] = values
+        self._groups = [
+            (fields, _of_the_job(line, _rows_with(next(iter(fields.values())), line)))
+            for fields in alike.values()
+        ]
+        for name in OF_THE_RUN:
+            values = line.values(name)
+            self._groups.append(({name: values}, _of_the_run(line, name, _rows_with(values, line))))
+        labels, places = _labels(line)
+        self._groups.append(({"labels": labels}, places))
+
+    def held_at(self, rows: Ints) -> dict[str, Coded]:
+        return self._at([places.holding.take(rows) for _, places in self._groups])
+
+    def shown_at(self, rows: Ints) -> dict[str, Coded]:
+        return self._at([places.showing.take(rows) for _, places in self._groups])
+
+    def _at(self, places: list[Ints]) -> dict[str, Coded]:
+        return {
+            name: values.pick(at)
+            for (fields, _), at in zip(self._groups, places, strict=True)
+            for name, values in fields.items()
+        }
 
 
-def carry_fields(line: Timeline) -> dict[str, Carried]:
-    fields = {name: _of_the_job(line, name) for name in CARRIED if name != "labels"}
-    fields |= {name: _of_the_run(line, name) for name in OF_THE_RUN}
-    return fields | {"labels": _labels(line)}
+def _rows_with(values: Coded, line: Timeline) -> Mask:
+    return pick(values.is_set, line.origin, False)
 
 
-def _of_the_job(line: Timeline, name: str) -> Carried:
-    values = line.values(name)
-    if values.null_count == len(values):
-        nowhere = np.full(len(line.origin), UNKNOWN)
-        return Carried(values, nowhere, nowhere)
-    has = pick(is_set(values), line.origin, False)
+def _of_the_job(line: Timeline, has: Mask) -> _Places:
+    if not has.any():
+        return _Places(line.origin, line.origin)
     source = line.lives.latest(has & (line.counts | line.is_kept))
     if (fills := has & (line.plan.verdict == Verdict.FILLS)).any():
         source = np.where(source == UNKNOWN, line.lives.latest(fills), source)
     holding = pick(line.origin, source)
-    return Carried(values, holding, np.where(has, line.origin, holding))
+    return _Places(holding, choose(has, line.origin, holding))
 
 
-def _of_the_run(line: Timeline, name: str) -> Carried:
-    values = line.values(name)
-    has = pick(is_set(values), line.origin, False)
+def _of_the_run(line: Timeline, name: str, has: Mask) -> _Places:
+    if not has.any():
+        return _Places(line.origin, line.origin)
     # A sample's node is the host that was sampled, and part of the event's identity.
-    own_only = (line.plan.step == Step.USAGE) & (name == "node")
-    sets = has & (line.is_kept | (line.counts & line.of_a_run & ~own_only))
+    inherits = line.of_a_run & (line.plan.step != Step.USAGE) if name == "node" else line.of_a_run
+    sets = has & (line.is_kept | (line.counts & inherits))
     holding = pick(line.origin, line.runs.latest(sets))
-    inherited = np.where(line.of_a_run & ~own_only, holding, UNKNOWN)
-    return Carried(values, holding, np.where(has, line.origin, inherited))
+    return _Places(holding, choose(has, line.origin, only(inherits, holding)))
 
 
-def _labels(line: Timeline) -> Carried:
+def _labels(line: Timeline) -> tuple[Coded, _Places]:
     values = line.values("labels")
-    has = pick(is_set(values), line.origin, False)
+    has = _rows_with(values, line)
     fills = line.plan.verdict == Verdict.FILLS
     source = line.lives.latest(has & (line.counts | line.is_kept | fills))
     base = line.lives.previous(source)
@@ -83,8 +91,12 @@ def _labels(line: Timeline) -> Carried:
 
     rows = np.flatnonzero(has & (base != UNKNOWN))
     if len(rows):
+        # A job that only repeats its labels has nothing to merge.
+        codes, life = values.distinct().pick(line.origin).codes, line.lives.of_row[rows]
+        rows = rows[np.isin(life, life[codes[rows] != codes[base[rows]]])]
+    if len(rows):
         involved = np.union1d(rows, base[rows])
-        as_dicts = _dicts(values.take(line.origin[involved]))
+        as_dicts = _dicts(values.take(line.origin[involved]).as_array())
         labels = dict(zip(involved.tolist(), as_dicts, strict=True))
         merged: list[dict[str, str]] = []
         for row, earlier in zip(rows.tolist(), base[rows].tolist(), strict=True):
@@ -98,9 +110,9 @@ def _labels(line: Timeline) -> Carried:
                 labels[row] = dict(islice(kept.items(), MAX_MAP_ENTRIES))
                 holding[row] += 1
                 merged.append(labels[row])
-        values = pa.concat_arrays([values, _maps(merged)])
+        values = Coded.concat([values, Coded.of(_maps(merged))])
     holding = pick(holding, source)
-    return Carried(values, holding, np.where(has, showing, holding))
+    return values, _Places(holding, choose(has, showing, holding))
 
 
 def _dicts(maps: pa.Array) -> list[dict[str, str]]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from stream_svc.jobs.carry import Carried
 from stream_svc.jobs.plan import Entities, Verdict
@@ -11,22 +10,24 @@ from stream_svc.jobs.rules import IS_IN_A_RUN, Rules
 from stream_svc.jobs.state import JOB
 from stream_svc.jobs.timeline import Timeline
 from stream_svc.jobs.usage import usage_totals
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_floats, batch_of, pick, take
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, pick
 from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
 
 
 class RunTotals:
-    """`totals` has a value for each run group, `ended` one for each row in `closing_rows`."""
+    """`totals` has a value for each run group, `ended` and `fields` for each closing row."""
 
-    def __init__(self, line: Timeline, carried: dict[str, Carried]) -> None:
+    def __init__(self, line: Timeline, carried: Carried) -> None:
         self.totals = _run_totals(line)
         self.closing_rows = rows = np.flatnonzero(line.closes)
         self.ended = {name: values[line.runs.of_row[rows]] for name, values in self.totals.items()}
         self.ended["run_micros"][line.is_lost[rows]] = np.nan
         seconds = self.ended["run_micros"] / MICROS_PER_SECOND
+        self.fields = carried.held_at(rows)
         for resource in ("cpu", "gpu"):
-            amount = as_floats(carried[resource].held_at(rows))
+            amount = self.fields[resource].as_floats()
             self.ended[f"{resource}_hours"] = seconds * amount / 3600
 
 
@@ -57,12 +58,12 @@ def _run_totals(line: Timeline) -> dict[str, Any]:
 
 def life_states(
     line: Timeline,
-    carried: dict[str, Carried],
+    carried: Carried,
     runs: RunTotals,
     entities: Entities,
     heard_at: Ints,
     rules: Rules,
-) -> pa.RecordBatch:
+) -> Frame:
     """One row of the job state for each life, as the batch leaves it."""
     lives, plan = line.lives, line.plan
     entity, last_move = plan.entity[lives.first], line.last_move[lives.last]
@@ -70,19 +71,18 @@ def life_states(
         "key": entities.keys[entity],
         "job_key": entities.keys[entities.job[entity]],
         "heard_at": np.maximum(heard_at[entity], 0),
-        "state": line.state[lives.last],
-        "last_step": np.maximum(pick(plan.step, last_move), Step.NONE),
+        "state": line.state[lives.last].astype(np.int8),
+        "last_step": np.maximum(pick(plan.step, last_move), Step.NONE).astype(np.int8),
         "last_time": pick(plan.time, last_move),
         "last_event_key": _last_key(line, line.applied, "last_event_key"),
         "last_usage_key": _last_key(line, plan.verdict == Verdict.SAMPLE, "last_usage_key"),
         "submitted_at": line.time_of_first(Step.SUBMITTED, lives, "submitted_at"),
         "started_at": line.time_of_first(Step.RUNNING, lives, "started_at"),
-        "num_runs": line.num_runs[lives.last],
+        "num_runs": line.num_runs[lives.last].astype(np.int32),
     }
     for name in ("cluster", "job_id", "task_id"):
-        columns[name] = take(line.values(name), line.origin[lives.first])
-    for name, field in carried.items():
-        columns[name] = field.held_at(lives.last)
+        columns[name] = line.values(name).pick(line.origin[lives.first])
+    columns |= carried.held_at(lives.last)
     for state in (State.QUEUED, State.HELD, State.SUSPENDED):
         name = f"{state.name.lower()}_micros"
         columns[name] = line.time_in(state, lives, name)
@@ -92,10 +92,10 @@ def life_states(
     for name, values in runs.totals.items():
         missing = np.nan if values.dtype.kind == "f" else UNKNOWN
         columns[f"open_{name}"] = pick(values, open_run, missing)
-    return batch_of(JOB, columns | usage_totals(line, rules))
+    return Frame.from_columns(JOB, columns | usage_totals(line, rules))
 
 
 def _last_key(line: Timeline, among: Mask, kept_column: str) -> Keys:
-    keys = np.concatenate([line.events["event_key"].to_numpy(), line.kept[kept_column].to_numpy()])
+    keys = np.concatenate([line.events["event_key"], line.kept[kept_column]])
     rows = line.lives.latest(among | line.is_kept)[line.lives.last]
     return pick(keys, pick(line.origin, rows), 0)

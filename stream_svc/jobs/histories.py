@@ -8,6 +8,7 @@ import pyarrow as pa
 from stream_svc.jobs.identity import Identity, identify
 from stream_svc.jobs.reorder import application_order
 from stream_svc.jobs.rules import IS_ENDING
+from stream_svc.jobs.segments import changes
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints
 from stream_svc.model.lifecycle import Step
 
@@ -36,7 +37,7 @@ class Histories:
         of_the_job = (identity.key == identity.job_key)[order]
         ends = of_the_job & IS_ENDING[identity.step][order]
         submits = of_the_job & (identity.step == Step.SUBMITTED)[order]
-        begins = _changes(identity.job_key[order])
+        begins = changes(identity.job_key[order])
         turns = np.flatnonzero(begins | ends | submits)
         begins[turns[1:][submits[turns[1:]] & ends[turns[:-1]]]] = True
         job = np.cumsum(begins, dtype=np.int32) - 1
@@ -45,7 +46,7 @@ class Histories:
 
         def first_time(marked: Mask) -> Ints:
             rows = np.flatnonzero(marked)
-            rows = rows[_changes(job[rows])]
+            rows = rows[changes(job[rows])]
             times = np.full(len(self.job_key), UNKNOWN)
             times[job[rows]] = self.time[order[rows]]
             return times
@@ -64,16 +65,10 @@ class Histories:
 
         A slice has about `size` rows. The oldest jobs are in the first, and no id is in two.
         """
-        is_new_id = _changes(self.job_key)
+        is_new_id = changes(self.job_key)
         id_of_row = (np.cumsum(is_new_id, dtype=np.int32) - 1)[self._job_of_row]
         oldest_first = np.argsort(self.first_time[is_new_id], kind="stable")
         counts = np.bincount(id_of_row[wanted], minlength=len(oldest_first))[oldest_first]
         slice_of_id = np.empty(len(counts), np.int64)
         slice_of_id[oldest_first] = (np.cumsum(counts) - counts) // size
         return np.where(wanted, slice_of_id[id_of_row], UNKNOWN)
-
-
-def _changes(values: np.ndarray) -> Mask:
-    changes = np.ones(len(values), np.bool_)
-    changes[1:] = values[1:] != values[:-1]
-    return changes

@@ -7,7 +7,9 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from stream_svc.jobs.rules import steps_of
-from stream_svc.model.columns import Ints, Keys, as_ints
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints, Keys, as_ints, pick
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import Step
 
 IDENTIFYING_COLUMNS = ["cluster", "job_id", "task_id", "event", "time", "event_id", "node"]
@@ -22,28 +24,28 @@ class Identity(NamedTuple):
     step: Ints
 
 
-def identify(events: pa.RecordBatch) -> Identity:
+def identify(events: Frame | pa.RecordBatch) -> Identity:
     job_key = job_keys(events)
     task = _hashes(events["task_id"])
     key = np.where(task != 0, _mix(job_key, task), job_key)
     step = steps_of(events["event"])
-    node = np.where(step == Step.USAGE, _hashes(events["node"]), np.uint64(0))
+    node = _hashes(events["node"]) * (step == Step.USAGE)
     moment = (as_ints(events["time"]) * 32 + step).astype(np.uint64)
     event_key = _mix(_mix(_mix(key, moment), _hashes(events["event_id"])), node)
     return Identity(job_key, key, event_key, step)
 
 
-def job_keys(rows: pa.RecordBatch) -> Keys:
+def job_keys(rows: Frame | pa.RecordBatch) -> Keys:
     return _mix(_hashes(rows["cluster"]), _hashes(rows["job_id"]))
 
 
-def _hashes(texts: pa.Array) -> Keys:
+def _hashes(texts: Coded | pa.Array) -> Keys:
     """0 for null."""
-    if texts.null_count == len(texts):
-        return np.zeros(len(texts), np.uint64)
-    encoded = texts.cast(pa.binary()).dictionary_encode()
-    distinct = np.array([*map(xxh3_64_intdigest, encoded.dictionary.to_pylist()), 0], np.uint64)
-    return distinct[as_ints(encoded.indices)]
+    coded = Coded.of(texts)
+    if not len(coded.values):
+        return np.zeros(len(coded), np.uint64)
+    hashes = map(xxh3_64_intdigest, coded.values.cast(pa.binary()).to_pylist())
+    return pick(np.fromiter(hashes, np.uint64, len(coded.values)), coded.codes, 0)
 
 
 def _mix(first: Keys, second: Keys) -> Keys:

@@ -1,108 +1,52 @@
-"""Arrow rows by 64-bit key, at a cost per batch that hardly depends on how many are kept.
+"""Rows by 64-bit key, at a cost per batch that hardly depends on how many are kept.
 
-Each write adds a sorted block and marks the rows that it replaces as dead. Small blocks are
+Each write adds sorted blocks and marks the rows that they replace as dead. Small blocks are
 merged. Blocks are never changed in place, so another thread can read `blocks` at any time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from stream_svc.jobs.packing import gathered, packed, unpacked
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, concat, empty_batch
+from stream_svc.jobs.blocks import Block
+from stream_svc.jobs.packing import packed, subset
+from stream_svc.jobs.stored import as_stored, columns_of, is_packed
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, empty_batch
+from stream_svc.model.frame import Frame
 
-_MERGED_AT_ONCE = 4
-_LARGEST_MERGE_BYTES = 32 * 2**20  # bounds the pause and the extra memory of a merge
-_MOST_DEAD_SHARE = 1 / 3
-_SAVED_AT_ONCE = 2**15
-_NEVER_PACKED = ("key", "job_key", "heard_at", "state")
+_FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
+# These bound the pause and the extra memory of a merge, and what reading a block whole can take.
+_LARGEST_MERGE_ROWS, _LARGEST_MERGE_BYTES = 2**18, 96 * 2**20
+_MOST_DEAD_SHARE = 1 / 2
 
-
-@dataclass(frozen=True)
-class Block:
-    schema: pa.Schema
-    packed_rows: pa.RecordBatch
-    alive: Mask
-    unsaved: Mask
-    alive_count: int
-    row_bytes: float
-    oldest: int
-    """No row has an earlier `heard_at`."""
-    child_rows: Ints
-    """The rows whose `job_key` is not their own key, ordered by it."""
-    child_parents: Keys
-
-    @classmethod
-    def of(cls, schema: pa.Schema, packed_columns: list[pa.Array], unsaved: Mask) -> "Block":
-        rows = pa.RecordBatch.from_arrays(packed_columns, schema.names)
-        keys = rows["key"].to_numpy()
-        parents = rows["job_key"].to_numpy() if "job_key" in schema.names else keys
-        children = np.flatnonzero(parents != keys)
-        children = children[np.argsort(parents[children])]
-        return cls(
-            schema,
-            rows,
-            alive=np.ones(len(rows), np.bool_),
-            unsaved=unsaved,
-            alive_count=len(rows),
-            row_bytes=rows.get_total_buffer_size() / len(rows),
-            oldest=int(rows["heard_at"].to_numpy().min()),
-            child_rows=children,
-            child_parents=parents[children],
-        )
-
-    def __len__(self) -> int:
-        return len(self.alive)
-
-    def column(self, name: str) -> NDArray[Any]:
-        """One of those that are never packed."""
-        values: NDArray[Any] = self.packed_rows[name].to_numpy()
-        return values
-
-    def values(self, name: str) -> pa.Array:
-        return unpacked(self.packed_rows[name], self.schema.field(name).type)
-
-    def take(self, rows: Ints, columns: Sequence[str] | None = None) -> pa.RecordBatch:
-        if columns is None:
-            schema, taken = self.schema, self.packed_rows.take(rows)
-        else:
-            schema = pa.schema(map(self.schema.field, columns))
-            taken = self.packed_rows.select(columns).take(rows)
-        is_plain = taken.schema.types == schema.types
-        arrays = taken.columns if is_plain else list(map(unpacked, taken.columns, schema.types))
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-    def without(self, dead: Ints | Mask) -> "Block":
-        alive = self.alive.copy()
-        alive[dead] = False
-        return replace(self, alive=alive, alive_count=int(np.count_nonzero(alive)))
-
-    @property
-    def alive_bytes(self) -> float:
-        return self.alive_count * self.row_bytes
+Shelf = tuple[Block, ...]
 
 
 @dataclass(frozen=True)
 class Found:
     """The result of a look-up. It is valid until the next write."""
 
-    rows: pa.RecordBatch
+    rows: Frame
     row_of_key: Ints
     """For each key asked for, its row here, or UNKNOWN."""
     hits: dict[int, Ints]
+    """Their rows in each block, by its id."""
 
 
 class KeyedRows:
     """The schema has the columns `key` and `heard_at`."""
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self._no_rows = empty_batch(schema)
-        self.blocks: tuple[Block, ...] = ()
+    def __init__(self, schema: pa.Schema, shelf_count: int = 1) -> None:
+        self._schema = schema
+        self._no_rows = Frame.of(empty_batch(schema))
+        self._shelves: tuple[Shelf, ...] = ((),) * shelf_count
         self._saved_count = 0
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return sum(self._shelves, ())
 
     @property
     def is_saved_loosely(self) -> bool:
@@ -112,99 +56,106 @@ class KeyedRows:
     def find(self, sorted_keys: Keys) -> Found:
         row_of_key = np.full(len(sorted_keys), UNKNOWN)
         hits, pieces, count = {}, [], 0
-        for number, block in enumerate(self.blocks):
-            keys = block.column("key")
-            places = np.searchsorted(keys[:-1], sorted_keys)
-            asked = np.flatnonzero(keys[places] == sorted_keys)
-            asked = asked[block.alive[places[asked]]]
+        for block in self.blocks:
+            asked, rows = block.find(sorted_keys)
             if len(asked):
-                hits[number] = places[asked]
-                pieces.append(block.take(places[asked]))
+                hits[id(block)] = rows
+                pieces.append(block.take(rows))
                 row_of_key[asked] = np.arange(count, count + len(asked))
                 count += len(asked)
-        return Found(concat(pieces or [self._no_rows]), row_of_key, hits)
+        return Found(Frame.concat(pieces or [self._no_rows]), row_of_key, hits)
 
-    def put(self, sorted_rows: pa.RecordBatch, replacing: Found, *, saved: bool = False) -> None:
+    def put(self, sorted_rows: Frame, replacing: Found) -> None:
         """Store rows with distinct keys in place of all that were found."""
-        blocks = [
-            block.without(replacing.hits[number]) if number in replacing.hits else block
-            for number, block in enumerate(self.blocks)
-        ]
-        if len(sorted_rows):
-            unsaved = np.full(len(sorted_rows), not saved)
-            named = zip(sorted_rows.schema.names, sorted_rows.columns, strict=True)
-            columns = [c if name in _NEVER_PACKED else packed(c) for name, c in named]
-            blocks.append(Block.of(sorted_rows.schema, columns, unsaved))
-        self.blocks = _tidied(blocks)
+        self._put(self._as_blocks(sorted_rows, unsaved=True), replacing.hits, _tidied)
 
-    def restore(self, sorted_rows: pa.RecordBatch) -> None:
-        self.put(sorted_rows, self.find(sorted_rows["key"].to_numpy()), saved=True)
-        self._saved_count += len(sorted_rows)
+    def restore(self, stored: pa.RecordBatch) -> None:
+        if is_packed(stored.schema):
+            blocks = [Block.of(self._schema, columns_of(stored), unsaved=False)]
+        else:
+            blocks = self._as_blocks(Frame.of(stored), unsaved=False)
+        keys = np.concatenate([block.column("key") for block in blocks])
+        self._put(blocks, {id(block): block.find(keys)[1] for block in self.blocks}, _rewritten)
+        self._saved_count += len(keys)
 
-    def drop(self, heard_before: int, droppable: Callable[[Block], Mask | bool]) -> None:
+    def drop(self, heard_before: int) -> None:
         """Free old rows. Call it only after `save`: a restore would not know of the loss."""
-        self.blocks = _tidied(
-            [
-                block.without(droppable(block) & (block.column("heard_at") < heard_before))
-                if block.oldest < heard_before
-                else block
-                for block in self.blocks
-            ]
-        )
+        self._shelves = tuple(without_older(shelf, heard_before) for shelf in self._shelves)
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
         frozen = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
         earlier_count = 0 if everything else self._saved_count
         self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in frozen)
-        self.blocks = tuple(
-            replace(block, unsaved=np.zeros(len(block), np.bool_)) for block in self.blocks
+        self._shelves = tuple(
+            tuple(replace(block, unsaved=np.broadcast_to(False, len(block))) for block in shelf)
+            for shelf in self._shelves
         )
-        return _in_pieces([(block, rows) for block, rows in frozen if rows.any()])
+        return _as_stored([(block, rows) for block, rows in frozen if rows.any()])
+
+    def _shelved(self, rows: Frame) -> list[Frame]:
+        """The rows in parts that each belong on one shelf."""
+        return [rows]
+
+    def _shelf_of(self, block: Block) -> int:
+        """Blocks are merged only with others on their own shelf."""
+        return 0
+
+    def _as_blocks(self, rows: Frame, *, unsaved: bool) -> list[Block]:
+        parts = filter(len, self._shelved(rows))
+        return [Block.of(self._schema, packed(part.columns.items()), unsaved) for part in parts]
+
+    def _put(
+        self, new: list[Block], hits: dict[int, Ints], tidy: Callable[[list[Block]], Shelf]
+    ) -> None:
+        shelves = [
+            [b.without(hits[id(b)]) if len(hits.get(id(b), ())) else b for b in shelf]
+            for shelf in self._shelves
+        ]
+        for block in new:
+            shelves[self._shelf_of(block)].append(block)
+        self._shelves = tuple(map(tidy, shelves))
 
 
-def _in_pieces(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
+def without_older(blocks: Shelf, heard_before: int) -> Shelf:
+    return _rewritten(
+        [
+            b.without(b.column("heard_at") < heard_before) if b.oldest < heard_before else b
+            for b in blocks
+        ]
+    )
+
+
+def _as_stored(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
     while frozen:
         block, wanted = frozen.pop()  # so that one that has since been merged away is freed
-        rows = np.flatnonzero(wanted)
-        for start in range(0, len(rows), _SAVED_AT_ONCE):
-            yield block.take(rows[start : start + _SAVED_AT_ONCE])
+        columns = block.columns if wanted.all() else subset(block.columns, np.flatnonzero(wanted))
+        yield as_stored(block.schema, columns)
 
 
-def _tidied(blocks: list[Block]) -> tuple[Block, ...]:
-    blocks = [
-        _merged([block]) if block.alive_count < (1 - _MOST_DEAD_SHARE) * len(block) else block
+def _tidied(blocks: list[Block]) -> Shelf:
+    blocks = sorted((b for b in blocks if b.alive_count), key=lambda block: -block.alive_count)
+    while len(blocks) > _FEW_BLOCKS and (count := _mergeable_tail(blocks)) >= _MERGED_AT_ONCE:
+        blocks[-count:] = [Block.merged(blocks[-count:])]
+        blocks.sort(key=lambda block: -block.alive_count)
+    return _rewritten(blocks)
+
+
+def _rewritten(blocks: list[Block]) -> Shelf:
+    return tuple(
+        Block.merged([block]) if block.alive_count < (1 - _MOST_DEAD_SHARE) * len(block) else block
         for block in blocks
         if block.alive_count
-    ]
-    while (count := _mergeable_tail(blocks)) >= _MERGED_AT_ONCE:
-        blocks[-count:] = [_merged(blocks[-count:])]
-    return tuple(blocks)
+    )
 
 
-def _mergeable_tail(blocks: list[Block]) -> int:
-    """How many of the newest blocks are of one order of size, and together not too large."""
-    total_bytes, total_rows, count = 0.0, 0, 0
-    for block in reversed(blocks):
-        total_bytes += block.alive_bytes
-        is_larger = count and block.alive_count > max(2 * total_rows, 256)
-        if is_larger or total_bytes > _LARGEST_MERGE_BYTES:
+def _mergeable_tail(largest_first: list[Block]) -> int:
+    """How many of the smallest can become one that is twice any of them, and not too large."""
+    total_bytes, total_rows, mergeable = 0.0, 0, 0
+    for count, block in enumerate(reversed(largest_first), 1):
+        total_bytes, total_rows = total_bytes + block.plain_bytes, total_rows + block.alive_count
+        if total_rows > _LARGEST_MERGE_ROWS or total_bytes > _LARGEST_MERGE_BYTES:
             break
-        total_rows, count = total_rows + block.alive_count, count + 1
-    return count
-
-
-def _merged(blocks: list[Block]) -> Block:
-    """A column at a time, so that only one is ever unpacked."""
-    keys = np.concatenate([block.column("key") for block in blocks])
-    alive = np.flatnonzero(np.concatenate([block.alive for block in blocks]))
-    order = alive[np.argsort(keys[alive], kind="stable")]
-    schema, rows = blocks[0].schema, pa.array(order)
-    columns = []
-    for name, type_ in zip(schema.names, schema.types, strict=True):
-        parts = [block.packed_rows[name] for block in blocks]
-        is_plain = name in _NEVER_PACKED
-        columns.append(
-            pa.concat_arrays(parts).take(rows) if is_plain else gathered(parts, rows, type_)
-        )
-    return Block.of(schema, columns, np.concatenate([block.unsaved for block in blocks])[order])
+        if block.alive_count <= max(total_rows // 2, 256):
+            mergeable = count
+    return mergeable

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from stream_svc.jobs.keyed_rows import Found
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, pick
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
 
 
 class Verdict(IntEnum):
@@ -33,14 +31,14 @@ class Plan(NamedTuple):
     begins: Mask
     """True where the entity starts afresh. Its id can be reused within one batch."""
 
-    def select(self, rows: NDArray[Any]) -> "Plan":
-        return Plan(*(column[rows] for column in self))
+    def select(self, rows: Ints) -> "Plan":
+        return Plan._make(column.take(rows) for column in self)
 
     @classmethod
     def by_entity(cls, *parts: "Plan") -> "Plan":
         """The parts' rows grouped by entity, otherwise in the order given."""
         joined = cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
-        return joined.select(np.argsort(joined.entity, kind="stable"))
+        return joined.select(stable_order(joined.entity))
 
 
 @dataclass(frozen=True)
@@ -51,16 +49,14 @@ class Entities:
     job: Ints
     """Each one's job, as a number in this same list. A job is its own."""
     found: Found
+    of_event: Ints
+    """The number of each event's job or task."""
 
     def kept(self, column: str, missing: int = UNKNOWN) -> Ints:
         return pick(as_ints(self.found.rows[column]), self.found.row_of_key, missing)
 
     def kept_key(self, column: str) -> Keys:
-        return pick(self.found.rows[column].to_numpy(), self.found.row_of_key, 0)
-
-    def number(self, keys: pa.Array) -> Ints:
-        numbers: Ints = np.searchsorted(self.keys, keys.to_numpy())
-        return numbers
+        return pick(self.found.rows[column], self.found.row_of_key, 0)
 
     def as_plan(self) -> Plan:
         known = np.flatnonzero(self.found.row_of_key != UNKNOWN)

@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from stream_svc.jobs.plan import Entities, Plan, Verdict
 from stream_svc.jobs.rules import Rules
-from stream_svc.model.columns import UNKNOWN, Ints, as_ints, take
+from stream_svc.model.columns import UNKNOWN, Ints
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import (
     ENDED,
     ON_A_NODE,
@@ -64,7 +64,10 @@ class Referee:
             entities.kept("heard_at")[numbers].tolist(),
             entities.kept("last_time")[numbers].tolist(),
             (entities.kept("submitted_at")[numbers] != UNKNOWN).tolist(),
-            take(entities.found.rows["owner"], entities.found.row_of_key[numbers]).to_pylist(),
+            entities.found.rows["owner"]
+            .pick(entities.found.row_of_key[numbers])
+            .as_array()
+            .to_pylist(),
             entities.kept_key("last_event_key")[numbers].tolist(),
             entities.kept_key("last_usage_key")[numbers].tolist(),
         )
@@ -76,16 +79,15 @@ class Referee:
             if entity.job != entity.number:
                 self._tasks[entity.job].append(entity)
 
-    def judge(self, events: pa.RecordBatch, rows: Ints) -> None:
-        chosen = events.select(["key", "step", "time", "arrival", "event_key", "owner"]).take(rows)
+    def judge(self, events: Frame, rows: Ints) -> None:
+        chosen = events.select(["step", "time", "arrival", "event_key", "owner"]).take(rows)
         in_turn = map(
             _Event,
             rows.tolist(),
-            *(as_ints(chosen[name]).tolist() for name in ("step", "time", "arrival")),
-            chosen["event_key"].to_numpy().tolist(),
-            chosen["owner"].to_pylist(),
+            *(chosen[name].tolist() for name in ("step", "time", "arrival", "event_key")),
+            chosen.array("owner").to_pylist(),
         )
-        for number, event in zip(self._all.number(chosen["key"]).tolist(), in_turn, strict=True):
+        for number, event in zip(self._all.of_event[rows].tolist(), in_turn, strict=True):
             self._judge(self._entities[number], event)
 
     def lose(self, number: int, clock: int) -> None:

@@ -1,6 +1,7 @@
 """Holds events for the reorder window, and lets each job's go in the order in which they apply."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +10,11 @@ from stream_svc.jobs.identity import Identity
 from stream_svc.jobs.rules import IS_ENDING
 from stream_svc.jobs.segments import Segments
 from stream_svc.jobs.state import HELD
-from stream_svc.model.columns import Ints, Mask, as_ints, concat, empty_batch
+from stream_svc.model.columns import Ints, Mask, empty_batch, stable_order
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import Step
 
+NO_EVENTS = Frame.of(empty_batch(HELD))
 _MOST_UNWANTED_SHARE = 0.1
 
 
@@ -20,69 +23,70 @@ class HeldEvents:
 
     def __init__(self, window: int) -> None:
         self._window = window
-        self._batches: list[pa.RecordBatch] = []
-        self._places = np.empty(0, np.int64)  # of those that are held, in the joined batches
+        self._frames: list[Frame] = []
+        self._places = np.empty(0, np.int64)  # of those that are held, in the joined frames
+        self.nbytes = 0
+        """As they will be saved."""
 
     def __len__(self) -> int:
         return len(self._places)
 
     @property
-    def nbytes(self) -> int:
-        return sum(batch.get_total_buffer_size() for batch in self._batches)
-
-    @property
     def first_arrival(self) -> int | None:
-        return self._batches[0]["arrival"][self._places[0]].as_py() if len(self) else None
+        return int(self._frames[0]["arrival"][self._places[0]]) if len(self) else None
 
-    def exactly(self) -> list[pa.RecordBatch]:
-        if len(self) < sum(map(len, self._batches)):
+    def save(self) -> Iterator[pa.RecordBatch]:
+        """As of now, however late they are read."""
+        if len(self) < sum(map(len, self._frames)):
             self._keep(self._places)
-        return self._batches
+        return map(Frame.as_batch, self._frames)
 
-    def add(self, events: pa.RecordBatch, unwanted: Mask | None = None) -> None:
+    def add(self, events: Frame, unwanted: Mask | None = None) -> None:
         rows = np.arange(len(events)) if unwanted is None else np.flatnonzero(~unwanted)
         if len(rows) < (1 - _MOST_UNWANTED_SHARE) * len(events):
-            events, rows = events.take(rows), np.arange(len(rows))
+            events, rows = events.take(rows).lean(), np.arange(len(rows))
         if len(rows):
-            self._places = np.append(self._places, sum(map(len, self._batches)) + rows)
-            self._batches = [*self._batches, events]
+            self._places = np.append(self._places, sum(map(len, self._frames)) + rows)
+            self._frames = [*self._frames, events]
+            self.nbytes += events.plain_bytes
 
     def count_through(self, offset: int) -> int:
         """How many have a source offset up to this one."""
         return int(np.count_nonzero(self._column("source_offset") <= offset))
 
-    def due(self, clock: int, at_least: int) -> tuple[pa.RecordBatch, Ints]:
-        """A batch, and the places in it of the events that are due or among the first `at_least`.
+    def due(self, clock: int, at_least: int) -> tuple[Frame, Ints]:
+        """A frame, and the places in it of the events that are due or among the first `at_least`.
 
         They come grouped by job, in the order in which they would have applied had this been
         called after every single record. They stay held until `remove`.
         """
         due = self._column("stamp") + self._window
         if not len(due) or (not at_least and due.min() > clock):
-            return empty_batch(HELD), np.empty(0, np.int64)
+            return NO_EVENTS, np.empty(0, np.int64)
         # Event i arrives in turn 2i+1. Just before that, in turn 2i, the clock moves.
         rows, never = np.arange(len(due)), 2 * len(due) + 1
         passed = np.searchsorted(self._column("arrival"), due)
         turn = np.where(passed > rows, 2 * passed, 2 * rows + 1)
         turn[(due > clock) & (rows >= at_least)] = never
 
-        self._batches = [held := concat(self._batches)]
-        identity = Identity(*(held[name].to_numpy()[self._places] for name in Identity._fields))
+        self._frames = [held := Frame.concat(self._frames)]
+        identity = Identity(*(held[name].take(self._places) for name in Identity._fields))
         order = application_order(self._column("time"), identity)
         jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
-        by_turn = np.argsort(jobs.of_row * (never + 1) + turn, kind="stable")
+        by_turn = stable_order(jobs.of_row * (never + 1) + turn)
         return held, self._places[order[by_turn][turn[by_turn] != never]]
 
     def remove(self, places: Ints) -> None:
         self._keep(self._places[~np.isin(self._places, places, kind="table")])
 
     def _keep(self, places: Ints) -> None:
-        self._batches = [concat(self._batches).take(places)] if len(places) else []
+        self._frames = [Frame.concat(self._frames).take(places).lean()] if len(places) else []
         self._places = np.arange(len(places))
+        self.nbytes = sum(frame.plain_bytes for frame in self._frames)
 
     def _column(self, name: str) -> Ints:
-        columns = (as_ints(batch[name]) for batch in self._batches)
+        columns = (frame[name] for frame in self._frames)
         return np.concatenate([np.empty(0, np.int64), *columns]).take(self._places)
 
 
@@ -90,8 +94,8 @@ def application_order(time: Ints, identity: Identity) -> Ints:
     """By job and time; then `submitted`, the rest as they came, tasks' endings, the job's."""
     step, job_key = identity.step, identity.job_key
     rank = np.where(IS_ENDING[step], 2 + (identity.key == job_key), step != Step.SUBMITTED)
-    by_time = np.argsort(time * 4 + rank, kind="stable")
-    return by_time[np.argsort(job_key[by_time], kind="stable")]
+    by_time = stable_order(time * 4 + rank)
+    return by_time[stable_order(job_key[by_time])]
 
 
 def _with_earlier_events(jobs: Segments, turn: Ints, arrives: Ints, never: int) -> Ints:

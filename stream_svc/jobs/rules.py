@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.model import lifecycle
-from stream_svc.model.columns import Ints, Mask, as_ints
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints, Mask, as_ints, pick
 from stream_svc.model.lifecycle import State, Step
 
 
@@ -45,5 +46,15 @@ EVENT_NAMES = pa.array([None, *lifecycle.EVENTS], pa.string())
 STATE_NAMES = pa.array([state.name.lower() if state else None for state in State], pa.string())
 
 
-def steps_of(event_names: pa.Array) -> Ints:
-    return as_ints(pc.index_in(event_names, EVENT_NAMES))
+def steps_of(event_names: Coded | pa.Array) -> Ints:
+    coded = Coded.of(event_names)
+    return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, Step.NONE)
+
+
+def event_names(steps: Ints) -> Coded:
+    """Null for no step, and for one that is derived."""
+    return Coded(EVENT_NAMES[1:], np.maximum(steps, Step.NONE).astype(np.int8) - 1)
+
+
+def state_names(states: Ints) -> Coded:
+    return Coded(STATE_NAMES[1:], states.astype(np.int8) - 1)

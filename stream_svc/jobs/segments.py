@@ -1,11 +1,12 @@
 """Scans and totals over consecutive groups of rows."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, Keys, Mask
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, Keys, Mask, choose, only
 
 
 def among(keys: Keys, sorted_keys: Keys) -> Mask:
@@ -16,6 +17,19 @@ def among(keys: Keys, sorted_keys: Keys) -> Mask:
     return found
 
 
+def distinct(keys: Keys) -> Keys:
+    """np.unique, which hashes first and so is slower."""
+    ordered = np.sort(keys)
+    return ordered[changes(ordered)]
+
+
+def changes(values: NDArray[Any]) -> Mask:
+    """The first row, and those that differ from the one before."""
+    differs = np.ones(len(values), np.bool_)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
+
+
 class Segments:
     """Rows cut into groups. The first row must begin one."""
 
@@ -23,23 +37,30 @@ class Segments:
         self.begins = begins
         self.first: Ints = np.flatnonzero(begins)
         self.last: Ints = np.append(self.first[1:], len(begins))[: len(self.first)] - 1
-        self.of_row: Ints = np.cumsum(begins) - 1
-        self._rows = np.arange(len(begins))
-        self._first_of_row = self.first[self.of_row]
+
+    @cached_property
+    def of_row(self) -> Ints:
+        return np.cumsum(self.begins) - 1
+
+    @cached_property
+    def _rows(self) -> Ints:
+        return np.arange(len(self.begins))
+
+    @cached_property
+    def _first_of_row(self) -> Ints:
+        return self.first.take(self.of_row)
 
     @classmethod
     def of_equal(cls, values: NDArray[Any]) -> "Segments":
-        begins = np.ones(len(values), np.bool_)
-        begins[1:] = values[1:] != values[:-1]
-        return cls(begins)
+        return cls(changes(values))
 
     def __len__(self) -> int:
         return len(self.first)
 
     def latest(self, marked: Mask) -> Ints:
         """For each row, its group's last marked row up to and including it, or UNKNOWN."""
-        rows = np.maximum.accumulate(np.where(marked, self._rows, UNKNOWN))
-        return np.where(rows >= self._first_of_row, rows, UNKNOWN)
+        rows = np.maximum.accumulate(only(marked, self._rows))
+        return only(rows >= self._first_of_row, rows)
 
     def previous(self, values: Ints) -> Ints:
         """For each row, the value of the row before it in its group, or UNKNOWN."""
@@ -54,15 +75,16 @@ class Segments:
         return result
 
     def total(self, start: Floats, rows: Ints, values: Floats) -> Floats:
-        """Each group's start plus its rows' values, NaN if all are.
+        """Each group's start plus its rows' values, NaN if all are. None is negative.
 
         Adding in row order makes the rounding the same wherever a batch was cut.
         """
-        known = ~np.isnan(values)
-        groups = self.of_row[rows[known]]
-        totals = start.copy()
-        totals[groups[np.isnan(start[groups])]] = 0
-        np.add.at(totals, groups, values[known])
+        known = np.flatnonzero(~np.isnan(values))
+        if not len(known):
+            return start
+        groups, totals = self.of_row.take(rows.take(known)), start.copy()
+        totals[groups] = np.fmax(start.take(groups), 0)
+        np.add.at(totals, groups, values.take(known))
         return totals
 
     def highest(self, start: NDArray[Any], rows: Ints, values: NDArray[Any]) -> NDArray[Any]:
@@ -72,8 +94,9 @@ class Segments:
         return highest
 
     def earliest(self, start: Ints, rows: Ints, values: Ints) -> Ints:
-        """Each group's start if that is known, else the value at its first listed row."""
-        groups, firsts = np.unique(self.of_row[rows], return_index=True)
+        """Each group's start if that is known, else the value at the first of these rising rows."""
+        groups = self.of_row[rows]
+        firsts = np.flatnonzero(np.diff(groups, prepend=UNKNOWN) != 0)
         found = np.full(len(self), UNKNOWN)
-        found[groups] = values[firsts]
-        return np.where(start == UNKNOWN, found, start)
+        found[groups[firsts]] = values[firsts]
+        return choose(start == UNKNOWN, found, start)

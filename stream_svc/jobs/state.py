@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.keyed_rows import Block, KeyedRows
+from stream_svc.jobs.blocks import Block
+from stream_svc.jobs.keyed_rows import KeyedRows, without_older
 from stream_svc.jobs.rules import IS_OPEN
-from stream_svc.jobs.segments import Segments
-from stream_svc.model.columns import Ints, Keys, Mask, as_ints, batch_of, pick
+from stream_svc.jobs.segments import Segments, among, distinct
+from stream_svc.model.columns import Ints, Keys, Mask, pick, ranges, stable_order
 from stream_svc.model.event import CARRIED, OF_THE_RUN
+from stream_svc.model.frame import Frame
 from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
 
 KEY, CODE = pa.uint64(), pa.int8()
@@ -62,6 +64,12 @@ JOB = pa.schema(
 )
 """A job or a task, open or recently ended."""
 
+# Late events show an ended job's fields, and a job set that is declared late counts it.
+_KEPT_ONCE_ENDED = (
+    *("key", "job_key", "heard_at", "state", "last_step", "last_time"),
+    *("cluster", "job_id", "task_id", *CARRIED, "num_runs", "run_micros"),
+)
+
 
 class SeenEvents(KeyedRows):
     """When each recent event last arrived."""
@@ -71,13 +79,13 @@ class SeenEvents(KeyedRows):
 
     def note(self, event_keys: Keys, arrivals: Ints, window: int) -> Mask:
         """Remember these events, and mark those that repeat one from within the window."""
-        order = np.argsort(event_keys, kind="stable")
+        order = stable_order(event_keys)
         equals = Segments.of_equal(event_keys[order])
         keys, arrivals = event_keys[order[equals.first]], arrivals[order]
         found = self.find(keys)
         earlier = equals.previous(arrivals)
-        earlier[equals.first] = pick(as_ints(found.rows["heard_at"]), found.row_of_key)
-        self.put(batch_of(SEEN, {"key": keys, "heard_at": arrivals[equals.last]}), found)
+        earlier[equals.first] = pick(found.rows["heard_at"], found.row_of_key)
+        self.put(Frame(SEEN, {"key": keys, "heard_at": arrivals[equals.last]}), found)
         repeats = np.empty(len(order), np.bool_)
         repeats[order] = (earlier >= 0) & (arrivals - earlier <= window)
         return repeats
@@ -85,26 +93,42 @@ class SeenEvents(KeyedRows):
 
 class JobTable(KeyedRows):
     def __init__(self) -> None:
-        super().__init__(JOB)
+        super().__init__(JOB, shelf_count=2)
+
+    @property
+    def open_blocks(self) -> tuple[Block, ...]:
+        return self._shelves[0]
+
+    @property
+    def ended_blocks(self) -> tuple[Block, ...]:
+        """They also have the rows of no state, which cancel stored ones."""
+        return self._shelves[1]
+
+    def drop(self, heard_before: int) -> None:
+        """An open job is never dropped."""
+        self._shelves = (self.open_blocks, without_older(self.ended_blocks, heard_before))
 
     def open_tasks_of(self, job_keys: Keys) -> Keys:
+        job_keys = distinct(job_keys)
         keys = [np.empty(0, np.uint64)]
-        for block in self.blocks:
+        for block in self.open_blocks:
             if len(block.child_rows):
-                starts = np.searchsorted(block.child_parents, job_keys)
-                counts = np.searchsorted(block.child_parents, job_keys, side="right") - starts
-                places = np.repeat(starts - np.cumsum(counts) + counts, counts)
-                rows = block.child_rows[places + np.arange(len(places))]
-                rows = rows[block.alive[rows] & IS_OPEN[block.column("state")[rows]]]
-                keys.append(block.column("key")[rows])
+                parents = block.child_parents
+                if len(parents) < len(job_keys):
+                    places = np.flatnonzero(among(parents, job_keys))
+                else:
+                    starts = np.searchsorted(parents, job_keys)
+                    places = ranges(starts, np.searchsorted(parents, job_keys, "right") - starts)
+                rows = block.child_rows[places]
+                keys.append(block.column("key")[rows[block.alive[rows]]])
         return np.concatenate(keys)
 
     def silent_since(self, heard_by: int) -> Keys:
         """The open jobs and tasks last heard no later than that, the longest silent first."""
         pieces = [(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.bool_))]
-        for block in self.blocks:
+        for block in self.open_blocks:
             if block.oldest <= heard_by:
-                rows = np.flatnonzero(is_open(block) & (block.column("heard_at") <= heard_by))
+                rows = np.flatnonzero(block.alive & (block.column("heard_at") <= heard_by))
                 key = block.column("key")[rows]
                 is_job = key == block.column("job_key")[rows]
                 pieces.append((key, block.column("heard_at")[rows], is_job))
@@ -112,14 +136,18 @@ class JobTable(KeyedRows):
         ordered: Keys = keys[np.lexsort((keys, is_job, heard))]
         return ordered
 
-    def open_jobs(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def open_jobs(self, columns: list[str]) -> Iterator[Frame]:
         """Those columns of the open jobs, tasks left out. Safe to call from another thread."""
-        for block in self.blocks:
-            wanted = is_open(block)
+        for block in self.open_blocks:
+            wanted = block.alive.copy()
             wanted[block.child_rows] = False
             yield block.take(np.flatnonzero(wanted), columns)
 
+    def _shelved(self, rows: Frame) -> list[Frame]:
+        """Ended rows are seldom replaced, so apart from the open ones they are seldom rewritten."""
+        is_open = IS_OPEN.take(rows["state"])
+        ended = rows.select(_KEPT_ONCE_ENDED).take(np.flatnonzero(~is_open))
+        return [rows.take(np.flatnonzero(is_open)), ended]
 
-def is_open(block: Block) -> Mask:
-    mask: Mask = block.alive & IS_OPEN[block.column("state")]
-    return mask
+    def _shelf_of(self, block: Block) -> int:
+        return 0 if IS_OPEN[block.column("state")[0]] else 1

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_svc.jobs.plan import Entities, Plan, Verdict
 from stream_svc.jobs.rules import IS_IN_A_RUN, STATE_AFTER
 from stream_svc.jobs.segments import Segments
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, as_floats, as_ints, pick
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, as_ints, pick
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
 
 
@@ -19,7 +20,7 @@ class Timeline:
     A group in `runs` starts with a life or with a run, and lasts until the next such start.
     """
 
-    def __init__(self, plan: Plan, events: pa.RecordBatch, entities: Entities) -> None:
+    def __init__(self, plan: Plan, events: Frame, entities: Entities) -> None:
         self.plan, self.events, self.kept = plan, events, entities.found.rows
         self.is_kept = plan.verdict == Verdict.KEPT
         self.applied = plan.verdict == Verdict.APPLIED
@@ -48,23 +49,22 @@ class Timeline:
         self.runs = Segments(plan.begins | self.opens)
         kept_runs = pick(as_ints(self.kept["num_runs"]), self.kept_row, 0)
         self.num_runs = self.lives.running_total(kept_runs + self.opens)
+        self._kept_row_of_life = self.kept_row[self.lives.first]
+        self._kept_row_of_run = self.kept_row[self.runs.first]
 
-    def values(self, column: str) -> pa.Array:
+    def values(self, column: str) -> Coded:
         """A field of the events, followed by the same of the kept state."""
-        return pa.concat_arrays([self.events[column], self.kept[column]])
+        return Coded.concat([self.events[column], self.kept[column]])
 
     def kept_for(self, groups: Segments, column: str) -> NDArray[Any]:
         """The value with which each life or run group starts."""
-        values, rows = self.kept[column], self.kept_row[groups.first]
-        if pa.types.is_floating(values.type):
-            return pick(as_floats(values), rows, np.nan)
-        return pick(as_ints(values), rows)
+        values = self.kept[column]
+        rows = self._kept_row_of_life if groups is self.lives else self._kept_row_of_run
+        return pick(values, rows, np.nan if values.dtype.kind == "f" else UNKNOWN)
 
     def reported(self, column: str) -> tuple[Ints, NDArray[Any]]:
         """The rows that count and have this number, and its values there."""
-        values = self.events[column]
-        floating = pa.types.is_floating(values.type)
-        numbers = as_floats(values) if floating else as_ints(values)
+        numbers = self.events[column]
         rows = np.flatnonzero(self.counts & pick(numbers >= 0, self.plan.event, False))
         return rows, numbers[self.plan.event[rows]]
 

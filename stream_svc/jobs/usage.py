@@ -8,7 +8,8 @@ import pyarrow as pa
 from stream_svc.jobs.rules import Rules
 from stream_svc.jobs.state import QUARTILES
 from stream_svc.jobs.timeline import Timeline
-from stream_svc.model.columns import Floats, Ints, as_floats, as_ints, is_set, pick, unnest
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Floats, Ints, as_floats, as_ints, pick, unnest
 from stream_svc.model.lifecycle import Step
 
 
@@ -20,7 +21,7 @@ def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
 
     flops_rows, gflops = line.reported("gflops")
     memory_rows, memory = line.reported("memory_used_bytes")
-    weight = as_floats(line.events["interval_seconds"].fill_null(1))[line.plan.event[flops_rows]]
+    weight = np.nan_to_num(line.events["interval_seconds"][line.plan.event[flops_rows]], nan=1)
     kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
     is_sample = line.plan.step[memory_rows] == Step.USAGE  # an ending reports a peak
     columns = {
@@ -40,17 +41,16 @@ def usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     return columns
 
 
-def _counter_totals(line: Timeline) -> pa.Array:
+def _counter_totals(line: Timeline) -> Coded:
     """Each life's counters, in the order in which it first reported them."""
     values = line.values("counters")
-    rows = np.flatnonzero(pick(is_set(values), line.origin, False) & (line.counts | line.is_kept))
-    entry_row, names, amounts = unnest(values.take(line.origin[rows]))
+    rows = np.flatnonzero(pick(values.is_set, line.origin, False) & (line.counts | line.is_kept))
+    entry_row, names, amounts = unnest(values.take(line.origin[rows]).as_array())
     life = line.lives.of_row[rows][entry_row]
     pairs = life * len(names) + as_ints(names.dictionary_encode().indices)
     _, first_entry, pair_of_entry = np.unique(pairs, return_index=True, return_inverse=True)
     totals = np.bincount(pair_of_entry, as_floats(amounts)).astype(np.float64)
     order = np.argsort(first_entry)
-    bounds = np.searchsorted(life[first_entry[order]], np.arange(len(line.lives) + 1))
-    return pa.MapArray.from_arrays(
-        bounds.astype(np.int32), names.take(first_entry[order]), pa.array(totals[order])
-    )
+    bounds = np.cumsum(np.bincount(life[first_entry] + 1, minlength=len(line.lives) + 1))
+    entries = names.take(first_entry[order]), pa.array(totals[order])
+    return Coded.of(pa.MapArray.from_arrays(bounds.astype(np.int32), *entries))

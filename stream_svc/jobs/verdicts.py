@@ -7,13 +7,13 @@ to `referee`, which takes its events one at a time.
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from stream_svc.jobs.plan import Entities, Plan, Verdict
 from stream_svc.jobs.referee import Referee
 from stream_svc.jobs.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, STATE_AFTER, Rules
 from stream_svc.jobs.segments import Segments
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints, pick
+from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
 
 PLANNING_COLUMNS = ["key", "job_key", "event_key", "step", "time", "arrival", "owner"]
@@ -26,9 +26,9 @@ class Planned(NamedTuple):
     """By entity."""
 
 
-def plan_events(events: pa.RecordBatch, entities: Entities, rules: Rules) -> Planned:
+def plan_events(events: Frame, entities: Entities, rules: Rules) -> Planned:
     """The events are grouped by job, in the order in which they apply."""
-    entity, step = entities.number(events["key"]), as_ints(events["step"])
+    entity, step = entities.of_event, as_ints(events["step"])
     plain = Plan.by_entity(
         entities.as_plan(),
         Plan(
@@ -48,7 +48,9 @@ def plan_events(events: pa.RecordBatch, entities: Entities, rules: Rules) -> Pla
 
     referee = Referee(entities, np.flatnonzero(unusual), rules)
     referee.judge(events, np.flatnonzero(unusual[entity]))
-    usual_rows = plain.select(~unusual[plain.entity] | (plain.verdict == Verdict.KEPT))
+    usual_rows = plain.select(
+        np.flatnonzero(~unusual[plain.entity] | (plain.verdict == Verdict.KEPT))
+    )
     return Planned(Plan.by_entity(usual_rows, referee.plan()), referee.heard_at(survey.heard_at()))
 
 
@@ -64,7 +66,7 @@ def plan_losses(lost: Ints, entities: Entities, rules: Rules, clock: int) -> Pla
 class _Survey:
     """What would follow if every event applied as it stands."""
 
-    def __init__(self, plan: Plan, events: pa.RecordBatch, entities: Entities) -> None:
+    def __init__(self, plan: Plan, events: Frame, entities: Entities) -> None:
         self._plan, self._events, self._entities = plan, events, entities
         self._own = Segments.of_equal(plan.entity)
         self._arrival = as_ints(events["arrival"])
@@ -124,7 +126,7 @@ class _Survey:
         return unusual
 
     def _repeats(self, kept_column: str, earlier_row: Ints) -> Mask:
-        own = pick(self._events["event_key"].to_numpy(), self._plan.event, 0)
+        own = pick(self._events["event_key"], self._plan.event, 0)
         keys = np.where(self._kept, self._entities.kept_key(kept_column)[self._plan.entity], own)
         repeats: Mask = own == pick(keys, earlier_row, 0)
         return repeats

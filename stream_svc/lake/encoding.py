@@ -1,5 +1,7 @@
 """Rows to Parquet files by date, and state to Arrow files."""
 
+import base64
+import io
 from collections.abc import Iterable, Iterator
 
 import cramjam
@@ -8,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stream_svc.errors import HaltError
-from stream_svc.model.columns import Ints
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints, stable_order
 from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.frame import Frame, concat_column
 from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
@@ -22,6 +26,8 @@ _REPETITIVE = [
     *("exit_code", "num_runs", "run_index", "source_partition", "hosts.list.element"),
     *("labels.key_value.key", "labels.key_value.value", "counters.key_value.key"),
 ]
+_REPETITIVE_FIELDS = {path.partition(".")[0] for path in _REPETITIVE}
+_LARGEST_DICTIONARY_BYTES = 2**22
 
 
 def days_of(micros: Ints) -> Ints:
@@ -33,31 +39,49 @@ def date_text(day: int) -> str:
 
 
 def parquet_by_date(
-    table: Table, batches: list[pa.RecordBatch]
+    table: Table, batches: list[Frame | pa.RecordBatch]
 ) -> Iterator[tuple[str, int, bytes]]:
-    """Yield the date, the number of rows and the file."""
-    by_day: dict[int, list[tuple[pa.RecordBatch, Ints | None]]] = {}
+    """Yield the date, the number of rows and the file. The batches must be of one kind."""
+    by_day: dict[int, list[tuple[Frame | pa.RecordBatch, Ints | None]]] = {}
     for batch in batches:
         for day, rows in _rows_by_day(days_of(table.micros(batch))):
             by_day.setdefault(day, []).append((batch, rows))
     for day, places in sorted(by_day.items()):
         # Rows are copied out one date at a time, to bound the memory.
         pieces = [batch if rows is None else batch.take(rows) for batch, rows in places]
-        data = as_parquet(pa.Table.from_batches(pieces, table.schema))
-        yield date_text(day), sum(map(len, pieces)), data
+        if isinstance(pieces[0], Frame):
+            joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
+        else:
+            joined = pa.Table.from_batches(pieces, table.schema)
+        yield date_text(day), len(joined), as_parquet(joined, table.schema)
 
 
-def as_parquet(rows: pa.Table) -> bytes:
+def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
+    """Repeated text goes as a dictionary, which the writer then need not work out."""
+    column = concat_column([frame[name] for frame in frames])
+    is_repeated = (
+        name in _REPETITIVE_FIELDS
+        and isinstance(column, Coded)
+        and column.values.nbytes <= _LARGEST_DICTIONARY_BYTES
+    )
+    return Frame(frames[0].schema, {name: column}).array(name, dictionary=is_repeated)
+
+
+def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
+    """Readers are given `schema`, whichever of the rows' columns are dictionaries."""
     sink = pa.BufferOutputStream()
-    pq.write_table(
-        rows,
+    with pq.ParquetWriter(
         sink,
-        row_group_size=_ROW_GROUP_ROWS,
+        rows.schema,
         compression="zstd",
         use_dictionary=_REPETITIVE,
         write_statistics=True,
-        write_batch_size=2**14,
-    )
+        write_batch_size=_ROW_GROUP_ROWS,
+        max_rows_per_page=_ROW_GROUP_ROWS,
+        store_schema=False,
+    ) as writer:
+        writer.write_table(rows, _ROW_GROUP_ROWS)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
     data: bytes = sink.getvalue().to_pybytes()
     return data
 
@@ -74,28 +98,27 @@ def _rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
     if days.min() == days.max():
         yield int(days[0]), None
         return
-    order = np.argsort(days, kind="stable")
+    order = stable_order(days)
     for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
         yield int(days[rows[0]]), rows
 
 
 def encode_state(batches: Iterable[pa.RecordBatch]) -> bytes | None:
     """An Arrow IPC stream that keeps the batches apart and in order; None if there are none."""
-    sink, writer = pa.BufferOutputStream(), None
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    sink, writer = io.BytesIO(), None
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     for batch in batches:
         writer = writer or pa.ipc.new_stream(sink, batch.schema, options=options)
         writer.write_batch(batch)
     if writer is None:
         return None
     writer.close()
-    data: bytes = sink.getvalue().to_pybytes()
-    return data
+    return sink.getvalue()
 
 
 def decode_state(files: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
     for data in files:
-        yield from pa.ipc.open_stream(data)
+        yield from pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 def encode_note(note: bytes) -> bytes:

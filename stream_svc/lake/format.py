@@ -8,7 +8,7 @@ import msgspec
 
 from stream_svc.errors import HaltError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 COMPACTED = "compacted"

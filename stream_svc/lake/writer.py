@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from stream_svc.lake.encoding import (
 from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.retrying import stage
+from stream_svc.model.frame import Frame
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
@@ -36,7 +38,7 @@ _CLEAN_EVERY_COMMITS = 10
 class Flush:
     """Rows, state and progress, all as of one instant."""
 
-    rows: dict[str, list[pa.RecordBatch]]
+    rows: dict[str, list[Frame | pa.RecordBatch]]
     records: Counter[str]
     state: Checkpoint
     snapshot: bool
@@ -46,13 +48,24 @@ class Flush:
     """Those that changed."""
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """Writers that share one take turns, which bounds their memory."""
+
+    compute: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None
+    """Runs work on the engine's thread: beside it, the two would fight over the GIL.
+
+    A snapshot gets its own all the same, because it can take seconds.
+    """
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class StreamWriter:
     """Any method may raise FencedError or HaltError; the writer is then of no further use."""
 
-    def __init__(self, store: Store, stream: str, encoding: asyncio.Lock | None = None) -> None:
-        """Writers that share `encoding` take turns at it, which bounds their memory and threads."""
+    def __init__(self, store: Store, stream: str, encoder: Encoder | None = None) -> None:
         self._store, self.stream = store, stream
-        self._encoding = encoding or asyncio.Lock()
+        self._encoder = encoder or Encoder()
         self._log = CommitLog(store, stream)
         self.last = Commit()
 
@@ -114,8 +127,9 @@ class StreamWriter:
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
     async def write(self, flush: Flush) -> None:
-        async with self._encoding:
-            commit, objects = await asyncio.to_thread(self._prepare, flush)
+        async with self._encoder.turn:
+            compute = None if flush.snapshot else self._encoder.compute
+            commit, objects = await (compute or asyncio.to_thread)(lambda: self._prepare(flush))
         keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
         staged = dict(zip(objects, keys, strict=True))
         new = (file.published(round(time.time(), 3)) for file in commit.files)

@@ -8,11 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from stream_svc.model.columns import Ints, as_ints
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints
 from stream_svc.model.event import CARRIED
+from stream_svc.model.frame import Frame
 
 Labels = tuple[str, ...]
 _LONGEST_VALUE = 200
+_MOST_COUNTED = 2**18
 
 
 def label_value(text: str) -> str:
@@ -27,22 +30,23 @@ class Groups(NamedTuple):
     labels: list[Labels]
     of_row: Ints
 
-    def by(self, values: pa.Array) -> "Groups":
+    def by(self, column: Coded) -> "Groups":
         """These groups, divided further by a column. Null is the empty text, as in Prometheus."""
-        if not len(values):
-            return Groups([], self.of_row)
-        encoded = values.dictionary_encode(null_encoding="encode")
-        texts = [label_value(t or "") for t in encoded.dictionary.cast(pa.string()).to_pylist()]
-        if len(texts) == 1:
-            return Groups([(*labels, texts[0]) for labels in self.labels], self.of_row)
-        if len(self.labels) == 1:
-            return Groups([(*self.labels[0], text) for text in texts], as_ints(encoded.indices))
-        pairs = pa.array(self.of_row * len(texts) + as_ints(encoded.indices)).dictionary_encode()
+        column = column.distinct()
+        texts = ["", *map(label_value, column.values.cast(pa.string()).to_pylist())]
+        pairs, of_row = _numbered(self.of_row * len(texts) + column.codes + 1)
         labels = [
-            (*self.labels[pair // len(texts)], texts[pair % len(texts)])
-            for pair in pairs.dictionary.to_pylist()
+            (*self.labels[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist()
         ]
-        return Groups(labels, as_ints(pairs.indices))
+        return Groups(labels, of_row)
+
+
+def _numbered(numbers: Ints) -> tuple[Ints, Ints]:
+    """The distinct ones, and each row's place among them."""
+    if numbers.max(initial=0) > _MOST_COUNTED:
+        return np.unique(numbers, return_inverse=True)
+    is_present = np.bincount(numbers) > 0
+    return np.flatnonzero(is_present), (np.cumsum(is_present) - 1).take(numbers)
 
 
 def column_of(source: str) -> str:
@@ -50,11 +54,12 @@ def column_of(source: str) -> str:
     return source if source == "cluster" or source in CARRIED else "labels"
 
 
-def group_rows(rows: pa.RecordBatch, sources: Iterable[str]) -> Groups:
+def group_rows(rows: Frame, sources: Iterable[str]) -> Groups:
     groups = Groups([()], np.zeros(len(rows), np.int64))
     for source in sources:
-        values = rows[column_of(source)]
-        if pa.types.is_map(values.type):
-            values = pc.map_lookup(values, pa.scalar(source), "first")
-        groups = groups.by(values)
+        column: Coded = rows[column_of(source)]
+        if pa.types.is_map(column.values.type):
+            found = pc.map_lookup(column.values, pa.scalar(source), "first")
+            column = Coded.of(found).pick(column.codes)
+        groups = groups.by(column)
     return groups

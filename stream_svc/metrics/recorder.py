@@ -9,14 +9,14 @@ import numpy as np
 
 from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.outputs import Outcome
-from stream_svc.jobs.rules import STATE_NAMES
+from stream_svc.jobs.rules import state_names
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Metric
 from stream_svc.metrics.grouping import Groups, Labels, column_of, group_rows
 from stream_svc.metrics.samples import Readings as Readings
 from stream_svc.metrics.series import Series
 from stream_svc.metrics.unsent import Unsent
-from stream_svc.model.columns import Floats, as_floats, as_ints
+from stream_svc.model.columns import Floats
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
 
@@ -57,12 +57,12 @@ class Recorder:
             ended = outcome.rows[table]
             groups = group_rows(ended, self.job_labels)
             self.add_up(finished, groups.by(ended["state"]), np.ones(len(ended)))
-            self.distribute(run_time, groups, as_floats(ended["run_seconds"]))
+            self.distribute(run_time, groups, ended["run_seconds"])
         groups = group_rows(runs, self.job_labels).by(runs["outcome"])
         for resource, column in _RESOURCES.items():
             labels = [(*job, resource, ending) for *job, ending in groups.labels]
             with np.errstate(over="ignore"):
-                seconds = as_floats(runs[column]) * as_floats(runs["run_seconds"])
+                seconds = runs[column].as_floats() * runs["run_seconds"]
             self.add_up(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
 
     def read(self, engines: Iterable[Engine], now_micros: int) -> Readings:
@@ -82,11 +82,11 @@ class Recorder:
         columns = list({"state", "last_time", *map(column_of, self.job_labels)})
         for rows in (rows for engine in engines for rows in engine.jobs.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
-            by_state = groups.by(STATE_NAMES.take(rows["state"]))
+            by_state = groups.by(state_names(rows["state"]))
             for labels, count in zip(by_state.labels, np.bincount(by_state.of_row), strict=True):
                 folded[m.JOBS] += jobs.add(labels, count) != labels
-            queued = as_ints(rows["state"]) == State.QUEUED
-            ages = np.maximum(now_micros - as_ints(rows["last_time"])[queued], 0)
+            queued = rows["state"] == State.QUEUED
+            ages = np.maximum(now_micros - rows["last_time"][queued], 0)
             longest = np.full(len(groups.labels), -1)
             np.maximum.at(longest, groups.of_row[queued], ages)
             for group in np.flatnonzero(longest >= 0).tolist():
@@ -106,9 +106,10 @@ class Recorder:
     def distribute(self, metric: Metric, groups: Groups, values: Floats) -> None:
         known = ~np.isnan(values)
         of_row, values = groups.of_row[known], values[known]
-        cells = np.zeros((len(groups.labels), len(metric.buckets) + 2))
-        np.add.at(cells, (of_row, np.searchsorted(metric.buckets, values)), 1)
-        np.add.at(cells[:, -1], of_row, values)
+        count, width = len(groups.labels), len(metric.buckets) + 2
+        places = of_row * width + np.searchsorted(metric.buckets, values)
+        cells = np.bincount(places, minlength=count * width).reshape(count, width).astype(float)
+        cells[:, -1] = np.bincount(of_row, values, count)
         present = np.flatnonzero(np.bincount(of_row)).tolist()
         self._add(metric, ((groups.labels[group], cells[group].copy()) for group in present))
 

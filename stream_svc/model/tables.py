@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.model.columns import Ints, as_ints, empty_batch
+from stream_svc.model.columns import Ints, as_ints
 from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
+from stream_svc.model.frame import Frame
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 TEXT, DOUBLE, LONG, INT = pa.string(), pa.float64(), pa.int64(), pa.int32()
@@ -46,14 +47,10 @@ class Table:
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.type) for column in self.columns])
 
-    @cached_property
-    def no_rows(self) -> pa.RecordBatch:
-        return empty_batch(self.schema)
-
-    def micros(self, rows: pa.RecordBatch) -> Ints:
+    def micros(self, rows: Frame | pa.RecordBatch) -> Ints:
         """The rows' `date_column`. One that is a plain integer holds milliseconds."""
-        column = rows[self.date_column]
-        return as_ints(column) * (1000 if column.type == LONG else 1)
+        is_plain = self.schema.field(self.date_column).type == LONG
+        return as_ints(rows[self.date_column]) * (1000 if is_plain else 1)
 
 
 def _of_the_event(*names: str) -> tuple[Column, ...]:

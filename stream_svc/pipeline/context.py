@@ -14,6 +14,7 @@ from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.rules import Rules
 from stream_svc.kafka.registry import Registry
 from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.writer import Encoder
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
@@ -55,7 +56,6 @@ class Context:
     registry: Registry | None
     engine_thread: ThreadPoolExecutor
     """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
-    encoding: asyncio.Lock = field(default_factory=asyncio.Lock)
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     """Those of the streams that are being followed."""
     recent_rejects: deque[RecentReject] = field(default_factory=lambda: deque(maxlen=20))
@@ -71,6 +71,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self._tracking = Tracking(self.settings, self.recorder)
+        self.encoder = Encoder(self.compute)
         self.spread_watch = SpreadWatch(self.recorder)
 
     @property

@@ -10,7 +10,6 @@ import numpy as np
 
 from stream_svc.errors import FencedError
 from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.state import is_open
 from stream_svc.lake.format import INGEST_STREAM, Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
@@ -142,8 +141,8 @@ class Import:
         No later slice needs them, but it may need an earlier call's.
         """
         has_earlier_ones = any(
-            (block.alive & ~is_open(block) & (block.column("heard_at") < engine.clock)).any()
-            for block in engine.jobs.blocks
+            (block.alive & (block.column("heard_at") < engine.clock)).any()
+            for block in engine.jobs.ended_blocks
         )
         is_snapshot_cheap = engine.open_count <= _SLICE_EVENTS
         if is_snapshot_cheap and not has_earlier_ones and not len(engine.held):

@@ -15,6 +15,7 @@ from stream_svc.lake.writer import Flush
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import Ints
+from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.pipeline.clock import wall_micros
 from stream_svc.pipeline.others import Arrived, identities, rows_of
@@ -29,10 +30,10 @@ class Ledger:
         self, engine: Engine, recorder: Recorder, trackers: Sequence[Tracker] = ()
     ) -> None:
         self.engine, self._recorder, self.trackers = engine, recorder, trackers
-        self._rows: dict[str, list[pa.RecordBatch]] = {}
+        self._rows: dict[str, list[Frame | pa.RecordBatch]] = {}
         self._records: Counter[str] = Counter()
         self._notes: dict[str, bytes] = {}
-        self._row_count = self._row_bytes = 0
+        self._row_count = self._plain_bytes = self._held_bytes = 0
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
 
@@ -72,7 +73,7 @@ class Ledger:
     def add(self, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
             events = outcome.rows[EVENTS.name]
-            late = events["late"].true_count
+            late = int(np.count_nonzero(events["late"]))
             self._count("accepted", len(events) - late)
             self._count("late", late)
             self._count("duplicate", outcome.duplicates)
@@ -84,8 +85,10 @@ class Ledger:
             self.touch()
 
     def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
-        most_bytes = min(settings.flush_bytes, budget_bytes)
-        return self._row_count >= settings.flush_rows or self._row_bytes > most_bytes
+        is_enough = (
+            self._row_count >= settings.flush_rows or self._plain_bytes > settings.flush_bytes
+        )
+        return is_enough or self._held_bytes > budget_bytes
 
     def touch(self) -> None:
         if self.changed_at is None:
@@ -99,7 +102,8 @@ class Ledger:
                 self._notes[tracker.note] = note
         flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
         self._rows, self._records, self._notes = {}, Counter(), {}
-        self._row_count, self._row_bytes, self.changed_at = 0, 0, None
+        self._row_count = self._plain_bytes = self._held_bytes = 0
+        self.changed_at = None
         if self.engine.forget_beyond(remember_bytes):
             self._recorder.count(catalog.LIMITS_REACHED, "dedup")
         return flush
@@ -108,11 +112,13 @@ class Ledger:
         self._records[result] += records
         self._recorder.count(catalog.RECORDS, result, by=records)
 
-    def _add_rows(self, table: str, rows: pa.RecordBatch) -> None:
+    def _add_rows(self, table: str, rows: Frame | pa.RecordBatch) -> None:
         if len(rows):
             self._rows.setdefault(table, []).append(rows)
             self._row_count += len(rows)
-            self._row_bytes += rows.get_total_buffer_size()
+            size = rows.nbytes if isinstance(rows, Frame) else rows.get_total_buffer_size()
+            self._held_bytes += size
+            self._plain_bytes += rows.plain_bytes if isinstance(rows, Frame) else size
             self.touch()
 
 

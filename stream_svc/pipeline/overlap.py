@@ -1,6 +1,7 @@
 """Finds what the lake already holds of an import, however old it is and however it got there."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,14 @@ from stream_svc.jobs.histories import Histories
 from stream_svc.jobs.identity import IDENTIFYING_COLUMNS, identify, job_keys
 from stream_svc.jobs.rules import IS_OPEN
 from stream_svc.jobs.segments import among
+from stream_svc.jobs.state import JOB
+from stream_svc.jobs.stored import columns_of, places_of, rows_of
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
 from stream_svc.lake.writer import StreamWriter
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, concat
+from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, concat, ranges
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import Step
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
@@ -32,7 +35,7 @@ _TIMES = ("submitted_at", "started_at", "open_leased_at", "last_time")
 async def events_held(store: Store, histories: Histories, engine: Engine) -> Mask:
     """The events that equal a row, and all those of a job whose ending the lake has."""
     # What continues a job that is still open is not the earlier job of the same id.
-    open_keys = [rows["key"].to_numpy() for rows in engine.jobs.open_jobs(["key"])]
+    open_keys = [rows["key"] for rows in engine.jobs.open_jobs(["key"])]
     is_open = np.isin(histories.job_key, np.concatenate([np.empty(0, np.uint64), *open_keys]))
     continues = is_open & (histories.submitted_at == UNKNOWN)
     held = histories.events_of(await _jobs_held(store, histories) & ~continues)
@@ -92,8 +95,10 @@ def _unfinished(state: Checkpoint, wanted: Keys) -> tuple[Keys, Ints]:
     """Those of these jobs that are open or have events held, and since when."""
     open_since: dict[int, int] = {}
     for batch in state.jobs:
-        ours = among(batch["key"].to_numpy(), wanted)
-        rows = batch.select(["key", "state", *_TIMES]).filter(ours)
+        columns: dict[str, Any] = columns_of(
+            batch.select(places_of(batch.schema, ["state", *_TIMES]))
+        )
+        rows = rows_of(JOB, columns, np.flatnonzero(among(columns["key"], wanted)))
         keys, is_open = rows["key"].to_numpy(), IS_OPEN[as_ints(rows["state"])]
         for key in keys[~is_open].tolist():
             open_since.pop(key, None)
@@ -116,7 +121,7 @@ def _pairs(keys: Keys, sorted_keys: Keys) -> tuple[Ints, Ints]:
     starts = np.searchsorted(sorted_keys, keys)
     counts = np.searchsorted(sorted_keys, keys, side="right") - starts
     rows = np.repeat(np.arange(len(keys)), counts)
-    return rows, (starts - np.cumsum(counts) + counts)[rows] + np.arange(len(rows))
+    return rows, ranges(starts, counts)
 
 
 async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
@@ -135,7 +140,7 @@ async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
 
 async def jobs_seen_by_kafka(store: Store, engine: Engine) -> Keys:
     """The engine's open jobs of which a Kafka stream has an event that is not from before them."""
-    batches = [rows for rows in engine.jobs.open_jobs(["key", *_TIMES]) if len(rows)]
+    batches = [rows.as_batch() for rows in engine.jobs.open_jobs(["key", *_TIMES]) if len(rows)]
     if not batches:
         return np.empty(0, np.uint64)
     jobs = concat(batches).sort_by("key")

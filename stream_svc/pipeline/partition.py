@@ -65,7 +65,7 @@ class Partition:
     async def run(self) -> CachedState | None:
         """Return the state if it stopped with nothing uncommitted."""
         while not self._stopping:
-            writer = StreamWriter(self._context.store, self.stream, self._context.encoding)
+            writer = StreamWriter(self._context.store, self.stream, self._context.encoder)
             try:
                 return await self._follow(writer)
             except HaltError as error:
@@ -105,7 +105,8 @@ class Partition:
         if cached and cached.token == previous_token:
             return cached.engine
         saved, settings = await writer.load(), self._context.settings
-        return await asyncio.to_thread(Engine, rules_of(settings, settings.reorder_window), saved)
+        rules = rules_of(settings, settings.reorder_window)
+        return await self._context.compute(lambda: Engine(rules, saved))
 
     async def _beginning(self) -> Progress:
         """The claim records it, so that a gap before the first flush is noticed too."""

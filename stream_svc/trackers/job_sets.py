@@ -69,9 +69,12 @@ class JobSets(Tracker):
     def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
         if not self.declared:
             return {}
-        sets, tasks = dict(self.declared), with_job_sets(outcome.rows["tasks"], self._engine.jobs)
+        sets, tasks = (
+            dict(self.declared),
+            with_job_sets(outcome.rows["tasks"].as_batch(), self._engine.jobs),
+        )
         names = pa.array([name for _, name in sets])
-        for field, ended in (("jobs", outcome.rows["jobs"]), ("tasks", tasks)):
+        for field, ended in (("jobs", outcome.rows["jobs"].as_batch()), ("tasks", tasks)):
             rows = ended.filter(pc.is_in(ended["job_set"], names))
             micros = pc.multiply(rows["run_seconds"], MICROS_PER_SECOND)
             for key, tally in tallies(rows, micros, rows["ended_at"]):

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_svc.jobs.blocks import Block
 from stream_svc.jobs.identity import job_keys
-from stream_svc.jobs.keyed_rows import Block
 from stream_svc.jobs.rules import STATE_NAMES
 from stream_svc.jobs.state import JOB, JobTable
-from stream_svc.model.columns import as_ints, as_mask, concat, empty_batch, take
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import as_ints, as_mask, concat, empty_batch, pick, take
 from stream_svc.model.lifecycle import State
 
 SetKey = tuple[str, str]
@@ -33,12 +34,13 @@ def members_of(sets: Collection[SetKey], blocks: tuple[Block, ...]) -> pa.Record
     names = pa.array({name for _, name in sets}, pa.string())
     named, unnamed_tasks = [_NOBODY], [_NOBODY]
     for block in blocks:
-        job_set = block.values("job_set")
+        job_set: Coded = block.column("job_set")
         known = block.alive & (block.column("state") != State.UNKNOWN)
-        is_named = known & as_mask(pc.is_in(job_set, names))
-        named.append(block.take(np.flatnonzero(is_named), _COLUMNS))
-        tasks = block.child_rows[known[block.child_rows]]
-        unnamed_tasks.append(block.take(tasks[as_mask(job_set.is_null())[tasks]], _COLUMNS))
+        is_named = known & pick(as_mask(pc.is_in(job_set.values, names)), job_set.codes, False)
+        tasks = block.child_rows[(known & ~job_set.is_set)[block.child_rows]]
+        for found, rows in ((named, np.flatnonzero(is_named)), (unnamed_tasks, tasks)):
+            if len(rows):
+                found.append(block.take(rows, _COLUMNS).as_batch())
     members, tasks_rows = concat(named), concat(unnamed_tasks)
     inherited = members["job_set"].take(pc.index_in(tasks_rows["job_key"], members["key"]))
     members = concat(
@@ -51,7 +53,7 @@ def of_their_jobs(tasks: pa.RecordBatch, jobs: JobTable, column: str) -> pa.Arra
     """For each task, that column of its job's state."""
     keys, place = np.unique(job_keys(tasks), return_inverse=True)
     found = jobs.find(keys)
-    return take(found.rows[column], found.row_of_key[place])
+    return take(found.rows.array(column), found.row_of_key[place])
 
 
 def with_job_sets(rows: pa.RecordBatch, jobs: JobTable) -> pa.RecordBatch:

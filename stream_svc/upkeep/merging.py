@@ -55,7 +55,7 @@ def merged(
     rows = pa.concat_tables(pieces, promote_options="default")
     pieces.clear()
     rows = rows.sort_by(table.date_column)
-    data = as_parquet(rows)
+    data = as_parquet(rows, rows.schema)
     return Merged(
         visible,
         len(rows),

@@ -6,7 +6,7 @@ import pyarrow as pa
 from stream_svc.codecs.checks import check_events
 from stream_svc.jobs.engine import Checkpoint, Engine
 from stream_svc.jobs.rules import Rules
-from stream_svc.model.tables import EVENT, with_source
+from stream_svc.model.tables import EVENT, TABLES, with_source
 from tests.support.oracle import FLOPS, MEMORY, SECOND
 from tests.support.rows import JOB_TABLES, SOURCE, plain_rows
 
@@ -42,8 +42,10 @@ class Driver:
     def collect(self, outcomes):
         for outcome in outcomes:
             self.duplicates += outcome.duplicates
-            for name, rows in outcome.rows.items():
+            for name, frame in outcome.rows.items():
+                rows = frame.as_batch()
                 rows.validate(full=True)
+                assert rows.schema == TABLES[name].schema
                 self.tables[name] += plain_rows(rows, SOURCE)
 
     def save(self, everything):

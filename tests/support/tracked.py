@@ -8,6 +8,7 @@ from stream_svc.jobs.engine import Engine
 from stream_svc.lake.format import Progress
 from stream_svc.metrics.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.frame import Frame
 from stream_svc.model.tables import with_source
 from stream_svc.pipeline.clock import wall_micros
 from stream_svc.pipeline.context import rules_of
@@ -65,7 +66,9 @@ class Tracked:
     def restart(self):
         flush = self.ledger.freeze(Progress(), snapshot=True, remember_bytes=10**9)
         for table, batches in flush.rows.items():
-            self.tables.setdefault(table, []).extend(r for b in batches for r in plain_rows(b))
+            for rows in batches:
+                batch = rows.as_batch() if isinstance(rows, Frame) else rows
+                self.tables.setdefault(table, []).extend(plain_rows(batch))
         self.notes |= flush.notes
         self.ledger = self._tracking.new_ledger(Engine(self._rules, flush.state), self.notes)
         return self

@@ -31,3 +31,17 @@ def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, la
     cli("ingest", "-", "--lake", lake, "--lost-after", "5000w", stdin=json_lines(events))
     assert_lake_equals(lake, Oracle.of_one_arrival(events + live))
     assert "no checksum" not in cli("verify", "--lake", lake)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda folder: folder.name)
+def test_its_open_jobs_can_be_asked_for_as_it_is(fixture):
+    events = [json.loads(line) for line in (fixture / "events.jsonl").read_text().splitlines()]
+    expected = Oracle.of_one_arrival(events[:150]).open_jobs()
+    sql = "SELECT job_id, state FROM open_jobs WHERE stream = 'ingest'"
+    rows = json.loads(cli("query", sql, "--lake", fixture / "lake", "--output", "json"))
+    assert {row["job_id"]: row["state"] for row in rows} == {
+        j.ids["job_id"]: j.state for j in expected
+    }
+    assert rows[0]["state"] in cli(
+        "job", rows[0]["job_id"], "--cluster", "demo", "--lake", fixture / "lake"
+    )

@@ -170,7 +170,7 @@ def state_file(objects):
         (lambda o: o.update({f"{newest_commit(o)}.bad": o.pop(newest_commit(o))}), "is missing"),
         (lambda o: o.update({newest_commit(o): b"{"}), "is damaged"),
         (lambda o: o.update({newest_commit(o): b"{}"}), "is damaged .it holds commit 0"),
-        (lambda o: o.update({newest_commit(o): b'{"format_version": 2}'}), "upgrade stream-svc"),
+        (lambda o: o.update({newest_commit(o): b'{"format_version": 99}'}), "upgrade stream-svc"),
         (lambda o: o.update({state_file(o): b"junk"}), "state file .* is damaged"),
         (lambda o: o.pop(state_file(o)), "state file .* is missing"),
     ],

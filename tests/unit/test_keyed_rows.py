@@ -1,34 +1,16 @@
 """Large blocks of state are packed in memory, and give back what was put."""
 
-import itertools
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from stream_svc.jobs import stored
 from stream_svc.jobs.keyed_rows import KeyedRows
-from stream_svc.jobs.packing import SMALLEST_PACKED, gathered, packed, unpacked
+from stream_svc.jobs.packing import SMALLEST_PACKED
+from stream_svc.lake.encoding import decode_state, encode_state
+from stream_svc.model.frame import Frame
 
 ROWS = 40_000
-
-
-@pytest.mark.parametrize("distinct", [1, 127, 128, 129, 2**15, 2**15 + 1])
-def test_values_that_the_first_rows_do_not_foretell_come_back(distinct):
-    values = pa.array([None] * 1000 + [f"v{n % distinct}" for n in range(ROWS)])
-    assert pa.types.is_dictionary(packed(values).type)
-    assert unpacked(packed(values), values.type) == values
-
-
-def test_parts_in_any_form_are_gathered():
-    few, other = ([f"{letter}{n % 100}" for n in range(ROWS)] for letter in "ab")
-    sparse = [None if n % 3 else str(n) for n in range(ROWS)]
-    forms = [few, other, sparse, [None] * ROWS, list(map(str, range(ROWS))), ["x", None]]
-    for first, second in itertools.product(forms, repeat=2):
-        parts = [packed(pa.array(values, pa.string())) for values in (first, second)]
-        rows = pa.array(np.arange(len(first) + len(second))[::-2].copy())
-        result = unpacked(gathered(parts, rows, pa.string()), pa.string())
-        result.validate(full=True)
-        assert result.to_pylist() == (first + second)[::-2]
 
 
 def rows_of(keys, version):
@@ -46,26 +28,56 @@ def rows_of(keys, version):
     )
 
 
-def test_packed_and_plain_blocks_merge_and_save_as_they_were_put():
+def put(table, rows):
+    table.put(Frame.of(rows), table.find(rows["key"].to_numpy()))
+
+
+def contents(table):
+    found = table.find(np.arange(ROWS, dtype=np.uint64))
+    return found.rows.take(found.row_of_key).as_batch().to_pylist()
+
+
+@pytest.mark.parametrize("size", [SMALLEST_PACKED // 2, 3 * SMALLEST_PACKED])
+def test_blocks_merge_save_and_restore_as_they_were_put(size):
     first = rows_of(range(ROWS), 1)
-    table, expected = KeyedRows(first.schema), {}
-    small = SMALLEST_PACKED // 2
-    for rows in (first, *(rows_of(range(n * small, (n + 1) * small), 2 + n) for n in range(5))):
-        table.put(rows, table.find(rows["key"].to_numpy()))
+    table, expected, files = KeyedRows(first.schema), {}, []
+    later = (rows_of(range(n * 2000, n * 2000 + size), 2 + n) for n in range(14))
+    for number, rows in enumerate((first, *later)):
+        put(table, rows)
         expected |= {row["key"]: row for row in rows.to_pylist()}
         if rows is first:
-            assert table.blocks[0].alive_bytes < first.nbytes / 2
-    saved = pa.Table.from_batches(table.save(everything=True), first.schema)
-    assert saved.sort_by("key").to_pylist() == list(expected.values())
-    found = table.find(np.arange(ROWS, dtype=np.uint64))
-    assert found.rows.take(found.row_of_key).to_pylist() == list(expected.values())
+            assert table.blocks[0].row_bytes * ROWS < first.nbytes / 2
+        if number % 7 == 0:
+            files.append(encode_state(table.save(everything=False)))
+    assert len(table.blocks) < 8
+    assert contents(table) == list(expected.values())
+    for saved in (files, [encode_state(table.save(everything=True))]):
+        restored = KeyedRows(first.schema)
+        for batch in decode_state(saved):
+            restored.restore(batch)
+        assert contents(restored) == list(expected.values())
+
+
+def test_some_columns_can_be_read_alone():
+    table = KeyedRows((rows := rows_of(range(ROWS), 2)).schema)
+    put(table, rows)
+    [batch] = table.save(everything=True)
+    columns = stored.columns_of(batch.select(stored.places_of(batch.schema, ["hours"])))
+    assert stored.rows_of(rows.schema, columns, np.arange(ROWS)) == rows.select(["key", "hours"])
+
+
+def test_blocks_stay_few_whatever_their_sizes():
+    table, start = KeyedRows(rows_of([], 1).schema), 0
+    for size in [1, 3000, 2, 700, 3000, 3000] * 10:
+        put(table, rows_of(range(start, start := start + size), 1))
+        assert len(table.blocks) <= 8
 
 
 def test_a_snapshot_is_worth_it_only_once_saved_rows_are_outdated():
     table = KeyedRows(rows_of([], 1).schema)
 
     def save(keys, everything=False):
-        table.put(rows_of(keys, 1), table.find(np.array(keys, np.uint64)))
+        put(table, rows_of(keys, 1))
         table.save(everything=everything)
         return table.is_saved_loosely
 

@@ -104,7 +104,9 @@ def test_the_cap_evicts_the_longest_silent_of_all_streams():
     ledgers = [Ledger(driver.engine, recorder) for driver in drivers]
     evict_beyond(3, ledgers, recorder)
     kept = [
-        rows["job_id"].to_pylist() for d in drivers for rows in d.engine.jobs.open_jobs(["job_id"])
+        rows.array("job_id").to_pylist()
+        for d in drivers
+        for rows in d.engine.jobs.open_jobs(["job_id"])
     ]
     assert sorted(job for jobs in kept for job in jobs) == ["0", "4", "5"]
 
@@ -115,7 +117,7 @@ def test_the_memory_budget_forgets_the_oldest_and_never_an_open_job():
         driver.send(stamp, event("failed", 0, str(stamp)), event("held", 0, f"open-{stamp}"))
     driver.save(everything=False)
     assert not driver.engine.forget_beyond(10**6)
-    assert driver.engine.forget_beyond(10_000)
+    assert driver.engine.forget_beyond(5_000)
     driver.send(100, event("failed", 0, "0"), event("failed", 0, "99"))
     assert (driver.duplicates, driver.engine.open_count) == (1, 100)
 
@@ -141,7 +143,7 @@ def test_small_events_of_a_large_job_apply_a_bounded_part_at_a_time(carried, kep
         driver.apply()
     driver.admit([event("usage", n) for n in range(40_000)], [0] * 40_000)
     [outcome] = driver.engine.apply()
-    assert 2**24 < outcome.rows["events"].nbytes < 2**26
+    assert 2**24 < outcome.rows["events"].as_batch().nbytes < 2**26
     assert driver.engine.has_more_due
 
 

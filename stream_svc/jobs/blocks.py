@@ -1,0 +1,114 @@
+"""Rows in the order of their keys, packed. A block is never changed in place."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.jobs.packing import Packed, null_column, packed, packed_bytes, subset, unpacked
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints, Keys, Mask, stable_order
+from stream_svc.model.frame import Frame, concat_column
+
+_LEAST_BITS_PER_KEY = 8
+
+
+@dataclass(frozen=True)
+class Block:
+    schema: pa.Schema
+    columns: dict[str, Packed]
+    alive: Mask
+    unsaved: Mask
+    alive_count: int
+    row_bytes: float
+    plain_row_bytes: float
+    """What a row takes once it is unpacked and spelt out."""
+    oldest: int
+    """No row has an earlier `heard_at`."""
+    key_bits: NDArray[np.uint8]
+    """A bit for the high end of each key. It spares most searches for keys that are elsewhere."""
+    child_rows: Ints
+    """The rows whose `job_key` is not their own key, ordered by it."""
+    child_parents: Keys
+
+    @classmethod
+    def merged(cls, blocks: Sequence["Block"]) -> "Block":
+        """Their living rows. A column at a time, so that only one is ever unpacked."""
+        living = [(block, np.flatnonzero(block.alive)) for block in blocks]
+        unsaved = np.concatenate([block.unsaved.take(rows) for block, rows in living])
+        if len(blocks) == 1:
+            return cls.of(blocks[0].schema, subset(blocks[0].columns, living[0][1]), unsaved)
+
+        def joined(name: str) -> Any:
+            return concat_column([block.take(rows, [name])[name] for block, rows in living])
+
+        order = stable_order(joined("key"))
+        names = {name: None for block in blocks for name in block.columns}
+        columns = packed((name, joined(name).take(order)) for name in names)
+        return cls.of(blocks[0].schema, columns, unsaved.take(order))
+
+    @classmethod
+    def of(cls, schema: pa.Schema, columns: dict[str, Any], unsaved: Mask | bool) -> "Block":
+        """The columns are packed. Any that is left out is null."""
+        keys = columns["key"]
+        parents = columns.get("job_key", keys)
+        children = np.flatnonzero(parents != keys)
+        children = children[np.argsort(parents[children])]
+        bits = np.zeros(_LEAST_BITS_PER_KEY << len(keys).bit_length(), np.bool_)
+        bits[_top_bits(keys, len(bits))] = True
+        coded = [column for column in columns.values() if isinstance(column, Coded)]
+        coded_bytes = sum(column.plain_bytes for column in coded)
+        return cls(
+            schema,
+            columns,
+            alive=np.ones(len(keys), np.bool_),
+            unsaved=np.broadcast_to(unsaved, len(keys)),
+            alive_count=len(keys),
+            row_bytes=packed_bytes(columns) / len(keys),
+            plain_row_bytes=coded_bytes / len(keys) + 8 * (len(schema) - len(coded)),
+            oldest=int(columns["heard_at"].min()),
+            key_bits=np.packbits(bits, bitorder="little"),
+            child_rows=children,
+            child_parents=parents[children],
+        )
+
+    def __len__(self) -> int:
+        return len(self.alive)
+
+    @property
+    def plain_bytes(self) -> float:
+        return self.alive_count * self.plain_row_bytes
+
+    def column(self, name: str) -> Any:
+        """One that is coded, or never packed."""
+        return self.columns[name]
+
+    def find(self, sorted_keys: Keys) -> tuple[Ints, Ints]:
+        """The places of the keys that are here and alive, and their rows. Sorting is for speed."""
+        place = _top_bits(sorted_keys, 8 * len(self.key_bits))
+        bit = self.key_bits.take(place >> 3) & (1 << (place.astype(np.uint8) & 7))
+        asked = np.flatnonzero(bit != 0)
+        keys, wanted = self.column("key"), sorted_keys.take(asked)
+        rows = np.searchsorted(keys[:-1], wanted)
+        found = np.flatnonzero((keys.take(rows) == wanted) & self.alive.take(rows))
+        return asked.take(found), rows.take(found)
+
+    def take(self, rows: Ints, names: Collection[str] | None = None) -> Frame:
+        kept, schema = self.columns, self.schema
+        columns = {
+            n: kept[n] if n in kept else null_column(n, schema.field(n).type)
+            for n in names or schema.names
+        }
+        return Frame(schema, unpacked(columns, rows))
+
+    def without(self, dead: Ints | Mask) -> "Block":
+        alive = self.alive.copy()
+        alive[dead] = False
+        return replace(self, alive=alive, alive_count=int(np.count_nonzero(alive)))
+
+
+def _top_bits(keys: Keys, power_of_two: int) -> Ints:
+    return (keys >> (65 - power_of_two.bit_length())).view(np.int64)

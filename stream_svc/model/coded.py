@@ -1,0 +1,250 @@
+"""A column as its values and, for each row, a place among them.
+
+Job events mostly repeat a few values or have none. Moving integers about in NumPy costs a tenth
+of copying text in Arrow, so the engine codes such columns once and spells them out last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.model.columns import (
+    UNKNOWN,
+    Floats,
+    Ints,
+    Mask,
+    as_arrow,
+    as_floats,
+    is_set,
+    lengths,
+    offsets,
+    pick,
+    ranges,
+    unnest,
+    with_validity,
+)
+
+Codes = NDArray[np.signedinteger[Any]]
+_SHORT_BYTES, _OFFSET_BYTES = 32, 4
+_CODE_TYPES = ((2**7, np.int8), (2**15, np.int16), (2**31, np.int32))
+_FEW_VALUES, _FEW_BYTES = 256, 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    values: pa.Array
+    """None is null or an empty list or map. They may repeat, and need not all be in use."""
+    codes: Codes
+    """UNKNOWN for null, and for an empty list or map."""
+
+    @classmethod
+    def of(cls, column: "pa.Array | Coded") -> "Coded":
+        if isinstance(column, Coded):
+            return column
+        if column.null_count == len(column):
+            return cls.nulls(column.type, len(column))
+        is_nested = pa.types.is_nested(column.type)
+        if not column.null_count and not is_nested:
+            return cls(*_hashed(column))
+        rows = np.flatnonzero(is_set(column))
+        if is_nested:
+            bounds = offsets(column)
+            values = _nested(column.type, np.append(bounds.take(rows), bounds[-1]), column.values)
+            places: Codes = np.arange(len(rows))
+        else:
+            values, places = _hashed(column.take(rows))
+        codes = np.full(len(column), UNKNOWN, code_type(len(values)))
+        codes[rows] = places
+        return cls(values, codes)
+
+    @classmethod
+    def nulls(cls, type_: pa.DataType, length: int) -> "Coded":
+        return cls(_no_values(type_), np.ndarray(length, np.int8, b"\xff", strides=(0,)))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Coded"]) -> "Coded":
+        if len(parts) == 1:
+            return parts[0]
+        length = sum(len(part.codes) for part in parts)
+        parts = [p.trimmed() if len(p.values) > max(len(p), _FEW_VALUES) else p for p in parts]
+        values = [part.values for part in parts if len(part.values)]
+        if not values:
+            return cls.nulls(parts[0].values.type, length)
+        codes, row, shift = np.empty(length, code_type(sum(map(len, values)))), 0, 0
+        for part in parts:
+            shifted = codes[row : (row := row + len(part.codes))]
+            shifted[:] = part.codes
+            if shift and len(part.values):
+                shifted += (shifted >= 0) * codes.dtype.type(shift)
+            shift += len(part.values)
+        return cls(values[0] if len(values) == 1 else pa.concat_arrays(values), codes)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def is_set(self) -> Mask:
+        return self.codes >= 0
+
+    @property
+    def nbytes(self) -> int:
+        size: int = self.values.get_total_buffer_size() + len(self) * self.codes.strides[0]
+        return size
+
+    @property
+    def plain_bytes(self) -> int:
+        each = self.row_bytes()
+        return len(self) * _OFFSET_BYTES + (
+            each * len(self) if isinstance(each, int) else int(each.sum())
+        )
+
+    def take(self, rows: Codes) -> "Coded":
+        if not len(self.values):
+            return Coded.nulls(self.values.type, len(rows))
+        return Coded(self.values, self.codes.take(rows))
+
+    def pick(self, rows: Codes) -> "Coded":
+        """As `take`, with null where a row is UNKNOWN."""
+        if not len(self.values):
+            return self.take(rows)
+        return Coded(self.values, pick(self.codes, rows))
+
+    def trimmed(self) -> "Coded":
+        """Without the values that no row has."""
+        if not len(self.values):
+            return self
+        places = self.codes.astype(np.intp)
+        is_used = np.zeros(len(self.values) + 1, np.bool_)
+        is_used[places] = True
+        used = np.flatnonzero(is_used[:-1])
+        if len(used) == len(self.values):
+            return self
+        renumbered = np.empty(len(is_used), code_type(len(used)))
+        renumbered[used], renumbered[UNKNOWN] = np.arange(len(used)), UNKNOWN
+        return Coded(self.values.take(used), renumbered.take(places))
+
+    def lean(self) -> "Coded":
+        """Trimmed, unless its values are too few and small for that to pay."""
+        is_light = (
+            len(self.values) <= _FEW_VALUES and self.values.get_total_buffer_size() <= _FEW_BYTES
+        )
+        return self if is_light else self.trimmed()
+
+    def distinct(self) -> "Coded":
+        """Lean, and with each value once."""
+        column = self.lean()
+        if len(column.values) <= 1:
+            return column
+        is_nested = pa.types.is_nested(column.values.type)
+        values, renumbered = (_hashed_nested if is_nested else _hashed)(column.values)
+        if len(values) == len(column.values):
+            return column
+        return Coded(values, pick(renumbered, column.codes))
+
+    def row_bytes(self) -> Ints | int:
+        """What each row's value takes when spelt out; if none is long, the most that any does."""
+        values = self.values
+        if not len(values):
+            return 0
+        if pa.types.is_primitive(values.type):
+            return int(values.type.byte_width)
+        sizes = _nested_bytes(values) if pa.types.is_nested(values.type) else lengths(values)
+        longest = int(sizes.max())
+        return longest if longest <= _SHORT_BYTES else pick(sizes.astype(np.int64), self.codes, 0)
+
+    def as_floats(self) -> Floats:
+        return pick(as_floats(self.values), self.codes, np.nan)
+
+    def as_array(self, *, dictionary: bool = False) -> pa.Array:
+        """With `dictionary`, its text is spelt out only once, in Arrow's dictionary type."""
+        type_ = self.values.type
+        if not len(self.values):
+            return pa.nulls(len(self), type_)
+        if pa.types.is_primitive(type_):
+            numbers = np.asarray(self.values).take(self.codes)
+            return with_validity(type_, numbers, self.is_set)
+        if pa.types.is_nested(type_):
+            return self._as_nested(dictionary)
+        column = self.distinct() if dictionary else self
+        codes = np.ascontiguousarray(column.codes)
+        indices = with_validity(pa.from_numpy_dtype(codes.dtype), codes, column.is_set)
+        if dictionary:
+            return pa.DictionaryArray.from_arrays(indices, column.values, safe=False)
+        return column.values.take(indices)
+
+    def _as_nested(self, dictionary: bool) -> pa.Array:
+        starts, counts = offsets(self.values), pick(lengths(self.values), self.codes, 0)
+        bounds = np.zeros(len(self) + 1, np.int32)
+        np.cumsum(counts, out=bounds[1:])
+        rows = np.flatnonzero(counts != 0)
+        entries = ranges(starts.take(self.codes.take(rows)) - starts[0], counts.take(rows))
+        members = [
+            Coded.of(member).take(entries).as_array(dictionary=True)
+            if dictionary and member.type == pa.string()
+            else member.take(entries)
+            for member in unnest(self.values)[1:]
+        ]
+        joined = pa.MapArray if pa.types.is_map(self.values.type) else pa.ListArray
+        dense = joined.from_arrays(bounds, *members)
+        return _nested(dense.type, bounds, dense.values, self.is_set)
+
+
+def code_type(value_count: int) -> Any:
+    return next(type_ for most, type_ in _CODE_TYPES if value_count <= most)
+
+
+@cache
+def _no_values(type_: pa.DataType) -> pa.Array:
+    return pa.array([], type_)
+
+
+def _hashed(values: pa.Array) -> tuple[pa.Array, Codes]:
+    """The distinct ones, in the order of their first rows, and each row's place among them."""
+    if len(values) > _FEW_VALUES and _is_one_text(values):
+        return values.take([0]), np.zeros(len(values), np.int8)
+    encoded = values.dictionary_encode()
+    distinct = encoded.dictionary
+    return distinct, encoded.indices.to_numpy().astype(code_type(len(distinct)), copy=False)
+
+
+def _is_one_text(values: pa.Array) -> bool:
+    """As a cluster's name mostly is. Comparing is quicker than hashing."""
+    if values.type != pa.string() or ((sizes := lengths(values)) != sizes[0]).any():
+        return False
+    text, size = np.frombuffer(values.buffers()[2], np.uint8), int(sizes[0])
+    text = text[offsets(values)[0] :][: size * len(values)]
+    return np.array_equal(text[size:], text[: len(text) - size])
+
+
+def _hashed_nested(values: pa.Array) -> tuple[pa.Array, Codes]:
+    """Arrow cannot hash lists and maps, so each stands as the bytes of its entries' codes."""
+    entries = np.column_stack([_hashed(member)[1] for member in unnest(values)[1:]])
+    bounds = (offsets(values) - offsets(values)[0]) * np.int32(entries[0].nbytes)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(entries)]
+    distinct, codes = _hashed(pa.Array.from_buffers(pa.binary(), len(values), buffers))
+    example = np.empty(len(distinct), np.int64)
+    example[codes] = np.arange(len(codes))
+    return values.take(as_arrow(example, pa.int64())), codes
+
+
+def _nested(
+    type_: pa.DataType, bounds: Codes, entries: pa.Array, known: Mask | None = None
+) -> pa.Array:
+    validity = None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
+    buffers = [validity, pa.py_buffer(bounds)]
+    return pa.Array.from_buffers(type_, len(bounds) - 1, buffers, children=[entries])
+
+
+def _nested_bytes(values: pa.Array) -> Ints:
+    bounds = offsets(values)
+    members = values.values.flatten() if pa.types.is_map(values.type) else [values.values]
+    ends = np.zeros(len(bounds), np.int64)
+    for member in members:
+        is_text = member.type == pa.string()
+        ends += offsets(member).take(bounds) + bounds * _OFFSET_BYTES if is_text else bounds * 8
+    return np.diff(ends)

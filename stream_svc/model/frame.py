@@ -1,0 +1,98 @@
+"""Rows as the engine holds them: each column is coded, or a NumPy array."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_svc.model.coded import Coded
+from stream_svc.model.columns import Ints, as_arrow, as_floats, as_ints, never_null
+from stream_svc.model.event import CARRIED
+
+Column = Coded | NDArray[Any]
+"""In a NumPy array, null is UNKNOWN or NaN."""
+# What is carried repeats, and an exit code can be negative.
+_CODED_NUMBERS = {*CARRIED, "exit_code"}
+_REPEATED_COLLECTIONS = ("labels", "hosts")
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    schema: pa.Schema
+    """It may have fields that `columns` lacks."""
+    columns: dict[str, Column]
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "Frame":
+        named = zip(batch.schema.names, batch.columns, strict=True)
+        return cls(batch.schema, {name: _column(name, values) for name, values in named})
+
+    @classmethod
+    def from_columns(cls, schema: pa.Schema, columns: Mapping[str, Column]) -> "Frame":
+        """Those of the columns that the schema names."""
+        return cls(schema, {name: columns[name] for name in schema.names})
+
+    @classmethod
+    def concat(cls, frames: Sequence["Frame"]) -> "Frame":
+        names = frames[0].columns
+        return cls(frames[0].schema, {n: concat_column([f[n] for f in frames]) for n in names})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def plain_bytes(self) -> int:
+        """About what it takes as a batch."""
+        return sum(
+            c.plain_bytes if isinstance(c, Coded) else c.nbytes for c in self.columns.values()
+        )
+
+    def select(self, names: Collection[str]) -> "Frame":
+        return Frame(self.schema, {name: self.columns[name] for name in names})
+
+    def take(self, rows: Ints) -> "Frame":
+        return Frame(self.schema, {name: c.take(rows) for name, c in self.columns.items()})
+
+    def lean(self) -> "Frame":
+        """Holding on to few values that it does not use."""
+        columns = {n: c.lean() if isinstance(c, Coded) else c for n, c in self.columns.items()}
+        return Frame(self.schema, columns)
+
+    def array(self, name: str, *, dictionary: bool = False) -> pa.Array:
+        column = self.columns[name]
+        if not isinstance(column, Coded):
+            return as_arrow(column, self.schema.field(name).type)
+        values = column.as_array(dictionary=dictionary)
+        return never_null(values) if name == "labels" else values
+
+    def as_batch(self) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(list(map(self.array, self.columns)), list(self.columns))
+
+
+def concat_column(parts: Sequence[Any]) -> Column:
+    if len(parts) == 1:
+        only: Column = parts[0]
+        return only
+    return Coded.concat(parts) if isinstance(parts[0], Coded) else np.concatenate(parts)
+
+
+def _column(name: str, values: pa.Array) -> Column:
+    type_ = values.type
+    if name in _REPEATED_COLLECTIONS:
+        return Coded.of(values).distinct()
+    if name in _CODED_NUMBERS or not pa.types.is_primitive(type_):
+        return Coded.of(values)
+    if pa.types.is_floating(type_):
+        return as_floats(values)
+    is_wide = type_.bit_width == 64 and type_ != pa.uint64()
+    return as_ints(values) if is_wide or values.null_count else np.asarray(values)
