@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from bench.large_lake import FIRST_DAY, FIRST_ID, display_id
-from bench.measuring import measure, median_of
+from bench.measuring import measure, median_of, print_table
 from stream_svc.lake.format import LAKE_KEY
 
 
@@ -47,10 +47,13 @@ def main() -> None:
             costs = [measure(arguments) for _ in range(options.runs)]
             medians[name] = median_of(costs)
 
-    print(f"\n{options.jobs:,} jobs in {options.days} days\n")
-    print("| | Seconds | CPU seconds | Peak memory, MiB |\n|---|---|---|---|")
-    for name, (cpu, wall, peak) in medians.items():
-        print(f"| {name} | {wall:.1f} | {cpu:.1f} | {peak:,.0f} |")
+    print_table(
+        [f"{options.jobs:,} jobs in {options.days} days", "Seconds", "CPU seconds", "Peak MiB"],
+        (
+            [n, f"{wall:.1f}", f"{cpu:.1f}", f"{peak:,.0f}"]
+            for n, (cpu, wall, peak) in medians.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

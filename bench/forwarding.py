@@ -9,7 +9,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.measuring import measure
+from bench.measuring import RATES, measure, print_table
 from bench.workload import PARTITIONS, START_MICROS
 from stream_svc.demo.simulator import simulate
 from tests.testbed.servers import Kafka
@@ -28,14 +28,14 @@ def main() -> None:
             "growing-file": [str(log), "--position-file", str(folder / "file.json")],
             "topic": ["kafka:///whole-file", "--position-file", str(folder / "topic.json")],
         }
-        print("| Source | Events/s | Events per CPU second | Peak MiB |\n|---|---|---|---|")
+        table = []
         for topic, source in sources.items():
             where = ["--brokers", kafka.address, "--topic", kafka.create_topic(PARTITIONS, topic)]
             cost = measure(["stream_svc", "forward", *source, *where])
             if (sent := sum(kafka.end_offsets(topic))) != count:
                 raise SystemExit(f"{topic}: {sent} of {count} events arrived")
-            rates = f"{count / cost.wall_seconds:,.0f} | {count / cost.cpu_seconds:,.0f}"
-            print(f"| {topic} | {rates} | {cost.peak_mib:,.0f} |")
+            table.append([topic, *cost.rates(count)])
+    print_table(["Events from", *RATES], table)
 
 
 if __name__ == "__main__":

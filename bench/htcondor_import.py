@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from bench.measuring import measure
+from bench.measuring import RATES, measure, print_table
 
 CAPTURE = Path(__file__).parents[1] / "tests" / "data" / "captures" / "htcondor"
 JOBS_IN_THE_CAPTURE = 25
@@ -33,22 +33,18 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=100_000)
     copies = max(parser.parse_args().jobs // JOBS_IN_THE_CAPTURE, 1)
     jobs = copies * JOBS_IN_THE_CAPTURE
-    table = [
-        "| Files | Jobs per second | Jobs per CPU-second | Peak memory, MiB |",
-        "|---" * 4 + "|",
-    ]
+    table = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in (LOG, HISTORY):
             write_copies(name, copies, Path(scratch))
         for title, names in {"Log": [LOG], "History": [HISTORY], "Both": [LOG, HISTORY]}.items():
             lake, files = f"{scratch}/{title}", [f"{scratch}/{name}" for name in names]
             flags = ["--timezone", "UTC", "--strict", "--lake", lake]
-            cpu, wall, peak = measure(["stream_svc", "ingest", *files, *flags])
-            table += [f"| {title} | {jobs / wall:,.0f} | {jobs / cpu:,.0f} | {peak:,.0f} |"]
+            table.append([title, *measure(["stream_svc", "ingest", *files, *flags]).rates(jobs)])
             [(found,)] = duckdb.sql(f"SELECT count(*) FROM '{lake}/jobs/*/*.parquet'").fetchall()
             if found != jobs:
                 raise SystemExit(f"the lake has {found} jobs, but the files have {jobs}")
-    print("\n".join(table))
+    print_table(["Jobs from", *RATES], table)
 
 
 if __name__ == "__main__":

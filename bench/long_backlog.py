@@ -18,7 +18,6 @@ from bench.service import Service
 from tests.testbed.process import http_get
 from tests.testbed.servers import Kafka
 
-_SOURCE_EVENTS = 2_000_000
 _MANY_SERIES = ("--metric-label", "dataset", "--metric-label", "num_nodes")
 
 
@@ -60,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000, help="in the shorter one")
     short = parser.parse_args().events
-    source, rows = workload.encoded(_SOURCE_EVENTS), []
+    source, rows = workload.encoded(), []
     with tempfile.TemporaryDirectory() as scratch, Kafka(folder := Path(scratch)) as kafka:
         for events in (short, 10 * short):
             topic = kafka.create_topic(workload.PARTITIONS)

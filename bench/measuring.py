@@ -20,10 +20,20 @@ sys.exit(status != 0)
 """
 
 
+RATES = ("Per second", "Per CPU-second", "Peak MiB")
+
+
 class Cost(NamedTuple):
     cpu_seconds: float
     wall_seconds: float
     peak_mib: float
+
+    def rates(self, count: int) -> list[str]:
+        """The cells under RATES."""
+        return [
+            f"{x:,.0f}"
+            for x in (count / self.wall_seconds, count / self.cpu_seconds, self.peak_mib)
+        ]
 
     def __str__(self) -> str:
         return f"{self.cpu_seconds:.1f} CPU-s, {self.wall_seconds:.1f} s, {self.peak_mib:,.0f} MiB"

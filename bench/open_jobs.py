@@ -14,11 +14,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import duckdb
-
 from bench import workload
-from bench.measuring import measure_command, median_of, print_table
-from bench.service import Service, catch_up_command
+from bench.measuring import Cost, measure_command, median_of, print_table
+from bench.service import Service, catch_up_command, check_applied_in_order
 from stream_svc.codecs import wire
 from stream_svc.demo.simulator import CLUSTER, simulate
 from tests.testbed.servers import Kafka
@@ -68,48 +66,62 @@ def _record(job_id: bytes, event: bytes) -> workload.Record:
     return b"%s/%s" % (CLUSTER.encode(), job_id), event.replace(_NO_ID, job_id, 1)
 
 
-def take_over(brokers: str, topic: str, lake: Path, count: int) -> tuple[float, float]:
-    """Seconds from a new replica's start until it is ready with every job, and its MiB then."""
+def take_over(brokers: str, topic: str, lake: Path, count: int) -> float:
+    """Seconds from a new replica's start until it is ready with every job."""
     started = time.monotonic()
     with Service(brokers, topic, lake) as service:
         seconds = time.monotonic() - started
         if (found := service.total("jobs")) not in (count, count - 1):
             raise SystemExit(f"the new replica has {found:.0f} of {count} jobs")
-        return seconds, service.resident_mib()
+        return seconds
 
 
-def figures(kafka: Kafka, folder: Path, count: int, events: int, runs: int) -> list[str]:
-    topic, churn = kafka.create_topic(workload.PARTITIONS), Churn()
-    opened, lake = folder / f"opened-{count}", folder / f"lake-{count}"
-    workload.fill(kafka.address, topic, churn.opening(count))
-    before = sum(kafka.end_offsets(topic))
-    cost = measure_command(catch_up_command(kafka.address, topic, opened))
-    print(f"opening {count:,} jobs with {before:,} events: {cost}", file=sys.stderr)
-    workload.fill(kafka.address, topic, itertools.islice(churn.moves(), events), before)
-    costs = []
-    for _ in range(runs):
-        shutil.rmtree(lake, ignore_errors=True)
-        shutil.copytree(opened, lake)
-        costs.append(measure_command(catch_up_command(kafka.address, topic, lake)))
-        print(f"{count:,} open: {costs[-1]}", file=sys.stderr)
-        on_time = f"SELECT count(*) FROM '{lake}/events/*/*.parquet' WHERE NOT late"
-        if (found := duckdb.sql(on_time).fetchall()[0][0]) != before + events:
-            raise SystemExit(f"the lake has {found} of {before + events} events")
-    cpu_seconds, _, peak_mib = median_of(costs)
-    seconds, loaded_mib = take_over(kafka.address, topic, lake, count)
-    numbers = (count, events / cpu_seconds, peak_mib, loaded_mib)
-    return [*(f"{number:,.0f}" for number in numbers), f"{seconds:.1f}"]
+class Case:
+    """A lake with that many open jobs, and a topic that has moved on since."""
+
+    def __init__(self, kafka: Kafka, folder: Path, count: int, events: int, runs: int) -> None:
+        self._brokers, self._topic = kafka.address, kafka.create_topic(workload.PARTITIONS)
+        self._opened, self._lake = folder / f"opened-{count}", folder / f"lake-{count}"
+        self._count, self._events, churn = count, events, Churn()
+        workload.fill(self._brokers, self._topic, churn.opening(count))
+        self._before = sum(kafka.end_offsets(self._topic))
+        self._opening = measure_command(catch_up_command(self._brokers, self._topic, self._opened))
+        self._loading = median_of(self._resume() for _ in range(runs))
+        moves = itertools.islice(churn.moves(), events)
+        workload.fill(self._brokers, self._topic, moves, self._before)
+        self._costs: list[Cost] = []
+
+    def catch_up(self) -> None:
+        self._costs.append(self._resume())
+        print(f"{self._count:,} open: {self._costs[-1]}", file=sys.stderr)
+        check_applied_in_order(self._lake, self._before + self._events)
+
+    def figures(self) -> list[str]:
+        cpu_seconds, _, peak_mib = median_of(self._costs)
+        rates = (self._events / s for s in (cpu_seconds, cpu_seconds - self._loading.cpu_seconds))
+        numbers = (self._count, self._opening.peak_mib, peak_mib, *rates)
+        seconds = take_over(self._brokers, self._topic, self._lake, self._count)
+        return [*(f"{number:,.0f}" for number in numbers), f"{seconds:.1f}"]
+
+    def _resume(self) -> Cost:
+        shutil.rmtree(self._lake, ignore_errors=True)
+        shutil.copytree(self._opened, self._lake)
+        return measure_command(catch_up_command(self._brokers, self._topic, self._lake))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--open", type=int, nargs="+", default=[10_000, 1_000_000])
-    parser.add_argument("--events", type=int, default=2_000_000)
+    parser.add_argument("--events", type=int, default=workload.EVENTS)
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Kafka(folder := Path(scratch)) as kafka:
-        rows = [figures(kafka, folder, n, options.events, options.runs) for n in options.open]
-    head = ["Open jobs", "Events per CPU-second", "Peak MiB", "MiB loaded", "Takeover, seconds"]
+        cases = [Case(kafka, folder, n, options.events, options.runs) for n in options.open]
+        for case in cases * options.runs:
+            case.catch_up()
+        rows = [case.figures() for case in cases]
+    head = ["Open jobs", "Peak MiB, opening them", "Peak MiB, catching up"]
+    head += ["Events per CPU-second", "Once loaded", "Takeover, seconds"]
     print_table(head, rows)
 
 

@@ -5,7 +5,6 @@ python -m bench.sacct_import [--rows N ...] [--steps] [--shuffle] [--again]
 
 import argparse
 import random
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import duckdb
 
-from bench.measuring import measure
+from bench.measuring import RATES, measure, print_table
 
 HEADER = (
     "JobID|JobIDRaw|JobName|User|Group|Account|Partition|QOS|Cluster|State|ExitCode|Submit|"
@@ -128,24 +127,17 @@ def main() -> None:
     parser.add_argument("--shuffle", action="store_true", help="the jobs are not in time's order")
     parser.add_argument("--again", action="store_true", help="also import it a second time")
     options = parser.parse_args()
-    table = [
-        "| Rows | Rows per second | Rows per CPU-second | Peak memory, MiB |",
-        "|---" * 4 + "|",
-    ]
+    table = []
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as scratch:
             export, lake = Path(scratch) / "sacct.psv", f"{scratch}/lake"
             expected = write_export(export, rows, options.steps, options.shuffle)
             command = ["stream_svc", "ingest", str(export), "--timezone", "UTC", "--lake", lake]
             for note in ["", " again"][: 1 + options.again]:
-                cpu, wall, peak = measure(command)
-                print(f"{cpu:.1f} CPU-s, {wall:.1f} s, {peak:.0f} MiB", file=sys.stderr)
-                table += [
-                    f"| {rows:,}{note} | {rows / wall:,.0f} | {rows / cpu:,.0f} | {peak:,.0f} |"
-                ]
+                table.append([f"{rows:,}{note}", *measure(command).rates(rows)])
                 if (found := duckdb.sql(TOTALS.format(lake)).fetchall()) != [astuple(expected)]:
                     raise SystemExit(f"the lake has {found}, but the export has {expected}")
-    print("\n".join(table))
+    print_table(["Rows", *RATES], table)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import duckdb
+
 from tests.testbed.process import Process, free_port, http_get
 
 
@@ -16,6 +18,12 @@ def run_command(brokers: str, topic: str, lake: Path, *flags: str, port: int = 0
 
 def catch_up_command(brokers: str, topic: str, lake: Path, *flags: str) -> list[str]:
     return run_command(brokers, topic, lake, "--exit-when-idle", "0s", *flags)
+
+
+def check_applied_in_order(lake: Path, events: int) -> None:
+    on_time = f"SELECT count(*) FROM '{lake}/events/*/*.parquet' WHERE NOT late"
+    if (found := duckdb.sql(on_time).fetchall()[0][0]) != events:
+        raise SystemExit(f"{found} of {events} distinct events were applied in order")
 
 
 class Service(Process):

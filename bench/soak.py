@@ -20,7 +20,6 @@ from bench.service import Service
 from stream_svc.codecs import wire
 from tests.testbed.servers import Kafka
 
-_SOURCE_EVENTS = 2_000_000
 _TICKS_PER_SECOND, _SCRAPE_SECONDS, _IDLE_SECONDS = 20, 0.2, 60
 _PROBES_SHOWN = re.compile(
     r'^stream_svc_events_total{cluster="probe",.*queue="(\d+)".* (\S+)$', re.M
@@ -80,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     seconds = parser.parse_args().minutes * 60
-    records, probes = workload.endless(workload.encoded(_SOURCE_EVENTS)), Probes()
+    records, probes = workload.endless(workload.encoded()), Probes()
     records, resident = itertools.chain([next(records)], records), []  # the first is slow to come
     with tempfile.TemporaryDirectory() as scratch, Kafka(folder := Path(scratch)) as kafka:
         topic = kafka.create_topic(workload.PARTITIONS)

@@ -10,14 +10,13 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
 from bench import workload
 from bench.contenders.agreement import check_agrees
 from bench.contenders.commands import RIVALS
 from bench.measuring import Cost, measure_command, median_of, print_table
-from bench.service import catch_up_command
+from bench.service import catch_up_command, check_applied_in_order
 from tests.testbed.servers import Kafka
 
 TITLES = {
@@ -55,10 +54,7 @@ class Backlog:
 
     def _check(self, name: str, folder: Path) -> None:
         if name == "avro":
-            on_time = f"SELECT count(*) FROM '{folder}/avro/events/*/*.parquet' WHERE NOT late"
-            distinct = len(self._events["avro"].unique())
-            if (found := duckdb.sql(on_time).fetchall()[0][0]) != distinct:
-                raise SystemExit(f"{found} of {distinct} distinct events were applied in order")
+            check_applied_in_order(folder / name, len(self._events["avro"].unique()))
         elif name != "fetch":
             # The rivals are spared the work of a reorder window.
             spared = [] if name in _OURS else workload.disordered_job_ids(self._events)
@@ -67,7 +63,7 @@ class Backlog:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=2_000_000)
+    parser.add_argument("--events", type=int, default=workload.EVENTS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--beside", nargs="*", choices=[*TITLES][1:], default=[*TITLES][1:])
     options = parser.parse_args()

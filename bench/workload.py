@@ -19,7 +19,7 @@ from stream_svc.demo import simulator
 from stream_svc.model.event import EVENT_SCHEMA
 from tests.testbed.install import HOME
 
-PARTITIONS = 4
+EVENTS, PARTITIONS = 2_000_000, 4
 START_MICROS = 1_790_000_000 * 10**6
 ARRIVALS_PER_SECOND = 5000
 ENDINGS = ["succeeded", "failed", "cancelled"]
@@ -52,7 +52,7 @@ def _is_disordered(job_id: str) -> bool:
     return int(job_id) % _ONE_JOB_DISORDERED_IN == 0
 
 
-def encoded(count: int) -> pa.Table:
+def encoded(count: int = EVENTS) -> pa.Table:
     """The first arrivals. Making them takes minutes, so they are kept until the code changes."""
     code = b"".join(Path(file).read_bytes() for file in (__file__, simulator.__file__))
     version = xxh3_64_hexdigest(code + json.dumps(EVENT_SCHEMA).encode())

@@ -1,7 +1,7 @@
 """A column as its values and, for each row, a place among them.
 
-Job events mostly repeat a few values or have none. Moving integers about in NumPy costs a tenth
-of copying text in Arrow, so the engine codes such columns once and spells them out last.
+Job events mostly repeat a few values or have none. Moving integers about in NumPy costs far less
+than copying text in Arrow, so the engine codes such columns once and spells them out last.
 """
 
 from collections.abc import Sequence

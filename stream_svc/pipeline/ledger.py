@@ -22,6 +22,8 @@ from stream_svc.pipeline.others import Arrived, identities, rows_of
 from stream_svc.settings.engine import EngineSettings
 from stream_svc.trackers.base import Tracker
 
+_LARGEST_FLUSH_BYTES = 2**30  # a column of text cannot pass 2 GiB
+
 
 class Ledger:
     """Every method that changes it must be called from one and the same thread."""
@@ -85,10 +87,11 @@ class Ledger:
             self.touch()
 
     def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
-        is_enough = (
-            self._row_count >= settings.flush_rows or self._plain_bytes > settings.flush_bytes
+        return (
+            self._row_count >= settings.flush_rows
+            or self._plain_bytes > min(settings.flush_bytes, _LARGEST_FLUSH_BYTES)
+            or self._held_bytes > budget_bytes
         )
-        return is_enough or self._held_bytes > budget_bytes
 
     def touch(self) -> None:
         if self.changed_at is None:

@@ -22,7 +22,9 @@ from stream_svc.settings.outputs import OutputSettings
 class EngineSettings(OutputSettings, ReadingSettings):
     lake: t.LakeUrl = setting(LAKE)
     flush_rows: t.Count = setting("Commit a stream once it has this many new rows.", 500_000)
-    flush_bytes: t.Size = setting("Commit a stream once its new rows take this memory.", "128MiB")
+    flush_bytes: t.Size = setting(
+        "Commit a stream once its new rows are this large. At most 1GiB counts.", "128MiB"
+    )
     dedup_window: t.Duration = setting("How long events and ended jobs are remembered.", "1h")
     lost_after: t.PositiveDuration = setting("A job silent for this long ends as lost.", "30d")
     max_open_jobs: t.Count = setting(

@@ -10,6 +10,7 @@ from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.codecs.time_columns import micros_of_each
 from stream_svc.codecs.times import TimeReader
+from stream_svc.model.frame import Frame
 from tests.support.events import (
     HEADER,
     SCHEMA,
@@ -69,6 +70,12 @@ def test_three_encodings_mix_and_keep_their_order(either_avro_library):
     decoder.add_schema(header, SCHEMA)
     assert schema_id == 7
     assert plain_rows(decoder.decode(framed).events) == [EMPTY | one for one in events]
+
+
+def test_a_batch_whose_label_values_are_all_empty_can_be_coded():
+    records = [avro_with(labels={f"k{n}": ""}) for n in range(300)]
+    events = Decoder("c").decode(frame(records)).events
+    assert Frame.of(events).array("labels").to_pylist() == [[(f"k{n}", "")] for n in range(300)]
 
 
 def test_any_number_of_writer_schemas_and_cut_off_headers_mix():

@@ -67,7 +67,9 @@ def test_the_quick_order_is_the_stable_one(numbers):
         assert stable_order(values).tolist() == np.argsort(values, kind="stable").tolist()
 
 
-@pytest.mark.parametrize("name_bytes", [1, 2**13], ids=["short", "too long for a dictionary"])
+@pytest.mark.parametrize(
+    "name_bytes", [1, 1000, 2**13], ids=["short", "long", "too long for a dictionary"]
+)
 def test_a_file_from_frames_has_the_schema_rows_and_statistics_of_one_from_batches(name_bytes):
     rows = [
         {"time": n, "name": f"{n:0{name_bytes}}", "late": False, "exit_code": -n}
