@@ -19,7 +19,7 @@ from stream_svc.model.frame import Frame
 _FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
 # These bound the pause and the extra memory of a merge, and what reading a block whole can take.
 _LARGEST_MERGE_ROWS, _LARGEST_MERGE_BYTES = 2**18, 96 * 2**20
-_MOST_DEAD_SHARE = 1 / 2
+_MOST_DEAD_SHARE = 1 / 3
 
 Shelf = tuple[Block, ...]
 

@@ -9,7 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from stream_svc.lake.format import Anchor
 from stream_svc.ports import Records
 
-_FULL_RECORDS, _FULL_BYTES = 40_000, 8 * 2**20
+_FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
+_LARGEST_BATCH_BYTES = 32 * 2**20
 
 
 class Inbox:
@@ -74,10 +75,8 @@ class Inbox:
 
 def count_for_one_batch(records: Records) -> int:
     """One fetch can decompress to gigabytes, and decoding makes several copies."""
-    if records.nbytes <= 4 * _FULL_BYTES:
-        return len(records)
     sizes = records.bounds[1:] - records.bounds[0]
-    return max(int(np.searchsorted(sizes, 4 * _FULL_BYTES)), 1)
+    return max(int(np.searchsorted(sizes, _LARGEST_BATCH_BYTES, side="right")), 1)
 
 
 def anchor_at(records: Records, row: int) -> Anchor:
