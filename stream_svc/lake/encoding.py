@@ -18,6 +18,7 @@ from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
 _ROW_GROUP_ROWS = 2**17
+_WRITTEN_AT_ONCE_BYTES = 2**22  # of a column; only then does the writer look at its page limits
 # A dictionary only costs time and space where nearly every value differs.
 _REPETITIVE = [
     *("cluster", "event", "queue", "job_set", "owner", "account", "name", "priority_class"),
@@ -69,14 +70,14 @@ def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
 
 def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
     """Readers are given `schema`, whichever of the rows' columns are dictionaries."""
-    sink = pa.BufferOutputStream()
+    sink, widest = pa.BufferOutputStream(), max(column.nbytes for column in rows.columns)
     with pq.ParquetWriter(
         sink,
         rows.schema,
         compression="zstd",
         use_dictionary=_REPETITIVE,
         write_statistics=True,
-        write_batch_size=_ROW_GROUP_ROWS,
+        write_batch_size=max(_WRITTEN_AT_ONCE_BYTES * len(rows) // max(widest, 1), 1),
         max_rows_per_page=_ROW_GROUP_ROWS,
         store_schema=False,
     ) as writer:

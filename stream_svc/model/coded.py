@@ -71,7 +71,7 @@ class Coded:
         if len(parts) == 1:
             return parts[0]
         length = sum(len(part.codes) for part in parts)
-        parts = [p.trimmed() if len(p.values) > max(len(p), _FEW_VALUES) else p for p in parts]
+        parts = [part.trimmed() if part._values_outweigh_rows else part for part in parts]
         values = [part.values for part in parts if len(part.values)]
         if not values:
             return cls.nulls(parts[0].values.type, length)
@@ -102,6 +102,12 @@ class Coded:
         return len(self) * _OFFSET_BYTES + (
             each * len(self) if isinstance(each, int) else int(each.sum())
         )
+
+    @property
+    def _values_outweigh_rows(self) -> bool:
+        """As when a few rows were taken from many."""
+        is_heavy = self.values.get_total_buffer_size() > _FEW_BYTES + _SHORT_BYTES * len(self)
+        return is_heavy or len(self.values) > max(len(self), _FEW_VALUES)
 
     def take(self, rows: Codes) -> "Coded":
         if not len(self.values):
