@@ -53,9 +53,9 @@ class Encoder:
     """Writers that share one take turns, which bounds their memory."""
 
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None
-    """Runs work on the engine's thread: beside it, the two would fight over the GIL.
+    """Runs work on the engine's thread. In a backlog, a second would fight it for the GIL.
 
-    A snapshot gets its own all the same, because it can take seconds.
+    A live feed's events must not wait behind a flush, nor any behind a snapshot.
     """
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -126,9 +126,9 @@ class StreamWriter:
         outweigh = would_shrink and 2 * delta_bytes >= sum(file.size_bytes for file in kept)
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
-    async def write(self, flush: Flush) -> None:
+    async def write(self, flush: Flush, *, in_a_backlog: bool = False) -> None:
         async with self._encoder.turn:
-            compute = None if flush.snapshot else self._encoder.compute
+            compute = self._encoder.compute if in_a_backlog and not flush.snapshot else None
             commit, objects = await (compute or asyncio.to_thread)(lambda: self._prepare(flush))
         keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
         staged = dict(zip(objects, keys, strict=True))

@@ -23,7 +23,7 @@ from stream_svc.ports import PartitionFeed, Records
 
 # A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
 # most that an event waits beyond the reorder window.
-_TICK_SECONDS = 1.0
+_TICK_SECONDS = 0.7
 
 
 class Follower:
@@ -241,14 +241,15 @@ class Follower:
             self._context.spread_watch.check(self.ledger, others, *place)
             return self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
 
+        in_a_backlog = self._has_enough_rows()
         frozen = self._context.compute(freeze)
-        self._flushing = asyncio.create_task(self._write(frozen))
+        self._flushing = asyncio.create_task(self._write(frozen, in_a_backlog))
         self._flushing.add_done_callback(lambda _: self._wake.set())
         await asyncio.wait([frozen])
 
-    async def _write(self, frozen: asyncio.Future[Flush]) -> None:
+    async def _write(self, frozen: asyncio.Future[Flush], in_a_backlog: bool) -> None:
         flush = await frozen
-        await self.writer.write(flush)
+        await self.writer.write(flush, in_a_backlog=in_a_backlog)
         count_committed(flush, self._context.recorder)
         await self._feed.acknowledge(flush.progress.next_offset or 0)
 
