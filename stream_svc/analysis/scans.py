@@ -1,13 +1,12 @@
 """The two ways in which DuckDB reads a table's files. Both skip the dates that a query excludes."""
 
-import os
 from datetime import date
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import pyarrow as pa
 
+from stream_svc.analysis.filesystem import filesystem_at
 from stream_svc.lake.listing import TableFile
 from stream_svc.model.tables import Table
 
@@ -49,7 +48,7 @@ def arrow_scan(url: str, table: Table, files: list[TableFile]) -> Any:
 
     from stream_svc.analysis.paced import PacedDataset
 
-    filesystem, root = _filesystem(url)
+    filesystem, root = filesystem_at(url)
     on_date = {day: ds.field("date") == date.fromisoformat(day) for day in {f.date for f in files}}
     parquet = ds.ParquetFileFormat(pre_buffer=url.startswith("s3://"))
     fragments = [
@@ -57,19 +56,3 @@ def arrow_scan(url: str, table: Table, files: list[TableFile]) -> Any:
         for file in files
     ]
     return PacedDataset(fragments, dated_schema(table), parquet, filesystem)
-
-
-def _filesystem(url: str) -> tuple[Any, str]:
-    from pyarrow import fs
-
-    if not url.startswith("s3://"):
-        return fs.LocalFileSystem(), Path(url).expanduser().absolute().as_posix()
-    variable = os.environ.get
-    # With no region, the AWS library would ask the instance's metadata service for one.
-    options = {"region": variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or "us-east-1"}
-    if endpoint := variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL"):
-        parts = urlsplit(endpoint)
-        options |= {"scheme": parts.scheme, "endpoint_override": parts.netloc + parts.path}
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    root = f"{bucket}/{prefix.strip('/')}".rstrip("/")
-    return fs.S3FileSystem(connect_timeout=3, request_timeout=120, **options), root

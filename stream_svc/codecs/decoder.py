@@ -18,10 +18,10 @@ from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
 from stream_svc.model.columns import Ints, concat, empty_batch
 from stream_svc.model.event import (
-    EVENT_SCHEMA,
     MAX_RECORD_BYTES,
     OVERSIZED_KEPT_BYTES,
     REFUSED_SCHEMA,
+    RELEASED_EVENT_SCHEMAS,
     RawRecord,
     Unreadable,
 )
@@ -48,7 +48,8 @@ class Decoder:
         self._json = JsonReader(self.times, self._loose, default_cluster)
         self._refused_schema = AvroSchema(REFUSED_SCHEMA)
         self._avro: dict[bytes, AvroReader | str] = {}
-        self.add_schema(wire.EVENT_HEADER, EVENT_SCHEMA)
+        for schema in RELEASED_EVENT_SCHEMAS:
+            self.add_schema(wire.single_object_header(schema), schema)
 
     def add_schema(self, header: bytes, schema: Any) -> None:
         """Read the records that start with this header by this writer schema."""

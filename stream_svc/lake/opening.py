@@ -1,7 +1,6 @@
 """Opens a lake by its URL, and makes sure that it can keep the service's promises."""
 
 import asyncio
-import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -54,8 +53,7 @@ def _store_at(url: str) -> Store:
         return LocalStore(Path(url).expanduser().absolute())
     from stream_svc.lake.s3 import S3Store  # its threads are not started for a directory
 
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    return S3Store(bucket, prefix.strip("/"), os.environ)
+    return S3Store(url)
 
 
 @asynccontextmanager

@@ -41,6 +41,8 @@ def _kind_of(avro_type: Any) -> Kind:
 
 
 EVENT_SCHEMA = _shipped_schema("job_event.avsc")
+RELEASED_EVENT_SCHEMAS = (EVENT_SCHEMA,)
+"""Producers may write any of these for ever."""
 REFUSED_SCHEMA = _shipped_schema("refused_record.avsc")
 
 FIELDS: dict[str, Kind] = {
