@@ -217,6 +217,13 @@ TABLES = {
 }
 
 
+def conformed(stored: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows of any release with the schema's columns. One that was added since is null."""
+    names = set(stored.schema.names)
+    columns = [stored[f.name] if f.name in names else pa.nulls(len(stored), f.type) for f in schema]
+    return pa.RecordBatch.from_arrays(columns, schema.names)
+
+
 def with_source(
     rows: pa.RecordBatch, source: str, partition: int | None, offsets: Ints
 ) -> pa.RecordBatch:
