@@ -21,6 +21,7 @@ from stream_svc.jobs.weights import count_within
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, pick, stable_order
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.tables import conformed
 
 MOST_CARRIED_BYTES = 32 * 2**20
 
@@ -49,7 +50,7 @@ class Engine:
         self._seen = SeenEvents()
         if saved:
             for events in saved.held:
-                self.held.add(Frame.of(events))
+                self.held.add(Frame.of(conformed(events, HELD)))
             for table, batches in ((self.jobs, saved.jobs), (self._seen, saved.seen)):
                 for rows in batches:
                     table.restore(rows)

@@ -15,6 +15,7 @@ from stream_svc.jobs.packing import packed, subset
 from stream_svc.jobs.stored import as_stored, columns_of, is_packed
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, empty_batch
 from stream_svc.model.frame import Frame
+from stream_svc.model.tables import conformed
 
 _FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
 # These bound the pause and the extra memory of a merge, and what reading a block whole can take.
@@ -73,7 +74,7 @@ class KeyedRows:
         if is_packed(stored.schema):
             blocks = [Block.of(self._schema, columns_of(stored), unsaved=False)]
         else:
-            blocks = self._as_blocks(Frame.of(stored), unsaved=False)
+            blocks = self._as_blocks(Frame.of(conformed(stored, self._schema)), unsaved=False)
         keys = np.concatenate([block.column("key") for block in blocks])
         self._put(blocks, {id(block): block.find(keys)[1] for block in self.blocks}, _rewritten)
         self._saved_count += len(keys)

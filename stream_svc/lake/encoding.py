@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from stream_svc.errors import HaltError
 from stream_svc.model.coded import Coded
 from stream_svc.model.columns import Ints, stable_order
-from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame, concat_column
 from stream_svc.model.tables import Table
 
@@ -21,10 +21,9 @@ _ROW_GROUP_ROWS = 2**17
 _WRITTEN_AT_ONCE_BYTES = 2**22  # of a column; only then does the writer look at its page limits
 # A dictionary only costs time and space where nearly every value differs.
 _REPETITIVE = [
-    *("cluster", "event", "queue", "job_set", "owner", "account", "name", "priority_class"),
-    *("node", "worker", "reason", "state", "previous_event", "outcome", "source"),
-    *("cpu", "memory_bytes", "gpu", "ephemeral_storage_bytes", "num_nodes", "time_limit_seconds"),
-    *("exit_code", "num_runs", "run_index", "source_partition", "hosts.list.element"),
+    *(name for name in CARRIED if name not in ("labels", "eligible_at")),
+    *("cluster", "event", "node", "worker", "reason", "state", "previous_event", "outcome"),
+    *("exit_code", "num_runs", "run_index", "source", "source_partition", "hosts.list.element"),
     *("labels.key_value.key", "labels.key_value.value", "counters.key_value.key"),
 ]
 _REPETITIVE_FIELDS = {path.partition(".")[0] for path in _REPETITIVE}
