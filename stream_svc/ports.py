@@ -26,6 +26,15 @@ class Store(Protocol):
     async def copy(self, source: str, target: str) -> bool:
         """False if the source is missing. Repeating it is harmless."""
 
+    async def stage(self, key: str, data: bytes) -> str:
+        """Upload under this new key or one like it, and return where it was then seen."""
+
+    async def publish(self, source: str, target: str, size_bytes: int) -> bool:
+        """Copy until the target is seen at that size. False if neither has it."""
+
+    async def page(self, folder: str, after: str = "") -> "tuple[list[str], bool]":
+        """The first keys after this one, as many as come at once, and whether that is all."""
+
     async def children(self, folder: str) -> list[str]:
         """The names directly in the folder, sorted. A folder's ends with /. The top is ""."""
 
