@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.codecs import wire
 from stream_svc.codecs.avro_records import AvroReader, AvroSchema
 from stream_svc.codecs.checks import check_events
-from stream_svc.codecs.framing import JSON, UNREADABLE, Framed
+from stream_svc.codecs.framing import (
+    GUID_MAGIC,
+    JSON,
+    UNREADABLE,
+    Framed,
+    is_schema_id,
+    is_whole,
+    schema_name,
+)
 from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.loose import LooseReader
 from stream_svc.codecs.parts import Parts
@@ -27,6 +36,9 @@ from stream_svc.model.event import (
 )
 from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
+
+_NO_GUID = bytes(wire.CONFLUENT_HEADER_BYTES)
+"""Takes a GUID's place, so that Avro's readers know only one framing of Confluent's."""
 
 
 @dataclass(frozen=True)
@@ -47,26 +59,24 @@ class Decoder:
         self._loose = LooseReader(self.times, default_cluster)
         self._json = JsonReader(self.times, self._loose, default_cluster)
         self._refused_schema = AvroSchema(REFUSED_SCHEMA)
-        self._avro: dict[bytes, AvroReader | str] = {}
+        self._avro: dict[tuple[str, bytes], AvroReader | str] = {}
         for schema in RELEASED_EVENT_SCHEMAS:
             self.add_schema(wire.single_object_header(schema), schema)
 
-    def add_schema(self, header: bytes, schema: Any) -> None:
-        """Read the records that start with this header by this writer schema."""
-        try:
-            self._avro[header] = AvroReader(AvroSchema(schema), len(header), self._loose)
-        except BadRecordError as error:
-            self._avro[header] = f"{_schema_name(header)}: {error}"
+    def add_schema(self, header: bytes, schema: Any, topic: str = "") -> None:
+        """Read the records that start with this header by this writer schema.
 
-    def unknown_schema_ids(self, framed: Framed) -> dict[bytes, int]:
-        """The registry's ids that are needed and not yet added, by header."""
-        return {
-            header: int.from_bytes(header[1:])
-            for header in framed.groups
-            if header.startswith(wire.CONFLUENT_MAGIC)
-            and len(header) == wire.CONFLUENT_HEADER_BYTES
-            and header not in self._avro
-        }
+        With no topic, it serves for all of them.
+        """
+        size = len(_NO_GUID if header.startswith(GUID_MAGIC) else header)
+        try:
+            self._avro[topic, header] = AvroReader(AvroSchema(schema), size, self._loose)
+        except BadRecordError as error:
+            self._avro[topic, header] = f"{schema_name(header)}: {error}"
+
+    def unknown_schema_ids(self, framed: Framed) -> list[bytes]:
+        """The headers with a registry's id that is needed and not yet added."""
+        return [h for h in framed.groups if is_schema_id(h) and not self._reader(framed.topic, h)]
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str] | None = None) -> Decoded:
         """`no_schema` says, by header, why a writer schema could not be had."""
@@ -76,19 +86,23 @@ class Decoder:
             if header in (UNREADABLE, wire.REFUSED_HEADER):
                 refused |= {at: self._as_unreadable(framed.record(at)) for at in positions.tolist()}
                 continue
-            reader = self._json if header == JSON else self._avro.get(header)
+            reader = self._json if header == JSON else self._reader(framed.topic, header)
             if reader is None or isinstance(reader, str):
                 reason = reader or (no_schema or {}).get(header) or _unknown_schema(header)
                 parts.refusals.update(dict.fromkeys(positions.tolist(), reason))
             else:
                 whole = len(positions) == len(framed.values)
-                reader.read(
-                    positions, framed.values if whole else framed.values.take(positions), parts
-                )
+                values = framed.values if whole else framed.values.take(positions)
+                if header.startswith(GUID_MAGIC):
+                    values = pc.binary_replace_slice(values, 0, len(header), _NO_GUID)
+                reader.read(positions, values, parts)
         events, positions_of_events = _checked_in_order(parts)
         for position, reason in parts.refusals.items():
             refused[position] = Unreadable(reason, framed.values[position].as_py())
         return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.others)
+
+    def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
+        return self._avro.get((topic, header)) or self._avro.get(("", header))
 
     def _as_unreadable(self, record: RawRecord) -> Unreadable:
         if record is None:
@@ -126,17 +140,9 @@ def _checked_in_order(parts: Parts) -> tuple[pa.RecordBatch, Ints]:
     return events.take(order), positions[order]
 
 
-def _schema_name(header: bytes) -> str:
-    if header.startswith(wire.CONFLUENT_MAGIC):
-        return f"schema id {int.from_bytes(header[1:])}"
-    return f"schema fingerprint {header[2:].hex()}"
-
-
 def _unknown_schema(header: bytes) -> str:
-    confluent = header.startswith(wire.CONFLUENT_MAGIC)
-    if len(header) < (
-        wire.CONFLUENT_HEADER_BYTES if confluent else wire.SINGLE_OBJECT_HEADER_BYTES
-    ):
+    if not is_whole(header):
         return "the Avro record is cut off inside its header"
+    confluent = is_schema_id(header)
     remedy = "set --schema-registry" if confluent else "put the writer's .avsc file in --schema-dir"
-    return f"unknown {_schema_name(header)}: {remedy}"
+    return f"unknown {schema_name(header)}: {remedy}"

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,10 @@ from stream_svc.model.columns import Ints, Mask, as_ints, as_mask
 from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Unreadable
 
 JSON, UNREADABLE = b"json", b"unreadable"
+GUID_MAGIC = b"\x01"
+_ID_BYTES = {wire.CONFLUENT_MAGIC: wire.CONFLUENT_HEADER_BYTES, GUID_MAGIC: 17}
+HEADER_BYTES = wire.HEADER_BYTES | _ID_BYTES
+REGISTRY_MAGICS = tuple(_ID_BYTES)
 _SORTED_BY_COLUMN = 4  # so many kinds; any further records are sorted one at a time
 
 
@@ -24,19 +30,46 @@ class Framed:
     groups: dict[bytes, Ints]
     unreadable: dict[int, Unreadable]
     """These are null among the values."""
+    topic: str
+    """A registry's ids are unique only within a context, and each topic can have its own."""
+    ids_in_headers: frozenset[bytes]
 
     def record(self, position: int) -> RawRecord:
         record: RawRecord = self.unreadable.get(position) or self.values[position].as_py()
         return record
 
 
-def frame(records: Sequence[RawRecord] | pa.Array) -> Framed:
-    """An array must be of large_binary."""
+def frame(
+    records: Sequence[RawRecord] | pa.Array, topic: str = "", schema_ids: pa.Array | None = None
+) -> Framed:
+    """An array must be of large_binary. Ids that came in Kafka's headers go before the values."""
     values, unreadable = records, {}
     if not isinstance(records, pa.Array):
         unreadable = {at: one for at, one in enumerate(records) if isinstance(one, Unreadable)}
         values = pa.array([r if isinstance(r, bytes) else None for r in records], pa.large_binary())
-    return Framed(values, _groups(values), unreadable)
+    ids_in_headers: frozenset[bytes] = frozenset()
+    if schema_ids is not None:
+        nothing = pa.scalar(b"", pa.large_binary())
+        values = pc.binary_join_element_wise(schema_ids.fill_null(nothing), values, nothing)
+        ids_in_headers = frozenset(schema_ids.unique().drop_null().to_pylist())
+    return Framed(values, _groups(values), unreadable, topic, ids_in_headers)
+
+
+def is_schema_id(header: bytes) -> bool:
+    """Whether it is the whole of a registry's number or GUID."""
+    return _ID_BYTES.get(header[:1]) == len(header)
+
+
+def schema_name(header: bytes) -> str:
+    if header.startswith(wire.CONFLUENT_MAGIC):
+        return f"schema id {int.from_bytes(header[1:])}"
+    if header.startswith(GUID_MAGIC):
+        return f"schema GUID {UUID(bytes=header[1:])}"
+    return f"schema fingerprint {header[2:].hex()}"
+
+
+def is_whole(header: bytes) -> bool:
+    return any(header.startswith(m) and len(header) == n for m, n in HEADER_BYTES.items())
 
 
 def _groups(values: pa.Array) -> dict[bytes, Ints]:
@@ -57,7 +90,7 @@ def _groups(values: pa.Array) -> dict[bytes, Ints]:
 
 def _header(record: bytes) -> bytes:
     """It is short if the record ends inside it."""
-    for magic, size in wire.HEADER_BYTES.items():
+    for magic, size in HEADER_BYTES.items():
         if record.startswith(magic):
             return record[:size]
     return JSON
@@ -68,6 +101,5 @@ def _have_header(values: pa.Array, sizes: Ints, header: bytes) -> Mask:
         return as_mask(pc.starts_with(values, prefix))
 
     if header == JSON:
-        return ~(start_with(wire.SINGLE_OBJECT_MAGIC) | start_with(wire.CONFLUENT_MAGIC))
-    is_whole = any(header.startswith(m) and len(header) == n for m, n in wire.HEADER_BYTES.items())
-    return start_with(header) if is_whole else start_with(header) & (sizes == len(header))
+        return ~reduce(np.logical_or, map(start_with, HEADER_BYTES))
+    return start_with(header) if is_whole(header) else start_with(header) & (sizes == len(header))

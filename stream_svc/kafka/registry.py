@@ -2,22 +2,52 @@
 
 import base64
 import json
-from typing import Any
-from urllib.parse import urlsplit
+import re
+from collections import deque
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+from uuid import UUID
 
 import aiohttp
 
+from stream_svc.codecs.avro_references import self_contained
+from stream_svc.codecs.framing import GUID_MAGIC, schema_name
 from stream_svc.errors import BadRecordError, UnavailableError
 from stream_svc.kafka.tls_failures import causes_of, client_certificate_failure, tls_failure
 from stream_svc.settings.access import RegistryAccess
 
-_SCHEMA_NOT_FOUND = 40403
+# No such subject, version or schema. Apicurio gives each for an id, by its release and id mode.
+_NOT_FOUND = (40401, 40402, 40403)
+_REDPANDAS_REFUSAL = "missing required ACLs"
+_CONTEXT = re.compile(r":\.[^:]*:")
+_MOST_REFERENCES = 1000
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
 class _RefusedError(UnavailableError):
     """It will last until a setting or a credential is changed."""
+
+
+class NotFoundError(BadRecordError):
+    """The registry says so, but may yet say otherwise."""
+
+
+class Wanted(NamedTuple):
+    header: bytes
+    """A number or a GUID, as in Confluent's framing."""
+    topic: str
+    is_from_kafka_header: bool = False
+
+
+class _Answer(NamedTuple):
+    status: int
+    body: dict[str, Any]
+
+    @property
+    def is_not_found(self) -> bool:
+        """A wrong URL and a proxy give a 404 too, but none of these codes."""
+        return self.status == 404 and self.body.get("error_code") in _NOT_FOUND
 
 
 class Registry:
@@ -36,28 +66,88 @@ class Registry:
             pass
         return None
 
-    async def schema(self, schema_id: int) -> Any:
+    async def schema(self, wanted: Wanted) -> Any:
         """Raise BadRecordError only on the registry's own word; anything unclear is an outage."""
-        if schema_id >= 2**31:  # registries answer these with errors of every kind
-            raise BadRecordError(f"unknown schema id {schema_id}: no registry gives out such an id")
-        status, body = await self._get(f"/schemas/ids/{schema_id}")
-        if status == 404 and body.get("error_code") == _SCHEMA_NOT_FOUND:
-            raise BadRecordError(f"unknown schema id {schema_id}: the registry does not have it")
+        name = schema_name(wanted.header)
+        look_up = self._by_guid if wanted.header.startswith(GUID_MAGIC) else self._by_number
+        answer = await look_up(wanted)
+        if answer.is_not_found:
+            raise NotFoundError(f"unknown {name}: the registry does not have it, or hides it")
+        schema = self._schema_in(answer, name)
+        if not answer.body.get("references"):
+            return schema
+        referenced = await self._referenced(answer.body, name)
+        try:
+            return self_contained(schema, referenced)
+        except (LookupError, TypeError, AttributeError, RecursionError):
+            raise BadRecordError(f"{name}, with its references, is not valid Avro") from None
+
+    async def _by_number(self, wanted: Wanted) -> _Answer:
+        number, subject = int.from_bytes(wanted.header[1:]), f"{wanted.topic}-value"
+        if number >= 2**31:  # registries answer these with errors of every kind
+            raise BadRecordError(f"unknown schema id {number}: no registry gives out such an id")
+        # The subject picks the context. A producer may name its subjects otherwise, though.
+        answer = await self._get(f"/schemas/ids/{number}?subject={subject}")
+        if answer.status in (403, 404):
+            plain = await self._get(f"/schemas/ids/{number}")
+            answer = answer if plain.status == 403 and answer.is_not_found else plain
+        # With ACLs, Redpanda forbids an id that does not exist, even to a reader of the subject.
+        is_unclear = answer.status == 403 and _REDPANDAS_REFUSAL in str(answer.body.get("message"))
+        if is_unclear and (await self._get(f"/subjects/{subject}/versions/latest")).status == 200:
+            return _Answer(404, {"error_code": _NOT_FOUND[-1]})
+        return answer
+
+    async def _by_guid(self, wanted: Wanted) -> _Answer:
+        path = f"/schemas/guids/{UUID(bytes=wanted.header[1:])}"
+        answer = await self._get(path)
+        if answer.status == 404 and not answer.is_not_found:
+            if wanted.is_from_kafka_header:
+                raise UnavailableError(
+                    f"{self._name} has no route {path} (HTTP 404). Check that it is the "
+                    "producers' registry, and that no proxy keeps that route back."
+                )
+            # Any junk can start like a GUID, and most registries have none. Is this one at all?
+            if (probe := await self._get("/schemas/ids/0")).is_not_found or probe.status == 403:
+                return _Answer(404, {"error_code": _NOT_FOUND[-1]})
+        return answer
+
+    async def _referenced(self, body: dict[str, Any], name: str) -> list[Any]:
+        """Each once, the nearest first."""
+        schemas: dict[tuple[str, str], Any] = {}
+        left = deque(_references(body, str(body.get("subject"))))
+        while left:
+            subject, version = reference = left.popleft()
+            if reference in schemas:
+                continue
+            if len(schemas) == _MOST_REFERENCES:
+                raise BadRecordError(f"{name} has more than {_MOST_REFERENCES} references")
+            what = f"version {version} of the subject {subject!r}"
+            path = f"/subjects/{quote(subject, safe='')}/versions/{quote(version, safe='')}"
+            answer = await self._get(f"{path}?deleted=true")
+            if answer.is_not_found:
+                raise NotFoundError(f"{name} refers to {what}, which the registry does not have")
+            schemas[reference] = self._schema_in(answer, f"{what}, to which {name} refers,")
+            left += _references(answer.body, subject)
+        return list(schemas.values())
+
+    def _schema_in(self, answer: _Answer, name: str) -> Any:
+        status, body = answer
         if status == 403:
             raise UnavailableError(
-                f"{self._name} forbids reading schema {schema_id} (HTTP 403). Check the "
+                f"{self._name} forbids reading {name} (HTTP 403). Check the "
                 "credentials, and that they have the right to read it."
             )
         if status != 200 or not isinstance(body.get("schema"), str):
-            raise UnavailableError(f"{self._name} answered HTTP {status} with no schema")
+            hint = ". Check its URL: Apicurio's ends in /apis/ccompat/v7." if status == 404 else ""
+            raise UnavailableError(f"{self._name} answered HTTP {status} with no schema{hint}")
         if (kind := body.get("schemaType") or "AVRO") != "AVRO":
-            raise BadRecordError(f"schema id {schema_id} is {kind}: only Avro can be framed so")
+            raise BadRecordError(f"{name} is {kind}: only Avro can be framed so")
         try:
             return json.loads(body["schema"])
         except (ValueError, RecursionError):
-            raise BadRecordError(f"schema id {schema_id} is not valid JSON") from None
+            raise BadRecordError(f"{name} is not valid JSON") from None
 
-    async def _get(self, path: str) -> tuple[int, dict[str, Any]]:
+    async def _get(self, path: str) -> _Answer:
         url, tls = self._access.url + path, self._access.tls
         try:
             async with self._session.get(
@@ -72,7 +162,7 @@ class Registry:
             body = json.loads(content)
         except (ValueError, RecursionError):
             body = None
-        return status, body if isinstance(body, dict) else {}
+        return _Answer(status, body if isinstance(body, dict) else {})
 
     def _headers(self) -> dict[str, str]:
         """aiohttp drops this one at a redirect to another origin."""
@@ -108,3 +198,18 @@ class Registry:
             habit = client_certificate_failure(tls) if tls else "expects TLS. Try https://."
             hint = f". It hangs up, as a server does that {habit}"
         return UnavailableError(f"{self._name} does not answer ({type(error).__name__}){hint}")
+
+
+def _references(body: dict[str, Any], parent: str) -> list[tuple[str, str]]:
+    """Subjects and versions. A subject that names no context is in its parent's."""
+    context = found[0] if (found := _CONTEXT.match(parent)) else ""
+    try:
+        return [
+            (
+                one["subject"] if _CONTEXT.match(one["subject"]) else context + one["subject"],
+                "latest" if one["version"] == -1 else str(one["version"]),
+            )
+            for one in body.get("references") or ()
+        ]
+    except (KeyError, TypeError):
+        raise BadRecordError("a schema's reference has no subject or no version") from None

@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import Framed
-from stream_svc.errors import BadRecordError
 from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.rules import Rules
 from stream_svc.kafka.registry import Registry
+from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.lake.writer import Encoder
 from stream_svc.logs import ThrottledWarning, log
@@ -87,12 +88,12 @@ class Context:
 
     async def fetch_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
         """Add the writer schemas that these records need. Note why, of any that does not exist."""
-        for header, schema_id in self.decoder.unknown_schema_ids(framed).items():
-            if self.registry and header not in no_schema:
-                try:
-                    self.decoder.add_schema(header, await self.registry.schema(schema_id))
-                except BadRecordError as error:
-                    no_schema[header] = str(error)
+        if self._writer_schemas:
+            await self._writer_schemas.fetch(framed, no_schema)
+
+    @cached_property
+    def _writer_schemas(self) -> WriterSchemas | None:
+        return self.registry and WriterSchemas(self.registry, self.decoder)
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str]) -> Decoded:
         warned = self.decoder.times.assumed_utc

@@ -56,7 +56,7 @@ class Registry:
         return len(self.schemas)
 
     def look_up(self, path):
-        number = path.removeprefix("/schemas/ids/")
+        number = path.removeprefix("/schemas/ids/").partition("?")[0]
         if not number.isdigit():
             return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
         if not 1 <= int(number) <= len(self.schemas):

@@ -10,6 +10,7 @@ from stream_svc.client import Producer
 from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.errors import SettingsError, UnavailableError
 from stream_svc.kafka.configured import registry_of
+from stream_svc.kafka.registry import Wanted
 from stream_svc.settings.base import Settings
 from stream_svc.settings.kafka import KafkaSettings
 from tests.testbed.process import free_port
@@ -105,7 +106,7 @@ def look_up(settings):
     async def look_up(url, **options):
         options = {f"schema_registry_{name}": value for name, value in options.items()}
         async with registry_of(settings(options | {"schema_registry": url})) as registry:
-            return await registry.schema(1)
+            return await registry.schema(Wanted(b"\0\0\0\0\1", "t"))
 
     return look_up
 
@@ -133,7 +134,7 @@ async def test_each_refusal_by_the_registry_is_named(look_up, certificates, regi
     await named("refused the token", registry.url, token="hunter2")
     await named("speaks plaintext, not TLS", registry.url.replace("http", "https"))
     registry.authorization, registry.fault = None, (403, {"error_code": 40403})
-    await named("forbids reading schema 1", registry.url)
+    await named("forbids reading schema id 1", registry.url)
     with Registry(certificates.server, certificates.ca) as mutual:
         await named("not signed by a CA in --schema-registry-ca", mutual.url, ca_file="other_ca")
         await named("host name", mutual.url.replace("127.0.0.1", "localhost"), ca_file="ca")
@@ -146,4 +147,4 @@ async def test_a_registry_that_is_down_does_not_prevent_the_start(settings):
     loaded = settings({"schema_registry": f"https://127.0.0.1:{free_port()}"})
     async with registry_of(loaded) as registry:
         with pytest.raises(UnavailableError, match="does not answer"):
-            await registry.schema(1)
+            await registry.schema(Wanted(b"\0\0\0\0\1", "t"))

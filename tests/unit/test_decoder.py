@@ -66,9 +66,9 @@ def test_three_encodings_mix_and_keep_their_order(either_avro_library):
     encodings = [as_json, single_object, lambda e: confluent(e, 7)]
     decoder = Decoder("default")
     framed = frame([encodings[at % 3](one) for at, one in enumerate(events)])
-    [(header, schema_id)] = decoder.unknown_schema_ids(framed).items()
+    [header] = decoder.unknown_schema_ids(framed)
     decoder.add_schema(header, SCHEMA)
-    assert schema_id == 7
+    assert int.from_bytes(header) == 7
     assert plain_rows(decoder.decode(framed).events) == [EMPTY | one for one in events]
 
 

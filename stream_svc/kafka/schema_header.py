@@ -1,0 +1,20 @@
+"""The writer schema's id in a record's header, where Confluent's serializers can put it."""
+
+import re
+from collections.abc import Sequence
+
+from stream_svc.codecs import wire
+from stream_svc.codecs.framing import is_schema_id
+
+NAME = "__value_schema_id"
+Headers = Sequence[tuple[str, bytes | None]]
+# The serializer for JSON Schema sends the header too, and tools copy it to values of their own.
+_NEEDS_NO_ID = re.compile(rb'(?s)\s*\{\s*".*\}\s*\Z|' + wire.SINGLE_OBJECT_MAGIC)
+
+
+def schema_id_of(value: bytes | None, headers: Headers) -> bytes | None:
+    """The bytes to put before the value, to give it Confluent's framing. The last header counts."""
+    schema_id = dict(headers).get(NAME) if headers else None
+    if schema_id and value and is_schema_id(schema_id) and not _NEEDS_NO_ID.match(value):
+        return schema_id
+    return None
