@@ -68,7 +68,7 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
 @click.argument("job_id", metavar="ID")
 @flags_of(JobSettings)
 def job(job_id: str, **flags: Any) -> None:
-    """Show one job: where its time went, its runs and tasks, and what it used."""
+    """Show one job's timeline, runs, tasks and usage."""
     settings = _settings(JobSettings, flags)
     from stream_svc.analysis.output import as_json
     from stream_svc.app import answers
@@ -89,7 +89,7 @@ def job(job_id: str, **flags: Any) -> None:
 @commands.command()
 @flags_of(ReportSettings)
 def report(**flags: Any) -> None:
-    """Write usage, waits, failures and waste as one HTML file, with charts."""
+    """Write an HTML report of usage, waits, failures and waste."""
     settings = _settings(ReportSettings, flags)
     from stream_svc.app import answers
 

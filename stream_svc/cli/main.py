@@ -27,7 +27,7 @@ def commands() -> None:
 @commands.command()
 @flags_of(DemoSettings)
 def demo(**flags: Any) -> None:
-    """Try it: a simulated cluster, an embedded broker and the real service."""
+    """Try the service on a simulated cluster, with no Kafka."""
     settings = settings_from(DemoSettings, flags)
     from stream_svc.demo.show import run_demo
 
@@ -37,7 +37,7 @@ def demo(**flags: Any) -> None:
 @commands.command()
 @flags_of(SimulateSettings)
 def simulate(**flags: Any) -> None:
-    """Send the demo's simulated cluster to a topic of a real broker."""
+    """Send the demo's simulated jobs to a real Kafka topic."""
     settings = settings_from(SimulateSettings, flags)
     from stream_svc.demo.producing import produce
 
@@ -60,7 +60,11 @@ def run(**flags: Any) -> None:
 @click.argument("files", nargs=-1, required=True)
 @flags_of(IngestSettings)
 def ingest(files: tuple[str, ...], **flags: Any) -> None:
-    """Import files of events, or a scheduler's, into the lake, with no broker. - is stdin."""
+    """Import files into the lake, with no broker.
+
+    The FILES hold events or a scheduler's own records, and may be plain, gzip or zstd. - is stdin.
+    What the lake already has is left out, so an import is safe to repeat.
+    """
     settings = settings_from(IngestSettings, flags)
     share_one_heap()
     from stream_svc.app import importing

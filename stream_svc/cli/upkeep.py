@@ -16,7 +16,7 @@ commands = click.Group()
 @commands.command()
 @flags_of(VerifySettings)
 def verify(**flags: Any) -> None:
-    """Account for every record and file of the lake. Exit 1 if any is missing or doubled."""
+    """Account for every record and file of the lake. Exit 1 if any problem is found."""
     settings = settings_from(VerifySettings, flags)
     from stream_svc.app import upkeep
     from stream_svc.cli.upkeep_summaries import report_verdict

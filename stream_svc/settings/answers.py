@@ -44,9 +44,13 @@ FILTERS = ("cluster", "queue", "account", "owner", "job_set")
 class AnswerSettings(Settings):
     lake: t.LakeUrl = setting(LAKE)
     timezone: t.Zone = setting("The zone of the dates given, and of the times shown.", "UTC")
-    cluster: t.Name | None = setting("Only this cluster's jobs. Taken from the flag alone.", None)
+    cluster: t.Name | None = setting(
+        "Only this cluster's jobs. It is never read from a variable or the file.", None
+    )
     now: Time | None = setting("Count open jobs up to this time, not the present.", None)
-    memory_limit: t.Size = setting("What DuckDB may use before it spills to disk.", "1GiB")
+    memory_limit: t.Size = setting(
+        "The memory that DuckDB may use before it spills to disk.", "1GiB"
+    )
 
 
 if TYPE_CHECKING:
@@ -60,7 +64,10 @@ else:
 
 
 class ScopeSettings(_WithFrom):
-    to: Date | None = setting("Its last, included. By default, the lake's last day.", None)
+    to: Date | None = setting(
+        "The period's last month or day, or its end time. By default, the lake's last day.",
+        None,
+    )
     queue: t.Name | None = setting("Only this queue's jobs.", None)
     account: t.Name | None = setting("Only this account's jobs.", None)
     owner: t.Name | None = setting("Only this owner's jobs.", None)
@@ -77,7 +84,7 @@ class ScopeSettings(_WithFrom):
 class QuerySettings(ScopeSettings):
     output: Literal["table", "csv", "json"] = setting("How to print the rows.", "table")
     by: t.Names = setting("What a named query groups by, such as owner or labels.KEY.", ())
-    raw: bool = setting("In CSV, keep text as it is, formulas and control characters too.", False)
+    raw: bool = setting("In CSV, do not escape formulas and control characters.", False)
 
 
 class JobSettings(AnswerSettings):

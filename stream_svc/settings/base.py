@@ -12,9 +12,9 @@ def setting(description: str, default: object = ...) -> Any:
     return Field(default, description=description)
 
 
-LAKE = "A directory, or s3://bucket/prefix."
-TOPIC = "The topic of events."
-HTTP = ("Where to serve /metrics, /healthz and /readyz.", "127.0.0.1:9464")
+LAKE = "The lake: a directory, or s3://bucket/prefix."
+TOPIC = "The Kafka topic of job events."
+HTTP = ("Where to serve the live page, /metrics, /healthz and /readyz.", "127.0.0.1:9464")
 
 
 class Settings(BaseModel):
@@ -30,15 +30,19 @@ class Settings(BaseModel):
 
 class ReadingSettings(Settings):
     cluster: t.Name = setting(
-        "The cluster of events that name none, and of all of a scheduler's.", "default"
+        "The cluster of events that name none. If you give it, it also names all of a scheduler's "
+        "jobs, which otherwise take the name in their records, or the scheduler's.",
+        "default",
     )
     timezone: t.Zone | None = setting(
-        "The zone of times that have none. Without it they are UTC, with a warning.", None
+        "The zone of input times that name none. Without it they are UTC, with a warning.", None
     )
 
 
 class FileSettings(ReadingSettings):
-    format: t.Name | None = setting("The input's format, if it is not detected.", None)
+    format: t.Name | None = setting("The input's format. By default it is detected.", None)
     columns: t.Names = setting("The columns of sacct output that has no header.", ())
-    keep_attribute: t.Names = setting("An attribute of HTCondor's job ads to keep in labels.", ())
+    keep_attribute: t.Names = setting(
+        "An HTCondor attribute, Slurm field or Armada annotation to keep as a label.", ()
+    )
     strict: bool = setting("Exit 1 if any record is rejected.", False)

@@ -24,10 +24,12 @@ class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings):
         "Skip jobs that ended before this time.", None
     )
     key_by: Literal["job_id", "job_set"] = setting(
-        "What the Kafka key holds after the cluster.", "job_id"
+        "Key each record by the cluster and this field.", "job_id"
     )
     position_file: Annotated[Path, t.Shown("FILE")] | None = setting(
-        "Where to keep how far it has come. By default under ~/.local/state/stream-svc.", None
+        "Where to save how far the sources have been read. By default, under "
+        "$XDG_STATE_HOME/stream-svc or ~/.local/state/stream-svc.",
+        None,
     )
     resend: bool = setting("Send whole files again, even if an earlier call sent them.", False)
     http: t.Listen | None = setting(
@@ -37,7 +39,7 @@ class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings):
     )
     poll_interval: t.PositiveDuration = setting("How often to ask a poll: source.", "30s")
     poll_timeout: t.PositiveDuration = setting("How long one of a poll's commands may take.", "2m")
-    celery_exchange: t.Name = setting("Celery's event_exchange.", "celeryev")
+    celery_exchange: t.Name = setting("The Celery application's event_exchange.", "celeryev")
     celery_transport_option: t.Names = setting(
         "One of Celery's broker_transport_options, as KEY=VALUE.", ()
     )

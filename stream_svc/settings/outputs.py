@@ -52,7 +52,8 @@ class OutputSettings(Settings):
     )
     push_interval: t.PositiveDuration = setting("How often to push metrics.", "10s")
     replica: t.Name | None = setting(
-        "This process's tag in pushed metrics. By default, its host name and HTTP port.", None
+        "This process's tag in pushed metrics. By default, HOST-PORT or HOST-ingest.",
+        None,
     )
     job_set_ttl: t.PositiveDuration = setting(
         "How long a job set's series stay once it has no open job.", "1h"
@@ -60,7 +61,9 @@ class OutputSettings(Settings):
     compat: Annotated[t.Names, AfterValidator(_profiles)] = setting(
         f"Also give the output of another system: {', '.join(PROFILES)}.", ()
     )
-    jqueuer_max_series: t.Count = setting("For all of that profile's jobs and tasks.", 250_000)
+    jqueuer_max_series: t.Count = setting(
+        "With --compat jqueuer, the most series to keep for jobs and tasks.", 250_000
+    )
     icecube_sites: Annotated[Path, t.Shown("FILE")] | None = setting(
-        "A TOML or JSON table of that profile's sites, by resource name or domain.", None
+        "With --compat icecube, a TOML or JSON table of sites by resource name or domain.", None
     )

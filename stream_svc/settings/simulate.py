@@ -9,7 +9,9 @@ from stream_svc.settings.kafka import KafkaSettings
 
 class SimulateSettings(KafkaSettings):
     topic: t.Topic = setting(TOPIC)
-    duration: t.Duration | None = setting("Stop this long after the history, not at Ctrl-C.", None)
+    duration: t.Duration | None = setting(
+        "Stop this long after the history has been sent, instead of at Ctrl-C.", None
+    )
     history: t.Duration = setting(
         "How much of the simulated cluster's past to send first, if the topic is new.", "3d"
     )

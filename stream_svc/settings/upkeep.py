@@ -30,7 +30,7 @@ class CompactSettings(Settings):
     lake: t.LakeUrl = setting(LAKE)
     older_than: t.Duration = setting("Merge only files written at least this long ago.", "1d")
     merge_memory: t.Size = setting(
-        "The memory for one merge. A merged file has a quarter of it in rows.", "1GiB"
+        "The memory for one merge. The rows of a merged file take at most a quarter of it.", "1GiB"
     )
 
 
