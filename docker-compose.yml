@@ -1,4 +1,4 @@
-# A stack for development: see docs/deploying.md. Its keys are no secret.
+# A stack for development: see docs/guides/deploy.md. Its keys are no secret.
 name: stream-svc
 
 x-product: &product

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from stream_svc.cli.options import default_text, in_help_order
 from stream_svc.compat import icecube, jqueuer_names
+from stream_svc.forwarders import metrics as forward_metrics
 from stream_svc.metrics import catalog
 from stream_svc.model import event, lifecycle
 from stream_svc.model.tables import ARROW_TYPES, TABLES
@@ -23,6 +24,7 @@ _TYPE_NAMES |= {pa.bool_(): "boolean", pa.binary(): "bytes"}
 def regenerated(page: str) -> str:
     blocks = {"fields": _fields(), "events": _events(), "limits": _limits()}
     blocks |= {"metrics": _metrics(), "settings": _settings()}
+    blocks |= {"forward metrics": _forward_metrics()}
     blocks |= {"jqueuer": _jqueuer(), "icecube": _icecube()}
     blocks |= {f"table {name}": _columns(name) for name in TABLES}
     return _BLOCK.sub(lambda block: block[1] + blocks[block[2]] + block[3], page)
@@ -94,6 +96,11 @@ def _metrics() -> str:
     buckets = ", ".join(map(str, catalog.BUCKET_SECONDS))
     table = _table([f"Name, after `{catalog.PREFIX}`", "Type", "Labels", "Meaning"], rows)
     return f"{table}\nThe histograms' buckets end at {buckets} seconds.\n"
+
+
+def _forward_metrics() -> str:
+    rows = ([_code(m.name), m.kind, _code(*m.own_labels), m.doc] for m in forward_metrics.CATALOG)
+    return _table(["Name, after `stream_svc_forward_`", "Type", "Labels", "Meaning"], rows)
 
 
 def _jqueuer() -> str:

@@ -1,4 +1,4 @@
-# The service's settings, named as in its TOML file (docs/settings.md). The first three are required.
+# The service's settings, named as in its TOML file (docs/reference/settings.md). The first three are required.
 # Passwords and tokens are refused here: use envFrom or secretFiles.
 config:
   # brokers: kafka:9092
@@ -85,7 +85,7 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # By an alert's name (docs/alerts.md): enabled, expr, for or labels.
+  # By an alert's name (docs/guides/alerts.md): enabled, expr, for or labels.
   alerts: {}
 
 # A ConfigMap of the dashboards, for Grafana's sidecar.

@@ -217,7 +217,7 @@ def test_the_chart_s_rule_fires_for_a_forwarder_whose_pod_is_not_there(tmp_path)
 
 
 def test_every_alert_has_its_runbook_entry():
-    runbook = (ROOT / "docs" / "alerts.md").read_text()
+    runbook = (ROOT / "docs" / "guides" / "alerts.md").read_text()
     assert re.findall(r"^### (\w+)$", runbook, re.MULTILINE) == list(RULES)
     for name, rule in RULES.items():
-        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/guides/alerts.md#{name.lower()}"

@@ -61,7 +61,7 @@ async def test_jobs_that_ended_twice_are_listed_and_acknowledged_as_the_docs_say
     await ingest(lake, tmp_path, [event("failed")])
     [job] = pq.read_table(next(lake.glob("jobs/*/*.parquet"))).to_pylist()
     await write(LocalStore(lake), "kafka-t-p0-i1", jobs=[job])
-    page = (Path(__file__).parents[2] / "docs" / "guarantees.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "operate.md").read_text()
     [sql] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     assert len(cli("query", sql, "--lake", lake, "--output", "csv").splitlines()) == 2
     (lake / "_meta" / "ended-twice.txt").write_text(cli("verify", "--lake", lake, status=1))

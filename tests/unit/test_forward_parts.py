@@ -3,12 +3,11 @@
 import json
 import os
 import time
-from pathlib import Path
 
 import pytest
 
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.forwarders import messages, metrics, since
+from stream_svc.forwarders import messages, since
 from stream_svc.forwarders.messages import JobKeys
 from stream_svc.forwarders.naming import named_by
 from stream_svc.forwarders.position import (
@@ -21,14 +20,6 @@ from stream_svc.forwarders.position import (
 from stream_svc.forwarders.since import Since
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.events import event
-
-
-def test_the_manual_has_every_metric():
-    manual = (Path(__file__).parents[2] / "docs" / "forwarding.md").read_text(encoding="utf-8")
-    assert manual.rpartition("|---|\n")[2].splitlines() == [
-        f"| `{m.name}` | {m.kind} | {', '.join(f'`{name}`' for name in m.own_labels)} | {m.doc} |"
-        for m in metrics.CATALOG
-    ]
 
 
 @pytest.mark.parametrize("name", ["position", "position.pending"])

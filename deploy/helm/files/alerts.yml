@@ -1,4 +1,4 @@
-# Each alert has a runbook entry in docs/alerts.md. The replicas are scraped as the job stream-svc,
+# Each alert has a runbook entry in docs/guides/alerts.md. The replicas are scraped as the job stream-svc,
 # and forwarders as stream-svc-forward.
 #
 # A counter can be above 0 at its first scrape, which increase() does not see. `X unless X offset T`
@@ -12,7 +12,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of stream-svc answers Prometheus.
-          runbook: docs/alerts.md#streamsvcdown
+          runbook: docs/guides/alerts.md#streamsvcdown
 
       - alert: StreamSvcSourceSilent
         expr: |
@@ -32,7 +32,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No events are coming from {{ with $labels.cluster }}the cluster {{ . }}{{ else }}any cluster{{ end }}.
-          runbook: docs/alerts.md#streamsvcsourcesilent
+          runbook: docs/guides/alerts.md#streamsvcsourcesilent
 
       - alert: StreamSvcFallingBehind
         # In a rebalance the gauge is away for a moment, which must not start the wait again.
@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Reading of {{ $labels.topic }} is {{ $value | humanizeDuration }} behind.
-          runbook: docs/alerts.md#streamsvcfallingbehind
+          runbook: docs/guides/alerts.md#streamsvcfallingbehind
 
       - alert: StreamSvcNotReady
         expr: max by (instance) (stream_svc_ready{job="stream-svc"}) == 0
@@ -49,7 +49,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has not been ready for 10 minutes."
-          runbook: docs/alerts.md#streamsvcnotready
+          runbook: docs/guides/alerts.md#streamsvcnotready
 
       - alert: StreamSvcLakeStalled
         expr: |
@@ -62,14 +62,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has work, but the lake has taken no commit from it for 15 minutes."
-          runbook: docs/alerts.md#streamsvclakestalled
+          runbook: docs/guides/alerts.md#streamsvclakestalled
 
       - alert: StreamSvcPartitionHalted
         expr: max by (topic, partition) (max_over_time(stream_svc_partition_halted{job="stream-svc"}[2m])) == 1
         labels: {severity: critical}
         annotations:
           summary: Partition {{ $labels.partition }} of {{ $labels.topic }} is halted, and waits for an operator.
-          runbook: docs/alerts.md#streamsvcpartitionhalted
+          runbook: docs/guides/alerts.md#streamsvcpartitionhalted
 
       - alert: StreamSvcRejects
         expr: |
@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Records were rejected in the last hour.
-          runbook: docs/alerts.md#streamsvcrejects
+          runbook: docs/guides/alerts.md#streamsvcrejects
 
       - alert: StreamSvcOffsetGap
         expr: |
@@ -93,7 +93,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Kafka deleted records before they were read, so the lake lacks them.
-          runbook: docs/alerts.md#streamsvcoffsetgap
+          runbook: docs/guides/alerts.md#streamsvcoffsetgap
 
       - alert: StreamSvcNearOpenJobsCap
         expr: |
@@ -104,21 +104,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} holds {{ $value | humanizePercentage }} of --max-open-jobs."
-          runbook: docs/alerts.md#streamsvcnearopenjobscap
+          runbook: docs/guides/alerts.md#streamsvcnearopenjobscap
 
       - alert: StreamSvcLimitReached
         expr: sum by (limit) (increase(stream_svc_limits_reached_total{job="stream-svc"}[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A replica reached its {{ $labels.limit }} limit in the last 30 minutes.
-          runbook: docs/alerts.md#streamsvclimitreached
+          runbook: docs/guides/alerts.md#streamsvclimitreached
 
       - alert: StreamSvcSeriesFolded
         expr: sum by (metric) (increase(stream_svc_dropped_series_total{job="stream-svc"}[30m])) > 0
         labels: {severity: info}
         annotations:
           summary: The metric {{ $labels.metric }} has reached --max-series.
-          runbook: docs/alerts.md#streamsvcseriesfolded
+          runbook: docs/guides/alerts.md#streamsvcseriesfolded
 
       - alert: StreamSvcPushFailing
         expr: sum by (sink) (increase(stream_svc_push_failures_total{job="stream-svc"}[5m])) > 0
@@ -126,7 +126,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Metrics are not reaching {{ $labels.sink }}.
-          runbook: docs/alerts.md#streamsvcpushfailing
+          runbook: docs/guides/alerts.md#streamsvcpushfailing
 
       - alert: StreamSvcForwarderStalled
         expr: |
@@ -139,7 +139,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ with $labels.instance }}The forwarder at {{ . }}{{ else }}A forwarder{{ end }} is down, or cannot reach its source or Kafka."
-          runbook: docs/alerts.md#streamsvcforwarderstalled
+          runbook: docs/guides/alerts.md#streamsvcforwarderstalled
 
       - alert: StreamSvcForwarderGap
         expr: |
@@ -151,7 +151,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.source }} may have dropped records before they were forwarded."
-          runbook: docs/alerts.md#streamsvcforwardergap
+          runbook: docs/guides/alerts.md#streamsvcforwardergap
 
   - name: stream-svc-jobs
     rules:
@@ -176,7 +176,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} has room and {{ $value }} queued jobs, but starts none."
-          runbook: docs/alerts.md#streamsvcschedulerstalled
+          runbook: docs/guides/alerts.md#streamsvcschedulerstalled
 
       - alert: StreamSvcStarvation
         expr: max by (cluster, queue) (stream_svc_oldest_queued_job_age_seconds{job="stream-svc"}) > 86400
@@ -184,7 +184,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A job in {{ $labels.cluster }}/{{ $labels.queue }} has been queued for {{ $value | humanizeDuration }}.
-          runbook: docs/alerts.md#streamsvcstarvation
+          runbook: docs/guides/alerts.md#streamsvcstarvation
 
       - alert: StreamSvcFailureSurge
         # A queue's first failures make a new series, and an array may fail between two scrapes.
@@ -206,7 +206,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the jobs that end in {{ $labels.cluster }}/{{ $labels.queue }} fail."
-          runbook: docs/alerts.md#streamsvcfailuresurge
+          runbook: docs/guides/alerts.md#streamsvcfailuresurge
 
       - alert: StreamSvcWaste
         expr: |
@@ -227,7 +227,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the {{ $labels.resource }} time of {{ $labels.cluster }} went to runs that failed or were interrupted."
-          runbook: docs/alerts.md#streamsvcwaste
+          runbook: docs/guides/alerts.md#streamsvcwaste
 
       - alert: StreamSvcJobSetWillMissDeadline
         # A set in which nothing has ended has no projection, but its deadline can still pass.
@@ -244,4 +244,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The job set {{ $labels.cluster }}/{{ $labels.job_set }} is set to end {{ $value | humanizeDuration }} late.
-          runbook: docs/alerts.md#streamsvcjobsetwillmissdeadline
+          runbook: docs/guides/alerts.md#streamsvcjobsetwillmissdeadline

@@ -35,7 +35,7 @@ spec:
 {{- $_ := set $group "rules" $kept }}
 {{- end }}
 {{- range keys $changes }}
-{{- fail (printf "prometheusRule.alerts.%s is not an alert: docs/alerts.md lists them" .) }}
+{{- fail (printf "prometheusRule.alerts.%s is not an alert: docs/guides/alerts.md lists them" .) }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
