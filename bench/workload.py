@@ -73,7 +73,7 @@ def _row(event: Event) -> tuple[str, bool, bytes, bytes, bytes]:
         event["job_id"],
         event["event"] in ENDINGS and "task_id" not in event,
         wire.event_key(event, "job_id"),
-        wire.encode_event(event),
+        wire.encode_event_as(wire.EVENT_HEADER, event),  # the contenders read only this schema
         json.dumps(event | {"time": moment.isoformat()}).encode(),
     )
 

@@ -70,7 +70,8 @@ class Database:
         if not files:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
-            self.connection.execute(f"CREATE VIEW {name} AS {native_scan(self._root, files)}")
+            scan = native_scan(self.connection, self._root, table, files)
+            self.connection.execute(f"CREATE VIEW {name} AS {scan}")
         else:
             self.connection.register(name, arrow_scan(self.snapshot.url, table, files))
 

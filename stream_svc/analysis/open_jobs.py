@@ -13,6 +13,7 @@ from stream_svc.jobs.state import JOB
 from stream_svc.jobs.stored import columns_of, places_of, rows_of
 from stream_svc.model.columns import Keys, Mask, as_floats, as_ints, as_mask, batch_of, pick
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
+from stream_svc.model.tables import added_last
 
 _AS_STORED = (
     *("cluster", "job_id", *CARRIED, *OF_THE_RUN, "submitted_at", "started_at", "num_runs"),
@@ -32,7 +33,7 @@ _FROM_MICROS = {
 }
 _ZERO_IF_NONE = ("queued_seconds", "held_seconds", "suspended_seconds")
 
-OPEN_JOBS = pa.schema(
+_COLUMNS = pa.schema(
     [
         *(JOB.field(name) for name in _AS_STORED[:2]),
         ("state", pa.string()),
@@ -43,6 +44,7 @@ OPEN_JOBS = pa.schema(
         ("stream", pa.string()),
     ]
 )
+OPEN_JOBS = pa.schema(added_last(_COLUMNS))
 
 
 def open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None) -> pa.Table:

@@ -64,7 +64,9 @@ def _heading(job: Row) -> Iterator[str]:
     asked += [f"at most {duration(limit)}"] if (limit := job.get("time_limit_seconds")) else []
     names = ("name", "owner", "account", "queue", "job_set", "priority_class")
     facts = {name.replace("_", " "): job.get(name) for name in names}
-    facts |= {"requested": ", ".join(asked)}
+    facts |= {"requested": ", ".join(asked), "GPU type": job.get("gpu_type")}
+    if (units := job.get("billing_units")) is not None:
+        facts |= {"billing units": cell("billing_units", units)}
     facts |= {"labels": ", ".join(f"{key}={value}" for key, value in labels.items())}
     width = max((len(name) for name, text in facts.items() if text), default=0)
     for name, text in facts.items():

@@ -53,6 +53,8 @@ class EventFields(TypedDict, total=False):
     gflops: float | None
     interval_seconds: float | None
     counters: Mapping[str, float] | None
+    gpu_type: str | None
+    billing_units: float | None
 
 
 class JobSetFields(TypedDict, total=False):

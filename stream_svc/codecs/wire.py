@@ -1,14 +1,14 @@
 """Records as they go into Kafka, with a key: events in Avro, the others in JSON."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from stream_svc.model.event import EVENT_SCHEMA, REFUSED_SCHEMA, Unreadable
+from stream_svc.model.event import ADDED, REFUSED_SCHEMA, RELEASED_EVENT_SCHEMAS, Unreadable
 from stream_svc.model.job_sets import Declaration
 from stream_svc.model.others import Other
 
@@ -29,14 +29,35 @@ def single_object_header(schema: Any) -> bytes:
     return SINGLE_OBJECT_MAGIC + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
 
 
-_EVENT = fastavro.parse_schema(EVENT_SCHEMA)
+_EVENTS = {single_object_header(one): fastavro.parse_schema(one) for one in RELEASED_EVENT_SCHEMAS}
 _REFUSED = fastavro.parse_schema(REFUSED_SCHEMA)
-EVENT_HEADER = single_object_header(EVENT_SCHEMA)
+FIRST_EVENT_HEADER, *_, EVENT_HEADER = _EVENTS
 REFUSED_HEADER = single_object_header(REFUSED_SCHEMA)
 
 
 def encode_event(event: Mapping[str, Any]) -> bytes:
-    return _encode(EVENT_HEADER, _EVENT, event)
+    """In the first schema if that holds it all, since services of every release read that one."""
+    is_newer = any(event.get(name) is not None for name in ADDED)
+    return encode_event_as(EVENT_HEADER if is_newer else FIRST_EVENT_HEADER, event)
+
+
+def encode_event_as(header: bytes, event: Mapping[str, Any]) -> bytes:
+    """Fields that this released schema lacks are left out."""
+    return _encode(header, _EVENTS[header], event)
+
+
+def earlier_encodings(value: bytes) -> Iterator[bytes]:
+    """What earlier releases made of the input of which this one made that record."""
+    if not value.startswith(EVENT_HEADER):
+        return
+    body = io.BytesIO(value[SINGLE_OBJECT_HEADER_BYTES:])
+    event: Any = fastavro.schemaless_reader(body, _EVENTS[EVENT_HEADER], None)
+    for known, header in enumerate(list(_EVENTS)[:-1]):
+        yield encode_event_as(header, event)
+        # Where the input itself named a field that they did not know, they made a label of it.
+        texts = {name: str(event[name]) for name in ADDED[known:] if event[name] is not None}
+        for labels in (texts, {name: text.removesuffix(".0") for name, text in texts.items()}):
+            yield encode_event_as(header, event | {"labels": labels | event["labels"]})
 
 
 def encode_refused(record: Unreadable) -> bytes:

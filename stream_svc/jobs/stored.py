@@ -17,6 +17,7 @@ from stream_svc.jobs.packing import Packed, SharedCodes, Sparse, null_column, sp
 from stream_svc.model.coded import Coded
 from stream_svc.model.columns import Ints
 from stream_svc.model.frame import Frame
+from stream_svc.model.tables import conformed
 
 _BY_FIELD = pa.map_(pa.string(), pa.binary())
 _LAYOUT = ("_codes", "_known")
@@ -76,7 +77,7 @@ def columns_of(stored: pa.RecordBatch) -> dict[str, Packed]:
 
 
 def rows_of(schema: pa.Schema, columns: Mapping[str, Packed], rows: Ints) -> pa.RecordBatch:
-    return Frame(schema, unpacked(columns, rows)).as_batch()
+    return conformed(Frame(schema, unpacked(columns, rows)).as_batch(), schema)
 
 
 def _buffer(numbers: Any, type_: pa.DataType) -> pa.Buffer:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.listing import table_files
-from stream_svc.model.tables import Table
+from stream_svc.model.tables import Table, conformed
 from stream_svc.ports import Store
 
 _MOST_WITHHELD_BYTES = 128 * 2**20
@@ -21,6 +21,7 @@ async def read_rows(
 
     If a date is too large for that, and is merged meanwhile, this raises FencedError: read again.
     """
+    schema = pa.schema(map(table.schema.field, columns))
     keys, done = await _keys_by_date(store, table, wants_date), ""
     while date := min((date for date in keys if date > done), default=None):
         withheld: list[pa.RecordBatch] = []
@@ -34,7 +35,7 @@ async def read_rows(
                     raise FencedError(f"{key} was merged while its date was being read")
                 break
             rows = await asyncio.to_thread(from_parquet, key, data, columns)
-            withheld += rows.to_batches()
+            withheld += [conformed(batch, schema) for batch in rows.to_batches()]
             size_bytes += rows.get_total_buffer_size()
             while withheld and (size_bytes > _MOST_WITHHELD_BYTES or key == keys[date][-1]):
                 yield withheld.pop(0)

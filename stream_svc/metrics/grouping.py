@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_svc.model.coded import Coded
 from stream_svc.model.columns import Ints
-from stream_svc.model.event import CARRIED
+from stream_svc.model.event import ADDED, CARRIED
 from stream_svc.model.frame import Frame
 
 Labels = tuple[str, ...]
@@ -49,17 +49,28 @@ def _numbered(numbers: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(is_present), (np.cumsum(is_present) - 1).take(numbers)
 
 
-def column_of(source: str) -> str:
-    """The column that holds a label's source: a field, or a key of `labels`."""
-    return source if source == "cluster" or source in CARRIED else "labels"
+def columns_of(source: str) -> tuple[str, ...]:
+    """Those that hold a label's source: a field, or a key of `labels`.
+
+    A newer field's name meant the key before, and still does where the field is null.
+    """
+    if source != "cluster" and source not in CARRIED:
+        return ("labels",)
+    return (source, "labels") if source in ADDED else (source,)
 
 
 def group_rows(rows: Frame, sources: Iterable[str]) -> Groups:
     groups = Groups([()], np.zeros(len(rows), np.int64))
     for source in sources:
-        column: Coded = rows[column_of(source)]
-        if pa.types.is_map(column.values.type):
-            found = pc.map_lookup(column.values, pa.scalar(source), "first")
-            column = Coded.of(found).pick(column.codes)
-        groups = groups.by(column)
+        first, *others = (_values(rows[name], source) for name in columns_of(source))
+        if others:
+            texts = (column.as_array().cast(pa.string()) for column in (first, *others))
+            first = Coded.of(pc.coalesce(*texts))
+        groups = groups.by(first)
     return groups
+
+
+def _values(column: Coded, key: str) -> Coded:
+    if not pa.types.is_map(column.values.type):
+        return column
+    return Coded.of(pc.map_lookup(column.values, pa.scalar(key), "first")).pick(column.codes)

@@ -12,7 +12,7 @@ from stream_svc.jobs.outputs import Outcome
 from stream_svc.jobs.rules import state_names
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Metric
-from stream_svc.metrics.grouping import Groups, Labels, column_of, group_rows
+from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
 from stream_svc.metrics.samples import Readings as Readings
 from stream_svc.metrics.series import Series
 from stream_svc.metrics.unsent import Unsent
@@ -79,7 +79,7 @@ class Recorder:
         cap = max(self.max_series // shared_by, 1)
         jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
-        columns = list({"state", "last_time", *map(column_of, self.job_labels)})
+        columns = list({"state", "last_time"}.union(*map(columns_of, self.job_labels)))
         for rows in (rows for engine in engines for rows in engine.jobs.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
             by_state = groups.by(state_names(rows["state"]))

@@ -1,6 +1,7 @@
 """The event's fields and limits, derived from the shipped Avro schema."""
 
 import json
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,13 +42,21 @@ def _kind_of(avro_type: Any) -> Kind:
 
 
 EVENT_SCHEMA = _shipped_schema("job_event.avsc")
-RELEASED_EVENT_SCHEMAS = (EVENT_SCHEMA,)
-"""Producers may write any of these for ever."""
+_FIRST_SCHEMA = _shipped_schema("released/job_event-1.avsc")
+_FIRST_FIELD_COUNT = len(_FIRST_SCHEMA["fields"])
+RELEASED_EVENT_SCHEMAS = tuple(
+    EVENT_SCHEMA | {"fields": EVENT_SCHEMA["fields"][:count]}
+    for count in range(_FIRST_FIELD_COUNT, len(EVENT_SCHEMA["fields"]) + 1)
+)
+"""Oldest first. Fields are only ever appended, so these include the schema of every release.
+Producers may write any of them for ever."""
 REFUSED_SCHEMA = _shipped_schema("refused_record.avsc")
 
 FIELDS: dict[str, Kind] = {
     field["name"]: _kind_of(field["type"]) for field in EVENT_SCHEMA["fields"]
 }
+ADDED = tuple(FIELDS)[_FIRST_FIELD_COUNT:]
+"""The fields that the first release lacked, oldest first."""
 REQUIRED = ("time", "cluster", "job_id", "event")
 CARRIED = (
     "queue",
@@ -64,6 +73,8 @@ CARRIED = (
     "time_limit_seconds",
     "eligible_at",
     "labels",
+    "gpu_type",
+    "billing_units",
 )
 OF_THE_RUN = ("node", "hosts", "worker")
 
@@ -75,6 +86,12 @@ MAX_STRING_BYTES = 64 * 2**10
 MAX_MAP_ENTRIES = 1024
 MAX_HOSTS = 100_000
 MAX_JSON_DEPTH = 32
+
+
+def gpu_type_of(models: Iterable[str | None]) -> str | None:
+    """The `gpu_type` of a job whose GPUs have these models."""
+    text = ",".join(sorted(set(filter(None, models))))
+    return text if 0 < len(text.encode()) <= MAX_STRING_BYTES else None
 
 
 class Unreadable(NamedTuple):

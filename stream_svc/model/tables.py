@@ -1,14 +1,14 @@
 """The Arrow schemas of the event and of the lake's tables, with each column's meaning."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from stream_svc.model.columns import Ints, as_ints
-from stream_svc.model.event import CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
+from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
 from stream_svc.model.frame import Frame
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
@@ -29,6 +29,14 @@ EVENT = pa.schema([(name, ARROW_TYPES[kind]) for name, kind in FIELDS.items()])
 """A decoded event. Its maps and lists are never null, only empty."""
 
 
+_Named = TypeVar("_Named", "Column", pa.Field)
+
+
+def added_last(columns: Iterable[_Named]) -> tuple[_Named, ...]:
+    """The event's newer fields go to the end, so that no column of a release changes its place."""
+    return tuple(sorted(columns, key=lambda c: ADDED.index(c.name) if c.name in ADDED else -1))
+
+
 class Column(NamedTuple):
     name: str
     type: pa.DataType
@@ -42,6 +50,9 @@ class Table:
     name: str
     date_column: str
     columns: tuple[Column, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", added_last(self.columns))
 
     @cached_property
     def schema(self) -> pa.Schema:

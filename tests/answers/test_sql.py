@@ -12,6 +12,7 @@ import stream_svc
 from stream_svc.analysis.database import TABLE_NAMES
 from stream_svc.analysis.grid import table_lines
 from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.model.event import ADDED
 from stream_svc.model.tables import TABLES
 from tests.answers.lakes import HOSTILE, at, command, files_of, ingest, rows
 from tests.support.commands import COMMAND
@@ -26,7 +27,9 @@ def test_every_table_has_its_columns_and_a_date_with_or_without_files(story):
     with stream_svc.open_lake(story) as notebook:
         for name, table in TABLES.items():
             described = rows(story, f"DESCRIBE {name}")
-            assert [row["column_name"] for row in described] == [*table.schema.names, "date"]
+            first = [name for name in table.schema.names if name not in ADDED]
+            columns = [*first, "date", *table.schema.names[len(first) :]]
+            assert [row["column_name"] for row in described] == columns
             types = [row[1] for row in notebook.sql(f"DESCRIBE {name}").fetchall()]
             assert types == [row["column_type"] for row in described]
 

@@ -12,7 +12,10 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from stream_svc.demo.simulator import simulate
 from tests.support.oracle import SECOND
 
-SCHEMA = json.loads((Path(__file__).parents[2] / "schemas" / "job_event.avsc").read_text())
+SCHEMA, FIRST_SCHEMA = (
+    json.loads((Path(__file__).parents[2] / "schemas" / name).read_text())
+    for name in ("job_event.avsc", "released/job_event-1.avsc")
+)
 T0 = 1_790_000_000
 
 
@@ -47,6 +50,7 @@ def header_of(schema):
 
 
 HEADER = header_of(SCHEMA)
+WRITTEN_SCHEMAS = {HEADER: SCHEMA, header_of(FIRST_SCHEMA): FIRST_SCHEMA}
 
 
 def single_object(record, schema=SCHEMA):
@@ -94,5 +98,5 @@ def consume(kafka, topic):
 
 
 def read_single_object(value):
-    assert value.startswith(HEADER)
-    return fastavro.schemaless_reader(io.BytesIO(value[len(HEADER) :]), SCHEMA)
+    header, body = value[: len(HEADER)], value[len(HEADER) :]
+    return fastavro.schemaless_reader(io.BytesIO(body), WRITTEN_SCHEMAS[header], SCHEMA)

@@ -13,7 +13,7 @@ from stream_svc.files.progress import Display
 from stream_svc.model.event import REFUSED_SCHEMA
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.commands import COMMAND, Command, metric
-from tests.support.events import HEADER, consume, read_single_object
+from tests.support.events import WRITTEN_SCHEMAS, consume, read_single_object
 from tests.testbed.process import http_get
 
 
@@ -42,7 +42,7 @@ def sent_to(kafka, topic):
     values = [m.value() for m in consume(kafka, topic)] if any(kafka.end_offsets(topic)) else []
     refused = [v.removeprefix(REFUSED_HEADER) for v in values if v.startswith(REFUSED_HEADER)]
     return (
-        [read_single_object(value) for value in values if value.startswith(HEADER)],
+        [read_single_object(value) for value in values if value[:10] in WRITTEN_SCHEMAS],
         [fastavro.schemaless_reader(io.BytesIO(v), REFUSED_SCHEMA)["reason"] for v in refused],
     )
 

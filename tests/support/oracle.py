@@ -21,6 +21,8 @@ CARRIED = [
     "num_nodes",
     "time_limit_seconds",
     "eligible_at",
+    "gpu_type",
+    "billing_units",
 ]
 STATE_AFTER = {
     "submitted": "queued",

@@ -18,6 +18,8 @@ OPTIONAL_FIELDS = {
     "owner": ["alice", "bob"],
     "cpu": [0.1, 4.0],
     "gpu": [0.0, 1.0],
+    "gpu_type": ["a100", "t4"],
+    "billing_units": [0.0, 2.5],
     "num_nodes": [1, 2],
     "eligible_at": [0, 7],
     "labels": [{"a": "1"}, {"a": "2", "b": ""}, {"c": "3"}],

@@ -13,6 +13,12 @@ from stream_svc.codecs.loose import Event
 from stream_svc.errors import BadRecordError
 
 _CPU, _MEMORY, _GPU, _DISK = _USED = b"cpu", b"memory", b"nvidia.com/gpu", b"ephemeral-storage"
+# Nodes' labels that name their GPUs' model: NVIDIA's, Google's and Karpenter's.
+_GPU_MODEL_LABELS = (
+    b"nvidia.com/gpu.product",
+    b"cloud.google.com/gke-accelerator",
+    b"karpenter.k8s.aws/instance-gpu-name",
+)
 _OWN_ANNOTATIONS = "armadaproject.io/"
 _MOST_LABELS = 1000
 _KUBERNETES_REASONS = {1: "preempted", 2: "oom", 3: "timeout"}  # 1 is an eviction
@@ -40,6 +46,7 @@ def of_submission(submit: Any, annotations_kept: tuple[str, ...]) -> Event:
         "priority_class": text(pod.priority_class),
         "cpu": _cores(requests.get(_CPU)),
         "gpu": _cores(requests.get(_GPU)),
+        "gpu_type": _gpu_type(pod) if requests.get(_GPU) else None,
         "memory_bytes": _bytes(requests.get(_MEMORY)),
         "ephemeral_storage_bytes": _bytes(requests.get(_DISK)),
         "time_limit_seconds": float(pod.deadline_seconds) or None,
@@ -78,6 +85,11 @@ def of_errors(errors: Iterable[Any]) -> Event | None:
         "exit_code": next((c.exit_code for c in containers if c.exit_code), None),
         "labels": {key: value for key, value in labels.items() if value},
     }
+
+
+def _gpu_type(pod: Any) -> str | None:
+    selected = {entry.key: entry.value for entry in pod.node_selector}
+    return next((text(selected[key]) for key in _GPU_MODEL_LABELS if key in selected), None)
 
 
 def _requests(pod: Any) -> dict[bytes, Decimal]:

@@ -43,7 +43,7 @@ _MESSAGES = {
     "Main": "with_avoid_list 2 WithAvoidList",
     "WithAvoidList": "pod 1 Pod",
     "Pod": "containers 2 *Container, deadline_seconds 5 int64, init_containers 20 *Container, "
-    "priority_class 24 text",
+    "node_selector 7 *Label, priority_class 24 text",
     "Container": "resources 8 Resources, restart_policy 24 text",
     "Resources": "requests 2 *Amount",
     "Amount": "key 1 text, value 2 Quantity",

@@ -17,6 +17,7 @@ _OVER_A_LIMIT = 37
 
 _MEMORY = ("h_vmem", "m_mem_free", "mem_free", "h_rss", "h_data", "s_vmem", "virtual_free")
 _HARD_REQUESTS = re.compile(r"(?:^| )-l (\S+)")
+_ONE_MODEL = re.compile(r"\w[\w.+-]{0,255}", re.ASCII)  # not a pattern, such as P100|V100
 _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d*)?)([kmgtKMGT]?)B?", re.ASCII)
 _UNITS = {"": 1} | {
     letter: base**power
@@ -29,6 +30,7 @@ _DURATION = re.compile(r"(?:(\d{0,9})[:\xff](\d{0,9})[:\xff])?(\d{0,12})", re.AS
 class _Requests(NamedTuple):
     bytes_per_slot: float | None
     gpus: float | None
+    gpu_type: str | None
     seconds: int | None
 
 
@@ -52,6 +54,7 @@ def description(record: Record) -> Event:
         "cpu": float(record.slots) or None,
         "memory_bytes": int(memory) if 0 < memory < 2**63 else None,
         "gpu": requests.gpus,
+        "gpu_type": requests.gpu_type,
         "time_limit_seconds": requests.seconds,
         "labels": {key: value for key, value in labels.items() if value},
     }
@@ -97,8 +100,10 @@ def _requests(category: str) -> _Requests:
 
     limit = _DURATION.fullmatch(asked.get("h_rt") or asked.get("s_rt", ""))
     hours, minutes, seconds = (int(part or 0) for part in limit.groups()) if limit else (0, 0, 0)
+    gpus, model = amount("gpu", "gpus", "ngpus"), asked.get("gpu_type", "")
     return _Requests(
         amount(*_MEMORY),
-        amount("gpu", "gpus", "ngpus"),
+        gpus,
+        model if gpus and _ONE_MODEL.fullmatch(model) else None,
         hours * 3600 + minutes * 60 + seconds or None,
     )

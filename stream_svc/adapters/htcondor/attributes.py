@@ -7,6 +7,7 @@ from typing import Any
 from stream_svc.adapters.htcondor.classads import Ad, is_secret
 from stream_svc.codecs.loose import Event
 from stream_svc.errors import SettingsError
+from stream_svc.model.event import gpu_type_of
 
 KIB, MIB = 2**10, 2**20
 PARALLEL, SCHEDULER = 11, 7
@@ -32,10 +33,12 @@ _LABELS = (
 )
 READ = (
     *_LABELS,
+    *("MachineAttrSlotWeight0", "MachineAttrCUDADeviceName0"),
     *("Owner", "User", "AcctGroup", "AccountingGroup", "ProjectName", "DAGNodeName", "Cmd"),
     *("RequestDisk", "MaxHosts", "AllowedExecuteDuration", "AllowedJobDuration", "RemoteHost"),
     *("MemoryUsage", "ResidentSetSize", "ImageSize", "DiskUsage"),  # default requests use these
 )
+_DEVICE_NAME = re.compile(r'(?:^\[|;)\s*DeviceName\s*=\s*"([^"]+)"', re.IGNORECASE)
 _REASON_OF_HOLD = {34: "oom", 46: "timeout", 47: "timeout"}
 _QUOTED_ARGUMENTS = re.compile(r" with arguments\b.*", re.DOTALL)
 
@@ -88,7 +91,12 @@ def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
         labels["dagman"] = "true"
     nodes = ad.whole("MaxHosts") if universe == PARALLEL else None
     limit = ad.amount("AllowedExecuteDuration") or ad.amount("AllowedJobDuration")
+    weight = ad.amount("MachineAttrSlotWeight0")
+    # These describe the machine, whether or not the job had one of its GPUs.
+    model = ad.text("MachineAttrGPUs_DeviceName0") or ad.text("MachineAttrCUDADeviceName0")
     return resources(ad, nodes=nodes or 1) | known(
+        gpu_type=model if ad.amount("RequestGpus") or ad.amount("GpusProvisioned") else None,
+        billing_units=None if weight is None else float(weight * (nodes or 1)),
         owner=ad.text("Owner") or (ad.text("User") or "").partition("@")[0] or None,
         account=ad.text("AcctGroup") or ad.text("AccountingGroup") or ad.text("ProjectName"),
         name=ad.text("DAGNodeName") or ad.text("JobBatchName"),
@@ -96,6 +104,18 @@ def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
         time_limit_seconds=float(limit) if limit else None,
         labels=labels or None,
     )
+
+
+def of_gpus(slot: Ad) -> Event:
+    """A slot has an ad of properties for each of its GPUs, which `AvailableGPUs` lists."""
+    models = []
+    for name in re.findall(r"(?i)\bGPUs_\w+", slot.text_or_source("AvailableGPUs") or ""):
+        if isinstance(properties := slot.value(name), dict):
+            models.append(Ad.of_json(properties).text("DeviceName"))
+        else:
+            found = _DEVICE_NAME.search(slot.text_or_source(name) or "")
+            models.append(found[1] if found else None)
+    return known(gpu_type=gpu_type_of(models) if all(models) else None)
 
 
 def _kept(ad: Ad, name: str) -> str | None:

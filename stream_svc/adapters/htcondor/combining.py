@@ -224,6 +224,8 @@ def _with_attributes(steps: list[Step], described: Event) -> list[Step]:
     """On the first step, and on those that make rows: the first may turn out a duplicate."""
     if not described:
         return steps
+    if any("gpu_type" in step.fields for step in steps):  # an ad has only the last run's
+        described = {name: value for name, value in described.items() if name != "gpu_type"}
     return [
         step
         if at and step.event in (*IN_A_RUN, "usage") and not step.provisional

@@ -189,6 +189,7 @@ def _start(ad: Ad) -> Step:
     host = _HOST.search(ad.text("ExecuteHost") or "")
     place = known(node=host and (host[1] or host[2])) | attributes.of_slot(ad.text("SlotName"))
     slot = Ad.of_json(props) if isinstance(props := ad.value("ExecuteProps"), dict) else ad
+    place |= attributes.of_gpus(slot)
     return Step("running", 0, place, provisional=attributes.resources(slot, prefix=""))
 
 

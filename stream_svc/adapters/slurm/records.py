@@ -32,7 +32,7 @@ class Origin(IntEnum):
 
 AS_IN_EVENTS = (
     *("cluster", "job_id", "queue", "job_set", "owner", "account", "name", "priority_class"),
-    *("cpu", "memory_bytes", "gpu", "num_nodes", "time_limit_seconds"),
+    *("cpu", "memory_bytes", "gpu", "num_nodes", "time_limit_seconds", "gpu_type", "billing_units"),
 )
 OF_THE_ENDING = ("reason", "exit_code", "cpu_seconds_used", "memory_used_bytes")
 RECORD = pa.schema(
@@ -147,8 +147,9 @@ def _resources(texts: Texts) -> dict[str, Any]:
     def counts(*names: str) -> list[Floats]:
         return [texts.numbers(name, values.count) for name in names]
 
-    given_cpu, given_memory, given_gpu, given_nodes = texts.tuples("AllocTRES", values.resources)
-    asked_cpu, asked_memory, asked_gpu, asked_nodes = texts.tuples("ReqTRES", values.resources)
+    given, asked = (texts.tuples(name, values.resources) for name in ("AllocTRES", "ReqTRES"))
+    given_cpu, given_memory, given_gpu, given_nodes, given_billing = given
+    asked_cpu, asked_memory, asked_gpu, asked_nodes, asked_billing = asked
     cpu = first_known(given_cpu, *counts("AllocCPUS", "NCPUS"), asked_cpu, *counts("ReqCPUS"))
     nodes = first_known(
         given_nodes, *counts("NNodes", "AllocNodes"), asked_nodes, *counts("ReqNodes")
@@ -156,13 +157,32 @@ def _resources(texts: Texts) -> dict[str, Any]:
     in_all, per_cpu, per_node = texts.tuples("ReqMem", values.requested_memory)
     memory = first_known(given_memory, asked_memory, in_all, per_cpu * cpu, per_node * nodes)
     texts.refuse(memory >= 2**62, "ReqMem", "is too large")
-    asked_gpu[~np.isnan(given_cpu)] = np.nan
+    is_allocated = ~np.isnan(given_cpu)
+    asked_gpu[is_allocated] = asked_billing[is_allocated] = np.nan
+    gpu = first_known(given_gpu, texts.numbers("AllocGRES", values.gres_gpus), asked_gpu)
     return {
         "cpu": cpu,
         "memory_bytes": _whole(np.where(memory < 2**62, memory, np.nan)),
-        "gpu": first_known(given_gpu, texts.numbers("AllocGRES", values.gres_gpus), asked_gpu),
+        "gpu": gpu,
         "num_nodes": _whole(nodes, INT),
+        "gpu_type": _gpu_type(texts, gpu),
+        "billing_units": first_known(given_billing, asked_billing),
     }
+
+
+def _gpu_type(texts: Texts, gpu: Floats) -> pa.Array:
+    """From the first list that has a model for all of the GPUs: a site may track only some."""
+    choices = []
+    for name, parse in (
+        ("AllocTRES", values.tres_gpu_type),
+        ("AllocGRES", values.gres_gpu_type),
+        ("ReqTRES", values.tres_gpu_type),
+    ):
+        parsed, places = texts.distinct(name, parse)
+        models, counts = zip(*(found or (None, 0) for found in parsed), strict=True)
+        is_whole = np.array(counts)[places] >= gpu
+        choices.append(pc.if_else(is_whole, pa.array(models, TEXT).take(places), None))
+    return pc.coalesce(*choices)
 
 
 def _ending(texts: Texts, event: np.ndarray, events: pa.Array, reasons: pa.Array) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Slurm's ways of writing one value. Each parser gives None for unknown, or raises ValueError."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
+
+from stream_svc.model.event import gpu_type_of
 
 NOTHING = frozenset(("", "unknown", "none", "n/a", "(null)", "null", "invalid"))
 MIB = 2**20
@@ -13,7 +15,8 @@ NO_VALUE = 2**32 - 2
 _NO_LIMIT = NOTHING | {"unlimited", "infinite", "partition_limit", "not_set"}
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)?)")
 _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)", re.IGNORECASE)
-_GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,=]+)??[:=](\d{1,9})(?=,|$)")
+_GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]+))??[:=](\d{1,9})(?=,|$)")
+_TRES_MODEL = re.compile(r"(?:^|,)gres/gpu:([^,=]+)=([^,]*)", re.IGNORECASE)
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _PER_CPU_FLAG = 2**31 * MIB
 
@@ -32,6 +35,7 @@ class Resources(NamedTuple):
     memory_bytes: float | None = None
     gpu: float | None = None
     nodes: float | None = None
+    billing: float | None = None
 
 
 def seconds(text: str) -> float | None:
@@ -90,6 +94,7 @@ def resources(text: str) -> Resources:
             size_bytes(amounts.get("mem", ""), MIB),
             count(amounts.get("gres/gpu", "")) or sum(by_model) or None,
             count(amounts.get("node", "")),
+            _billing(amounts.get("billing", "")),
         )
     except ValueError:
         raise ValueError("is not a list of resources, such as cpu=4,mem=8G") from None
@@ -97,8 +102,35 @@ def resources(text: str) -> Resources:
 
 def gres_gpus(text: str) -> float | None:
     """Generic resources, such as `gpu:a100:4(S:0-1),gpu:t4:2`."""
-    counts = _GRES_GPU.findall(re.sub(r"\([^()]*\)", "", text))
-    return sum(map(int, counts)) if counts else None
+    models = _gres_models(text)
+    return sum(number for _, number in models) if models else None
+
+
+def gres_gpu_type(text: str) -> tuple[str | None, float]:
+    """The GPUs' models, and how many GPUs have one."""
+    return _gpu_type(_gres_models(text))
+
+
+@remembered
+def tres_gpu_type(text: str) -> tuple[str | None, float]:
+    """The same for trackable resources."""
+    return _gpu_type((model, count(number) or 0) for model, number in _TRES_MODEL.findall(text))
+
+
+def _gres_models(text: str) -> list[tuple[str, int]]:
+    found = _GRES_GPU.findall(re.sub(r"\([^()]*\)", "", text))
+    return [(model, int(number)) for model, number in found]
+
+
+def _gpu_type(models: Iterable[tuple[str, float]]) -> tuple[str | None, float]:
+    named = [(model, number) for model, number in models if model and number]
+    return gpu_type_of(model for model, _ in named), sum(number for _, number in named)
+
+
+def _billing(text: str) -> float | None:
+    """A job whose weight cannot be read is still worth its hours, so it is not refused."""
+    units = _amount(text, 1) if _AMOUNT.fullmatch(text) else None
+    return None if units is None or units >= NO_VALUE else units
 
 
 def exit_status(text: str) -> tuple[float | None, ...]:

@@ -17,7 +17,7 @@ final class Tables {
       List.of(
           "queue", "job_set", "owner", "account", "name", "priority_class", "cpu", "memory_bytes",
           "gpu", "ephemeral_storage_bytes", "num_nodes", "time_limit_seconds", "eligible_at",
-          "labels");
+          "labels", "gpu_type", "billing_units");
 
   static final Schema WIRE = wireSchema();
   private static final Schema TIMESTAMP = WIRE.getField("time").schema();
