@@ -6,12 +6,12 @@ from typing import Any
 
 from stream_svc.codecs import wire
 from stream_svc.errors import SettingsError
-from stream_svc.model.event import EVENT_SCHEMA
+from stream_svc.model.event import RELEASED_EVENT_SCHEMAS
 
 
 def schemas_in(folder: Path | None) -> dict[bytes, Any]:
-    """By single-object header, with the shipped schema."""
-    schemas = {wire.EVENT_HEADER: EVENT_SCHEMA}
+    """By single-object header, with the shipped schemas."""
+    schemas = {wire.single_object_header(schema): schema for schema in RELEASED_EVENT_SCHEMAS}
     for path in sorted(folder.glob("*.avsc")) if folder else ():
         try:
             schema = json.loads(path.read_bytes())

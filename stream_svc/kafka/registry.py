@@ -19,7 +19,7 @@ from stream_svc.settings.access import RegistryAccess
 # No such subject, version or schema. Apicurio gives each for an id, by its release and id mode.
 _NOT_FOUND = (40401, 40402, 40403)
 _REDPANDAS_REFUSAL = "missing required ACLs"
-_CONTEXT = re.compile(r":\.[^:]*:")
+_CONTEXT = re.compile(r":\.[^:]+:")
 _MOST_REFERENCES = 1000
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
@@ -43,11 +43,15 @@ class Wanted(NamedTuple):
 class _Answer(NamedTuple):
     status: int
     body: dict[str, Any]
+    """Of a list, the first."""
 
     @property
     def is_not_found(self) -> bool:
         """A wrong URL and a proxy give a 404 too, but none of these codes."""
         return self.status == 404 and self.body.get("error_code") in _NOT_FOUND
+
+
+_NO_SUCH_SCHEMA = _Answer(404, {"error_code": 40403})
 
 
 class Registry:
@@ -94,7 +98,7 @@ class Registry:
         # With ACLs, Redpanda forbids an id that does not exist, even to a reader of the subject.
         is_unclear = answer.status == 403 and _REDPANDAS_REFUSAL in str(answer.body.get("message"))
         if is_unclear and (await self._get(f"/subjects/{subject}/versions/latest")).status == 200:
-            return _Answer(404, {"error_code": _NOT_FOUND[-1]})
+            return _NO_SUCH_SCHEMA
         return answer
 
     async def _by_guid(self, wanted: Wanted) -> _Answer:
@@ -108,7 +112,13 @@ class Registry:
                 )
             # Any junk can start like a GUID, and most registries have none. Is this one at all?
             if (probe := await self._get("/schemas/ids/0")).is_not_found or probe.status == 403:
-                return _Answer(404, {"error_code": _NOT_FOUND[-1]})
+                return _NO_SUCH_SCHEMA
+        if answer.body.get("references"):  # they are in its context, which this answer leaves out
+            places = await self._get(f"{path}/ids")
+            if places.status != 200:
+                raise UnavailableError(f"{self._name} answered HTTP {places.status} to {path}/ids")
+            if context := _CONTEXT.match(f":{places.body.get('context')}:"):
+                answer.body["subject"] = context[0]
         return answer
 
     async def _referenced(self, body: dict[str, Any], name: str) -> list[Any]:
@@ -162,6 +172,7 @@ class Registry:
             body = json.loads(content)
         except (ValueError, RecursionError):
             body = None
+        body = body[0] if body and isinstance(body, list) else body
         return _Answer(status, body if isinstance(body, dict) else {})
 
     def _headers(self) -> dict[str, str]:
