@@ -3,53 +3,143 @@
 import os
 import re
 from datetime import timedelta
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ProfileNotFound
+from botocore.session import Session
 from obstore.exceptions import BaseError
 from obstore.store import S3Store as Bucket
 
 from stream_svc.errors import SettingsError
+from stream_svc.lake.aws_credentials import Credentials
+from stream_svc.lake.aws_session import SYSTEM_CA_FILE, is_on, new_session
 
-_CREDENTIAL_SOURCES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-)
 _S3_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
+_WRONG_REGION = "Set AWS_REGION to the bucket's region"
+_REMEDIES = {
+    "UnknownIssuer": "Set AWS_CA_BUNDLE to the PEM file of the CA that signed the certificate",
+    "redirect without LOCATION|AuthorizationHeaderMalformed|IllegalLocation": _WRONG_REGION,
+    "ExpiredToken": "Log in again, or renew AWS_SESSION_TOKEN and its keys",
+}
+_in_use: WeakValueDictionary[object, Bucket] = WeakValueDictionary()
+
+
+class _Address(NamedTuple):
+    url: str
+    """Has the bucket's name, in its host or its path."""
+    region: str
 
 
 def bucket_at(url: str) -> Bucket:
-    """Takes its endpoint, region and credentials from the usual AWS_* variables."""
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    prefix, environment = prefix.strip("/"), os.environ
-    no_metadata = environment.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-    if no_metadata and not any(map(environment.get, _CREDENTIAL_SOURCES)):
-        raise SettingsError("no S3 credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-    endpoint = environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL")
-    if endpoint and not re.fullmatch(r"https?://[^\s/]+(/\S*)?", endpoint):
-        raise SettingsError("AWS_ENDPOINT_URL must be a URL that starts with http:// or https://")
-    client: Any = {"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=120)}
-    if endpoint and endpoint.startswith("http://"):
-        client["allow_http"] = True
-    config: Any = {"endpoint": endpoint} if endpoint else {}
-    try:
-        return Bucket(
-            bucket,
-            prefix=prefix or None,
-            config=config,
-            client_options=client,
-            # The caller retries: it reports while it does, and must know of each request.
-            retry_config={"max_retries": 0},
-        )
-    except (BaseError, ValueError) as error:
-        raise SettingsError(f"the S3 settings are unusable: {cause_of(error)}") from None
+    """Set up as the AWS CLI would be. All who use a lake at one time get the same client."""
+    key = url, frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    if (bucket := _in_use.get(key)) is None:
+        session = new_session()
+        try:
+            bucket = _in_use[key] = _connect(session, url)
+        except ProfileNotFound as error:
+            known = ", ".join(session.available_profiles) or "none"
+            raise SettingsError(
+                f"there is no AWS profile {error.kwargs['profile']!r} (there are: {known}): "
+                "correct AWS_PROFILE, or make it with `aws configure`"
+            ) from None
+        except (BaseError, BotoCoreError, ValueError) as error:
+            raise SettingsError(f"the S3 settings are unusable: {cause_of(error)}") from None
+    return bucket
 
 
 def cause_of(error: Exception) -> str:
     """The gist of obstore's message, which runs to many lines."""
     text = str(error)
+    if ours := re.search(r"External AWS credential provider: \w+: (.*)", text):
+        return ours[1]
     if answer := _S3_ERROR.search(text):
-        return f"{answer[1]}: {answer[2]}"
-    deepest = re.findall(r'message: "([^"]+)"', text)
-    return text.partition("\n")[0] + (f" ({deepest[-1]})" if deepest else "")
+        cause = f"{answer[1]}: {answer[2]}"
+    else:
+        deepest = re.findall(r'message: "([^"]+)"|(InvalidCertificate\(\s*\w+)', text)
+        detail = re.sub(r"\(\s+", ": ", "".join(deepest[-1])) if deepest else ""
+        cause = text.partition("\n")[0] + (f" ({detail})" if detail else "")
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, text)), None)
+    return f"{cause.rstrip('.')}. {remedy}" if remedy else cause
+
+
+def _connect(session: Session, url: str) -> Bucket:
+    name, _, prefix = url.removeprefix("s3://").partition("/")
+    prefix = prefix.strip("/")
+    session.get_scoped_config()  # an unknown profile or a broken file is not the keys' fault
+    credentials = None if is_on("AWS_SKIP_SIGNATURE") else Credentials(session)
+    address = _address_of(session, name, prefix, is_signed=credentials is not None)
+    client: Any = {"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=120)}
+    if address.url.startswith("http://"):
+        client["allow_http"] = True
+    elif (ca_file := session.get_config_variable("ca_bundle")) != SYSTEM_CA_FILE:
+        client["root_certificate"] = _certificates_in(ca_file)
+    config: Any = {
+        "aws_endpoint_url_s3": address.url,
+        "virtual_hosted_style_request": True,  # to obstore: the endpoint names the bucket
+        "region": address.region,
+    }
+    return Bucket(
+        name,
+        prefix=prefix or None,
+        config=config,
+        client_options=client,
+        credential_provider=credentials,
+        # The caller retries: it reports while it does, and must know of each request.
+        retry_config={"max_retries": 0},
+    )
+
+
+def _address_of(session: Session, bucket: str, prefix: str, is_signed: bool) -> _Address:
+    """Where `aws s3 ls` ends up, once it has followed the store to the bucket's own region."""
+    variable = os.environ.get
+    standard = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
+    endpoint = (standard or variable("AWS_ENDPOINT") or "").rstrip("/")
+    if endpoint and not re.fullmatch(r"https?://[^\s/]+(/\S*)?", endpoint):
+        raise SettingsError("AWS_ENDPOINT_URL must be a URL that starts with http:// or https://")
+    region = session.get_config_variable("region")
+    if endpoint and is_on("AWS_VIRTUAL_HOSTED_STYLE_REQUEST"):
+        return _Address(endpoint, region)
+    config = Config(
+        retries={"total_max_attempts": 1}, signature_version=None if is_signed else UNSIGNED
+    )
+    try:
+        s3 = session.create_client(
+            "s3", endpoint_url=None if standard else endpoint or None, config=config
+        )
+    except ValueError:
+        if not endpoint:
+            raise
+        return _Address(f"{endpoint}/{bucket}", region)  # botocore refuses a name with a `_`
+    tried: list[_Address] = []
+
+    def note(request: Any, region_name: str, **_: object) -> None:
+        signed_for = request.context.get("signing", {}).get("region", region_name)
+        tried.append(_Address(request.url.partition("?")[0].rstrip("/"), signed_for))
+
+    s3.meta.events.register("before-sign.s3.ListObjectsV2", note)
+    try:
+        s3.list_objects_v2(Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
+    except Exception:  # once there is an address, the store's own calls report what is wrong
+        if not tried:
+            raise
+    finally:
+        s3.close()
+    return tried[-1]
+
+
+def _certificates_in(path: str) -> bytes:
+    problem = "it holds no certificate"
+    try:
+        if b"-----BEGIN CERTIFICATE-----" in (pem := Path(path).expanduser().read_bytes()):
+            return pem
+    except OSError as error:
+        problem = str(error.strerror)
+    raise SettingsError(
+        f"cannot use the CA bundle {path}: {problem}. "
+        "Set AWS_CA_BUNDLE, or the profile's ca_bundle, to a PEM file."
+    )

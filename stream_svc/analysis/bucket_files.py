@@ -1,0 +1,98 @@
+"""Lets pyarrow read ranges of a bucket's files through the client that the lake is opened with."""
+
+import atexit
+import io
+import time
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import pyarrow as pa
+from obstore.exceptions import BaseError
+from obstore.store import S3Store as Bucket
+from pyarrow import fs
+
+from stream_svc.lake.s3_client import bucket_at, cause_of
+
+T = TypeVar("T")
+_TAIL_BYTES = 64 * 2**10
+"""What pyarrow reads first, in the hope that it holds the footer."""
+_RETRY_DELAYS_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4)
+_PATIENCE_SECONDS = 10
+_with_pyarrow: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+@fs.FileSystemHandler.register
+class BucketFiles:
+    """As much of a handler as a dataset of known files uses."""
+
+    def __init__(self, url: str) -> None:
+        self.root = url.removeprefix("s3://").rstrip("/")
+        self._bucket = bucket_at(url)
+        # pyarrow opens a file again for each row group. A lake's files never change.
+        self._tail_of = lru_cache(32)(partial(_get, self._bucket, span={"suffix": _TAIL_BYTES}))
+
+    def get_type_name(self) -> str:
+        return "s3"
+
+    def normalize_path(self, path: str) -> str:
+        return path
+
+    def open_input_file(self, path: str) -> Any:
+        key = path.removeprefix(f"{self.root}/")
+        return pa.PythonFile(_lent(_File(self._bucket, key, *self._tail_of(key))), "r")
+
+
+class _File(io.RawIOBase):
+    def __init__(self, bucket: Bucket, key: str, tail: bytes, size: int) -> None:
+        self._bucket, self._key, self._tail, self._size = bucket, key, tail, size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        end = self._position = self._size if size < 0 else min(start + size, self._size)
+        tail_start = self._size - len(self._tail)
+        if start >= min(tail_start, end):
+            return self._tail[start - tail_start : end - tail_start]
+        return _get(self._bucket, self._key, (start, end))[0]
+
+    def read_buffer(self, size: int) -> memoryview:
+        return _lent(memoryview(self.read(size)))
+
+
+def _lent(thing: T) -> T:
+    _with_pyarrow[id(thing)] = thing
+    return thing
+
+
+@atexit.register
+def _wait_for_pyarrow() -> None:
+    """Its threads abort the process if one frees a Python object while Python is shutting down."""
+    for _ in range(100):
+        is_done = not _with_pyarrow
+        time.sleep(0.02)  # even so: the last thread may be halfway through freeing
+        if is_done:
+            return
+
+
+def _get(bucket: Bucket, key: str, span: Any) -> tuple[bytes, int]:
+    """The bytes, and the size of the whole file."""
+    delays, deadline = iter(_RETRY_DELAYS_SECONDS), time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            answer = bucket.get(key, options={"range": span})
+            size = answer.meta["size"]
+            return bytes(answer.bytes()), size
+        except (BaseError, OSError) as error:
+            if "NoSuchKey" in str(error):
+                raise FileNotFoundError(f"the lake has no file {key}") from None
+            if (delay := next(delays, None)) is None or time.monotonic() > deadline:
+                raise OSError(f"cannot read the lake: {cause_of(error)}") from None
+        time.sleep(delay)
