@@ -150,7 +150,7 @@ def job(**types):
 async def test_one_id_is_another_schema_in_another_topics_context(registry, read):
     schemas = {
         "a": job(owner="string", queue="string"),
-        "b": job(queue="string", job_name="string"),
+        "b": job(queue="string", owner="string"),
     }
     for topic, schema in schemas.items():
         assert registry.add(entry(schema), f":.{topic}:{topic}-value") == 1
