@@ -61,7 +61,7 @@ class Events(Adapter):
             yield Columns(messages[0][0], np.ones(len(decoded.events), np.int64), decoded.events)
 
     def whole_records(self, format: str, data: bytes) -> int:
-        records = deque(split_json(io.BytesIO(data)), maxlen=2)
+        records = deque(split_json(io.BufferedReader(io.BytesIO(data), 2**16)), maxlen=2)
         if not records:
             return 0
         last = records[-1][1]

@@ -3,11 +3,18 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
 
+import numpy as np
+
 from stream_svc.adapters.base import Piece
+from stream_svc.model.columns import Ints, Mask
 from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Unreadable
 
 BOM = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 2**16
+_LINE_END, _COMMENT_SIGN = b"\n#"
+_BLANKS = b" \t\r\v\f\0"
+_SHORT_LINE_BYTES, _MANY_COMMENTS = 12, 128
+_FEWEST_DELIMITERS = 4  # of any record or header
 _TOO_LONG = f"the line is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 
 
@@ -19,23 +26,89 @@ def as_text(data: bytes) -> str:
         return data.decode("latin-1")
 
 
-def numbered_lines(piece: Piece) -> Iterator[tuple[int, bytes | Unreadable]]:
-    """The lines that are not blank, with no line end, and no byte-order mark on any of them."""
-    return chain.from_iterable(_by_block(piece))
+def numbered_lines(
+    piece: Piece, *, comments: bool = False, delimiters: bytes = b""
+) -> Iterator[tuple[int, bytes | Unreadable]]:
+    """The lines that are not blank, with no line end, and no byte-order mark on any of them.
+
+    With `comments`, only the first of very many in a row that start with # are sure to be given.
+    A line with several of the `delimiters` is no comment.
+    """
+    return chain.from_iterable(_by_block(piece, _Sieve(comments, delimiters)))
 
 
-def _by_block(piece: Piece) -> Iterator[Iterable[tuple[int, bytes | Unreadable]]]:
+def count_line_ends(data: bytes) -> int:
+    """Many times faster than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LINE_END))
+
+
+class _Sieve:
+    """Passes over lines by the block: a megabyte of gzip can hold a billion."""
+
+    def __init__(self, comments: bool, delimiters: bytes) -> None:
+        self._has_comments, self._delimiters = comments, delimiters
+        self._comments_in_a_row = 0
+
+    def lines(self, block: bytes, first: int, count: int) -> Iterable[tuple[int, bytes]]:
+        """Of a block of `count` lines, each with its end."""
+        is_commented = self._has_comments and b"#" in block and block.count(b"#") > _MANY_COMMENTS
+        if is_commented or count * _SHORT_LINE_BYTES > len(block):
+            numbers, lines = self._sifted(block, first)
+            lines = list(map(_content, lines))
+            return compress(zip(numbers, lines, strict=True), map(bytes.strip, lines))
+        self._comments_in_a_row = 0
+        lines = block.split(b"\n")
+        if any(sign in block for sign in (BOM, b"\0", b"\r")):
+            lines = list(map(_content, lines))
+        return compress(enumerate(lines, first), map(bytes.strip, lines))
+
+    def _sifted(self, block: bytes, first: int) -> tuple[list[int], list[bytes]]:
+        if block.isspace():
+            return [], []
+        text = np.frombuffer(b"\n" + block.replace(BOM, b"").translate(None, _BLANKS), np.uint8)
+        initials = text[1:].compress(text[:-1] == _LINE_END)
+        places = np.flatnonzero(initials != _LINE_END)
+        if self._has_comments and len(places):
+            is_comment = (initials == _COMMENT_SIGN) & ~self._may_be_records(block, len(initials))
+            places = places[self._are_wanted(is_comment.take(places))]
+        if not len(places):
+            return [], []
+        starts = _line_starts(block)
+        spans = zip(starts[places].tolist(), starts[places + 1].tolist(), strict=True)
+        return (places + first).tolist(), [block[start:end] for start, end in spans]
+
+    def _may_be_records(self, block: bytes, count: int) -> Mask:
+        if not any(sign in block for sign in self._delimiters):
+            return np.zeros(count, np.bool_)
+        others = bytes(set(range(256)) - {_LINE_END, *self._delimiters})
+        return np.diff(_line_starts(block.translate(None, others))) > _FEWEST_DELIMITERS
+
+    def _are_wanted(self, is_comment: Mask) -> Mask:
+        before = self._comments_in_a_row
+        if before >= _MANY_COMMENTS and is_comment.all():
+            return ~is_comment
+        places = np.arange(len(is_comment))
+        in_a_row = places - np.maximum.accumulate(np.where(is_comment, -1 - before, places))
+        self._comments_in_a_row = int(in_a_row[-1])
+        wanted: Mask = in_a_row <= _MANY_COMMENTS
+        return wanted
+
+
+def _line_starts(block: bytes) -> Ints:
+    """And where the last line ends."""
+    return np.flatnonzero(np.frombuffer(b"\n" + block, np.uint8) == _LINE_END)
+
+
+def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes | Unreadable]]]:
     """So that no Python runs for a plain line."""
     stream, number = piece.stream, piece.first_line
     while block := stream.read(_BLOCK_BYTES):
-        *lines, last = block.split(b"\n")
-        last += stream.readline(MAX_RECORD_BYTES + 1 - len(last))
-        if any(sign in block for sign in (BOM, b"\0", b"\r")):
-            lines = list(map(_content, lines))
+        end = block.rfind(b"\n") + 1
+        last = block[end:] + stream.readline(MAX_RECORD_BYTES + 1 - (len(block) - end))
         is_too_long = len(last) > MAX_RECORD_BYTES
-        lines.append(b"" if is_too_long else _content(last))
-        yield compress(enumerate(lines, number), map(bytes.strip, lines))
-        number += len(lines)
+        block = b"".join((block[:end], b"" if is_too_long else last.removesuffix(b"\n"), b"\n"))
+        yield sieve.lines(block, number, count := count_line_ends(block))
+        number += count
         if is_too_long:
             yield [(number - 1, Unreadable(_TOO_LONG, last[:OVERSIZED_KEPT_BYTES]))]
             while last and not last.endswith(b"\n"):

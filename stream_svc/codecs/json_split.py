@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
+from io import BufferedReader
 
 from stream_svc.codecs.json_long_line import WINDOW_BYTES, LongLine
 from stream_svc.model.event import MAX_RECORD_BYTES
@@ -13,12 +14,14 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
 _SCALAR_ELEMENT = re.compile(rb'(?:[^],"]++|' + _STRING + rb")*+")
 _SEPARATORS = re.compile(rb"[\s,\x1e]*")
+_BLANK = re.compile(rb"\s*+(?:(?<=\n)" + _BOM + rb"\s*+)*+")
 _BRACKET_AT_THE_END = re.compile(rb"\[\s*+$")
 _OPENS_ARRAY_AMONG_LINES = re.compile(rb"\[\s*\{")
 _TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
 _NEXT_OBJECT = re.compile(rb'[^:[\s](\s*+,?+\s*+\{\s*+")')
 _PARSER = json.JSONDecoder(strict=False)
 _SLACK = 12  # the parser notices a fault this many bytes away at most
+_FEW_BLANK_LINES = 4
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
 
 
@@ -28,25 +31,40 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     A record that is cut off ends where the next one begins, so it does not take that one along.
     Of one that is far over the limit, only the start is given, which is itself over the limit.
     """
-    splitter = _Splitter()
+    splitter, number, blank_lines = _Splitter(), 0, 0
+    stream = lines if isinstance(lines, BufferedReader) else None
     if readline := getattr(lines, "readline", None):  # a stream's lines may be of any length
         lines = iter(partial(readline, WINDOW_BYTES), b"")
-    for number, raw_line in enumerate(lines, start=1):
+    for raw_line in lines:
+        number += 1
         line = raw_line.removeprefix(_BOM)  # on any line: files get concatenated
         text = line.strip()
         if splitter.is_open and not splitter.is_continued_by(line, text):
             yield splitter.close()
         if len(raw_line) == WINDOW_BYTES and readline and not raw_line.endswith(b"\n"):
             yield from splitter.scan_long(number, LongLine(line, readline))
+        elif not text:
+            blank_lines += 1
+            if stream and blank_lines % _FEW_BLANK_LINES == 0:
+                line += (following := _read_blank_lines(stream))
+                number += following.count(b"\n")
+            splitter.take_blank(line)
         elif splitter.is_open:
             yield from splitter.scan(number, line)
         elif text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
             splitter.note_record()
             yield number, text
-        elif text:
+        else:
             yield from splitter.scan(number, line)
     if splitter.is_open:
         yield splitter.close()
+
+
+def _read_blank_lines(stream: BufferedReader) -> bytes:
+    """Those that come next in its buffer, at once: a megabyte of gzip can hold a billion."""
+    ahead = stream.peek()
+    blank = _end_of(_BLANK, ahead, 0)
+    return stream.read(ahead.rfind(b"\n", 0, blank) + 1)
 
 
 def _is_one_record(text: bytes) -> bool:
@@ -77,6 +95,12 @@ class _Splitter:
 
     def note_record(self) -> None:
         self._seen_bare_record |= not self._in_array
+
+    def take_blank(self, lines: bytes) -> None:
+        if self.is_open and lines:
+            self._last_character = b""
+            if len(self._record) < WINDOW_BYTES:
+                self._record += lines.replace(_BOM, b"")
 
     def is_continued_by(self, line: bytes, text: bytes) -> bool:
         if not text:

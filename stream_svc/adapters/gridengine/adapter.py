@@ -164,7 +164,7 @@ class GridEngine(Adapter):
 
 
 def _texts(piece: Piece) -> Iterator[tuple[int, str | Unreadable]]:
-    for number, content in numbered_lines(piece):
+    for number, content in numbered_lines(piece, comments=True, delimiters=b":"):
         if isinstance(content, Unreadable):
             yield number, Unreadable(content.reason, None)
         else:  # if a lone CR ends the lines, the whole file would pass for its first comment

@@ -84,7 +84,7 @@ def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator
 def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadable]]:
     objects = _Objects(None)
     record, first, size = None, 0, 0
-    for number, line in numbered_lines(piece):
+    for number, line in numbered_lines(piece, comments=True):
         if isinstance(line, Unreadable):
             yield number, Unreadable(_TOO_LONG, record.header[0][:200] if record else None)
             record = None
@@ -120,7 +120,7 @@ def _json_ads(
     piece: Piece, fetched: Container[str] | None
 ) -> Iterator[tuple[int, Ad | Unreadable]]:
     objects = _Objects(fetched)
-    for number, line in numbered_lines(piece):
+    for number, line in numbered_lines(piece, comments=True):
         if isinstance(line, Unreadable):
             yield number, Unreadable(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
         elif line[0] == _SPACE and objects.lines:  # nearly every line
@@ -198,7 +198,7 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable
     first = previous = 0
     values: dict[str, Any] = {}
     problem = None
-    for number, line in chain(numbered_lines(piece), [(0, b"***")]):
+    for number, line in chain(numbered_lines(piece, comments=True), [(0, b"***")]):
         is_banner = isinstance(line, bytes) and line.startswith((b"***", b"-- "))
         if values and (is_banner or number > previous + 1):
             yield first, _refusal(problem, values) if problem else values

@@ -14,7 +14,7 @@ from pyarrow import csv
 from stream_svc.adapters.base import Options, Piece, Remarks, Translated
 from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimiter_of_row
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
-from stream_svc.adapters.text import BOM, as_text, numbered_lines
+from stream_svc.adapters.text import BOM, as_text, count_line_ends, numbered_lines
 from stream_svc.errors import ServiceError
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
 from stream_svc.model.tables import TEXT
@@ -77,7 +77,7 @@ class Table:
                 while (rest := stream.readline(_READ_BYTES)) and not rest.endswith(b"\n"):
                     pass
                 number += 1
-            number += data.count(b"\n")
+            number += count_line_ends(data)
         yield from self._give_up_joining()
         yield from self._block()
         if self._title_line and not self.layout and self._piece.first_line == 1:
@@ -90,6 +90,8 @@ class Table:
         if not layout or self._broken or b'"' in data or len(data) > MAX_RECORD_BYTES:
             return None
         if not data.isascii() and BOM in data:
+            return None
+        if count_line_ends(data) * len(layout.names) > len(data):  # too short to be rows
             return None
         data, wanted = data.rstrip(b"\r\n"), self._wanted(layout)
         try:
@@ -105,7 +107,8 @@ class Table:
     def _line_by_line(self, data: bytes, first_line: int) -> Iterator[Block | Translated]:
         delimiter, wanted = self._plain_shape()
         part = replace(self._piece, stream=BufferedReader(BytesIO(data)), first_line=first_line)
-        for number, raw in numbered_lines(part):
+        delimiters = b"|;,\t" + delimiter.encode()
+        for number, raw in numbered_lines(part, comments=True, delimiters=delimiters):
             if isinstance(raw, Unreadable):
                 yield Translated(self._piece.source, number, raw._replace(payload=None))
                 continue

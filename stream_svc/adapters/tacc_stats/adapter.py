@@ -97,7 +97,7 @@ class TaccStats(Adapter):
         """Each stretch's first sample waits for `flush`, when the one before it may be known."""
         latest: dict[str, Sample] = {}
         counted: set[str] = set()
-        for line, sample in reader.read(numbered_lines(piece)):
+        for line, sample in reader.read(numbered_lines(piece, comments=True)):
             if isinstance(sample, Unreadable):
                 yield line, sample
                 continue
