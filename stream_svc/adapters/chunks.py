@@ -12,9 +12,10 @@ from stream_svc.codecs.checks import check_events
 from stream_svc.codecs.loose import Event
 from stream_svc.model.columns import concat, empty_batch
 from stream_svc.model.event import Unreadable
+from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import EVENT, reject_rows, with_source
 
-_CHUNK_ITEMS = 20_000
+_FIRST_ITEMS, _MOST_ITEMS = 64, 4096
 
 
 class Chunk(NamedTuple):
@@ -32,11 +33,18 @@ def joined(chunks: Iterable[Chunk]) -> Chunk:
 
 
 def in_chunks(items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
-    """Each chunk is of one source. Events stay in their order."""
+    """Each chunk is of one source. Events stay in their order.
+
+    Events that share a large value are small until they are in a batch. Weighing each would be
+    slow, so a chunk's length follows from the size of the one before.
+    """
     singles: list[Translated] = []
+    wanted = _FIRST_ITEMS
     for item in items:
-        if singles and (item.source != singles[0].source or len(singles) >= _CHUNK_ITEMS):
-            yield _chunk_of(singles[0].source, singles, None, received_at)
+        if singles and (item.source != singles[0].source or len(singles) >= wanted):
+            yield (chunk := _chunk_of(singles[0].source, singles, None, received_at))
+            size = chunk.events.get_total_buffer_size() + chunk.rejects.get_total_buffer_size()
+            wanted = min(BATCH_BYTES * len(singles) // (size + 1), 4 * wanted, _MOST_ITEMS) or 1
             singles = []
         if isinstance(item, Translated):
             singles.append(item)

@@ -16,8 +16,9 @@ from stream_svc.codecs.framing import frame
 from stream_svc.codecs.json_split import split_json
 from stream_svc.errors import BadRecordError, ServiceError
 from stream_svc.model.event import RawRecord
+from stream_svc.model.sizes import BATCH_BYTES
 
-_CHUNK_RECORDS, _CHUNK_BYTES = 20_000, 32 * 2**20
+_CHUNK_RECORDS = 20_000
 _LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^[ \t[]*\{\s*"', re.MULTILINE)
 _LAID_OUT = re.compile(rb"\{[ \t\r]*(\n|\Z)")
 
@@ -129,7 +130,7 @@ def _in_chunks(
         lines.append(line)
         records.append(record)
         size += len(record or b"")
-        if len(lines) >= _CHUNK_RECORDS or size >= _CHUNK_BYTES:
+        if len(lines) >= _CHUNK_RECORDS or size >= BATCH_BYTES:
             yield lines, records
             lines, records, size = [], [], 0
     if lines:

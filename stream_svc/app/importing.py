@@ -24,7 +24,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.others import Other
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.pipeline.ingest import Import, Imported
-from stream_svc.pipeline.ledger import Ledger
+from stream_svc.pipeline.ledger import OUTSIZED, Ledger
 from stream_svc.pipeline.readings import for_prometheus, for_pushing
 from stream_svc.pipeline.spool import Spool
 from stream_svc.pipeline.tracking import Tracking
@@ -64,6 +64,8 @@ async def ingest(
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
     if left := importing.imported.left_to_kafka:
         translator.report.remarks.warnings[_LEFT_TO_KAFKA] = left
+    if size := importing.imported.open_bytes:
+        translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
     if settings.metrics_file:
         readings = for_prometheus([ledger], recorder, Moment(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())

@@ -16,8 +16,10 @@ from stream_svc.kafka.sender import Message
 from stream_svc.model.columns import Ints, as_ints, as_mask
 from stream_svc.model.event import FIELDS, Unreadable
 from stream_svc.model.lifecycle import ENDINGS, Step
+from stream_svc.model.sizes import BATCH_BYTES, large_bytes, portions
 
 MAX_OPEN_JOBS, MAX_ENDED_JOBS = 500_000, 20_000
+_EVENTS_AT_ONCE, _GROWTH_IN_PYTHON = 10_000, 4
 _ENDINGS = {step.name.lower() for step in ENDINGS}
 
 
@@ -80,6 +82,14 @@ def time_order(events: pa.RecordBatch) -> Ints:
         IS_ENDING[step], 2 + as_mask(events["task_id"].is_null()), step != Step.SUBMITTED
     )
     return np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
+
+
+def in_time_order(events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """A few at a time: as Python's objects they are many times larger."""
+    order, sizes = time_order(events), np.full(len(events), BATCH_BYTES // _EVENTS_AT_ONCE)
+    if (large := large_bytes(events)) is not None:
+        sizes = np.maximum(sizes, large[order] * _GROWTH_IN_PYTHON)
+    return (events.take(order[rows]) for rows in portions(sizes))
 
 
 def as_events(events: pa.RecordBatch) -> Iterator[Event]:

@@ -14,7 +14,7 @@ from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.errors import ServiceError
 from stream_svc.forwarders import metrics
-from stream_svc.forwarders.messages import as_events, other_messages, time_order
+from stream_svc.forwarders.messages import as_events, in_time_order, other_messages
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.since import without_jobs_ended_before
 from stream_svc.forwarders.translation import Translation
@@ -23,7 +23,7 @@ from stream_svc.model.columns import Keys, concat
 from stream_svc.model.tables import EVENT
 
 SORT_BYTES = 128 * 2**20
-_SHARES, _EVENTS_AT_ONCE = 64, 10_000
+_SHARES = 64
 
 
 def messages_of(
@@ -41,9 +41,8 @@ def messages_of(
             if since is not None:
                 events = without_jobs_ended_before(since, events)
             meter.count(metrics.RECORDS, "skipped", by=len(share) - len(events))
-            order = time_order(events)
-            for start in range(0, len(order), _EVENTS_AT_ONCE):
-                yield keys.messages(as_events(events.take(order[start : start + _EVENTS_AT_ONCE])))
+            for some in in_time_order(events):
+                yield keys.messages(as_events(some))
 
 
 class _Sorter:

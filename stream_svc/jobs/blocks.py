@@ -14,6 +14,7 @@ from stream_svc.model.columns import Ints, Keys, Mask, stable_order
 from stream_svc.model.frame import Frame, concat_column
 
 _LEAST_BITS_PER_KEY = 8
+_USUAL_ROW_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Block:
     @property
     def plain_bytes(self) -> float:
         return self.alive_count * self.plain_row_bytes
+
+    @property
+    def large_bytes(self) -> float:
+        """What it holds beyond the usual for its rows, such as long labels that differ."""
+        return self.alive_count * max(self.row_bytes - _USUAL_ROW_BYTES, 0)
 
     def column(self, name: str) -> Any:
         """One that is coded, or never packed."""

@@ -21,6 +21,7 @@ from stream_svc.jobs.weights import count_within
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, pick, stable_order
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.sizes import portions
 from stream_svc.model.tables import conformed
 
 MOST_CARRIED_BYTES = 32 * 2**20
@@ -41,7 +42,7 @@ class Engine:
 
     def __init__(self, rules: Rules, saved: Checkpoint | None = None) -> None:
         self._rules = rules
-        self.clock = saved.clock if saved else UNKNOWN
+        self.clock = UNKNOWN
         self.held = HeldEvents(rules.reorder_window)
         self.has_more_due = False
         self.remembered_bytes = 0
@@ -49,12 +50,21 @@ class Engine:
         self.jobs = JobTable()
         self._seen = SeenEvents()
         if saved:
-            for events in saved.held:
-                self.held.add(Frame.of(conformed(events, HELD)))
-            for table, batches in ((self.jobs, saved.jobs), (self._seen, saved.seen)):
-                for rows in batches:
-                    table.restore(rows)
-            self._forget(self._horizon - rules.dedup_window)
+            self.restore(saved)
+
+    def restore(self, saved: Checkpoint) -> None:
+        """Take stored state, whole or a part at a time, before any event. Held events go first."""
+        self.clock = saved.clock
+        for events in saved.held:
+            self.held.add(Frame.of(conformed(events, HELD)))
+        for table, batches in ((self.jobs, saved.jobs), (self._seen, saved.seen)):
+            for rows in batches:
+                table.restore(rows)
+        self._forget(self._horizon - self._rules.dedup_window)
+
+    @property
+    def open_bytes(self) -> int:
+        return int(sum(block.alive_count * block.row_bytes for block in self.jobs.open_blocks))
 
     @property
     def open_count(self) -> int:
@@ -91,7 +101,8 @@ class Engine:
         """
         outcomes = []
         held, places = self.held.due(self.clock, at_least)
-        self.has_more_due = False
+        count = self._count_to_look_up(held, places)
+        places, self.has_more_due = places[:count], count < len(places)
         if len(places):
             events = held.select(PLANNING_COLUMNS).take(places)
             entities = self._entities_of(events)
@@ -166,6 +177,14 @@ class Engine:
     def _forget(self, heard_before: int) -> None:
         self._seen.drop(heard_before)
         self.jobs.drop(heard_before)
+
+    def _count_to_look_up(self, events: Frame, places: Ints) -> int:
+        """How many of the events at these places find no more than a batch of stored values."""
+        if not (len(places) and self.jobs.has_large_values):
+            return len(places)
+        keys = np.column_stack([events[name].take(places) for name in ("key", "job_key")])
+        sizes = self.jobs.bytes_to_find(keys.ravel()).reshape(keys.shape).sum(axis=1)
+        return int(portions(sizes)[0].stop)
 
     def _entities_of(self, events: Frame) -> Entities:
         keys, job_keys = events["key"], events["job_key"]

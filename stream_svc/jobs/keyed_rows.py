@@ -15,6 +15,7 @@ from stream_svc.jobs.packing import packed, subset
 from stream_svc.jobs.stored import as_stored, columns_of, is_packed
 from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, empty_batch
 from stream_svc.model.frame import Frame
+from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import conformed
 
 _FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
@@ -65,6 +66,18 @@ class KeyedRows:
                 row_of_key[asked] = np.arange(count, count + len(asked))
                 count += len(asked)
         return Found(Frame.concat(pieces or [self._no_rows]), row_of_key, hits)
+
+    @property
+    def has_large_values(self) -> bool:
+        return sum(block.large_bytes for block in self.blocks) > BATCH_BYTES
+
+    def bytes_to_find(self, keys: Keys) -> Ints:
+        """About what each adds to a look-up of those before it. They may repeat, in any order."""
+        distinct, first_places = np.unique(keys, return_index=True)
+        sizes = np.zeros(len(keys), np.int64)
+        for block in self.blocks:
+            sizes[first_places[block.find(distinct)[0]]] = block.row_bytes
+        return sizes
 
     def put(self, sorted_rows: Frame, replacing: Found) -> None:
         """Store rows with distinct keys in place of all that were found."""
@@ -135,11 +148,18 @@ def _as_stored(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
 
 
 def _tidied(blocks: list[Block]) -> Shelf:
-    blocks = sorted((b for b in blocks if b.alive_count), key=lambda block: -block.alive_count)
+    # One that is full of large values has few rows, and would stop every merge of the smallest.
+    full = [block for block in blocks if _is_full(block)]
+    blocks = [block for block in blocks if block.alive_count and not _is_full(block)]
+    blocks.sort(key=lambda block: -block.alive_count)
     while len(blocks) > _FEW_BLOCKS and (count := _mergeable_tail(blocks)) >= _MERGED_AT_ONCE:
         blocks[-count:] = [Block.merged(blocks[-count:])]
         blocks.sort(key=lambda block: -block.alive_count)
-    return _rewritten(blocks)
+    return _rewritten([*full, *blocks])
+
+
+def _is_full(block: Block) -> bool:
+    return block.large_bytes > BATCH_BYTES // _MERGED_AT_ONCE
 
 
 def _rewritten(blocks: list[Block]) -> Shelf:
@@ -152,10 +172,12 @@ def _rewritten(blocks: list[Block]) -> Shelf:
 
 def _mergeable_tail(largest_first: list[Block]) -> int:
     """How many of the smallest can become one that is twice any of them, and not too large."""
-    total_bytes, total_rows, mergeable = 0.0, 0, 0
+    total_bytes, large_bytes, total_rows, mergeable = 0.0, 0.0, 0, 0
     for count, block in enumerate(reversed(largest_first), 1):
         total_bytes, total_rows = total_bytes + block.plain_bytes, total_rows + block.alive_count
         if total_rows > _LARGEST_MERGE_ROWS or total_bytes > _LARGEST_MERGE_BYTES:
+            break
+        if (large_bytes := large_bytes + block.large_bytes) > BATCH_BYTES:
             break
         if block.alive_count <= max(total_rows // 2, 256):
             mergeable = count

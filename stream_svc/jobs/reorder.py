@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stream_svc.jobs.identity import Identity
 from stream_svc.jobs.rules import IS_ENDING
@@ -92,10 +93,18 @@ class HeldEvents:
 
 def application_order(time: Ints, identity: Identity) -> Ints:
     """By job and time; then `submitted`, the rest as they came, tasks' endings, the job's."""
-    step, job_key = identity.step, identity.job_key
-    rank = np.where(IS_ENDING[step], 2 + (identity.key == job_key), step != Step.SUBMITTED)
-    by_time = stable_order(time * 4 + rank)
-    return by_time[stable_order(job_key[by_time])]
+    by_time = time_order(time, ranks(identity))
+    return by_time[stable_order(identity.job_key[by_time])]
+
+
+def ranks(identity: Identity) -> NDArray[np.int8]:
+    """Among a job's events of one time."""
+    step, is_of_the_job = identity.step, identity.key == identity.job_key
+    return np.where(IS_ENDING[step], np.int8(2) + is_of_the_job, step != Step.SUBMITTED)
+
+
+def time_order(time: Ints, rank: NDArray[np.int8]) -> Ints:
+    return stable_order(time * 4 + rank)
 
 
 def _with_earlier_events(jobs: Segments, turn: Ints, arrives: Ints, never: int) -> Ints:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable, Iterator
 
 import cramjam
@@ -14,6 +15,7 @@ from stream_svc.model.coded import Coded
 from stream_svc.model.columns import Ints, stable_order
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame, concat_column
+from stream_svc.model.sizes import BATCH_BYTES, portions
 from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
@@ -49,11 +51,28 @@ def parquet_by_date(
     for day, places in sorted(by_day.items()):
         # Rows are copied out one date at a time, to bound the memory.
         pieces = [batch if rows is None else batch.take(rows) for batch, rows in places]
-        if isinstance(pieces[0], Frame):
-            joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
+        if not isinstance(pieces[0], Frame):
+            data = as_parquet(pa.Table.from_batches(pieces, table.schema), table.schema)
+        elif sum(int(np.sum(piece.large_bytes())) for piece in pieces) > 2 * BATCH_BYTES:
+            data = _parquet_of(_spelt_out(pieces, table.schema), table.schema)
         else:
-            joined = pa.Table.from_batches(pieces, table.schema)
-        yield date_text(day), len(joined), as_parquet(joined, table.schema)
+            joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
+            data = _parquet_of([joined], table.schema)
+        yield date_text(day), sum(map(len, pieces)), data
+
+
+def _spelt_out(frames: list[Frame], schema: pa.Schema) -> Iterator[pa.Table]:
+    """A few rows at a time: in a frame, many rows can share one large value."""
+    types = pa.schema(zip(schema.names, schema.types, strict=True))
+    starts = np.cumsum([0, *map(len, frames)]).tolist()
+    sizes = np.concatenate([np.broadcast_to(f.large_bytes(), len(f)) for f in frames])
+    for rows in portions(sizes):
+        parts = [
+            frame.take(np.arange(max(rows.start - start, 0), min(rows.stop - start, len(frame))))
+            for frame, start in zip(frames, starts, strict=False)
+        ]
+        batches = (part.select(schema.names).as_batch() for part in parts if len(part))
+        yield pa.Table.from_batches([batch.cast(types) for batch in batches])
 
 
 def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
@@ -68,8 +87,16 @@ def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
 
 
 def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
+    """The writer takes many times the size of a row group's lists, so large ones are cut short."""
+    widest = max(column.nbytes for column in rows.columns)
+    step = min(max(2 * BATCH_BYTES * len(rows) // max(widest, 1), 1), _ROW_GROUP_ROWS)
+    return _parquet_of((rows[at : at + step] for at in range(0, len(rows) or 1, step)), schema)
+
+
+def _parquet_of(parts: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     """Readers are given `schema`, whichever of the rows' columns are dictionaries."""
-    sink, widest = pa.BufferOutputStream(), max(column.nbytes for column in rows.columns)
+    rows = next(parts := iter(parts))
+    sink, widest = io.BytesIO(), max(column.nbytes for column in rows.columns)
     with pq.ParquetWriter(
         sink,
         rows.schema,
@@ -81,9 +108,10 @@ def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
         store_schema=False,
     ) as writer:
         writer.write_table(rows, _ROW_GROUP_ROWS)
+        for rows in parts:
+            writer.write_table(rows, _ROW_GROUP_ROWS)
         writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
-    data: bytes = sink.getvalue().to_pybytes()
-    return data
+    return sink.getvalue()
 
 
 def from_parquet(key: str, data: bytes, columns: list[str] | None = None) -> pa.Table:
@@ -103,13 +131,18 @@ def _rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
         yield int(days[rows[0]]), rows
 
 
-def encode_state(batches: Iterable[pa.RecordBatch]) -> bytes | None:
-    """An Arrow IPC stream that keeps the batches apart and in order; None if there are none."""
+def encode_state(batches: Iterable[pa.RecordBatch], enough_bytes: float = math.inf) -> bytes | None:
+    """An Arrow IPC stream that keeps the batches apart and in order; None if there are none.
+
+    It takes no more of them once it has `enough_bytes`.
+    """
     sink, writer = io.BytesIO(), None
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     for batch in batches:
         writer = writer or pa.ipc.new_stream(sink, batch.schema, options=options)
         writer.write_batch(batch)
+        if sink.tell() >= enough_bytes:
+            break
     if writer is None:
         return None
     writer.close()

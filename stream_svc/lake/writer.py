@@ -3,16 +3,19 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, count
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError
-from stream_svc.jobs.engine import Checkpoint
+from stream_svc.jobs.engine import Checkpoint, Engine
+from stream_svc.jobs.rules import Rules
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import (
@@ -26,6 +29,7 @@ from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StateP
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.retrying import stage
 from stream_svc.model.frame import Frame
+from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 
@@ -89,6 +93,21 @@ class StreamWriter:
         }
         return Checkpoint(self.last.arrival_clock_micros, **parts)
 
+    async def load_by_file(self) -> AsyncIterator[Checkpoint]:
+        """What `load` gives, with only one file in memory at a time."""
+        for part in _ENGINE_PARTS:
+            for file in (file for file in self.last.state if file.part == part):
+                parts = dict.fromkeys(_ENGINE_PARTS, ()) | {
+                    part: decode_state([await self._read(file)])
+                }
+                yield Checkpoint(self.last.arrival_clock_micros, **parts)
+
+    async def load_engine(self, rules: Rules) -> Engine:
+        engine = Engine(rules, Checkpoint(self.last.arrival_clock_micros, (), (), ()))
+        async for saved in self.load_by_file():
+            await (self._encoder.compute or asyncio.to_thread)(partial(engine.restore, saved))
+        return engine
+
     async def load_notes(self) -> dict[str, bytes]:
         notes = [file for file in self.last.state if file.part == "note"]
         return {file.name: decode_note(await self._read(file)) for file in notes}
@@ -127,11 +146,14 @@ class StreamWriter:
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
     async def write(self, flush: Flush, *, in_a_backlog: bool = False) -> None:
-        async with self._encoder.turn:
-            compute = self._encoder.compute if in_a_backlog and not flush.snapshot else None
-            commit, objects = await (compute or asyncio.to_thread)(lambda: self._prepare(flush))
-        keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
-        staged = dict(zip(objects, keys, strict=True))
+        compute = self._encoder.compute if in_a_backlog and not flush.snapshot else None
+        draft, staged = _Draft(self.stream, successor(self.last), flush), dict[str, str]()
+        while not draft.is_complete:
+            async with self._encoder.turn:
+                objects = await (compute or asyncio.to_thread)(draft.encode_more)
+            staged |= await self._stage(objects)
+            del objects
+        commit = draft.commit()
         new = (file.published(round(time.time(), 3)) for file in commit.files)
         commit = replace(
             commit,
@@ -146,45 +168,72 @@ class StreamWriter:
     async def clean(self) -> None:
         await self._log.clean(self.last)
 
-    def _prepare(self, flush: Flush) -> tuple[Commit, dict[str, bytes]]:
-        commit = successor(self.last)
-        objects: dict[str, bytes] = {}
+    async def _stage(self, objects: dict[str, bytes]) -> dict[str, str]:
+        """Where each went."""
+        keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
+        return dict(zip(objects, keys, strict=True))
 
-        def add(data: bytes) -> str:
-            key = fmt.staged_key(self.stream, commit.seq, commit.token, len(objects))
-            objects[key] = data
-            return key
 
-        files, rows = [], {table: dict(counts) for table, counts in commit.rows.items()}
-        for table, batches in flush.rows.items():
-            for date, count, data in parquet_by_date(TABLES[table], batches):
-                visible = fmt.visible_key(table, date, self.stream, commit.seq)
-                files.append(DataFile(add(data), visible, count, len(data), fmt.checksum(data)))
-                counts = rows.setdefault(table, {})
-                counts[date] = counts.get(date, 0) + count
+class _Draft:
+    """A commit in the making. Its files are encoded a few at a time, and need not all be held."""
 
-        state = [
+    def __init__(self, stream: str, successor: Commit, flush: Flush) -> None:
+        self._stream, self._commit, self._flush = stream, successor, flush
+        self._rows = {table: dict(counts) for table, counts in successor.rows.items()}
+        self._files: list[DataFile] = []
+        self._state = [
             file
-            for file in commit.state
+            for file in successor.state
             if (file.part in ("jobs", "seen") and not flush.snapshot)
             or (file.part == "note" and file.name not in flush.notes)
         ]
-        for name, note in flush.notes.items():
-            data = encode_note(note)
-            state.append(StateFile("note", add(data), len(data), fmt.checksum(data), True, name))
-        for part in _ENGINE_PARTS:
-            if content := encode_state(getattr(flush.state, part)):
-                whole = flush.snapshot or part == "held"
-                state.append(
-                    StateFile(part, add(content), len(content), fmt.checksum(content), whole)
-                )
+        self._keys = (fmt.staged_key(stream, successor.seq, successor.token, n) for n in count())
+        self._objects = chain(self._encoded_rows(), self._encoded_state())
+        self.is_complete = False
 
+    def encode_more(self) -> dict[str, bytes]:
+        objects, size_bytes = {}, 0
+        for key, data in self._objects:
+            objects[key] = data
+            if (size_bytes := size_bytes + len(data)) >= BATCH_BYTES:
+                return objects
+        self.is_complete = True
+        return objects
+
+    def commit(self) -> Commit:
         return replace(
-            commit,
-            progress=flush.progress,
-            arrival_clock_micros=flush.state.clock,
-            records=dict(Counter(commit.records) + flush.records),
-            rows=rows,
-            state=tuple(state),
-            files=tuple(files),
-        ), objects
+            self._commit,
+            progress=self._flush.progress,
+            arrival_clock_micros=self._flush.state.clock,
+            records=dict(Counter(self._commit.records) + self._flush.records),
+            rows=self._rows,
+            state=tuple(self._state),
+            files=tuple(self._files),
+        )
+
+    def _encoded_rows(self) -> Iterator[tuple[str, bytes]]:
+        for table, batches in self._flush.rows.items():
+            for date, rows, data in parquet_by_date(TABLES[table], batches):
+                key = next(self._keys)
+                visible = fmt.visible_key(table, date, self._stream, self._commit.seq)
+                self._files.append(DataFile(key, visible, rows, len(data), fmt.checksum(data)))
+                counts = self._rows.setdefault(table, {})
+                counts[date] = counts.get(date, 0) + rows
+                yield key, data
+
+    def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
+        for name, note in self._flush.notes.items():
+            yield self._state_file("note", encode_note(note), True, name)
+        if data := encode_state(self._flush.state.held):  # readers expect one file of them
+            yield self._state_file("held", data, True)
+        for part in _ENGINE_PARTS[1:]:
+            batches = iter(getattr(self._flush.state, part))
+            while data := encode_state(batches, BATCH_BYTES):
+                yield self._state_file(part, data, self._flush.snapshot)
+
+    def _state_file(
+        self, part: StatePart, data: bytes, is_whole: bool, name: str = ""
+    ) -> tuple[str, bytes]:
+        key = next(self._keys)
+        self._state.append(StateFile(part, key, len(data), fmt.checksum(data), is_whole, name))
+        return key, data

@@ -140,7 +140,7 @@ LIMITS_REACHED = _metric(
     "limits_reached_total",
     "counter",
     "Times that held events were applied early (held), the dedup window was cut short (dedup), "
-    "or jobs were evicted (open_jobs).",
+    "jobs were evicted (open_jobs), or open jobs' large values outweighed the budget (open_bytes).",
     "limit",
 )
 DROPPED_SERIES = _metric(
@@ -157,7 +157,7 @@ STARTING_AT_ZERO: dict[Metric, list[tuple[str, ...]]] = {
     COMMIT_FAILURES: [("store",), ("fenced",)],
     OFFSET_GAPS: [()],
     SETS_SPREAD: [()],
-    LIMITS_REACHED: [("held",), ("dedup",), ("open_jobs",)],
+    LIMITS_REACHED: [("held",), ("dedup",), ("open_jobs",), ("open_bytes",)],
 }
 """Present from the start, so that an alert sees their first increase."""
 

@@ -159,7 +159,7 @@ class Coded:
             return 0
         if pa.types.is_primitive(values.type):
             return int(values.type.byte_width)
-        sizes = _nested_bytes(values) if pa.types.is_nested(values.type) else lengths(values)
+        sizes = value_bytes(values)
         longest = int(sizes.max())
         return longest if longest <= _SHORT_BYTES else pick(sizes.astype(np.int64), self.codes, 0)
 
@@ -246,7 +246,10 @@ def _nested(
     return pa.Array.from_buffers(type_, len(bounds) - 1, buffers, children=[entries])
 
 
-def _nested_bytes(values: pa.Array) -> Ints:
+def value_bytes(values: pa.Array) -> Codes:
+    """What each text, list or map takes."""
+    if not pa.types.is_nested(values.type):
+        return lengths(values)
     bounds = offsets(values)
     members = values.values.flatten() if pa.types.is_map(values.type) else [values.values]
     ends = np.zeros(len(bounds), np.int64)

@@ -57,6 +57,11 @@ class Frame:
             c.plain_bytes if isinstance(c, Coded) else c.nbytes for c in self.columns.values()
         )
 
+    def large_bytes(self) -> Ints | int:
+        """What each row's long texts, lists and maps take when spelt out. 0 if none is long."""
+        sizes = (c.row_bytes() for c in self.columns.values() if isinstance(c, Coded))
+        return sum((each for each in sizes if not isinstance(each, int)), 0)
+
     def select(self, names: Collection[str]) -> "Frame":
         return Frame(self.schema, {name: self.columns[name] for name in names})
 

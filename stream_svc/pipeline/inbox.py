@@ -7,10 +7,10 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.lake.format import Anchor
+from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.ports import Records
 
 _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
-_LARGEST_BATCH_BYTES = 32 * 2**20
 
 
 class Inbox:
@@ -76,7 +76,7 @@ class Inbox:
 def count_for_one_batch(records: Records) -> int:
     """One fetch can decompress to gigabytes, and decoding makes several copies."""
     sizes = records.bounds[1:] - records.bounds[0]
-    return max(int(np.searchsorted(sizes, _LARGEST_BATCH_BYTES, side="right")), 1)
+    return max(int(np.searchsorted(sizes, BATCH_BYTES, side="right")), 1)
 
 
 def anchor_at(records: Records, row: int) -> Anchor:

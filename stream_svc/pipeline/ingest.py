@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,10 +15,11 @@ from stream_svc.lake.format import INGEST_STREAM, Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.others import Other
+from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.pipeline import overlap
 from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.context import rules_of
-from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
+from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond, outsized_open_bytes
 from stream_svc.pipeline.others import Arrived, not_in_the_lake
 from stream_svc.pipeline.spool import Spool
 from stream_svc.pipeline.tracking import Tracking
@@ -38,6 +40,8 @@ class Imported:
     """Added, by table."""
     left_to_kafka: int = 0
     """Jobs that were not imported, because they are open in a Kafka stream."""
+    open_bytes: int = 0
+    """What the jobs that stay open take, if that is beyond the budget."""
 
 
 class Import:
@@ -56,7 +60,7 @@ class Import:
         # The spool needs room as well, and it is the tables that tell an import's duplicates.
         self._budget = Budget(settings.memory_budget // 4)
         self._remember_bytes = self._budget.for_remembering([]) // 2
-        self._needs_snapshot = False
+        self._needs_snapshot = self._is_within_a_job = self._owes_forgetting = False
         self._writing: asyncio.Task[None] | None = None
         self.imported = Imported()
 
@@ -89,7 +93,7 @@ class Import:
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
         # Any window will do: all of a call's events share one stamp, so none is due before another.
-        engine = Engine(rules_of(self._settings, reorder_seconds=1), await writer.load())
+        engine = await writer.load_engine(rules_of(self._settings, reorder_seconds=1))
         now = max(now, engine.clock)
         ledger = self._tracking.new_ledger(engine, await writer.load_notes())
         if len(engine.held):  # left by a killed call, and to be in the tables before comparing
@@ -113,26 +117,35 @@ class Import:
         new = ~held & ~histories.events_of(followed)
         self._on_progress(int(np.count_nonzero(~new)))
         size, to_come = min(_SLICE_EVENTS, self._settings.flush_rows), int(np.count_nonzero(new))
-        for rows in read.in_slices(histories.slices(new, size)):
+        slices = histories.slices(new, size, read.large_bytes())
+        for number, rows in read.in_slices(slices.of_row):
             to_come -= len(rows)
             ledger.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
-            await self._apply_all(writer, ledger, to_come)
+            await self._apply_all(writer, ledger, to_come, goes_on=number in slices.unfinished)
             self._on_progress(len(rows))
             await asyncio.sleep(0)  # metrics may be waiting to be pushed
         await self._finish_writing()
         evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
+        self.imported.open_bytes = outsized_open_bytes(self._settings, [ledger], self._recorder)
         ledger.note(writer.changed_notes(notes))
         if ledger.changed_at is not None:
             await self._flush(writer, ledger)
             await writer.clean()
         return ledger
 
-    async def _apply_all(self, writer: StreamWriter, ledger: Ledger, to_come: int = 0) -> None:
-        while held := len(ledger.engine.held):
-            ledger.apply(at_least=held)
-            if to_come * _REMEMBERED_BYTES_PER_EVENT > self._remember_bytes:
-                self._forget_early(ledger.engine)
-            if ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
+    async def _apply_all(
+        self, writer: StreamWriter, ledger: Ledger, to_come: int = 0, *, goes_on: bool = False
+    ) -> None:
+        """With `goes_on`, one of the jobs has further events in the next slice."""
+        engine = ledger.engine
+        while len(engine.held) or engine.has_more_due:
+            ledger.apply(at_least=len(engine.held))
+            self._is_within_a_job = goes_on or bool(len(engine.held))
+            is_crowded = to_come * _REMEMBERED_BYTES_PER_EVENT > self._remember_bytes
+            if is_crowded and not self._is_within_a_job:
+                self._forget_early(engine)
+            is_owed = self._owes_forgetting and not self._is_within_a_job
+            if is_owed or ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
                 await self._start_flush(writer, ledger)
 
     def _forget_early(self, engine: Engine) -> None:
@@ -144,8 +157,8 @@ class Import:
             (block.alive & (block.column("heard_at") < engine.clock)).any()
             for block in engine.jobs.ended_blocks
         )
-        is_snapshot_cheap = engine.open_count <= _SLICE_EVENTS
-        if is_snapshot_cheap and not has_earlier_ones and not len(engine.held):
+        is_snapshot_cheap = engine.open_count <= _SLICE_EVENTS and engine.open_bytes <= BATCH_BYTES
+        if is_snapshot_cheap and not has_earlier_ones:
             engine.checkpoint(everything=False)
             self._needs_snapshot = True  # those changes are in no delta
             if engine.forget_beyond(0):
@@ -159,7 +172,10 @@ class Import:
         """Its files are encoded on another thread while the engine goes on."""
         await self._finish_writing()
         snapshot, self._needs_snapshot = writer.wants_snapshot() or self._needs_snapshot, False
-        flush = ledger.freeze(Progress(), snapshot=snapshot, remember_bytes=self._remember_bytes)
+        # A job's remaining events need its ending and its hashes, to be found late or repeated.
+        self._owes_forgetting = self._is_within_a_job
+        remember_bytes = sys.maxsize if self._is_within_a_job else self._remember_bytes
+        flush = ledger.freeze(Progress(), snapshot=snapshot, remember_bytes=remember_bytes)
         self._writing = asyncio.create_task(self._write(writer, flush))
         await asyncio.sleep(0)
 

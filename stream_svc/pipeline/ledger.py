@@ -12,6 +12,7 @@ from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.outputs import Outcome
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush
+from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.columns import Ints
@@ -23,6 +24,12 @@ from stream_svc.settings.engine import EngineSettings
 from stream_svc.trackers.base import Tracker
 
 _LARGEST_FLUSH_BYTES = 2**30  # a column of text cannot pass 2 GiB
+_USUAL_OPEN_JOB_BYTES = 1024
+OUTSIZED = (
+    "open jobs take more memory than --memory-budget, and come on top of it: shorten their labels "
+    "and host lists, lower --max-open-jobs or --lost-after, or allow more memory"
+)
+_warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
 
 
 class Ledger:
@@ -139,6 +146,24 @@ def evict_beyond(cap: int, ledgers: list[Ledger], recorder: Recorder) -> None:
         ties -= tied
         ledger.add(ledger.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
     recorder.count(catalog.LIMITS_REACHED, "open_jobs")
+
+
+def outsized_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> int:
+    """What open jobs take, if it is more than the budget and than their number suggests; else 0.
+
+    Evicting them would spoil their bills, so they stay.
+    """
+    size = sum(ledger.engine.open_bytes for ledger in ledgers)
+    usual = _USUAL_OPEN_JOB_BYTES * sum(ledger.engine.open_count for ledger in ledgers)
+    if size <= max(settings.memory_budget, usual):
+        return 0
+    recorder.count(catalog.LIMITS_REACHED, "open_bytes")
+    return size
+
+
+def watch_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> None:
+    if size := outsized_open_bytes(settings, ledgers, recorder):
+        _warn_of_open_bytes(open_mib=size // 2**20, budget_mib=settings.memory_budget // 2**20)
 
 
 def count_committed(flush: Flush, recorder: Recorder) -> None:

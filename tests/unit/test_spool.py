@@ -18,7 +18,7 @@ def test_slices_have_each_wanted_event_once_and_in_order(unpacked_bytes, monkeyp
     rng, events = np.random.default_rng(1), simulated(600)
     items = [Translated(f"f{n // 50}", n, events[at]) for n, at in enumerate(rng.permutation(600))]
     read, wanted = spool.Spool(in_chunks(items, 0)), rng.random(600) < 0.8
-    slices = list(read.in_slices(read.histories.slices(wanted, 100)))
+    slices = [rows for _, rows in read.in_slices(read.histories.slices(wanted, 100).of_row)]
     lines = [rows["source_offset"].to_pylist() for rows in slices]
     assert len(slices) > 3
     assert all(some == sorted(some) for some in lines)

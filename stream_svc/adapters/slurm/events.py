@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.base import Columns
-from stream_svc.adapters.slurm.hostlist import expand_column
+from stream_svc.adapters.slurm.hostlist import LONGEST_NAME, expand_column
 from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
 from stream_svc.adapters.slurm.states import RUN_ENDINGS
 from stream_svc.adapters.slurm.story import Moment
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_floats, as_ints, as_mask, take
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_floats, as_ints, as_mask, lengths, take
 from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.sizes import large_bytes, portions
 from stream_svc.model.tables import EVENT, TEXT, TIMESTAMP
 
-_MOST_HOSTS_IN_A_BATCH = 1_000_000
+_OVERHEAD_BYTES_PER_HOST = 16
 
 
 class Moments(NamedTuple):
@@ -48,10 +49,10 @@ class Moments(NamedTuple):
         event = names.take(np.where(kind == 3, 3 + row, kind))
         return cls(row, event, times[row, kind] * MICROS_PER_SECOND, kind == 2, kind == 3)
 
-    def at(self, places: Ints) -> "Moments":
+    def at(self, places: slice) -> "Moments":
         return Moments(
             self.row[places],
-            self.event.take(places),
+            self.event[places],
             self.time[places],
             self.is_inferred[places],
             self.is_last[places],
@@ -59,9 +60,12 @@ class Moments(NamedTuple):
 
 
 def events_of(records: pa.RecordBatch, moments: Moments, source: str) -> Iterator[Columns]:
-    hosts = np.maximum(as_ints(records["host_count"]), 0)[moments.row]
-    batch = np.cumsum(hosts * as_mask(pc.equal(moments.event, "running"))) // _MOST_HOSTS_IN_A_BATCH
-    for places in np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1):
+    name_bytes = np.minimum(lengths(records["nodes"]), LONGEST_NAME) + _OVERHEAD_BYTES_PER_HOST
+    host_bytes = np.maximum(as_ints(records["host_count"]), 0) * name_bytes
+    sizes = host_bytes[moments.row] * as_mask(pc.equal(moments.event, "running"))
+    if (carried := large_bytes(records)) is not None:
+        sizes += carried[moments.row]
+    for places in portions(sizes):
         some = moments.at(places)
         yield Columns(source, as_ints(records["line"])[some.row], _events(records, some))
 

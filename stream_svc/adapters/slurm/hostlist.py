@@ -19,7 +19,7 @@ _PATTERNS = re.compile(_PATTERN)
 HOST_LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
 _ONE_RANGE = rf"^(?P<prefix>{_NAME}*)\[(?P<first>[0-9]+)-(?P<last>[0-9]+)\]$"
-_LONGEST_NAME = 255
+LONGEST_NAME = 255
 
 
 def count_hosts(text: str) -> int:
@@ -31,8 +31,8 @@ def count_hosts(text: str) -> int:
         parts = _BRACKETS.split(pattern)
         brackets = [_ranges(inside) for inside in parts[1::2]]
         digits = sum(max(width for _, width in ranges) for ranges in brackets)
-        if sum(map(len, parts[::2])) + digits > _LONGEST_NAME:
-            raise ValueError(f"has a name of more than {_LONGEST_NAME} characters")
+        if sum(map(len, parts[::2])) + digits > LONGEST_NAME:
+            raise ValueError(f"has a name of more than {LONGEST_NAME} characters")
         total += prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
     if total > MAX_HOSTS:
         raise ValueError(f"has more than the limit of {MAX_HOSTS:,} hosts")

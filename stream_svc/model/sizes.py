@@ -1,0 +1,29 @@
+"""What rows weigh, so that a batch is bounded in bytes. One host list can be megabytes."""
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.model.coded import value_bytes
+from stream_svc.model.columns import Ints
+
+BATCH_BYTES = 16 * 2**20
+"""Of large values in one batch. Every stage makes several copies of what it is given."""
+_SMALL_VALUE_BYTES = 128
+
+
+def large_bytes(rows: pa.RecordBatch) -> Ints | None:
+    """Each row's, in the columns whose values are large on average. None if no column's are."""
+    sizes = [
+        value_bytes(column).astype(np.int64)
+        for column in rows.columns
+        if column.get_total_buffer_size() > _SMALL_VALUE_BYTES * len(rows)
+        and (pa.types.is_nested(column.type) or column.type in (pa.string(), pa.binary()))
+    ]
+    return np.sum(sizes, axis=0) if sizes else None
+
+
+def portions(sizes: Ints) -> list[slice]:
+    """Runs of rows that each come to BATCH_BYTES at most, without their last."""
+    portion = (np.cumsum(sizes) - sizes) // BATCH_BYTES
+    starts = np.flatnonzero(np.diff(portion, prepend=-1)).tolist()
+    return list(map(slice, starts, [*starts[1:], len(sizes)]))
