@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -54,9 +54,13 @@ class Events(Adapter):
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
 
     def flush(self) -> Iterator[Item]:
-        messages, self._messages = self._messages, []
-        if messages:
-            decoded = self._decode(self.message_decoder, [value for _, value in messages])
+        waiting, self._messages = self._messages, []
+        # A registry's ids are unique only within a topic's context.
+        by_topic: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
+        for message in waiting:
+            by_topic[message[0].partition("/")[0]].append(message)  # TOPIC/PARTITION:OFFSET
+        for topic, messages in by_topic.items():
+            decoded = self._decode(self.message_decoder, [value for _, value in messages], topic)
             for position, value in (decoded.refused | decoded.others).items():
                 yield Translated(messages[position][0], 1, value)
             yield Columns(messages[0][0], np.ones(len(decoded.events), np.int64), decoded.events)
@@ -77,8 +81,8 @@ class Events(Adapter):
     def _new_decoder(self) -> Decoder:
         return Decoder(self.options.cluster or "default", self.options.zone)
 
-    def _decode(self, decoder: Decoder, records: list[RawRecord]) -> Decoded:
-        decoded = decoder.decode(frame(records), self.missing_schemas)
+    def _decode(self, decoder: Decoder, records: list[RawRecord], topic: str = "") -> Decoded:
+        decoded = decoder.decode(frame(records, topic), self.missing_schemas)
         self.remarks.assumed_utc |= decoder.times.assumed_utc
         return decoded
 

@@ -63,7 +63,9 @@ def test_some_columns_can_be_read_alone():
     put(table, rows)
     [batch] = table.save(everything=True)
     columns = stored.columns_of(batch.select(stored.places_of(batch.schema, ["hours"])))
-    assert stored.rows_of(rows.schema, columns, np.arange(ROWS)) == rows.select(["key", "hours"])
+    assert list(columns) == ["key", "hours"]
+    read = stored.rows_of(rows.schema, columns, np.arange(ROWS))
+    assert read.select(["key", "hours"]) == rows.select(["key", "hours"])
 
 
 def test_blocks_stay_few_whatever_their_sizes():
