@@ -114,3 +114,18 @@ def test_a_program_ends_cleanly_while_files_are_still_read_ahead(url):
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"1\n", b"")
+
+
+def test_a_program_ends_only_once_other_threads_have_let_go_of_what_they_read(server, proxy):
+    url = server.new_lake()
+    cli("ingest", "-", "--lake", url)
+    program = f"""
+import os, threading
+from stream_svc.analysis.filesystem import filesystem_at
+files, root = filesystem_at("{url}")
+held = [files.open_input_file(root + "/_meta/lake.json").read_buffer(1)]
+late = threading.Timer(1, lambda: (os.write(1, b"freed"), held.clear()))
+late.daemon = True
+late.start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"freed"
