@@ -1,10 +1,11 @@
-"""What the pipeline needs from an object store and from a partition of Kafka."""
+"""What the pipeline needs from an object store and from Kafka."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -22,9 +23,6 @@ class Store(Protocol):
 
     async def create(self, key: str, data: bytes) -> bool:
         """Write if absent, atomically. False if it exists, even from this call's own retry."""
-
-    async def copy(self, source: str, target: str) -> bool:
-        """False if the source is missing. Repeating it is harmless."""
 
     async def stage(self, key: str, data: bytes) -> str:
         """Upload under this new key or one like it, and return where it was then seen."""
@@ -53,22 +51,31 @@ class Records:
     """Of large_binary."""
     offsets: Ints
     timestamps: Ints
+    schema_ids: pa.Array | None = None
+    """Of large_binary: those that came in headers. None if none did."""
 
     @classmethod
     def concat(cls, parts: Sequence["Records"]) -> "Records":
         if len(parts) == 1:
             return parts[0]
+        schema_ids = None
+        if any(part.schema_ids is not None for part in parts):
+            schema_ids = pa.concat_arrays(
+                [part.schema_ids or pa.nulls(len(part), pa.large_binary()) for part in parts]
+            )
         return cls(
             pa.concat_arrays([part.values for part in parts]),
             np.concatenate([part.offsets for part in parts]),
             np.concatenate([part.timestamps for part in parts]),
+            schema_ids,
         )
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __getitem__(self, rows: slice) -> "Records":
-        return Records(self.values[rows], self.offsets[rows], self.timestamps[rows])
+        schema_ids = None if self.schema_ids is None else self.schema_ids[rows]
+        return Records(self.values[rows], self.offsets[rows], self.timestamps[rows], schema_ids)
 
     @property
     def bounds(self) -> Ints:
@@ -81,6 +88,45 @@ class Records:
         return int(self.bounds[-1] - self.bounds[0])
 
 
+class TopicIdentity(msgspec.Struct, frozen=True):
+    """Tells apart topics of one name. An id is null if the broker gives none. It is stored."""
+
+    cluster_id: str | None = None
+    topic_id: str | None = None
+
+    def __str__(self) -> str:
+        return f"topic id {self.topic_id or 'unknown'} in cluster {self.cluster_id or 'unknown'}"
+
+    @property
+    def name(self) -> str | None:
+        """What an operator calls it by."""
+        return self.topic_id or self.cluster_id
+
+    def is_surely(self, other: "TopicIdentity") -> bool:
+        return self == other and self.topic_id is not None
+
+    def differs_from(self, other: "TopicIdentity") -> bool:
+        pairs = (self.cluster_id, other.cluster_id), (self.topic_id, other.topic_id)
+        return any(ours and theirs and ours != theirs for ours, theirs in pairs)
+
+
+class TopicHistory(Protocol):
+    """One topic's committed records, by Kafka's offsets. Any call may raise UnavailableError."""
+
+    async def identity(self) -> TopicIdentity: ...
+
+    async def offset_ranges(self) -> dict[int, range]:
+        """By partition."""
+
+    async def offset_at(self, partition: int, micros: int) -> int | None:
+        """Of the first record with this timestamp or a later one."""
+
+    async def read(self, partition: int, start: int, end: int) -> Records | None:
+        """Some from `start` on, which may pass `end`. None if none before it can be read."""
+
+    async def aclose(self) -> None: ...
+
+
 class PartitionFeed(Protocol):
     """One assigned partition. It starts paused, and does nothing once it has been revoked."""
 
@@ -90,6 +136,9 @@ class PartitionFeed(Protocol):
     @property
     def damage(self) -> str | None:
         """Why no further record can be read, if the next is corrupt on the broker."""
+
+    def bind(self, identity: TopicIdentity, shift: int) -> None:
+        """Deliver only this topic's records. From now on, every offset is Kafka's plus `shift`."""
 
     def partition_count(self) -> int | None:
         """How many partitions the topic has."""

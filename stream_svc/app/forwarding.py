@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
     too_large: int
     jobs_of_unknown_set: int
     problems: list[str]
+    was_stopped: bool
 
 
 class Forwarding(NamedTuple):
@@ -74,6 +75,7 @@ async def forward(settings: ForwardSettings, arguments: list[str], display: Disp
         delivery.too_large,
         translation.keys.jobs_of_unknown_set,
         [] if settings.follow else forwarder.problems(),
+        stop.is_set(),
     )
 
 
@@ -151,8 +153,8 @@ async def _open(
 ) -> None:
     await source.open(position.sources.get(source.key))
     if isinstance(source, Topics) and settings.topic in source.topics:
-        theirs = await source.reader.cluster_id()
-        if theirs and theirs == await delivery.reader.cluster_id():
+        theirs = source.identities[settings.topic]
+        if theirs.name and theirs == delivery.identity:
             _refuse_a_loop(source.topics, settings)
 
 

@@ -24,3 +24,6 @@ def report_forwarding(outcome: Outcome, settings: ForwardSettings) -> None:
     conclude(read, read.rejects + outcome.too_large, settings)
     if outcome.problems:
         raise ServiceError("; ".join(outcome.problems))
+    has_usable = read.events + read.others > outcome.too_large or read.remarks.understood
+    if read.rejects + outcome.too_large and not (has_usable or outcome.was_stopped):
+        raise ServiceError("no usable record: every one was rejected")

@@ -20,6 +20,7 @@ from stream_svc.kafka.sender import Message, Sender
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.columns import Keys
 from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Unreadable
+from stream_svc.ports import TopicIdentity
 
 T = TypeVar("T")
 Offsets = dict[int, int]
@@ -37,7 +38,10 @@ class Delivery:
         self.reader = Reader(brokers, [topic], committed_only=False)
         self._warn = ThrottledWarning("Kafka is unavailable; retrying")
         self._warn_refused = ThrottledWarning("cannot read the topic back, so records may double")
+        self._topic = topic
         self._ends: Offsets = {}
+        self.identity = TopicIdentity()
+        """The topic's, as of the last `offsets`."""
         self.problem: str | None = None
         self.too_large = 0
         """Events, each of which became a reject."""
@@ -111,6 +115,8 @@ class Delivery:
         return [m for m, mark in zip(messages, wanted, strict=True) if mark in unseen]
 
     async def _tail(self, offsets: Offsets) -> AsyncIterator[list[int]]:
+        if self.identity.differs_from((await self.reader.identities())[self._topic]):
+            offsets = {}
         beginnings = await self.reader.beginnings()
         # A broker that has just woken may still be writing what an earlier attempt sent.
         await asyncio.sleep(_FIRST_DELAY_SECONDS)
@@ -130,7 +136,9 @@ class Delivery:
             self._warn_refused(cause=str(error))
 
     async def _refresh_ends(self) -> None:
+        identity = (await self.reader.identities())[self._topic]
         self._ends = {place.partition: end for place, end in (await self.reader.ends()).items()}
+        self.identity = identity
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         delay = _FIRST_DELAY_SECONDS

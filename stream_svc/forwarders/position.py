@@ -13,6 +13,7 @@ import msgspec
 
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.kafka.sender import Message
+from stream_svc.ports import TopicIdentity
 
 VERSION = 1
 _CALLS_KEPT_SECONDS = 90 * 86400
@@ -29,6 +30,8 @@ class SentFiles(msgspec.Struct):
 class Position(msgspec.Struct, kw_only=True):
     version: int = VERSION
     topic: str
+    identity: TopicIdentity = TopicIdentity()
+    """Of the topic that the offsets here, and those of a pending round, belong to."""
     round: int = 0
     sources: dict[str, Any] = {}
     adapters: dict[str, msgspec.Raw] = {}

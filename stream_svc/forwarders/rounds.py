@@ -12,13 +12,13 @@ import numpy as np
 
 from stream_svc.adapters.base import Item
 from stream_svc.forwarders import metrics
-from stream_svc.forwarders.delivery import Delivery, fingerprints
+from stream_svc.forwarders.delivery import Delivery, Offsets, fingerprints
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.polling import Poller
 from stream_svc.forwarders.position import Pending, Position, PositionFile, SentFiles
+from stream_svc.forwarders.resending import were_sent
 from stream_svc.forwarders.source import Source
 from stream_svc.forwarders.translation import Translation
-from stream_svc.jobs.segments import among
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import log
 from stream_svc.model.columns import Keys
@@ -52,6 +52,8 @@ class Forwarder:
 
     async def resume(self, pending: Pending) -> None:
         """Finish the round that an earlier process was stopped in."""
+        if self._adopt_topic():
+            pending = msgspec.structs.replace(pending, offsets={})
 
         async def send() -> None:
             unsent = await self._delivery.missing(pending.messages, pending.offsets)
@@ -76,10 +78,10 @@ class Forwarder:
             earlier = marks[0] if again else await self._sent_of_whole_files()
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
                 marks.append(fingerprints(messages))
-                unsent = list(compress(messages, ~among(marks[-1], earlier)))
+                unsent = list(compress(messages, ~were_sent(messages, marks[-1], earlier)))
                 self._meter.count(metrics.RECORDS, "already_sent", by=len(messages) - len(unsent))
                 if unsent:
-                    offsets = await self._delivery.offsets()
+                    offsets = await self._offsets()
                     if self.position.files_began_at is None:
                         await self._save(self._next(files_began_at=offsets))
                     await self._delivery.send(unsent, offsets)
@@ -88,7 +90,7 @@ class Forwarder:
             return False
         if versions is None:
             packed = np.concatenate(marks).astype("<u8").tobytes()
-            sent = SentFiles(await self._delivery.offsets(), packed)
+            sent = SentFiles(await self._offsets(), packed)
             await self._save(self._next(files_began_at=None, files_sent=sent))
         else:
             sources = self.position.sources | versions
@@ -98,6 +100,7 @@ class Forwarder:
 
     async def run(self, *, follow: bool) -> None:
         """Until stopped, or the sources end; without `follow`, until all are read to their ends."""
+        self._adopt_topic()
         while self.sources and not self._stop.is_set():
             await self.step()
             if any(source.is_behind for source in self.sources):
@@ -138,14 +141,33 @@ class Forwarder:
 
     async def _sent_of_whole_files(self) -> Keys:
         known = [np.empty(0, np.uint64)]
-        if sent := self.position.files_sent:
-            ends = await self._delivery.offsets()
-            # If not, the topic was made anew.
-            if all(ends.get(number, 0) >= end for number, end in sent.ended_at.items()):
-                known.append(np.frombuffer(sent.fingerprints, "<u8", len(sent.fingerprints) // 8))
+        ends = await self._offsets()
+        sent = self.position.files_sent
+        # A topic that has shrunk was made anew, and has no id to show it.
+        if sent and all(ends.get(number, 0) >= end for number, end in sent.ended_at.items()):
+            known.append(np.frombuffer(sent.fingerprints, "<u8", len(sent.fingerprints) // 8))
         if (began_at := self.position.files_began_at) is not None:
             known.append(await self._delivery.fingerprints_since(began_at))
         return np.sort(np.concatenate(known))
+
+    async def _offsets(self) -> Offsets:
+        offsets = await self._delivery.offsets()
+        self._adopt_topic()
+        return offsets
+
+    def _adopt_topic(self) -> bool:
+        """True if it is not the position's. What it has of whole files is then looked up."""
+        position, now = self.position, self._delivery.identity
+        self.position = msgspec.structs.replace(position, identity=now)
+        if not position.identity.differs_from(now):
+            return False
+        log.warning(
+            "the topic was made anew: what was sent to the old one and not read from it is lost",
+            topic=position.topic,
+        )
+        if position.files_sent or position.files_began_at is not None:
+            self.position.files_sent, self.position.files_began_at = None, {}
+        return True
 
     async def _poll(self, sources: Sequence[Source], items: list[Item], is_behind: bool) -> bool:
         has_polled = False
@@ -162,7 +184,7 @@ class Forwarder:
             await self._write_down(earlier.offsets, earlier.messages + messages)
         elif messages:
             self._saving_seconds = time.monotonic() - started
-            offsets = await self._delivery.offsets()
+            offsets = await self._offsets()
             await self._write_down(offsets, messages)
             await self._settle(self._delivery.send(messages, offsets))
         else:

@@ -1,5 +1,6 @@
 """Reads other Kafka topics, with their partitions merged by timestamp."""
 
+import asyncio
 import heapq
 import time
 from collections import deque
@@ -16,7 +17,9 @@ from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.source import ROUND_BYTES, ROUND_MESSAGES, Reading, Source
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader
+from stream_svc.kafka.writer_schemas import SchemaAwaitedError
 from stream_svc.logs import log
+from stream_svc.ports import TopicIdentity
 
 _FETCH_PATIENCE_SECONDS, _RETRY_SECONDS = 10, 2
 
@@ -25,6 +28,7 @@ class _Place(msgspec.Struct):
     offsets: dict[str, dict[int, int]] = {}
     """The next to read, by topic and partition."""
     formats: dict[str, str] = {}
+    identities: dict[str, TopicIdentity] = {}
 
 
 class Topics(Source):
@@ -46,11 +50,13 @@ class Topics(Source):
         self._fetched: dict[TopicPartition, tuple[deque[Any], int]] = {}
         """Records not yet given, and the offset after them."""
         self._ends: dict[TopicPartition, int] = {}
+        self.identities: dict[str, TopicIdentity] = {}
+        """Of the topics whose offsets `_next` has."""
         self._retry_at = 0.0
 
     async def open(self, saved: Any) -> None:
         place = msgspec.convert(saved or {}, _Place, str_keys=True)
-        self._formats.of_topic = place.formats
+        self._formats.of_topic, self.identities = place.formats, place.identities
         self._next = {
             TopicPartition(topic, number): offset
             for topic, offsets in place.offsets.items()
@@ -66,10 +72,13 @@ class Topics(Source):
             if self.problem or (self._follow and not await self._ends_moved_on()):
                 await self._check_range()
             await self._fetch()
-            await self._formats.prepare(r.value for rs, _ in self._fetched.values() for r in rs)
+            await self._formats.fetch_schemas(r for rs, _ in self._fetched.values() for r in rs)
         except UnavailableError as error:
             self._failed(str(error))
             self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if isinstance(error, SchemaAwaitedError) and not self._follow:  # or it would end here
+                self.is_behind, self._retry_at = True, 0.0
+                await asyncio.sleep(_RETRY_SECONDS)
             return []
         self._works()
         readings = [self._reading(place, record) for place, record in self._merged()]
@@ -82,28 +91,46 @@ class Topics(Source):
         offsets: dict[str, dict[int, int]] = {}
         for (topic, number), offset in sorted(self._next.items()):
             offsets.setdefault(topic, {})[number] = offset
-        return msgspec.to_builtins(_Place(offsets, self._formats.of_topic), str_keys=True)
+        place = _Place(offsets, self._formats.of_topic, self.identities)
+        return msgspec.to_builtins(place, str_keys=True)
 
     async def close(self) -> None:
         await self.reader.close()
 
     async def _ends_moved_on(self) -> bool:
-        """False if a partition is new, or has shrunk."""
+        """False if a topic was replaced, or a partition is new or has shrunk."""
+        if any(now != self.identities[t] for t, now in (await self.reader.identities()).items()):
+            return False
         self._ends = await self.reader.ends()
         return all(0 <= self._next.get(place, -1) <= end for place, end in self._ends.items())
 
     async def _check_range(self) -> None:
+        identities = await self.reader.identities()
         ends, beginnings = await self.reader.ends(), await self.reader.beginnings()
         self._fetched.clear()
+        for topic, now in identities.items():
+            if self._was_replaced(topic, now, ends):
+                log.warning("a source topic was made anew: reading from its start", topic=topic)
+                self._meter.count(metrics.SOURCE_GAPS, self.name)
+                self._next = {place: at for place, at in self._next.items() if place.topic != topic}
+        self.identities = self.identities | identities
         for place, end in ends.items():
             first = beginnings[place]
             if not first <= (offset := self._next.setdefault(place, first)) <= end:
-                cause = "has deleted unread records" if offset < first else "was made anew, or cut"
+                cause = "has deleted unread records" if offset < first else "was cut"
                 details = {"topic": place.topic, "partition": place.partition, "offset": offset}
                 log.warning(f"a source topic {cause}: reading from its start", **details)
                 self._meter.count(metrics.SOURCE_GAPS, self.name)
                 self._next[place] = first
         self._ends = ends
+
+    def _was_replaced(
+        self, topic: str, now: TopicIdentity, ends: dict[TopicPartition, int]
+    ) -> bool:
+        """With no id to go by, one partition that is gone or has shrunk speaks for them all."""
+        was = self.identities.get(topic, TopicIdentity())
+        shrunk = (at > ends.get(p, -1) for p, at in self._next.items() if p.topic == topic)
+        return was.differs_from(now) or (not was.is_surely(now) and any(shrunk))
 
     async def _fetch(self) -> None:
         """Until every partition that has more has its next record here, to be compared."""
@@ -116,7 +143,9 @@ class Topics(Source):
             if time.monotonic() > deadline:
                 topic, number = next(iter(starts))
                 raise UnavailableError(f"partition {number} of {topic!r} gives no records")
-            for place, (records, following) in (await self.reader.fetch(starts)).items():
+            fetched = await self.reader.fetch(starts)
+            await self.reader.confirm(starts)
+            for place, (records, following) in fetched.items():
                 if records:
                     self._fetched[place] = deque(records), following
                 elif following > self._next[place]:
@@ -153,4 +182,4 @@ class Topics(Source):
     def _reading(self, place: TopicPartition, record: Any) -> Reading:
         name = f"{place.topic}/{place.partition}:{record.offset}"
         sent_at = record.timestamp * 1000 if record.timestamp > 0 else time.time_ns() // 1000
-        return self._formats.reading(place.topic, name, record.value, sent_at)
+        return self._formats.reading(place.topic, name, record.value, sent_at, record.headers)

@@ -2,8 +2,9 @@
 
 import asyncio
 import difflib
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
@@ -11,6 +12,7 @@ from aiokafka.errors import (
     GroupAuthorizationFailedError,
     IllegalStateError,
     TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
 )
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
@@ -20,12 +22,19 @@ from stream_svc.kafka.connection import (
     Brokers,
     close_client,
     contacting,
+    forbid_topic_creation,
     what_is_wrong,
 )
 from stream_svc.kafka.fetching import InColumns
-from stream_svc.ports import Records
+from stream_svc.kafka.metadata import Identities
+from stream_svc.ports import Records, TopicIdentity
 
+T = TypeVar("T")
 _DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network
+
+
+class TopicReplacedError(UnavailableError):
+    """The name now stands for another topic. Claiming the partitions again decides what follows."""
 
 
 class KafkaFeed:
@@ -36,26 +45,32 @@ class KafkaFeed:
         self.topic: str = place.topic
         self.partition: int = place.partition
         self.revoked = False
-        self.started = False
+        self.starts = 0
+        self.identity, self.shift = TopicIdentity(), 0
+        self.confirmed_to = 0
+        """The offsets before this one are known to have been those of `identity`."""
         self._paused = True
         self._damaged_offset, self._damaged_fetches = -1, 0
         # aiokafka fetches from a partition once it is assigned, and fails if it has no offset.
         consumer.pause(place)
         consumer.seek(place, 0)
 
+    def bind(self, identity: TopicIdentity, shift: int) -> None:
+        self.identity, self.shift = identity, shift
+
     def partition_count(self) -> int | None:
         return len(self._consumer.partitions_for_topic(self.topic) or ()) or None
 
     async def offset_range(self) -> tuple[int, int]:
-        first = await _offsets(self._consumer.beginning_offsets([self.place]))
-        end = await _offsets(self._consumer.end_offsets([self.place]))
-        return first[self.place], end[self.place]
+        first = await _answer(self._consumer.beginning_offsets([self.place]))
+        end = await _answer(self._consumer.end_offsets([self.place]))
+        return first[self.place] + self.shift, end[self.place] + self.shift
 
     def start_at(self, offset: int) -> None:
         if self._is_assigned():
-            self._consumer.seek(self.place, offset)
+            self._consumer.seek(self.place, offset - self.shift)
             self.set_paused(False)
-            self.started = True
+            self.starts, self.confirmed_to = self.starts + 1, offset
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
@@ -66,20 +81,21 @@ class KafkaFeed:
         try:
             async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
                 if self._is_assigned():
-                    await self._consumer.commit({self.place: offset})
+                    await self._consumer.commit({self.place: max(offset - self.shift, 0)})
         except (*KAFKA_FAILURES, IllegalStateError):
             return False
         return self._is_assigned()
 
     async def progress(self) -> tuple[int, int | None] | None:
         """The next offset to fetch, which passes transaction markers, and the last known end."""
-        if not (self.started and self._is_assigned()):
+        if not (self.starts and self._is_assigned()):
             return None
         # With a position set, this does not wait, so no poll can slip in between.
         position = await self._consumer.position(self.place)
         if position > self._damaged_offset:
             self._damaged_fetches = 0
-        return position, self._consumer.last_stable_offset(self.place)
+        end = self._consumer.last_stable_offset(self.place)
+        return position + self.shift, None if end is None else end + self.shift
 
     def note_damage(self, offset: int) -> None:
         """Fetch it again after a rest: the network may be at fault, or the leader be changed."""
@@ -115,6 +131,9 @@ class GroupMember:
         on_revoked: Callable[[], Awaitable[None]],
     ) -> None:
         self._brokers = brokers
+        self._topics: Sequence[str] = ()
+        self._bound: set[tuple[str, TopicIdentity]] = set()
+        """Also of revoked feeds: the group takes away the partitions of a deleted topic."""
         self._feeds: dict[TopicPartition, KafkaFeed] = {}
         self._consumer = consumer = AIOKafkaConsumer(
             **brokers.client_options(),
@@ -130,6 +149,8 @@ class GroupMember:
             metadata_max_age_ms=30_000,
             retry_backoff_ms=250,
         )
+        forbid_topic_creation(consumer)
+        self._identities = Identities(consumer)
         feeds = self._feeds
 
         class Listener(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -159,13 +180,17 @@ class GroupMember:
                     f"the topic {topic!r} does not exist at {self._brokers}, or may not "
                     "be read: " + (f"did you mean {near[0]!r}?" if near else "create it first.")
                 )
+        self._topics = topics
         self._consumer.subscribe(list(topics), listener=self._listener)
 
     async def leave(self) -> None:
         await close_client(self._consumer)
 
     async def poll(self, among: list[KafkaFeed], wait_seconds: float) -> dict[KafkaFeed, Records]:
-        """During a rebalance this waits for longer. With no feeds, it polls any."""
+        """During a rebalance this waits for longer. With no feeds, it polls any.
+
+        Neither a record nor a position of another topic of the same name gets past it.
+        """
         if (damages := [feed.damage for feed in self._feeds.values()]) and all(damages):
             raise HaltError(damages[0])
         try:
@@ -177,23 +202,47 @@ class GroupMember:
             raise ServiceError(f"Kafka refused access: {error}. Grant READ on it.") from None
         except KAFKA_FAILURES as error:
             raise UnavailableError(f"reading from Kafka failed: {error}") from None
-        return {self._feeds[place]: records for place, [records] in fetched.items()}
+        moved = {
+            feed: (feed.starts, progress[0])
+            for feed in list(self._feeds.values())
+            if (progress := await feed.progress()) and progress[0] != feed.confirmed_to
+        }
+        if moved:
+            self._compare(await _answer(self._identities.at_leaders([f.place for f in moved])))
+        delivered = {}
+        for feed, (starts, position) in moved.items():
+            if feed.starts == starts and not feed.revoked:  # either may change while asking
+                feed.confirmed_to = position
+                for records in fetched.get(feed.place, ()):
+                    delivered[feed] = replace(records, offsets=records.offsets + feed.shift)
+        return delivered
 
     async def end_offsets(self) -> dict[KafkaFeed, int]:
-        """Also raises UnavailableError while a partition is stuck at a corrupt batch."""
+        """Also raises UnavailableError while a topic is gone, or stuck at a corrupt batch."""
         feeds = dict(self._feeds)
-        for damage in filter(None, (feed.damage for feed in feeds.values())):
-            raise UnavailableError(damage)
         try:
-            ends = await _offsets(self._consumer.end_offsets(list(feeds))) if feeds else {}
+            self._compare((await _answer(self._identities.of(self._topics))).items())
+            ends = await _answer(self._consumer.end_offsets(list(feeds))) if feeds else {}
+        except TopicReplacedError:
+            raise
         except UnavailableError as error:
             raise UnavailableError(await what_is_wrong(self._brokers, 2) or str(error)) from None
-        return {feeds[place]: end for place, end in ends.items()}
+        for damage in filter(None, (feed.damage for feed in feeds.values())):
+            raise UnavailableError(damage)
+        return {feeds[place]: end + feeds[place].shift for place, end in ends.items()}
+
+    def _compare(self, identities: Iterable[tuple[str, TopicIdentity]]) -> None:
+        self._bound |= {(feed.topic, feed.identity) for feed in self._feeds.values()}
+        for topic, now in identities:
+            if any(name == topic and now.differs_from(identity) for name, identity in self._bound):
+                raise TopicReplacedError(f"the topic {topic!r} has been replaced: it is now {now}")
 
 
-async def _offsets(request: Awaitable[dict[TopicPartition, int]]) -> dict[TopicPartition, int]:
+async def _answer(request: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
             return await request
+    except UnknownTopicOrPartitionError as error:
+        raise UnavailableError(f"the topic does not exist any more: {error}") from None
     except KAFKA_FAILURES as error:
         raise UnavailableError(str(error) or "the broker does not answer") from None

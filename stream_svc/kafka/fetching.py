@@ -1,4 +1,4 @@
-"""Changes how aiokafka hands over what it has fetched. Other consumers are unaffected.
+"""Changes how aiokafka hands over what it has fetched. Other consumers keep their records.
 
 It copies each record into a dataclass, through three layers of generators, which is most of the
 cost of fetching. Here each batch goes through as if it were one record, and `batches` reads it.
@@ -13,6 +13,7 @@ from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import FetchResult, MemoryRecords, PartitionRecords
 from aiokafka.errors import CorruptRecordException
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from stream_svc.kafka.batches import Batch, read_batches
 
@@ -103,7 +104,14 @@ def _read_some(self: Any, max_records: int | None = None) -> Any:
     return [records] if records else []
 
 
+def _is_abort_marker(_: Any, control_batch: Any) -> bool:
+    """The log cleaner empties a marker once its transaction's records are gone. aiokafka raises."""
+    marker = next(control_batch, None)
+    return marker is not None and ControlRecord.parse(marker.key) == ABORT_MARKER
+
+
 fetcher.MemoryRecords = _Fetched
+PartitionRecords._contains_abort_marker = _is_abort_marker
 _wrap, PartitionRecords._consumer_record = PartitionRecords._consumer_record, _as_batch
 _unpack, PartitionRecords._unpack_records = PartitionRecords._unpack_records, _unpack_whole
 _get_all, FetchResult.getall = FetchResult.getall, _read_some

@@ -7,7 +7,6 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
-from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import (
@@ -16,7 +15,11 @@ from stream_svc.kafka.connection import (
     Brokers,
     close_client,
     contacting,
+    forbid_topic_creation,
 )
+from stream_svc.kafka.fetching import InColumns
+from stream_svc.kafka.metadata import Identities
+from stream_svc.ports import TopicIdentity
 
 _FETCH_BYTES = 2**19  # for each partition, and compressed
 
@@ -28,8 +31,16 @@ class ReadRefusedError(UnavailableError):
 class Reader:
     """Raises UnavailableError, and connects anew at the next call."""
 
-    def __init__(self, brokers: Brokers, topics: Collection[str], *, committed_only: bool) -> None:
-        self._brokers, self._topics = brokers, topics
+    def __init__(
+        self,
+        brokers: Brokers,
+        topics: Collection[str],
+        *,
+        committed_only: bool,
+        columns: InColumns | None = None,
+    ) -> None:
+        self._brokers, self._topics, self._columns = brokers, topics, columns
+        self._identities: dict[str, TopicIdentity] = {}
         self._isolation = "read_committed" if committed_only else "read_uncommitted"
         self._consumer: AIOKafkaConsumer | None = None
         self._next: dict[TopicPartition, int] = {}
@@ -62,11 +73,27 @@ class Reader:
             self._next |= {place: await consumer.position(place) for place in starts}
             return {place: (fetched.get(place, []), self._next[place]) for place in starts}
 
-    async def cluster_id(self) -> str | None:
+    async def offset_at(self, place: TopicPartition, millis: int) -> int | None:
+        """Of the first record with this timestamp or a later one."""
         async with self._connected() as consumer:
-            client = consumer._client
-            answer = await client.send(client.get_random_node(), MetadataRequest([]))
-            return getattr(answer, "cluster_id", None)
+            found = (await consumer.offsets_for_times({place: millis}))[place]
+            return found.offset if found else None
+
+    async def identities(self) -> dict[str, TopicIdentity]:
+        """By topic. It starts afresh once one changes: its partitions and buffers are stale."""
+        async with self._connected():
+            before, self._identities = self._identities, await self._ask.of(self._topics)
+        if before and before != self._identities:
+            await self.close()
+        return self._identities
+
+    async def confirm(self, places: Collection[TopicPartition]) -> None:
+        """Raise UnavailableError unless what was fetched is of the topics of `identities`."""
+        async with self._connected():
+            answers = await self._ask.at_leaders(places)
+        for topic, identity in answers:
+            if identity.differs_from(self._identities[topic]):
+                raise UnavailableError(f"the topic {topic!r} was replaced while it was being read")
 
     async def close(self) -> None:
         consumer, self._consumer, self._next = self._consumer, None, {}
@@ -104,6 +131,7 @@ class Reader:
     async def _connect(self) -> AIOKafkaConsumer:
         consumer = AIOKafkaConsumer(
             **self._brokers.client_options(),
+            value_deserializer=self._columns,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level=self._isolation,
@@ -111,6 +139,7 @@ class Reader:
             fetch_max_wait_ms=20,  # other requests queue behind a fetch that waits
             metadata_max_age_ms=10_000,
         )
+        forbid_topic_creation(consumer)
         try:
             async with contacting(self._brokers):
                 await consumer.start()
@@ -124,5 +153,5 @@ class Reader:
         except BaseException:
             await close_client(consumer)
             raise
-        self._consumer = consumer
+        self._consumer, self._ask = consumer, Identities(consumer)
         return consumer

@@ -19,6 +19,7 @@ from stream_svc.kafka.connection import (
     Brokers,
     close_client,
     contacting,
+    forbid_topic_creation,
 )
 from stream_svc.model.event import MAX_RECORD_BYTES
 
@@ -53,6 +54,7 @@ class Sender:
                 max_request_size=2 * MAX_RECORD_BYTES,
                 request_timeout_ms=10_000,
             )
+            forbid_topic_creation(producer)
             try:
                 await self._start(producer)
             except BaseException:

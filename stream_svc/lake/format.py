@@ -5,8 +5,10 @@ from hashlib import sha256
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_svc.errors import HaltError
+from stream_svc.ports import TopicIdentity
 
 FORMAT_VERSION = 2
 LAKE_KEY = "_meta/lake.json"
@@ -14,6 +16,7 @@ INGEST_STREAM = "ingest"
 COMPACTED = "compacted"
 """Stands for the stream in the name of a merged file."""
 MANIFESTS_FOLDER = "_meta/manifests"
+TOPICS_FOLDER = "_meta/topics"
 COMPACTION_FOLDER = "_meta/compaction"
 MERGES_STAGED_FOLDER = f"{COMPACTION_FOLDER}/staged"
 
@@ -132,6 +135,38 @@ class Commit(Versioned, frozen=True, kw_only=True):
     """The files that no manifest has yet, `files` included. Null if its writer kept none."""
 
 
+class Route(msgspec.Struct, frozen=True):
+    """Leads a partition into a stream."""
+
+    incarnation: int
+    shift: int = 0
+    """Added to Kafka's offsets, so that a stream's run on in a mirror that numbers them anew."""
+    anchored_from: int = 0
+    """An earlier anchor now has this offset: the mirror lacks the markers that followed it."""
+
+    def renumbered(self, progress: Progress) -> Progress:
+        if not progress.anchor or progress.anchor.offset >= self.anchored_from:
+            return progress
+        return replace(progress, anchor=replace(progress.anchor, offset=self.anchored_from))
+
+
+class Binding(Versioned, frozen=True, kw_only=True):
+    """Which topic of this name the lake reads, and into which streams."""
+
+    topic: str
+    seq: int = 0
+    identity: TopicIdentity = TopicIdentity()
+    incarnation: int
+    routes: dict[int, Route] = {}
+    """Of the partitions whose streams carry on from an earlier binding."""
+
+    def route(self, partition: int) -> Route:
+        return self.routes.get(partition, Route(self.incarnation))
+
+    def stream(self, partition: int) -> str:
+        return kafka_stream(self.topic, partition, self.route(partition).incarnation)
+
+
 class Origin(NamedTuple):
     stream: str
     seq: int
@@ -169,6 +204,19 @@ def kafka_stream(topic: str, partition: int, incarnation: int) -> str:
 def kafka_partition(stream: str) -> tuple[str, int] | None:
     match = re.fullmatch(r"kafka-(.+)-p([0-9]+)-i[0-9]+", stream)
     return (match[1], int(match[2])) if match else None
+
+
+def kafka_incarnation(stream: str) -> int:
+    return int(stream.rpartition("-i")[2])
+
+
+def binding_key(topic: str, seq: int) -> str:
+    return f"{TOPICS_FOLDER}/{topic}-{seq:06}.json"
+
+
+def topic_bound_by(key: str) -> str | None:
+    match = re.fullmatch(rf"{TOPICS_FOLDER}/(.+)-[0-9]{{6}}\.json", key)
+    return match[1] if match else None
 
 
 def commits_folder(stream: str) -> str:

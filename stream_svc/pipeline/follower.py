@@ -17,7 +17,7 @@ from stream_svc.model.columns import Ints
 from stream_svc.model.tables import reject_rows, with_source
 from stream_svc.pipeline.context import Context, RecentReject, wall_micros
 from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
-from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond
+from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond, watch_open_bytes
 from stream_svc.pipeline.others import Arrived
 from stream_svc.ports import PartitionFeed, Records
 
@@ -84,6 +84,7 @@ class Follower:
         self._wake.set()
 
     async def run(self) -> None:
+        watch_open_bytes(self._settings, [*self._context.ledgers.values()], self._context.recorder)
         try:
             while not self._stopping:
                 with suppress(TimeoutError):
@@ -136,7 +137,9 @@ class Follower:
         if not count:
             self.outage = None  # or the pause would keep out the record that this one waits for
             return
-        framed = await self._context.compute(lambda: frame(records.values))
+        framed = await self._context.compute(
+            lambda: frame(records.values, self._feed.topic, records.schema_ids)
+        )
         try:
             await self._context.fetch_schemas(framed, self._no_schema)
         except UnavailableError as error:
@@ -187,7 +190,7 @@ class Follower:
     async def _apply(self) -> None:
         engine, now = self.ledger.engine, time.monotonic()
         waited_out = self.inbox.offset_delivered_by(now - self._settings.reorder_window)
-        if not len(engine.held) and not self._admitted_since_apply:
+        if not (len(engine.held) or self._admitted_since_apply or engine.has_more_due):
             return
         at_least = 0
         if self.is_caught_up and self._draining:
@@ -216,6 +219,7 @@ class Follower:
             self.ledger.apply(len(engine.held) - staying)
             recorder.count(catalog.LIMITS_REACHED, "held")
         evict_beyond(self._settings.max_open_jobs, [self.ledger, *others], recorder)
+        watch_open_bytes(self._settings, [self.ledger, *others], recorder)
 
     def _other_ledgers(self) -> list[Ledger]:
         return [ledger for ledger in self._context.ledgers.values() if ledger is not self.ledger]

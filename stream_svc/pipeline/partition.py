@@ -2,22 +2,26 @@
 
 import asyncio
 import random
-from typing import NamedTuple
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.jobs.engine import Engine
-from stream_svc.lake.format import Progress, kafka_stream
+from stream_svc.lake.format import Binding, Progress
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
+from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context, rules_of
 from stream_svc.pipeline.follower import Follower
 from stream_svc.pipeline.ledger import Ledger
 from stream_svc.pipeline.resume import checked_progress, recreated
 from stream_svc.ports import PartitionFeed, Records
 
+T = TypeVar("T")
 _BACKOFF_SECONDS = (0.5, 1.5)
 
 
@@ -30,12 +34,15 @@ class CachedState(NamedTuple):
 
 class Partition:
     def __init__(
-        self, feed: PartitionFeed, context: Context, cached: CachedState | None = None
+        self,
+        feed: PartitionFeed,
+        context: Context,
+        binder: Binder,
+        cached: CachedState | None = None,
     ) -> None:
         self.feed, self._context, self._cached = feed, context, cached
-        incarnation = context.settings.incarnation.get(feed.topic, 1)
-        self.stream = kafka_stream(feed.topic, feed.partition, incarnation)
-        self._if_recreated = recreated(feed.topic, incarnation)
+        self._binder, self._asked_at = binder, time.monotonic()
+        self._if_recreated = recreated(feed.topic, context.settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
         self._stopping = False
         self.follower: Follower | None = None
@@ -65,9 +72,11 @@ class Partition:
     async def run(self) -> CachedState | None:
         """Return the state if it stopped with nothing uncommitted."""
         while not self._stopping:
-            writer = StreamWriter(self._context.store, self.stream, self._context.encoder)
             try:
-                return await self._follow(writer)
+                binding = await self._patiently(self._binding)
+                stream = binding.stream(self.feed.partition)
+                writer = StreamWriter(self._context.store, stream, self._context.encoder)
+                return await self._follow(writer, binding)
             except HaltError as error:
                 self.halt = error
                 self._log.error("partition halted", cause=str(error))
@@ -76,24 +85,33 @@ class Partition:
                 self._context.recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 self._log.warning("fenced; dropping uncommitted work", cause=str(error))
                 await self._until_confirmed(writer.last.progress.next_offset or 0)
+                self._asked_at = time.monotonic()
         return None
 
-    async def _follow(self, writer: StreamWriter) -> CachedState | None:
+    async def _binding(self) -> Binding:
+        try:
+            return await self._binder.binding(self.feed.topic, self._asked_at)
+        finally:
+            self._asked_at = time.monotonic()
+
+    async def _follow(self, writer: StreamWriter, binding: Binding) -> CachedState | None:
+        route = binding.route(self.feed.partition)
+        self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
         ledger = self._context.new_ledger(engine, await writer.load_notes())
-        first, end = await self._offset_range()
-        progress = self._resumed(writer.last.progress, first, end, ledger)
+        first, end = await self._patiently(self.feed.offset_range)
+        progress = self._resumed(route.renumbered(writer.last.progress), first, end, ledger)
         follower = Follower(self.feed, writer, ledger, progress, self._context, end)
         anchor = progress.anchor
         start = anchor.offset if anchor and anchor.offset >= first else follower.inbox.position
-        self.follower, self._context.ledgers[self.stream] = follower, ledger
+        self.follower, self._context.ledgers[writer.stream] = follower, ledger
         self.feed.start_at(start)
         self._log.info("following", offset=progress.next_offset, open_jobs=engine.open_count)
         try:
             await follower.run()
         finally:
             self.follower = None
-            del self._context.ledgers[self.stream]
+            del self._context.ledgers[writer.stream]
             self.feed.set_paused(True)
         # Another partition's work can still evict jobs here, so let what is queued finish.
         committed = await self._context.compute(lambda: ledger.changed_at is None)
@@ -104,13 +122,12 @@ class Partition:
         previous_token = await writer.claim(self._beginning)
         if cached and cached.token == previous_token:
             return cached.engine
-        saved, settings = await writer.load(), self._context.settings
-        rules = rules_of(settings, settings.reorder_window)
-        return await self._context.compute(lambda: Engine(rules, saved))
+        settings = self._context.settings
+        return await writer.load_engine(rules_of(settings, settings.reorder_window))
 
     async def _beginning(self) -> Progress:
         """The claim records it, so that a gap before the first flush is noticed too."""
-        first, _ = await self._offset_range()
+        first, _ = await self._patiently(self.feed.offset_range)
         return Progress(first_offset=first, next_offset=first)
 
     def _resumed(self, stored: Progress, first: int, end: int, ledger: Ledger) -> Progress:
@@ -131,10 +148,10 @@ class Partition:
             )
         return replace(progress, partition_count=count)
 
-    async def _offset_range(self) -> tuple[int, int]:
+    async def _patiently(self, ask_kafka: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await self.feed.offset_range()
+                return await ask_kafka()
             except UnavailableError as error:
                 self._context.warn_of_outage(cause=f"Kafka: {error}")
                 await asyncio.sleep(random.uniform(*_BACKOFF_SECONDS))

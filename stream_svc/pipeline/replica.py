@@ -4,24 +4,29 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.kafka.connection import KAFKA_FAILURES, Brokers
-from stream_svc.kafka.consumer import GroupMember, KafkaFeed
+from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
+from stream_svc.kafka.history import KafkaHistory
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.logs import ThrottledWarning, log
+from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.partition import CachedState, Partition
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
 _COMPACTION_CHECK_SECONDS = 10
+_TRICKLE_BYTES, _TRICKLE_REST_SECONDS = 64 * 2**10, 0.05
 
 
 class Replica:
     def __init__(self, context: Context, brokers: Brokers, group: str) -> None:
         self._context, self._brokers, self.group = context, brokers, group
+        self._binder = Binder(context.store, context.settings, partial(KafkaHistory, brokers))
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
         self._cached: dict[tuple[str, int], CachedState] = {}
@@ -87,7 +92,9 @@ class Replica:
             return
         for feed in feeds:
             cached = self._cached.get((feed.topic, feed.partition))
-            partition = self._partitions[feed] = Partition(feed, self._context, cached)
+            partition = self._partitions[feed] = Partition(
+                feed, self._context, self._binder, cached
+            )
             self._tasks[partition] = asyncio.create_task(partition.run())
         self._cached, self._assigned = {}, True
 
@@ -123,7 +130,9 @@ class Replica:
             for feed, partition in list(self._partitions.items()):
                 if (follower := partition.follower) and (progress := await feed.progress()):
                     follower.inbox.advance(*progress)
-            await asyncio.sleep(0)  # a poll that has records waiting does not yield
+            # A poll that has records waiting does not yield, and costs a request for topic ids.
+            is_trickle = 0 < sum(records.nbytes for records in fetched.values()) < _TRICKLE_BYTES
+            await asyncio.sleep(_TRICKLE_REST_SECONDS if is_trickle else 0)
 
     async def _probe(self, member: GroupMember) -> None:
         """aiokafka retries a lost broker in silence, and tells nothing of paused partitions."""
@@ -131,6 +140,8 @@ class Replica:
             await asyncio.sleep(_PROBE_SECONDS)
             try:
                 ends = await member.end_offsets()
+            except TopicReplacedError:
+                raise
             except UnavailableError as error:
                 self._note_outage(error)
                 continue

@@ -23,15 +23,17 @@ class EngineSettings(OutputSettings, ReadingSettings):
     lake: t.LakeUrl = setting(LAKE)
     flush_rows: t.Count = setting("Commit a stream once it has this many new rows.", 500_000)
     flush_bytes: t.Size = setting(
-        "Commit a stream once its new rows are this large. At most 1GiB counts.", "128MiB"
+        "Commit a stream once its new rows are this large, or at 1GiB if that is less.", "128MiB"
     )
-    dedup_window: t.Duration = setting("How long events and ended jobs are remembered.", "1h")
+    dedup_window: t.Duration = setting(
+        "How long events and ended jobs are remembered, to drop duplicates.", "1h"
+    )
     lost_after: t.PositiveDuration = setting("A job silent for this long ends as lost.", "30d")
     max_open_jobs: t.Count = setting(
         "Beyond this many open jobs and tasks, the longest silent end as lost.", 2_000_000
     )
     memory_budget: t.Size = setting(
-        "For held events, unflushed rows and the dedup window's memory, together.", "1GiB"
+        "The memory for the reorder buffer, unflushed rows and the dedup window together.", "1GiB"
     )
     flops_thresholds: t.Thresholds = setting(
         "GFLOP/s limits of flops_25, flops_50 and flops_75.", "2.74715,4.98561,8.52878"
@@ -40,7 +42,9 @@ class EngineSettings(OutputSettings, ReadingSettings):
         "Byte limits of mem_25, mem_50 and mem_75.", "3560026112,5506691072,9640591360"
     )
     metric_label: t.Names = setting("A carried field or label key to add to job metrics.", ())
-    max_series: t.Count = setting("Series per metric; more are folded into _other.", 10_000)
+    max_series: t.Count = setting(
+        "The most series per metric. Further ones are folded into _other.", 10_000
+    )
 
 
 class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
@@ -48,7 +52,9 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
     group: t.Name | None = setting("The consumer group. By default each lake has its own.", None)
     http: t.Listen = setting(*HTTP)
     flush_interval: t.Duration = setting("Commit a stream at most this long after a change.", "60s")
-    reorder_window: t.Duration = setting("How long an event waits for earlier ones.", "5s")
+    reorder_window: t.Duration = setting(
+        "How long an event waits in the reorder buffer for earlier ones.", "5s"
+    )
     exit_when_idle: t.Duration | None = setting(
         "Commit and exit once every partition is read to its end and quiet for this long.", None
     )
@@ -59,12 +65,21 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
     skip_gaps: bool = setting(
         "If Kafka has deleted unread records, record the gap and go on, instead of halting.", False
     )
-    incarnation: t.Incarnations = setting("Raise it from 1 after recreating a topic.", ())
+    incarnation: t.Incarnations = setting(
+        "A topic's incarnation, by default 1. Raise it after recreating the topic.", ()
+    )
+    moved_topic: t.TopicIds = setting(
+        "Go on in a mirror of the topic, which has this id. The halt's message gives it.", ()
+    )
 
     @model_validator(mode="after")
-    def _incarnations_name_topics(self) -> Self:
-        for topic in self.incarnation.keys() - self.topic:
-            raise ValueError(f"--incarnation names {topic!r}, which is not a --topic")
+    def _topics_are_known(self) -> Self:
+        for flag, named in (
+            ("--incarnation", self.incarnation),
+            ("--moved-topic", self.moved_topic),
+        ):
+            for topic in named.keys() - self.topic:
+                raise ValueError(f"{flag} names {topic!r}, which is not a --topic")
         return self
 
 

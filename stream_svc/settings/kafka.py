@@ -16,7 +16,9 @@ _Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _ANY_
 
 
 def _options_of(settings: Settings) -> Options:
-    values = {name: getattr(settings, name) for name in type(settings).model_fields}
+    # The wait has a default, which would count as given although there is no registry.
+    names = (name for name in type(settings).model_fields if name != "schema_registry_wait")
+    values = {name: getattr(settings, name) for name in names}
     secrets = {n: v.get_secret_value() for n, v in values.items() if isinstance(v, SecretStr)}
     return Options(values | secrets)
 
@@ -29,16 +31,20 @@ class KafkaSettings(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     brokers: t.Brokers = setting("Kafka's bootstrap brokers.")
-    security_protocol: _Protocol = setting("That of the brokers' listener.", "PLAINTEXT")
+    security_protocol: _Protocol = setting("The protocol of the brokers' listener.", "PLAINTEXT")
     sasl_mechanism: _Mechanism | None = setting("How to log in to Kafka. By default PLAIN.", None)
     sasl_username: t.Name | None = setting("The user to log in to Kafka as.", None)
     sasl_password: SecretStr | None = None
-    sasl_password_file: t.File | None = setting(_file_of("its password", "SASL_PASSWORD"), None)
+    sasl_password_file: t.File | None = setting(
+        _file_of("the SASL password", "SASL_PASSWORD"), None
+    )
     tls_ca_file: t.File | None = setting(
         "The CAs of the brokers' certificates, in PEM. By default the system's.", None
     )
     tls_cert_file: t.File | None = setting("A client certificate for Kafka, in PEM.", None)
-    tls_key_file: t.File | None = setting("Its private key, unless that file has it too.", None)
+    tls_key_file: t.File | None = setting(
+        "The client certificate's private key, if it is in a separate file.", None
+    )
     tls_key_password: SecretStr | None = None
     tls_key_password_file: t.File | None = setting(
         _file_of("that key's password", "TLS_KEY_PASSWORD"), None
@@ -59,13 +65,18 @@ class RegistrySettings(Settings):
 
     schema_registry: t.HttpUrl | None = Field(
         None,
-        description="For Avro with Confluent framing.",
+        description="The schema registry, for Avro with Confluent framing.",
         repr=False,  # it may hold a password
     )
-    schema_registry_username: t.Name | None = setting("The user to log in to it as.", None)
+    schema_registry_wait: t.Duration = setting(
+        "How long records wait for a schema that it does not have, before they are rejected.", "30s"
+    )
+    schema_registry_username: t.Name | None = setting(
+        "The user to log in to the registry as.", None
+    )
     schema_registry_password: SecretStr | None = None
     schema_registry_password_file: t.File | None = setting(
-        _file_of("its password", "SCHEMA_REGISTRY_PASSWORD"), None
+        _file_of("the registry's password", "SCHEMA_REGISTRY_PASSWORD"), None
     )
     schema_registry_token: SecretStr | None = None
     schema_registry_token_file: t.File | None = setting(
@@ -78,7 +89,7 @@ class RegistrySettings(Settings):
         "A client certificate for the registry, in PEM.", None
     )
     schema_registry_key_file: t.File | None = setting(
-        "Its private key, unless that file has it too.", None
+        "The client certificate's private key, if it is in a separate file.", None
     )
     schema_registry_key_password: SecretStr | None = None
     schema_registry_key_password_file: t.File | None = setting(

@@ -91,12 +91,21 @@ def _one_topic(value: object) -> str:
     return first
 
 
-def _incarnations(value: object) -> dict[str, int]:
+def _by_topic(value: object, pattern: str, form: str) -> dict[str, str]:
     pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _items(value)
-    matches = [re.fullmatch(r"(.+)=([1-9]\d*)", pair) for pair in pairs]
+    matches = [re.fullmatch(rf"([^=]+)=({pattern})", pair) for pair in pairs]
     if not all(matches):
-        raise ValueError("it must be TOPIC=N, with N from 1")
-    return {match[1]: int(match[2]) for match in matches if match}
+        raise ValueError(f"it must be {form}")
+    return {match[1]: match[2] for match in matches if match}
+
+
+def _incarnations(value: object) -> dict[str, int]:
+    numbers = _by_topic(value, r"[1-9]\d*", "TOPIC=N, with N from 1")
+    return {topic: int(number) for topic, number in numbers.items()}
+
+
+def _topic_ids(value: object) -> dict[str, str]:
+    return _by_topic(value, r"\S+", "TOPIC=ID, with the id that the halt's message gives")
 
 
 def _thresholds(value: object) -> tuple[float, ...]:
@@ -152,6 +161,9 @@ Topic = Annotated[str, BeforeValidator(_one_topic), Shown("TOPIC")]
 Topics = Annotated[tuple[str, ...], BeforeValidator(_topics), Shown("TOPIC", repeatable=True)]
 Incarnations = Annotated[
     dict[str, int], BeforeValidator(_incarnations), Shown("TOPIC=N", repeatable=True)
+]
+TopicIds = Annotated[
+    dict[str, str], BeforeValidator(_topic_ids), Shown("TOPIC=ID", repeatable=True)
 ]
 Thresholds = Annotated[tuple[float, float, float], BeforeValidator(_thresholds), Shown("A,B,C")]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone), Shown("ZONE")]

@@ -30,6 +30,7 @@ group.initial.rebalance.delay.ms=0
 broker.session.timeout.ms=4000
 broker.heartbeat.interval.ms=500
 log.retention.ms=-1
+log.cleaner.backoff.ms=200
 log.message.timestamp.after.max.ms=9223372036854775807
 """
 
@@ -37,15 +38,16 @@ log.message.timestamp.after.max.ms=9223372036854775807
 class Kafka(Process):
     """One KRaft node."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, cluster_id="c3RyZWFtLXN2Yy10ZXN0cw", more_properties=""):
         self.address = f"127.0.0.1:{free_port()}"
         properties = folder / "server.properties"
         properties.write_text(
             _KAFKA_PROPERTIES.format(address=self.address, controller=free_port(), folder=folder)
+            + more_properties
         )
         java = [install.java(), "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         java += ["-cp", install.kafka_classpath()]
-        storage = ["kafka.tools.StorageTool", "format", "-t", "c3RyZWFtLXN2Yy10ZXN0cw"]
+        storage = ["kafka.tools.StorageTool", "format", "-t", cluster_id]
         subprocess.run([*java, *storage, "-c", properties], check=True, capture_output=True)
         super().__init__([*java, "kafka.Kafka", properties], folder / "kafka.log")
         self._admin = None
@@ -77,6 +79,17 @@ class Kafka(Process):
         wait_until(has_leaders, "the topic")
         self.end_offsets(name)  # waits for each partition's leader
         return name
+
+    def delete_topic(self, name):
+        self.admin.delete_topics([name])[name].result()
+        wait_until(lambda: name not in self.topics(), "the topic to go")
+
+    def recreate_topic(self, name, partitions=1):
+        self.delete_topic(name)
+        self.create_topic(partitions, name)
+
+    def topics(self):
+        return self.admin.list_topics(timeout=10).topics
 
     def end_offsets(self, topic):
         partitions = self.admin.list_topics(topic, timeout=10).topics[topic].partitions

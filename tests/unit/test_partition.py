@@ -14,10 +14,11 @@ from stream_svc.errors import UnavailableError
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.gauges import scrape
 from stream_svc.pipeline.partition import Partition
-from stream_svc.ports import Records
+from stream_svc.ports import Records, TopicIdentity
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated
@@ -31,6 +32,9 @@ class FakeFeed:
         self.values, self.position, self.paused = [], None, True
         self.timestamp = time.time_ns() // 1000
         self.confirms, self.refusals = True, 0
+
+    def bind(self, identity, shift):
+        assert (identity, shift) == (FakeHistory.IDENTITY, 0)
 
     def partition_count(self):
         return 1
@@ -49,13 +53,25 @@ class FakeFeed:
         return self.confirms
 
 
+class FakeHistory:
+    IDENTITY = TopicIdentity("cluster", "topic")
+
+    async def identity(self):
+        return self.IDENTITY
+
+    async def aclose(self):
+        pass
+
+
 class Rig:
     def __init__(self, thread, settings):
         self.store, self.feed = MemoryStore(), FakeFeed()
         self.recorder = Recorder((), 100, 100)
         store = RetryingStore(self.store, lambda _: None)
         self.context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
-        self.partition = Partition(self.feed, self.context)
+        self.partition = Partition(
+            self.feed, self.context, Binder(store, settings, lambda _: FakeHistory())
+        )
 
     def send(self, events):
         self.feed.values += map(as_json, events)
@@ -124,7 +140,7 @@ async def test_an_idle_partition_commits_nothing():
     async with following(flush_interval=0) as rig:
         for _ in range(5):
             await rig.partition.follower.step()
-    assert len(await rig.store.list("_meta")) == 1  # the claim
+    assert len(await rig.store.list("_meta")) == 2  # the binding and the claim
 
 
 async def test_held_events_beyond_the_budget_apply_early():
@@ -160,7 +176,7 @@ async def test_when_fenced_it_claims_again_only_once_kafka_confirms_the_assignme
         rig.send([event("running", 0)])
         await rig.until(lambda: rig.store.rows("events") and rig.partition.follower.is_committed)
         rig.feed.confirms = False
-        zombie = StreamWriter(rig.store, rig.partition.stream)
+        zombie = StreamWriter(rig.store, rig.partition.follower.writer.stream)
         await zombie.claim()
         rig.send([event("succeeded", 9)])
         await rig.until(lambda: rig.feed.refusals == 2)

@@ -1,0 +1,269 @@
+"""A topic that is recreated, truncated or moved, on real Kafka."""
+
+import asyncio
+import re
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from aiokafka.conn import AIOKafkaConnection
+from confluent_kafka import Producer, TopicPartition
+
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.errors import HaltError
+from stream_svc.kafka import metadata
+from stream_svc.kafka.configured import brokers_of
+from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
+from stream_svc.kafka.history import KafkaHistory
+from stream_svc.lake.retrying import RetryingStore
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.pipeline.binding import Binder
+from stream_svc.pipeline.context import Context
+from stream_svc.pipeline.replica import Replica
+from stream_svc.settings.engine import RunSettings
+from tests.support.commands import Service, cli, run_until_idle
+from tests.support.events import T0, as_json, event
+from tests.support.memory_store import MemoryStore
+from tests.support.rows import lake_rows
+from tests.support.upkeep import findings
+from tests.testbed.install import installed
+from tests.testbed.servers import Kafka
+
+
+@pytest.fixture(scope="module")
+def second(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kafka")
+    with installed(lambda: Kafka(folder, "YW5vdGhlci1jbHVzdGVyIQ")) as server:
+        yield server
+
+
+def send(kafka, topic, partition, *events, in_a_transaction=False):
+    """All have one timestamp, so sending an event again makes a mirror's copy."""
+    producer = Producer(kafka.config | ({"transactional.id": topic} if in_a_transaction else {}))
+    if in_a_transaction:
+        producer.init_transactions(60)
+        producer.begin_transaction()
+    for one in events:
+        producer.produce(topic, as_json(one), partition=partition, timestamp=T0 * 1000)
+    assert producer.flush(60) == 0
+    if in_a_transaction:
+        producer.commit_transaction(60)
+
+
+def ended(*jobs):
+    return [event("failed", 0, job) for job in jobs]
+
+
+def jobs_in(store):
+    return "".join(sorted(job["job_id"] for job in store.rows("jobs")))
+
+
+def settings_of(kafka, topic, **flags):
+    return RunSettings(brokers=kafka.address, topic=topic, lake="-", exit_when_idle=0, **flags)
+
+
+async def catch_up(kafka, topic, store, **flags):
+    settings = settings_of(kafka, topic, **flags)
+    with ThreadPoolExecutor(1) as thread:
+        retrying = RetryingStore(store, lambda _: None)
+        context = Context(settings, retrying, Recorder((), 100, 100), Decoder("c"), None, thread)
+        async with asyncio.timeout(120):
+            await Replica(context, brokers_of(settings), topic).run(asyncio.Event(), lambda: None)
+
+
+async def halt_of(kafka, topic, store, **flags):
+    """Its message. No partition may have been claimed."""
+    before = dict(store.objects)
+    with pytest.raises(HaltError) as halt:
+        await catch_up(kafka, topic, store, **flags)
+    assert store.objects == before
+    return str(halt.value)
+
+
+async def moved_to(kafka, topic, store):
+    return {"moved_topic": re.search(r"--moved-topic (\S+)", await halt_of(kafka, topic, store))[1]}
+
+
+def forget_ids(store):
+    """As a release that stored none left it."""
+    [key] = [key for key in store.objects if key.startswith("_meta/topics/")]
+    del store.objects[key]
+
+
+def speak_old_metadata(monkeypatch):
+    """As with a broker from before topic ids."""
+    monkeypatch.setattr(metadata._IdsRequest, "_CLASSES", metadata._IdsRequest._CLASSES[:-1])
+
+
+@pytest.mark.parametrize("partitions", [1, 3], ids=["fewer", "more"])
+def test_a_topic_recreated_under_a_paused_replica_halts_it(kafka, lake, tmp_path, partitions):
+    topic = kafka.create_topic(2)
+    send(kafka, topic, 0, *ended("a", "b"))
+    with Service(kafka, topic, lake, tmp_path) as service:
+        service.wait_for(lambda: len(lake_rows(lake, "jobs")) == 2, "the old topic's jobs")
+        service.child.send_signal(signal.SIGSTOP)
+        kafka.recreate_topic(topic, partitions)
+        send(kafka, topic, 0, *ended("c", "d", "e"))
+        send(kafka, topic, partitions - 1, *ended("f"))
+        service.child.send_signal(signal.SIGCONT)
+        assert service.child.wait(90) == 1
+        assert f"--incarnation {topic}=2" in service.log
+    assert len(lake_rows(lake, "events")) == 2
+    run_until_idle(kafka, topic, lake, "--incarnation", f"{topic}=2")
+    assert sorted(job["job_id"] for job in lake_rows(lake, "jobs")) == [*"abcdef"]
+    assert "topics" not in cli("verify", "--lake", lake).replace(str(lake), "")
+
+
+async def test_a_poll_gives_no_record_of_a_recreated_topic(kafka):
+    topic, feeds = kafka.create_topic(), asyncio.Queue()
+    brokers = brokers_of(settings_of(kafka, topic))
+    history = KafkaHistory(brokers, topic)
+    member = GroupMember(brokers, topic, feeds.put_nowait, lambda: asyncio.sleep(0))
+    try:
+        identity = await history.identity()
+        kafka.recreate_topic(topic)
+        send(kafka, topic, 0, *ended("a"))
+        await member.join([topic])
+        [feed] = await feeds.get()
+        feed.bind(identity, 0)
+        feed.start_at(0)
+        with pytest.raises(TopicReplacedError):
+            while True:
+                assert not await member.poll([], 0.1)
+    finally:
+        await asyncio.gather(member.leave(), history.aclose())
+
+
+@pytest.mark.parametrize("ids", ["stored", "not stored", "not given"])
+async def test_a_recreated_topic_halts_as_a_whole_and_is_then_read_once(kafka, monkeypatch, ids):
+    if ids == "not given":
+        speak_old_metadata(monkeypatch)
+    topic, store = kafka.create_topic(3), MemoryStore()
+    send(kafka, topic, 0, *ended("a"))
+    await catch_up(kafka, topic, store)
+    if ids == "not stored":
+        forget_ids(store)
+    kafka.recreate_topic(topic, 4)
+    for partition, job in enumerate("bcde"):
+        send(kafka, topic, partition, *ended(job))
+    assert f"--incarnation {topic}=2" in await halt_of(kafka, topic, store)
+    await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
+    assert jobs_in(store) == "abcde"
+    assert "going back to 1" in await halt_of(kafka, topic, store)
+    assert "neither recreated" in await halt_of(kafka, topic, store, incarnation=f"{topic}=3")
+
+
+async def test_an_older_lake_adopts_the_ids_of_its_own_topic(kafka):
+    topic, store = kafka.create_topic(3), MemoryStore()
+    send(kafka, topic, 0, event("running", 0, "a"))
+    send(kafka, topic, 1, *ended("b"))
+    await catch_up(kafka, topic, store)
+    forget_ids(store)
+    next(iter(kafka.admin.delete_records([TopicPartition(topic, 1, 1)]).values())).result()
+    assert "neither recreated" in await halt_of(kafka, topic, store, incarnation=f"{topic}=2")
+    send(kafka, topic, 0, event("succeeded", 9, "a"))
+    await catch_up(kafka, topic, store)
+    assert jobs_in(store) == "ab"
+    kafka.recreate_topic(topic, 3)  # with the same records, so that only its id tells
+    send(kafka, topic, 0, event("running", 0, "a"), event("succeeded", 9, "a"))
+    send(kafka, topic, 1, *ended("b"))
+    assert "It is topic id" in await halt_of(kafka, topic, store)
+
+
+async def test_a_new_incarnation_leaves_intact_partitions_in_their_streams(own_kafka):
+    kafka, store = own_kafka, MemoryStore()
+    topic = kafka.create_topic(2)
+    send(kafka, topic, 0, *ended("a", "b"))
+    send(kafka, topic, 1, *ended("c"), event("running", 0, "d"))
+    await catch_up(kafka, topic, store)
+    kafka.kill()
+    shutil.rmtree(kafka.log_path.parent / "data" / f"{topic}-0")
+    kafka.start().end_offsets(topic)
+    send(kafka, topic, 0, *ended("e"))
+    send(kafka, topic, 1, event("succeeded", 9, "d"))
+    with pytest.raises(HaltError, match="truncated"):
+        await catch_up(kafka, topic, store)
+    await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
+    assert jobs_in(store) == "abcde"
+    assert not await findings(store)
+
+
+async def test_of_two_replicas_on_two_clusters_one_wins(kafka, second):
+    topic, store = kafka.create_topic(), MemoryStore()
+    second.create_topic(name=topic)
+    both_have_decided = asyncio.Barrier(2)
+
+    async def wait_for_the_other(call, _):
+        if call == "create":
+            await both_have_decided.wait()
+
+    def binding_at(cluster):
+        settings = settings_of(cluster, topic)
+        binder = Binder(store, settings, lambda name: KafkaHistory(brokers_of(settings), name))
+        return binder.binding(topic, 0)
+
+    store.before = wait_for_the_other
+    answers = await asyncio.gather(binding_at(kafka), binding_at(second), return_exceptions=True)
+    assert sorted(type(answer).__name__ for answer in answers) == ["Binding", "HaltError"]
+
+
+@pytest.mark.parametrize("keeps_offsets", [True, False], ids=["same offsets", "other offsets"])
+async def test_a_moved_topic_carries_on_with_its_open_jobs(kafka, second, keeps_offsets):
+    topic, store = kafka.create_topic(3), MemoryStore()
+    first, other = [*ended("a"), event("running", 0, "b")], ended("c", "d")
+    send(kafka, topic, 0, *first, in_a_transaction=True)
+    send(kafka, topic, 1, *other)
+    while kafka.end_offsets(topic)[0] < 3:  # the transaction's marker
+        await asyncio.sleep(0.05)
+    await catch_up(kafka, topic, store)
+
+    second.create_topic(3, topic)
+    send(second, topic, 0, *first, in_a_transaction=keeps_offsets)
+    moved = await moved_to(second, topic, store)
+    assert "mirror is behind" in await halt_of(second, topic, store, **moved)
+    send(second, topic, 1, *(other if keeps_offsets else other[1:]), *ended("e"))
+    send(second, topic, 0, event("succeeded", 9, "b"))
+    send(second, topic, 2, *ended("f"))
+    assert "holds copies" in await halt_of(second, topic, store, incarnation=f"{topic}=2")
+    await catch_up(second, topic, store, **moved)
+    send(second, topic, 1, *ended("g"))
+    await catch_up(second, topic, store)
+    assert jobs_in(store) == "abcdefg"
+    rows = {(row["job_id"], row["event"]): row["source_offset"] for row in store.rows("events")}
+    assert (len(store.rows("events")), rows["b", "succeeded"], rows["e", "failed"]) == (8, 3, 2)
+    assert [job["run_seconds"] for job in store.rows("jobs") if job["job_id"] == "b"] == [9]
+    assert not await findings(store)
+
+    assert "It is topic id" in await halt_of(kafka, topic, store)
+    second.recreate_topic(topic, 3)
+    assert "It is topic id" in await halt_of(second, topic, store, **moved)
+
+
+async def test_a_mirror_that_begins_after_what_was_read_needs_skip_gaps(kafka, second):
+    topic, store = kafka.create_topic(2), MemoryStore()
+    send(kafka, topic, 0, *ended("a"))
+    send(kafka, topic, 1, *ended("b"))
+    await catch_up(kafka, topic, store)
+    second.create_topic(2, topic)
+    send(second, topic, 0, *ended("a"))
+    moved = await moved_to(second, topic, store)
+    assert "--skip-gaps" in await halt_of(second, topic, store, **moved)
+    await catch_up(second, topic, store, skip_gaps=True, **moved)
+    send(second, topic, 1, *ended("c"))
+    await catch_up(second, topic, store)
+    assert jobs_in(store) == "abc"
+
+
+async def test_the_requests_for_ids_do_not_grow_with_the_partitions(kafka, monkeypatch):
+    topic, asked, plain_send = kafka.create_topic(40), SimpleNamespace(n=0), AIOKafkaConnection.send
+
+    def counting(connection, request, *args, **kwargs):
+        asked.n += isinstance(request, metadata._IdsRequest)
+        return plain_send(connection, request, *args, **kwargs)
+
+    monkeypatch.setattr(AIOKafkaConnection, "send", counting)
+    monkeypatch.setattr("stream_svc.pipeline.replica._PROBE_SECONDS", 1000)
+    await catch_up(kafka, topic, MemoryStore())
+    assert asked.n == 2  # before the binding is written, and after it has been decided
