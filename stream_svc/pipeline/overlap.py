@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.jobs.engine import Checkpoint, Engine
+from stream_svc.jobs.engine import Engine
 from stream_svc.jobs.histories import Histories
 from stream_svc.jobs.identity import IDENTIFYING_COLUMNS, identify, job_keys
 from stream_svc.jobs.rules import IS_OPEN
@@ -84,29 +84,33 @@ async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
         if stream != INGEST_STREAM:
             reader = StreamWriter(store, stream)
             reader.last = commit
-            keys, began = _unfinished(await reader.load(), histories.job_key)
+            keys, began = await _unfinished(reader, histories.job_key)
             row, job = _pairs(keys, histories.job_key)
             followed[job[histories.ended_at[job] >= began[row] - _SAME_ENDING]] = True
     followed[histories.ended_at == UNKNOWN] = False
     return followed
 
 
-def _unfinished(state: Checkpoint, wanted: Keys) -> tuple[Keys, Ints]:
+async def _unfinished(reader: StreamWriter, wanted: Keys) -> tuple[Keys, Ints]:
     """Those of these jobs that are open or have events held, and since when."""
     open_since: dict[int, int] = {}
-    for batch in state.jobs:
-        columns: dict[str, Any] = columns_of(
-            batch.select(places_of(batch.schema, ["state", *_TIMES]))
-        )
-        rows = rows_of(JOB, columns, np.flatnonzero(among(columns["key"], wanted)))
-        keys, is_open = rows["key"].to_numpy(), IS_OPEN[as_ints(rows["state"])]
-        for key in keys[~is_open].tolist():
-            open_since.pop(key, None)
-        open_since.update(zip(keys[is_open].tolist(), _began(rows)[is_open].tolist(), strict=True))
-    found = [(np.array(list(open_since), np.uint64), np.array([*open_since.values()], np.int64))]
-    for events in state.held:
-        moves = as_ints(events["step"]) != Step.USAGE
-        found.append((events["key"].to_numpy()[moves], as_ints(events["time"])[moves]))
+    found: list[tuple[Keys, Ints]] = []
+    async for state in reader.load_by_file():
+        for batch in state.jobs:
+            columns: dict[str, Any] = columns_of(
+                batch.select(places_of(batch.schema, ["state", *_TIMES]))
+            )
+            rows = rows_of(JOB, columns, np.flatnonzero(among(columns["key"], wanted)))
+            keys, is_open = rows["key"].to_numpy(), IS_OPEN[as_ints(rows["state"])]
+            for key in keys[~is_open].tolist():
+                open_since.pop(key, None)
+            open_since.update(
+                zip(keys[is_open].tolist(), _began(rows)[is_open].tolist(), strict=True)
+            )
+        for events in state.held:
+            moves = as_ints(events["step"]) != Step.USAGE
+            found.append((events["key"].to_numpy()[moves], as_ints(events["time"])[moves]))
+    found.append((np.fromiter(open_since, np.uint64), np.fromiter(open_since.values(), np.int64)))
     return np.concatenate([keys for keys, _ in found]), np.concatenate([at for _, at in found])
 
 

@@ -19,6 +19,7 @@ JSON_ID = re.compile(r'"jobid"\s*:\s*"?\d{1,10}')
 # Nothing is quoted. So the free text, which may hold spaces and "=", is found by what follows it.
 _HEAD = re.compile(r"\s*JobId=(\S*) UserId=(.*?)\((\d+)\) GroupId=(.*?)\(\d+\) Name=")
 _MIDDLE = re.compile(r" (JobState=\S* Partition=\S* TimeLimit=\S* StartTime=.{0,40}? EndTime=)")
+_MOST_TITLE_LINES = 100_000  # a small gzip file can hold a billion; later ones are rejects
 _KEY = re.compile(r" ([A-Za-z]+)=")
 _TEXT_COLUMNS = {
     **{name: name for name in ("Partition", "NodeList", "Account", "QOS", "Cluster", "ExitCode")},
@@ -51,6 +52,7 @@ Found = Iterator[tuple[int, Row | Unreadable]]
 def read_text(piece: Piece, kept: tuple[str, ...]) -> Found:
     in_title = piece.first_line == 1 and not piece.is_message
     for line, raw in numbered_lines(piece):
+        in_title = in_title and line <= _MOST_TITLE_LINES
         if isinstance(raw, Unreadable):
             yield line, raw
         elif not in_title or b"JobId=" in raw or raw.count(b"=") > raw.count(b"==") * 2 + 4:
