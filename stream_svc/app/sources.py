@@ -39,7 +39,9 @@ def sources_of(
     ]
     sources += [Pipe(path, translator, meter) for path in named.pipes]
     for name, brokers, topics in named.kafka:
-        formats = MessageFormats(translator, settings.format, registry)
+        formats = MessageFormats(
+            translator, settings.format, registry, settings.schema_registry_wait
+        )
         sources.append(Topics(name, brokers, topics, formats, meter, follow=follow))
     if named.kafka:
         decoder = cast(Events, translator.adapter("events")).message_decoder

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any, cast
 
 import pyarrow as pa
@@ -19,18 +18,23 @@ from stream_svc.kafka.schema_header import Headers, schema_id_of
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.model.event import Unreadable
 
+_REMEMBERED_REASONS = 200_000
 _LONGEST_HEADER = max(HEADER_BYTES.values())
 
 
 class MessageFormats:
     def __init__(
-        self, translator: Translator, format: str | None, registry: Registry | None
+        self,
+        translator: Translator,
+        format: str | None,
+        registry: Registry | None,
+        wait_seconds: float,
     ) -> None:
         self._translator, self._format = translator, format
         self._takes_events = format in (None, "events")
         self._schemas = None
         if registry and self._takes_events:
-            self._schemas = WriterSchemas(registry, self._events.message_decoder)
+            self._schemas = WriterSchemas(registry, self._events.message_decoder, wait_seconds)
         self._no_schema: dict[str, dict[bytes, str]] = defaultdict(dict)
         """By topic, for the records in hand, across retries."""
         self.of_topic: dict[str, str] = {}
@@ -44,19 +48,19 @@ class MessageFormats:
         for record in records:
             schema_id = schema_id_of(record.value, record.headers)
             if schema_id or (record.value or b"").startswith(REGISTRY_MAGICS):
-                by_topic[""].append((record.value[:_LONGEST_HEADER], schema_id))
+                by_topic[record.topic].append((record.value[:_LONGEST_HEADER], schema_id))
         for topic, pairs in by_topic.items():
             heads, ids = (pa.array(one, pa.large_binary()) for one in zip(*pairs, strict=True))
             await self._schemas.fetch(frame(heads, topic, ids), self._no_schema[topic])
+        missing = self._events.missing_schemas
+        if len(missing) > _REMEMBERED_REASONS:
+            missing.clear()
         for reasons in self._no_schema.values():
-            self._events.missing_schemas |= reasons
+            missing |= reasons
         self._no_schema.clear()
 
-    async def prepare(self, values: Iterable[bytes | None]) -> None:
-        await self.fetch_schemas(SimpleNamespace(topic="", value=v, headers=()) for v in values)
-
     def reading(
-        self, topic: str, place: str, value: bytes | None, sent_at: int, headers: Headers = ()
+        self, topic: str, place: str, value: bytes | None, sent_at: int, headers: Headers
     ) -> Reading:
         if not value:
             return Translated(place, 1, Unreadable("the message is null or empty", None))

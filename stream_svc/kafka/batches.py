@@ -7,16 +7,18 @@ aiokafka reads the rest.
 
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import fastavro
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from aiokafka import codec
 
 from stream_svc.codecs.avro_columns import ColumnReader
+from stream_svc.kafka import schema_header
 from stream_svc.model.columns import Ints
 from stream_svc.ports import Records
 
@@ -99,7 +101,24 @@ def _read_run(run: list[_Opened]) -> list[Records]:
     base_offset, base_millis, has_own_times = np.repeat(np.array(bases, np.int64), counts, axis=1)
     offsets = base_offset + rows["offset"].to_numpy()
     millis = base_millis + rows["millis"].to_numpy() * has_own_times
-    return [Records(rows["value"].cast(pa.large_binary()), offsets, _as_micros(millis))]
+    values = rows["value"].cast(pa.large_binary())
+    return [Records(values, offsets, _as_micros(millis), _schema_ids(rows, values))]
+
+
+def _schema_ids(rows: pa.RecordBatch, values: pa.Array) -> pa.Array | None:
+    headers = [rows[n].cast(pa.large_binary()) for n in rows.column_names if "header_" in n]
+    sent = None
+    for names, contents in zip(headers[::2], headers[1::2], strict=True):
+        if (is_id := pc.equal(names, schema_header.NAME.encode())).true_count:
+            sent = pc.if_else(is_id, contents, sent)
+    if sent is None:
+        return None
+    return _as_ids(map(schema_header.if_needed, values.to_pylist(), sent.to_pylist()))
+
+
+def _as_ids(schema_ids: Iterable[bytes | None]) -> pa.Array | None:
+    found = pa.array(list(schema_ids), pa.large_binary())
+    return found if found.null_count < len(found) else None
 
 
 def _as_rows(run: list[_Opened]) -> pa.RecordBatch | None:
@@ -146,6 +165,7 @@ def _one_by_one(batches: list[Batch]) -> Records:
         _as_micros(
             np.array([_NULL if (t := r.timestamp) is None else t for r in records], np.int64)
         ),
+        _as_ids(schema_header.schema_id_of(r.value, r.headers) for r in records),
     )
 
 

@@ -14,7 +14,10 @@ _NEEDS_NO_ID = re.compile(rb'(?s)\s*\{\s*".*\}\s*\Z|' + wire.SINGLE_OBJECT_MAGIC
 
 def schema_id_of(value: bytes | None, headers: Headers) -> bytes | None:
     """The bytes to put before the value, to give it Confluent's framing. The last header counts."""
-    schema_id = dict(headers).get(NAME) if headers else None
+    return if_needed(value, dict(headers).get(NAME)) if headers else None
+
+
+def if_needed(value: bytes | None, schema_id: bytes | None) -> bytes | None:
     if schema_id and value and is_schema_id(schema_id) and not _NEEDS_NO_ID.match(value):
         return schema_id
     return None

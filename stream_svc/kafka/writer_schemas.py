@@ -47,7 +47,7 @@ class SchemaAwaitedError(UnavailableError):
 
 
 class WriterSchemas:
-    def __init__(self, registry: Registry, decoder: Decoder, wait_seconds: float = 30) -> None:
+    def __init__(self, registry: Registry, decoder: Decoder, wait_seconds: float) -> None:
         self._registry, self._decoder, self._wait_seconds = registry, decoder, wait_seconds
         self._topics: dict[str, _Topic] = defaultdict(_Topic)
 

@@ -93,7 +93,9 @@ class Context:
 
     @cached_property
     def _writer_schemas(self) -> WriterSchemas | None:
-        return self.registry and WriterSchemas(self.registry, self.decoder)
+        if not self.registry:
+            return None
+        return WriterSchemas(self.registry, self.decoder, self.settings.schema_registry_wait)
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str]) -> Decoded:
         warned = self.decoder.times.assumed_utc

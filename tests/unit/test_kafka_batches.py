@@ -101,3 +101,32 @@ def test_the_formats_from_before_kafka_0_11(version, micros):
     builder.append(3, 5, b"k", b"v")
     rows = by_column([bytes(builder.build())], parse=lambda data: LegacyRecordBatch(data, version))
     assert rows == [(3, micros, b"v")]
+
+
+GUID, NUMBER, AVRO = b"\x01" + b"\xfe" * 16, b"\0\0\0\0\7", b"\0\xff"
+SCHEMA_ID = "__value_schema_id"
+
+
+@pytest.mark.parametrize("by_columns", [True, False])
+@pytest.mark.parametrize(
+    ("value", "headers", "expected"),
+    [
+        (AVRO, [("a", b"b"), (SCHEMA_ID, GUID)], GUID),
+        (AVRO, [(SCHEMA_ID, GUID), (SCHEMA_ID, NUMBER), ("a", b"b")], NUMBER),
+        (AVRO, [("__key_schema_id", GUID)], None),
+        (AVRO, [(SCHEMA_ID, None)], None),
+        (AVRO, [(SCHEMA_ID, GUID + b"\0")], None),  # Protobuf's
+        (None, [(SCHEMA_ID, GUID)], None),
+        (b'{"job_id": 1}\n', [(SCHEMA_ID, GUID)], None),
+        (b"\xc3\x01\0", [(SCHEMA_ID, GUID)], None),
+    ],
+)
+def test_a_schema_id_in_a_header(monkeypatch, by_columns, value, headers, expected):
+    if not by_columns:
+        monkeypatch.setattr(avro_columns, "deserialize_array", None)
+    others = [("other", GUID)] * len(headers)
+    data = built(0, [(n, 1, None, value, h) for n, h in enumerate([headers, others, headers])])
+    records = read_batches(iter([Batch(memoryview(data), DefaultRecordBatch(data), 1)]))
+    assert records.values.to_pylist() == [value, value]
+    ids = records.schema_ids and records.schema_ids.to_pylist()
+    assert ids == (expected and [None, expected])
