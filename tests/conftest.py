@@ -4,8 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.testbed import install
+from tests.testbed.fake_s3 import FakeS3
 from tests.testbed.install import installed
 from tests.testbed.registry import Registry
+from tests.testbed.seaweedfs import SeaweedFs
 from tests.testbed.servers import Kafka, Minio, Prometheus
 
 settings.register_profile(
@@ -26,6 +28,8 @@ def no_outside_settings(monkeypatch, tmp_path):
         if name.startswith(("AWS_", "STREAM_SVC_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
 
 
@@ -45,6 +49,22 @@ def own_kafka(tmp_path_factory):
 @pytest.fixture
 def minio(tmp_path_factory, monkeypatch, no_outside_settings):
     with installed(lambda: Minio(tmp_path_factory.mktemp("minio"))) as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def seaweedfs(tmp_path_factory, monkeypatch, no_outside_settings):
+    with installed(lambda: SeaweedFs(tmp_path_factory.mktemp("seaweedfs"))) as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def fake_s3(monkeypatch, no_outside_settings):
+    with FakeS3() as server:
         for name, value in server.variables.items():
             monkeypatch.setenv(name, value)
         yield server

@@ -1,13 +1,13 @@
 """A store that waits out an outage, and says so."""
 
+from stream_svc.lake.backend import Backend
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.ports import Store
 
 
-def retrying(store: Store, recorder: Recorder, patience_seconds: float) -> RetryingStore:
+def retrying(store: Backend, recorder: Recorder, patience_seconds: float) -> RetryingStore:
     warn = ThrottledWarning("the lake is unavailable; retrying")
 
     def on_failure(cause: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from stream_svc.errors import UnavailableError
+from stream_svc.lake.backend import Backend
 from stream_svc.lake.opening import open_existing_lake, open_lake
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.logs import ThrottledWarning, log
@@ -38,7 +39,7 @@ async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
 
 
 @contextmanager
-def _patient(store: Store) -> Iterator[Store]:
+def _patient(store: Backend) -> Iterator[Store]:
     warn = ThrottledWarning("the lake is unavailable; retrying")
     try:
         yield RetryingStore(store, lambda cause: warn(cause=cause), _PATIENCE_SECONDS)

@@ -3,18 +3,15 @@ gives the reason for each step."""
 
 import secrets
 import time
-from datetime import date, timedelta
-from functools import partial
-from itertools import chain
 
 from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.compaction_log import newest_intent, newest_intents
-from stream_svc.lake.format import Commit, Covered, DataFile, Intent, Manifest, Published
+from stream_svc.lake.compaction_log import newest_intent
+from stream_svc.lake.format import Commit, DataFile, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
-from stream_svc.model.tables import TABLES
+from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.ports import Store
 
 COMMITS_KEPT = 100
@@ -29,7 +26,7 @@ def successor(commit: Commit) -> Commit:
 
 
 class CommitLog:
-    """One stream's commits. The store must retry a call, with the same bytes, until it is clear."""
+    """One stream's commits."""
 
     def __init__(self, store: Store, stream: str) -> None:
         self._store, self._stream = store, stream
@@ -53,11 +50,12 @@ class CommitLog:
             seq = latest
         return Commit()
 
-    async def newest(self) -> Commit:
+    async def newest(self, rollback: RollbackCheck | None = None) -> Commit:
         """The commit from which to go on writing."""
+        rollback = rollback or RollbackCheck(self._store)
         while True:
             commit = await self.peek()
-            if not (ahead := await self._published_after(commit)):
+            if not (ahead := await rollback.evidence(self._stream, commit)):
                 return commit
             if await self._newest_seq() == commit.seq:  # or another writer is at work
                 raise HaltError(ahead)
@@ -65,33 +63,33 @@ class CommitLog:
     async def commit(self, commit: Commit) -> Commit:
         """Make it the newest and publish its files, or raise FencedError and publish nothing."""
         commit = replace(commit, committed_at=round(time.time(), 3))
-        key, data = fmt.commit_key(self._stream, commit.seq), fmt.encode(commit)
-        if not await self._store.create(key, data) and await self._store.get(key) != data:
+        key = fmt.commit_key(self._stream, commit.seq)
+        if not await self._store.create(key, fmt.encode(commit)):
             raise FencedError(f"another writer made commit {commit.seq} of {self._stream}")
         # Once old commits are deleted, their numbers can be created again by a writer that slept.
         await self.check_is_newest(commit)
-        for file in commit.files:
-            if not await self.publish(file):
+        published = await in_parallel(self.publish, commit.files)
+        for file, is_published in zip(commit.files, published, strict=True):
+            if not is_published:
                 await self.check_is_newest(commit)
                 raise HaltError(
-                    f"{file.visible} is missing, and so is its source {file.staged}: restore "
-                    "either from a backup"
+                    f"{file.visible} is missing or damaged, and so is its source {file.staged}: "
+                    "restore either from a backup"
                 )
         return commit
 
     async def publish(self, file: DataFile) -> bool:
         """False if it is lost. Compaction removes a published file's source, and later the file."""
-        return (
-            await self._store.copy(file.staged, file.visible)
-            or await self._store.get(file.visible) is not None
-            or (await newest_intent(self._store, fmt.folder_of(file.visible))).replaces(
-                file.visible
-            )
-        )
+        if await self._store.publish(file.staged, file.visible, file.size_bytes):
+            return True
+        intent = await newest_intent(self._store, fmt.folder_of(file.visible))
+        return intent.replaces(file.visible)
 
     async def check_is_newest(self, commit: Commit) -> None:
-        if await self._newest_seq() > commit.seq:
+        if (newest := await self._newest_seq()) > commit.seq:
             raise FencedError(f"another writer has taken over {self._stream}")
+        if newest < commit.seq:  # then it may lack a newer one as well
+            raise FencedError(f"the store's listing lacks commit {commit.seq} of {self._stream}")
 
     async def recent_files(self, commit: Commit) -> tuple[Published, ...]:
         """Its `recent`, or if it has none, the files of the commits that are kept."""
@@ -137,38 +135,3 @@ class CommitLog:
     async def _numbered(self, folder: str) -> dict[str, int]:
         keys = await self._store.list(folder)
         return {key: seq for key in keys if (seq := fmt.seq_of(key)) is not None}
-
-    async def _published_after(self, commit: Commit) -> str | None:
-        """What shows the commits to have been lost, or restored from an older backup.
-
-        Listing a whole lake at every claim would be too slow, so unless the log is empty this
-        looks where the next commits would have written: on the last date and the one after.
-        """
-        stream, folders = self._stream, list(TABLES) if not commit.rows else []
-        for table, dates in commit.rows.items():
-            ours = [file.visible for file in commit.files if file.visible.startswith(f"{table}/")]
-            last = date.fromisoformat(max(map(fmt.date_of, ours), default=max(dates)))
-            folders += [fmt.table_folder(table, str(last + timedelta(days))) for days in (0, 1)]
-        ahead = (
-            f"is newer than any commit in {fmt.commits_folder(stream)}, so going on would lose "
-            "or double rows: put the commits back, or"
-        )
-        keys = list(chain.from_iterable(await in_parallel(self._store.list, folders)))
-        found = await in_parallel(partial(newest_intents, self._store), folders)
-        intents = {folder: intent for some in found for folder, intent in some.items()}
-        for key in keys:
-            origin, folder = fmt.origin_of(key), fmt.folder_of(key)
-            if origin.stream == stream and origin.seq > commit.seq:
-                return (
-                    f"{key} {ahead} remove every file of {stream} that is numbered above "
-                    f"{commit.seq} to have its records read again"
-                )
-            if origin.stream == fmt.COMPACTED and origin.seq > intents.get(folder, Intent()).seq:
-                return (
-                    f"{fmt.intent_key(folder, origin.seq)} is missing, so it is not known whose "
-                    f"rows {key} has: put it back, or build a new lake from Kafka"
-                )
-        for intent in intents.values():
-            if intent.covered.get(stream, Covered()).seq > commit.seq:
-                return f"{intent.files[-1].visible} {ahead} build a new lake from Kafka"
-        return None

@@ -43,16 +43,19 @@ async def newest_intent(store: Store, folder: str) -> Intent:
 
 
 async def commit_intent(store: Store, folder: str, intent: Intent) -> None:
-    key, data = fmt.intent_key(folder, intent.seq), fmt.encode(intent)
-    if not await store.create(key, data) and await store.get(key) != data:
+    if not await store.create(fmt.intent_key(folder, intent.seq), fmt.encode(intent)):
         raise FencedError(f"another compaction is at work in {folder}")
 
 
 async def carry_out(store: Store, folder: str, intent: Intent) -> None:
-    """In this order a glob never has a row twice. The source goes last: it marks work to do."""
+    """Only for a caller that has seen the staged file whole.
+
+    In this order a glob never has a row twice. The source goes last: it marks work to do.
+    """
+    output = intent.files[-1]
     await store.delete([key for key in await store.list(folder) if intent.replaces(key)])
-    await store.copy(intent.staged, intent.files[-1].visible)
-    await store.delete([intent.staged])
+    if await store.publish(intent.staged, output.visible, output.size_bytes):
+        await store.delete([intent.staged])
 
 
 async def finish_merge(store: Store, folder: str, intent: Intent) -> bool:

@@ -11,7 +11,7 @@ from stream_svc.lake.format import Commit, Intent
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.ports import Store
 
-_NOT_STREAMS = ("_meta/tmp", fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER)
+_NOT_STREAMS = ("_meta/tmp", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER)
 
 
 class TableFile(NamedTuple):

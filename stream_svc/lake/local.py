@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from stream_svc.errors import UnavailableError
+from stream_svc.errors import HaltError, UnavailableError
 
 T = TypeVar("T")
 _ABANDONED_AFTER_SECONDS = 3600
@@ -24,13 +24,16 @@ class LocalStore:
         self._swept = False
 
     async def get(self, key: str) -> bytes | None:
-        return await self._call(lambda: self._get(key))
+        return await self._call(lambda: self._read(key, Path.read_bytes))
 
-    async def create(self, key: str, data: bytes) -> bool:
+    async def size(self, key: str) -> int | None:
+        return await self._call(lambda: self._read(key, lambda path: path.stat().st_size))
+
+    async def put_if_absent(self, key: str, data: bytes) -> bool:
         return await self._call(lambda: self._create(key, data))
 
-    async def copy(self, source: str, target: str) -> bool:
-        return await self._call(lambda: self._copy(source, target))
+    async def copy(self, source: str, target: str) -> None:
+        await self._call(lambda: self._copy(source, target))
 
     async def delete(self, keys: Sequence[str]) -> None:
         def unlink_all() -> None:
@@ -47,13 +50,16 @@ class LocalStore:
 
         return await self._call(scan)
 
+    async def page(self, folder: str, after: str = "") -> tuple[list[str], bool]:
+        return [key for key in await self.list(folder) if key > after], True
+
     async def list(self, folder: str) -> list[str]:
         def walk() -> list[str]:
-            return sorted(
-                (Path(parent) / name).relative_to(self._root).as_posix()
-                for parent, _, names in os.walk(self._root / folder, onerror=self._unless_absent)
-                for name in names
-            )
+            keys: list[str] = []
+            for parent, _, names in os.walk(self._root / folder, onerror=self._unless_absent):
+                inside = Path(parent).relative_to(self._root).as_posix()
+                keys += (f"{inside}/{name}".removeprefix("./") for name in names)
+            return sorted(keys)
 
         return await self._call(walk)
 
@@ -68,9 +74,9 @@ class LocalStore:
         if not isinstance(error, FileNotFoundError) or (self._swept and not self._scratch.is_dir()):
             raise error
 
-    def _get(self, key: str) -> bytes | None:
+    def _read(self, key: str, read: Callable[[Path], T]) -> T | None:
         try:
-            return (self._root / key).read_bytes()
+            return read(self._root / key)
         except OSError as error:
             self._unless_absent(error)
             return None
@@ -88,14 +94,12 @@ class LocalStore:
         finally:
             temporary.unlink(missing_ok=True)
 
-    def _copy(self, source: str, target: str) -> bool:
-        try:
-            (self._root / source).stat()
-            _link(self._root / source, self._root / target)
-        except OSError as error:
-            self._unless_absent(error)
-            return False
-        return True
+    def _copy(self, source: str, target: str) -> None:
+        size_bytes = (self._root / source).stat().st_size
+        is_new = _link(self._root / source, self._root / target)
+        # Replacing it could not be made to depend on the source still being there.
+        if not is_new and (self._root / target).stat().st_size != size_bytes:
+            raise HaltError(f"{target} differs from its source {source}: remove the damaged one")
 
     def _sweep(self) -> None:
         """Remove what killed writers left behind."""

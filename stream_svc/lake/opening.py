@@ -7,32 +7,35 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_svc.errors import HaltError, ServiceError, UnavailableError
+from stream_svc.errors import ServiceError, UnavailableError
+from stream_svc.lake.backend import Backend
 from stream_svc.lake.format import LAKE_KEY, LakeInfo, decode, encode
 from stream_svc.lake.local import LocalStore
+from stream_svc.lake.probe import check_put_if_absent
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.ports import Store
 
 _OPEN_TIMEOUT_SECONDS = 15
-_S3_REMEDY = "Check that the bucket exists, AWS_ENDPOINT_URL, and the AWS_* credentials."
+_S3_REMEDY = "Check the bucket and the AWS settings with `aws s3 ls`."
 
 
 class Lake(NamedTuple):
-    store: Store
+    store: Backend
     lake_id: str
 
 
 async def open_lake(url: str) -> Lake:
     """Create it if it is new."""
-    store = _store_at(url)
+    store = await asyncio.to_thread(_store_at, url)
     remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can write to."
     async with _first_contact(store, f"cannot write to the lake {url}", remedy) as briefly:
-        return Lake(store, await checked_lake_id(briefly))
+        await check_put_if_absent(store, briefly)
+        return Lake(store, await _lake_id(briefly))
 
 
 async def open_existing_lake(url: str) -> Lake:
     """Writes nothing, so it needs only the right to read."""
-    store = _store_at(url)
+    store = await asyncio.to_thread(_store_at, url)
     remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can read."
     async with _first_contact(store, f"cannot read the lake {url}", remedy) as briefly:
         data = await briefly.get(LAKE_KEY)
@@ -48,7 +51,7 @@ def _is_s3(url: str) -> bool:
     return url.startswith("s3://")
 
 
-def _store_at(url: str) -> Store:
+def _store_at(url: str) -> Backend:
     if not _is_s3(url):
         return LocalStore(Path(url).expanduser().absolute())
     from stream_svc.lake.s3 import S3Store  # its threads are not started for a directory
@@ -57,25 +60,16 @@ def _store_at(url: str) -> Store:
 
 
 @asynccontextmanager
-async def _first_contact(store: Store, failure: str, remedy: str) -> AsyncIterator[Store]:
+async def _first_contact(store: Backend, failure: str, remedy: str) -> AsyncIterator[Store]:
     try:
         async with asyncio.timeout(_OPEN_TIMEOUT_SECONDS):
             yield RetryingStore(store, lambda _: None, patience_seconds=1)
     except (UnavailableError, TimeoutError) as error:
         cause = str(error) or f"no answer in {_OPEN_TIMEOUT_SECONDS} s"
-        raise UnavailableError(f"{failure}: {cause}. {remedy}") from None
+        raise UnavailableError(f"{failure}: {cause.rstrip('.')}. {remedy}") from None
 
 
-async def checked_lake_id(store: Store) -> str:
-    await store.create(LAKE_KEY, encode(LakeInfo(lake_id=secrets.token_hex(6))))
-    info = decode(LAKE_KEY, await store.get(LAKE_KEY) or b"", LakeInfo)
-    probe = f"_meta/tmp/probe-{secrets.token_hex(8)}"
-    await store.create(probe, b"first")
-    overwrites = await store.create(probe, b"second")
-    await store.delete([probe])
-    if overwrites:
-        raise HaltError(
-            "the store ignores put-if-absent (If-None-Match), so rows could be written twice: "
-            "use Amazon S3, MinIO, SeaweedFS 4.18 or later, or a directory"
-        )
-    return info.lake_id
+async def _lake_id(store: Store) -> str:
+    while (data := await store.get(LAKE_KEY)) is None:
+        await store.create(LAKE_KEY, encode(LakeInfo(lake_id=secrets.token_hex(6))))
+    return decode(LAKE_KEY, data, LakeInfo).lake_id

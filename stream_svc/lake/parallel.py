@@ -6,10 +6,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_AT_ONCE = 8
 
 
-async def in_parallel(call: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
+async def in_parallel(
+    call: Callable[[T], Awaitable[R]], items: Iterable[T], at_once: int = 8
+) -> list[R]:
     """The results, in order. If one call fails, none is left running."""
     waiting, results = enumerate(listed := list(items)), {}
 
@@ -17,7 +18,7 @@ async def in_parallel(call: Callable[[T], Awaitable[R]], items: Iterable[T]) -> 
         for index, item in waiting:
             results[index] = await call(item)
 
-    workers = [asyncio.create_task(work()) for _ in listed[:_AT_ONCE]]
+    workers = [asyncio.create_task(work()) for _ in listed[:at_once]]
     try:
         await asyncio.gather(*workers)
     finally:

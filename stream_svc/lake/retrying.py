@@ -1,4 +1,7 @@
-"""A store whose calls are repeated until they succeed."""
+"""A store whose calls are repeated until they succeed, and whose writes are read back.
+
+Real stores answer 409 for keys that do not exist, and 200 to copies that have failed.
+"""
 
 import asyncio
 import itertools
@@ -8,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from stream_svc.errors import UnavailableError
+from stream_svc.lake.backend import Backend
 from stream_svc.ports import Store
 
 T = TypeVar("T")
@@ -19,11 +23,11 @@ class RetryingStore:
 
     def __init__(
         self,
-        store: Store,
+        backend: Backend,
         on_failure: Callable[[str], None],
         patience_seconds: float = float("inf"),
     ) -> None:
-        self._store, self._on_failure, self._patience = store, on_failure, patience_seconds
+        self._backend, self._on_failure, self._patience = backend, on_failure, patience_seconds
         self._failing: dict[object, str] = {}
 
     @property
@@ -32,34 +36,64 @@ class RetryingStore:
         return next(iter(self._failing.values()), None)
 
     async def get(self, key: str) -> bytes | None:
-        return await self._retry(lambda: self._store.get(key))
+        return await self._retry(lambda: self._backend.get(key))
 
     async def create(self, key: str, data: bytes) -> bool:
-        return await self._retry(lambda: self._store.create(key, data))
+        """Write if absent. True if the key then has these bytes, and False if it has others."""
 
-    async def create_in_one_request(self, key: str, data: bytes) -> str:
-        """Each retry takes a new name. Return the one that was written."""
+        async def attempt() -> bool:
+            failure = await _failure_of(self._backend.put_if_absent(key, data))
+            if (stored := await self._backend.get(key)) is None:
+                raise failure or _not_stored(key)
+            return stored == data
+
+        return await self._retry(attempt)
+
+    async def stage(self, key: str, data: bytes) -> str:
+        """Upload under this new key or one like it, and return where it was then seen.
+
+        A request that timed out can land much later. Had it the name that gets committed, it could
+        bring back a source that compaction has removed, and its rows could be published again.
+        """
         stem, _, suffix = key.rpartition(".")
         attempts = itertools.count()
 
         async def attempt() -> str:
             name = f"{stem}.{number}.{suffix}" if (number := next(attempts)) else key
-            await self._store.create(name, data)
+            await self._backend.put_if_absent(name, data)
+            if await self._backend.size(name) != len(data):
+                raise _not_stored(name)
             return name
 
         return await self._retry(attempt)
 
-    async def copy(self, source: str, target: str) -> bool:
-        return await self._retry(lambda: self._store.copy(source, target))
+    async def publish(self, source: str, target: str, size_bytes: int) -> bool:
+        """Copy until the target is seen at that size. False if neither has it."""
+
+        async def is_whole(key: str) -> bool:
+            return await self._backend.size(key) == size_bytes
+
+        async def attempt() -> bool:
+            failure = await _failure_of(self._backend.copy(source, target))
+            if await is_whole(target):
+                return True
+            if await is_whole(source):
+                raise failure or _not_stored(target)
+            return await is_whole(target)  # another may just have published it
+
+        return await self._retry(attempt)
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._retry(lambda: self._store.delete(keys))
+        await self._retry(lambda: self._backend.delete(keys))
 
     async def children(self, folder: str) -> list[str]:
-        return await self._retry(lambda: self._store.children(folder))
+        return await self._retry(lambda: self._backend.children(folder))
+
+    async def page(self, folder: str, after: str = "") -> tuple[list[str], bool]:
+        return await self._retry(lambda: self._backend.page(folder, after))
 
     async def list(self, folder: str) -> list[str]:
-        return await self._retry(lambda: self._store.list(folder))
+        return await self._retry(lambda: self._backend.list(folder))
 
     async def _retry(self, call: Callable[[], Awaitable[T]]) -> T:
         deadline, delay = time.monotonic() + self._patience, _FIRST_DELAY_SECONDS
@@ -80,13 +114,17 @@ class RetryingStore:
             self._failing.pop(call, None)
 
 
-async def stage(store: Store, key: str, data: bytes) -> str:
-    """Upload a file that is to be published, under a new key, and return where it went.
+async def _failure_of(write: Awaitable[object]) -> UnavailableError | None:
+    try:
+        await write
+    except UnavailableError as error:
+        return error
+    return None
 
-    A request that timed out can land much later. Had it the name that gets committed, it could
-    bring back a source that compaction has removed, and its rows could be published again.
-    """
-    if isinstance(store, RetryingStore):
-        return await store.create_in_one_request(key, data)
-    await store.create(key, data)
-    return key
+
+def _not_stored(key: str) -> UnavailableError:
+    return UnavailableError(f"the store answered as if it had {key}, but does not have it whole")
+
+
+async def stage(store: Store, key: str, data: bytes) -> str:
+    return await store.stage(key, data)

@@ -1,12 +1,14 @@
 """A store in an S3 bucket."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.s3_client import bucket_at, cause_of
+
+_PAGE_KEYS = 100
 
 
 class S3Store:
@@ -18,27 +20,30 @@ class S3Store:
             try:
                 return bytes(await (await self._bucket.get_async(key)).bytes_async())
             except FileNotFoundError as error:
-                _unless_key_is_absent(error)
+                # A missing bucket is a 404 too, and so is a proxy's answer while the store is away.
+                if "NoSuchKey" not in str(error):
+                    raise
                 return None
 
-    async def create(self, key: str, data: bytes) -> bool:
+    async def size(self, key: str) -> int | None:
+        with _as_unavailable(), suppress(FileNotFoundError):
+            return (await self._bucket.head_async(key))["size"]
+        # The answer to a HEAD has no body to say what was not found.
+        return None if (data := await self.get(key)) is None else len(data)
+
+    async def put_if_absent(self, key: str, data: bytes) -> bool:
         with _as_unavailable():
             try:
                 await self._bucket.put_async(key, data, mode="create", use_multipart=False)
             except AlreadyExistsError as error:
-                if "ConditionalRequestConflict" in str(error):  # the race is not decided yet
+                if "409 Conflict" in str(error):  # a race that is not decided yet
                     raise
                 return False
             return True
 
-    async def copy(self, source: str, target: str) -> bool:
+    async def copy(self, source: str, target: str) -> None:
         with _as_unavailable():
-            try:
-                await self._bucket.copy_async(source, target)
-            except FileNotFoundError as error:
-                _unless_key_is_absent(error)
-                return False
-            return True
+            await self._bucket.copy_async(source, target)
 
     async def delete(self, keys: Sequence[str]) -> None:
         with _as_unavailable():
@@ -51,6 +56,13 @@ class S3Store:
         paths = [f"{path}/" for path in found["common_prefixes"]]
         paths += [entry["path"] for entry in found["objects"]]
         return sorted(path.removeprefix(f"{folder}/") for path in paths if path != folder)
+
+    async def page(self, folder: str, after: str = "") -> tuple[list[str], bool]:
+        listing = self._bucket.list(folder, offset=after or None, chunk_size=_PAGE_KEYS)
+        with _as_unavailable():
+            async for entries in listing:
+                return [entry["path"] for entry in entries], len(entries) < _PAGE_KEYS
+        return [], True
 
     async def list(self, folder: str) -> list[str]:
         with _as_unavailable():
@@ -65,9 +77,3 @@ def _as_unavailable() -> Iterator[None]:
         yield
     except (BaseError, OSError) as error:
         raise UnavailableError(cause_of(error)) from None
-
-
-def _unless_key_is_absent(error: FileNotFoundError) -> None:
-    """A missing bucket is a 404 too, and so is a proxy's answer while the store is away."""
-    if "NoSuchKey" not in str(error):
-        raise error

@@ -24,7 +24,6 @@ from stream_svc.lake.compaction_log import (
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.retrying import stage
 from stream_svc.model.tables import TABLES, Table
 from stream_svc.ports import Store
 from stream_svc.upkeep.contents import is_stream, present_folders
@@ -95,12 +94,14 @@ class Compaction:
         """Publish what is left, and see to it that no writer that slept can publish it again."""
         staged = await self._store.list(fmt.staged_folder(stream))
         log, unremoved = CommitLog(self._store, stream), set(staged)
+        kept = {file.key for file in commit.state}
         for file in commit.files:
-            if file.staged in unremoved:
-                await log.publish(file)
-        state = {file.key for file in commit.state}
+            with suppress(HaltError):  # it is met again, and reported, in its folder
+                if file.staged not in unremoved or await log.publish(file):
+                    continue
+            kept.add(file.staged)
         await self._store.delete(
-            [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in state]
+            [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in kept]
         )
 
     async def _compact(self, surveyor: Surveyor, table: Table, folder: str) -> Intent:
@@ -147,7 +148,7 @@ class Compaction:
         visible = fmt.visible_key(table.name, fmt.date_of(folder), fmt.COMPACTED, seq)
         output, data = await asyncio.to_thread(merged, table, visible, inputs, pieces)
         key = fmt.staged_merge_key(folder, seq, secrets.token_hex(8))
-        intent = intent_after(survey.intent, inputs, output, await stage(self._store, key, data))
+        intent = intent_after(survey.intent, inputs, output, await self._store.stage(key, data))
         await commit_intent(self._store, folder, intent)
         await carry_out(self._store, folder, intent)
         again = sum(file.visible in self._ours for file in inputs)

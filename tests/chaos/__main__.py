@@ -33,6 +33,7 @@ size = Size(**vars(parser.parse_args()))
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "STREAM_SVC_"))]:
     del os.environ[name]
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
 print(f"{size}. Logs and lakes are in {folder}, which is kept if the run fails.")
 enough = threading.Event()

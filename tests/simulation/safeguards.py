@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.retrying import RetryingStore
 from stream_svc.upkeep.compact import Compaction
 
 
@@ -15,7 +16,24 @@ async def _publish_and_keep_the_sources(self, stream, commit):
         await CommitLog(self._store, stream).publish(file)
 
 
+async def _stage_unchecked(self, key, data):
+    await self._retry(lambda: self._backend.put_if_absent(key, data))
+    return key
+
+
+async def _publish_unchecked(self, source, target, size_bytes):
+    async def attempt():
+        if await self._backend.size(source) is None:
+            return await self._backend.size(target) is not None
+        await self._backend.copy(source, target)
+        return True
+
+    return await self._retry(attempt)
+
+
 WITHOUT = {
+    "upload-check": lambda: patch.object(RetryingStore, "stage", _stage_unchecked),
+    "copy-check": lambda: patch.object(RetryingStore, "publish", _publish_unchecked),
     "newer-commit-check": lambda: patch.object(CommitLog, "check_is_newest", _nothing),
     "source-removal": lambda: patch.object(
         Compaction, "_remove_sources", _publish_and_keep_the_sources

@@ -9,7 +9,9 @@ from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import globbed
 
 STOPS = ("kill before", "kill after", "freeze before", "freeze after")
-FAULTS = (*STOPS, "lost request", "lost answer", "repeated", "delayed")
+LIES = ("false success", "false conflict")
+"""A write has no effect, and is answered as if it had, or as if its key existed."""
+FAULTS = (*STOPS, *LIES, "lost request", "lost answer", "repeated", "delayed")
 
 
 class World:
@@ -71,6 +73,8 @@ class Connection(MemoryStore):
             world.in_flight.append(asyncio.create_task(_after(world.a_while(), land)))
         if fault in ("lost request", "delayed"):
             raise UnavailableError(fault)
+        if fault in LIES and call in ("create", "copy"):
+            return fault == "false success"
         if fault == "repeated":
             land()
         result = land()

@@ -3,11 +3,18 @@ import io
 
 import pyarrow.parquet as pq
 
+from stream_svc.errors import UnavailableError
+from stream_svc.lake.retrying import RetryingStore
 from tests.support.rows import plain_rows
+
+PAGE_KEYS = 4
 
 
 class MemoryStore:
-    """A Store for speed and for faults. `before` and `after` are awaited around every call."""
+    """A Backend for speed and for faults. `before` and `after` are awaited around every call.
+
+    It also serves as a Store that does not wait out an outage.
+    """
 
     def __init__(self, objects=None):
         self.objects = {} if objects is None else objects
@@ -27,7 +34,16 @@ class MemoryStore:
     async def get(self, key):
         return await self._call("get", key, lambda: self.objects.get(key))
 
-    async def create(self, key, data):
+    def __getattr__(self, name):
+        return getattr(RetryingStore(self, lambda _: None, patience_seconds=0), name)
+
+    async def size(self, key):
+        def effect():
+            return len(self.objects[key]) if key in self.objects else None
+
+        return await self._call("size", key, effect)
+
+    async def put_if_absent(self, key, data):
         def effect():
             absent = key not in self.objects
             self.objects.setdefault(key, data)
@@ -41,7 +57,12 @@ class MemoryStore:
                 self.objects[target] = self.objects[source]
             return source in self.objects
 
-        return await self._call("copy", target, effect)
+        if not await self._call("copy", target, effect):
+            raise UnavailableError(f"there is no {source}")
+
+    async def page(self, folder, after=""):
+        keys = [key for key in await self.list(folder) if key > after]
+        return keys[:PAGE_KEYS], len(keys) <= PAGE_KEYS
 
     async def children(self, folder):
         def effect():

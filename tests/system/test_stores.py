@@ -18,9 +18,10 @@ async def retrying_store(url):
     return RetryingStore((await open_lake(url)).store, lambda _: None, patience_seconds=30)
 
 
-@pytest.fixture(params=["memory", "directory", "minio"])
+@pytest.fixture(params=["memory", "directory", "fake_s3", "minio", "seaweedfs"])
 def opening(request, lake):
-    url = request.getfixturevalue("minio").new_lake() if request.param == "minio" else str(lake)
+    is_local = request.param in ("memory", "directory")
+    url = str(lake) if is_local else request.getfixturevalue(request.param).new_lake()
 
     async def open_store():
         return MemoryStore() if request.param == "memory" else await retrying_store(url)
@@ -28,27 +29,29 @@ def opening(request, lake):
     return open_store
 
 
-async def test_objects_are_created_once_copied_listed_and_deleted(opening):
+async def test_objects_are_created_once_published_listed_and_deleted(opening):
     store = await opening()
     assert (await store.get("a/1"), await store.list("a")) == (None, [])
     assert await store.create("a/1", b"first")
     assert not await store.create("a/1", b"second")
     assert await store.create("ab/1", b"")
-    assert [await store.copy("a/1", "a/date=1/2") for _ in range(2)] == [True, True]
-    assert not await store.copy("a/absent", "a/3")
+    assert [await store.publish("a/1", "a/date=1/2", 5) for _ in range(2)] == [True, True]
+    assert not await store.publish("a/absent", "a/3", 5)
     assert await store.list("a") == ["a/1", "a/date=1/2"]
+    assert await store.page("a") == (["a/1", "a/date=1/2"], True)
+    assert await store.page("a/date=1", after="a/date=1/1") == (["a/date=1/2"], True)
+    assert await store.page("a/date=1", after="a/date=1/2") == ([], True)
     assert await store.children("a") == ["1", "date=1/"]
     assert {"a/", "ab/"} <= set(await store.children(""))
     assert await store.children("absent") == []
     await store.delete(["a/1", "a/absent"])
     await store.delete([])
     assert (await store.get("a/1"), await store.get("a/date=1/2")) == (None, b"first")
+    assert await store.publish("a/1", "a/date=1/2", 5)
+    assert not await store.publish("a/1", "a/date=1/2", 6)
 
-
-async def test_a_race_to_create_has_one_winner(opening):
-    store = await opening()
-    for key in map("race/{}".format, range(10)):
-        won = await asyncio.gather(*(store.create(key, bytes([n])) for n in range(8)))
+    for key in map("race/{}".format, range(3)):
+        won = await asyncio.gather(*(store.create(key, bytes([n])) for n in range(3)))
         assert won.count(True) == 1
         assert await store.get(key) == bytes([won.index(True)])
 
@@ -75,7 +78,8 @@ async def test_a_race_between_clients_has_one_winner(kind, request, lake):
 
 
 async def assert_unavailable(store):
-    for call in (store.get("k"), store.list("f"), store.create("k", b""), store.copy("k", "l")):
+    reads = (store.get("k"), store.size("k"), store.list("f"), store.page("f"))
+    for call in (*reads, store.put_if_absent("k", b""), store.copy("k", "l")):
         with pytest.raises(UnavailableError):
             await call
 

@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.testbed import browser, celery_brokers, install, kubernetes, receivers
+from tests.testbed import browser, celery_brokers, install, kubernetes, receivers, seaweedfs
 
 # Those of one package manager share its cache and its locks, so they go one after another.
 GROUPS = [
@@ -11,7 +11,7 @@ GROUPS = [
     [install.java, install.kafka_classpath],
     [install.prometheus, receivers.carbon, browser.chromium],
     [
-        *(install.minio, celery_brokers.redis_server),
+        *(install.minio, celery_brokers.redis_server, seaweedfs.weed, seaweedfs.racy_weed),
         *(kubernetes.helm, kubernetes.compose, kubernetes.etcd, kubernetes.kube_apiserver),
     ],
 ]

@@ -46,8 +46,8 @@ def once(install):
     return locked
 
 
-def from_conda_forge(package, program, otherwise):
-    path = HOME / package.partition("=")[0] / "bin" / program
+def from_conda_forge(package, program, otherwise, folder=None):
+    path = HOME / (folder or package.partition("=")[0]) / "bin" / program
     if not path.exists():
         tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if not tool:

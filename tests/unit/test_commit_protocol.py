@@ -13,7 +13,6 @@ from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.jobs.engine import Engine
 from stream_svc.lake import commit_log, retrying
 from stream_svc.lake.format import Progress
-from stream_svc.lake.opening import checked_lake_id
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
@@ -182,16 +181,6 @@ async def test_a_damaged_stream_halts_and_adds_no_row(damage, message):
     with pytest.raises(HaltError, match=message):
         await consume(store)
     assert is_exact(store)
-
-
-async def test_a_store_that_ignores_put_if_absent_is_refused():
-    class Careless(MemoryStore):
-        async def create(self, key, data):
-            self.objects[key] = data
-            return True
-
-    with pytest.raises(HaltError, match="ignores put-if-absent"):
-        await checked_lake_id(Careless())
 
 
 async def test_an_upload_that_timed_out_never_has_the_name_that_is_committed(monkeypatch):

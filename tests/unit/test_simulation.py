@@ -28,3 +28,10 @@ def test_it_fails_without_the_check_for_a_newer_commit():
     with WITHOUT["newer-commit-check"]():
         violations = (text for seed in range(200) for text in run_schedule(seed).violations)
         assert "a glob has a row twice" in violations
+
+
+@pytest.mark.parametrize("safeguard", ["upload-check", "copy-check"])
+def test_it_fails_where_a_write_is_taken_at_its_word(safeguard):
+    with WITHOUT[safeguard]():
+        violations = (text for seed in range(200) for text in run_schedule(seed).violations)
+        assert any("missing" in text or "not there" in text for text in violations)
