@@ -109,6 +109,10 @@ class Adapter(ABC):
         """How many of the first bytes, which start a record, hold no half-written one."""
         return data.rfind(b"\n") + 1
 
+    def bytes_for_one_round(self, data: bytes) -> int:
+        """About how many of the first bytes a live feed should take, if they expand a lot."""
+        return len(data)
+
     def poll(self, now: int) -> Generator[Command | Item, bytes, None] | None:
         """Ask the scheduler what has changed; None if it cannot be asked."""
         return None

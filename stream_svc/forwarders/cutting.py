@@ -21,11 +21,14 @@ class Cutter:
     def __init__(self, translator: Translator, format: str | None = None, line: int = 1) -> None:
         self._translator = translator
         self.format, self.line = format, line
+        self.has_more = False
+        """Whether the last cut stopped early, since its records expand to enough for a round."""
 
     def cut(
         self, source: str, data: bytes, written_at: int, quiet_seconds: float, *, is_last: bool
     ) -> tuple[list[Piece], int]:
         """A piece or none, and how many of the bytes are done with."""
+        self.has_more = False
         if not data.removeprefix(BOM).strip():
             is_done = is_last or len(data) >= HEAD_BYTES
             self.line += data.count(b"\n") * is_done
@@ -38,9 +41,12 @@ class Cutter:
             if is_last or is_settled or len(data) >= HEAD_BYTES:
                 raise
             return [], 0
-        size = (
-            len(data) if is_last else self._translator.adapter(format).whole_records(format, data)
-        )
+        adapter = self._translator.adapter(format)
+        size, enough = 0, adapter.bytes_for_one_round(data)
+        while not size and enough < len(data):
+            size, enough = adapter.whole_records(format, data[:enough]), 2 * enough
+        self.has_more = size > 0
+        size = size or (len(data) if is_last else adapter.whole_records(format, data))
         if not size and len(data) >= LONGEST_WAIT_BYTES:
             size = data.rfind(b"\n") + 1 or len(data)
         if not size:

@@ -125,6 +125,7 @@ class GrowingFile(Source):
             if size or is_all or count > LONGEST_WAIT_BYTES:
                 break
             count *= 2
+        is_all &= not cutter.has_more
         mark = file.mark(place.mark.offset + size)
         tail = data[max(size - MARK_BYTES, 0) : size]
         if not file.has(place.mark) or file.read(mark.offset - len(tail), len(tail)) != tail:

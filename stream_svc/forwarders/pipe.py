@@ -30,15 +30,23 @@ class Pipe(Source):
         threading.Thread(target=self._receive, name=self.name, daemon=True).start()
 
     async def read(self) -> list[Reading]:
+        if self._cutter.has_more:  # the writer waits meanwhile
+            self.is_behind = True
+            return self._cut(b"", is_last=False)
         with self._changed:
             new, is_last = bytes(self._received), self._is_closed
             self._received.clear()
             self._changed.notify()
         if self._error and not new:
             raise ServiceError(f"cannot read {self.name}: {self._error.strerror}")
-        self.is_behind, self.has_ended = len(new) >= ROUND_BYTES and not self._is_stopped, is_last
-        if not (new or is_last) and self._cutter.format:
-            return []
+        is_quiet = not (new or is_last) and self._cutter.format
+        pieces = [] if is_quiet else self._cut(new, is_last=is_last)
+        has_more = self._cutter.has_more
+        self.is_behind = has_more or (len(new) >= ROUND_BYTES and not self._is_stopped)
+        self.has_ended = is_last and not has_more
+        return pieces
+
+    def _cut(self, new: bytes, *, is_last: bool) -> list[Reading]:
         data, at = self._unfinished + new, self._received_at
         pieces, size = self._cutter.cut(
             self.name, data, int(at * 1e6), time.time() - at, is_last=is_last

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
+
 from stream_svc.adapters.base import Item, Piece, Translated
 from stream_svc.adapters.chunks import in_chunks, joined
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
-from stream_svc.forwarders.messages import JobKeys, as_events, other_messages, time_order
+from stream_svc.forwarders.messages import JobKeys, as_events, in_time_order, other_messages
 from stream_svc.forwarders.since import Since
 from stream_svc.forwarders.source import Reading
 from stream_svc.kafka.sender import Message
@@ -39,18 +41,20 @@ class Translation:
     def flush(self, items: list[Item], now: int, *, is_caught_up: bool) -> list[Message]:
         items += self.translator.flush()
         messages: list[Message] = []
-        events: Iterable[dict[str, object]] = ()
+        batches: Iterable[pa.RecordBatch] = ()
         if items:
             places: list[str] = []
             chunk = joined(in_chunks(self._of_one_source(items, places), now))
             chunk = with_samples_placed(chunk, self.translator.report.remarks)
             messages = other_messages(chunk, places)
-            events = as_events(chunk.events.take(time_order(chunk.events)))
+            batches = in_time_order(chunk.events)
             self.translator.report.others += len(chunk.others)
             self._report(len(chunk.events), messages[len(chunk.others) :], chunk.rejects["reason"])
         self._message_places.clear()
+        for events in batches:
+            messages += self.keys.messages(self.since.kept(as_events(events), is_current=False))
         is_current = is_caught_up and now >= (self.since.since or 0)
-        return messages + self.keys.messages(self.since.kept(events, is_current=is_current))
+        return messages + self.keys.messages(self.since.kept((), is_current=is_current))
 
     def log_new_remarks(self) -> None:
         remarks = self.translator.report.remarks

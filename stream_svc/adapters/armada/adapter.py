@@ -14,10 +14,17 @@ from stream_svc.adapters.armada.messages import MEMBERS_THAT_MOVE_NO_JOB, messag
 from stream_svc.adapters.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.codecs.loose import Event
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MAX_RECORD_BYTES, MAX_TIME_MICROS, MICROS_PER_SECOND, Unreadable
+from stream_svc.model.event import (
+    MAX_RECORD_BYTES,
+    MAX_STRING_BYTES,
+    MAX_TIME_MICROS,
+    MICROS_PER_SECOND,
+    Unreadable,
+)
 
 _JOBS_KEPT, _ENDS_KEPT, _LONGEST_ID, _HIGHEST_NAMED = 2000, 4, 256, 99
 _NO_SEQUENCE = "not an Armada EventSequence in protobuf, of at most 8 MiB"
+_LONG_NAME = f"its queue or job set is longer than the limit of {MAX_STRING_BYTES // 1024} KiB"
 
 
 class Armada(Adapter):
@@ -76,6 +83,7 @@ class Armada(Adapter):
             yield _NO_SEQUENCE
             return
         of_all = {"queue": fields.text(sequence.queue), "job_set": fields.text(sequence.job_set)}
+        is_too_long = max(len(sequence.queue), len(sequence.job_set)) > MAX_STRING_BYTES
         for event in sequence.events:
             members = [(f.name, value) for f, value in event.ListFields() if f.name != "created"]
             if not members:
@@ -86,6 +94,8 @@ class Armada(Adapter):
             try:
                 if not job_id or len(member.job_id) > _LONGEST_ID:
                     raise BadRecordError(f"it has no job_id of 1 to {_LONGEST_ID} bytes")
+                if is_too_long:  # or each of its many rejects would keep a copy
+                    raise BadRecordError(_LONG_NAME)
                 if (own := self._fields(name, member, sequence)) is not None:
                     run_id = fields.text(getattr(member, "run_id", b"")[:_LONGEST_ID])
                     name = "submitted" if name == "submit" else name

@@ -8,6 +8,7 @@ from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Rem
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.documents import Documents, format_of_document, whole_documents
+from stream_svc.adapters.slurm.hostlist import bytes_that_name
 from stream_svc.adapters.slurm.layout import Layout, is_table, whole_jobs
 from stream_svc.adapters.slurm.memory import Memory
 from stream_svc.adapters.slurm.polling import Poller
@@ -20,6 +21,7 @@ from stream_svc.adapters.text import BOM
 from stream_svc.model.event import Unreadable
 
 _HEAD_BYTES = 65536
+_HOSTS_IN_A_ROUND = 1_000_000
 
 
 class Slurm(Adapter):
@@ -64,6 +66,9 @@ class Slurm(Adapter):
             return whole_documents(data)
         latest = next(reversed(self._memory.layouts.values()), None)
         return whole_jobs(data, Layout(*latest) if latest else None)
+
+    def bytes_for_one_round(self, data: bytes) -> int:
+        return bytes_that_name(_HOSTS_IN_A_ROUND, data)
 
     def poll(self, now: int) -> Generator[Command | Item, bytes, None]:
         return self._poller.poll(now, self._backlog)

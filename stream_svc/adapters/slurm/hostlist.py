@@ -1,6 +1,7 @@
 """Host lists, such as `login1,rack[1-2]-node[01-03,07]`."""
 
 import re
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -19,6 +20,7 @@ _PATTERNS = re.compile(_PATTERN)
 HOST_LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
 _ONE_RANGE = rf"^(?P<prefix>{_NAME}*)\[(?P<first>[0-9]+)-(?P<last>[0-9]+)\]$"
+_FROM_A_BRACKET = re.compile(rb"\[[0-9,-]++\](?:[\w.-]*+\[[0-9,-]++\])*+")
 LONGEST_NAME = 255
 
 
@@ -37,6 +39,22 @@ def count_hosts(text: str) -> int:
     if total > MAX_HOSTS:
         raise ValueError(f"has more than the limit of {MAX_HOSTS:,} hosts")
     return total
+
+
+def bytes_that_name(hosts: int, data: bytes) -> int:
+    """How many of the first bytes of a file, in any of Slurm's formats, have that many in lists."""
+    for found in _FROM_A_BRACKET.finditer(data):
+        if (hosts := hosts - _count_if_sound(found[0])) <= 0:
+            return found.end()
+    return len(data)
+
+
+@lru_cache(1024)
+def _count_if_sound(text: bytes) -> int:
+    try:
+        return count_hosts(text.decode())
+    except ValueError:
+        return 0
 
 
 def expand_column(texts: pa.Array) -> pa.Array:
