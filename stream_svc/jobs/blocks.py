@@ -88,6 +88,11 @@ class Block:
         """What it holds beyond the usual for its rows, such as long labels that differ."""
         return self.alive_count * max(self.row_bytes - _USUAL_ROW_BYTES, 0)
 
+    @property
+    def remembered_row_bytes(self) -> float:
+        """Large values count twice: a flush on its way still has those that were just forgotten."""
+        return self.row_bytes + self.large_bytes / max(self.alive_count, 1)
+
     def column(self, name: str) -> Any:
         """One that is coded, or never packed."""
         return self.columns[name]

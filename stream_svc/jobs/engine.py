@@ -116,6 +116,9 @@ class Engine:
             planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
             outcomes.append(self._fold(planned, held, entities, repeats))
         silent = self.jobs.silent_since(self._horizon - self._rules.lost_after)
+        if len(silent) and self.jobs.has_large_values:
+            first, *others = portions(self.jobs.bytes_to_find(silent))
+            silent, self.has_more_due = silent[first], self.has_more_due or bool(others)
         return outcomes + self._lose(silent)
 
     def silences(self) -> Ints:
@@ -156,11 +159,11 @@ class Engine:
         Call it only right after `checkpoint`.
         """
         blocks = (*self._seen.blocks, *self.jobs.ended_blocks)
-        self.remembered_bytes = int(sum(b.alive_count * b.row_bytes for b in blocks))
+        self.remembered_bytes = int(sum(b.alive_count * b.remembered_row_bytes for b in blocks))
         if self.remembered_bytes <= budget_bytes:
             return False
         heard = np.concatenate([block.column("heard_at")[block.alive] for block in blocks])
-        sizes = np.concatenate([np.full(block.alive_count, block.row_bytes) for block in blocks])
+        sizes = np.concatenate([np.full(b.alive_count, b.remembered_row_bytes) for b in blocks])
         newest_first = np.argsort(heard)[::-1]
         # Going below the budget spares the next checkpoints this sort.
         self.remembered_bytes = budget_bytes * 3 // 4

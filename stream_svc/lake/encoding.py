@@ -15,7 +15,7 @@ from stream_svc.model.coded import Coded
 from stream_svc.model.columns import Ints, stable_order
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame, concat_column
-from stream_svc.model.sizes import BATCH_BYTES, portions
+from stream_svc.model.sizes import BATCH_BYTES, USUAL_BYTES, portions
 from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
@@ -48,17 +48,23 @@ def parquet_by_date(
     for batch in batches:
         for day, rows in _rows_by_day(days_of(table.micros(batch))):
             by_day.setdefault(day, []).append((batch, rows))
+    has_large_values = any(map(_has_large_values, batches))
     for day, places in sorted(by_day.items()):
         # Rows are copied out one date at a time, to bound the memory.
         pieces = [batch if rows is None else batch.take(rows) for batch, rows in places]
         if not isinstance(pieces[0], Frame):
             data = as_parquet(pa.Table.from_batches(pieces, table.schema), table.schema)
-        elif sum(int(np.sum(piece.large_bytes())) for piece in pieces) > 2 * BATCH_BYTES:
+        elif has_large_values:
             data = _parquet_of(_spelt_out(pieces, table.schema), table.schema)
         else:
             joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
             data = _parquet_of([joined], table.schema)
         yield date_text(day), sum(map(len, pieces)), data
+
+
+def _has_large_values(batch: Frame | pa.RecordBatch) -> bool:
+    size = int(np.sum(batch.large_bytes())) if isinstance(batch, Frame) else 0
+    return size > 2 * USUAL_BYTES * len(batch)
 
 
 def _spelt_out(frames: list[Frame], schema: pa.Schema) -> Iterator[pa.Table]:
@@ -89,7 +95,7 @@ def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
 def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
     """The writer takes many times the size of a row group's lists, so large ones are cut short."""
     widest = max(column.nbytes for column in rows.columns)
-    step = min(max(2 * BATCH_BYTES * len(rows) // max(widest, 1), 1), _ROW_GROUP_ROWS)
+    step = min(max(4 * BATCH_BYTES * len(rows) // max(widest, 1), 1), _ROW_GROUP_ROWS)
     return _parquet_of((rows[at : at + step] for at in range(0, len(rows) or 1, step)), schema)
 
 

@@ -195,7 +195,7 @@ class _Draft:
         objects, size_bytes = {}, 0
         for key, data in self._objects:
             objects[key] = data
-            if (size_bytes := size_bytes + len(data)) >= BATCH_BYTES:
+            if (size_bytes := size_bytes + len(data)) >= 2 * BATCH_BYTES:
                 return objects
         self.is_complete = True
         return objects

@@ -6,9 +6,10 @@ import pyarrow as pa
 from stream_svc.model.coded import value_bytes
 from stream_svc.model.columns import Ints
 
-BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 8 * 2**20
 """Of large values in one batch. Every stage makes several copies of what it is given."""
-_SMALL_VALUE_BYTES = 128
+USUAL_BYTES = 512
+"""What ordinary rows stay within, on average. Their number alone bounds a batch of them."""
 
 
 def large_bytes(rows: pa.RecordBatch) -> Ints | None:
@@ -16,7 +17,7 @@ def large_bytes(rows: pa.RecordBatch) -> Ints | None:
     sizes = [
         value_bytes(column).astype(np.int64)
         for column in rows.columns
-        if column.get_total_buffer_size() > _SMALL_VALUE_BYTES * len(rows)
+        if column.get_total_buffer_size() > USUAL_BYTES * len(rows)
         and (pa.types.is_nested(column.type) or column.type in (pa.string(), pa.binary()))
     ]
     return np.sum(sizes, axis=0) if sizes else None

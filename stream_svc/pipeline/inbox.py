@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.lake.format import Anchor
-from stream_svc.model.sizes import BATCH_BYTES
+from stream_svc.model.sizes import USUAL_BYTES, portions
 from stream_svc.ports import Records
 
 _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
@@ -75,8 +75,8 @@ class Inbox:
 
 def count_for_one_batch(records: Records) -> int:
     """One fetch can decompress to gigabytes, and decoding makes several copies."""
-    sizes = records.bounds[1:] - records.bounds[0]
-    return max(int(np.searchsorted(sizes, BATCH_BYTES, side="right")), 1)
+    sizes = np.diff(records.bounds)
+    return int(portions(np.maximum(sizes - USUAL_BYTES, 0))[0].stop) if len(sizes) else 0
 
 
 def anchor_at(records: Records, row: int) -> Anchor:

@@ -157,7 +157,9 @@ class Import:
             (block.alive & (block.column("heard_at") < engine.clock)).any()
             for block in engine.jobs.ended_blocks
         )
-        is_snapshot_cheap = engine.open_count <= _SLICE_EVENTS and engine.open_bytes <= BATCH_BYTES
+        is_snapshot_cheap = (
+            engine.open_count <= _SLICE_EVENTS and engine.open_bytes <= 4 * BATCH_BYTES
+        )
         if is_snapshot_cheap and not has_earlier_ones:
             engine.checkpoint(everything=False)
             self._needs_snapshot = True  # those changes are in no delta

@@ -25,7 +25,7 @@ def peak_mib(*arguments):
     return int(peak), output
 
 
-def _exit_with_the_peak(status, exit_now=os._exit):
+def _exit_with_the_peak(status=0, exit_now=os._exit):
     """getrusage would count the peak of the process that started this one."""
     kib = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     print(f"\n{int(kib) // 1024}", flush=True)
@@ -36,5 +36,5 @@ if __name__ == "__main__":
     from stream_svc.cli.main import main
 
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
-    os._exit = _exit_with_the_peak
+    os._exit = sys.exit = _exit_with_the_peak
     main()

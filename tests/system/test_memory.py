@@ -45,7 +45,7 @@ def test_long_host_lists_are_imported_verified_and_compacted(sacct, lake):
     within_the_cap("ingest", sacct, "--lake", lake)
     assert f"{3 * JOBS} duplicate" in within_the_cap("ingest", sacct, "--lake", lake)
     within_the_cap(
-        "compact", "--lake", lake, "--min-age", "0s", "--merge-memory", "256MiB", extra_mib=256
+        "compact", "--lake", lake, "--older-than", "0s", "--merge-memory", "256MiB", extra_mib=256
     )
     within_the_cap("verify", "--lake", lake)
     last_is_right = f"hosts[-1] = '{PREFIX}' || lpad((job_id::int + {HOSTS - 1})::text, 5, '0')"

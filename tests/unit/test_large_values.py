@@ -79,7 +79,7 @@ def test_events_that_share_a_large_value_come_in_small_chunks():
 def test_armadas_rejects_do_not_each_keep_a_name_that_is_too_long():
     events = [{12: {4: f"j{n}", 5: "r"}, 18: {1: T}} for n in range(20)]
     feed = Feed("armada").call(framed({1: "q" * 70_000, 2: "set", 5: events}))
-    assert [(row["payload"], "64 KiB" in row["reason"]) for row in feed.rejects] == [
+    assert [(row.get("payload"), "64 KiB" in row["reason"]) for row in feed.rejects] == [
         (None, True)
     ] * 20
 
