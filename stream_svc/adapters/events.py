@@ -15,6 +15,7 @@ from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.codecs.json_split import split_json
 from stream_svc.errors import BadRecordError, ServiceError
+from stream_svc.model.columns import concat
 from stream_svc.model.event import RawRecord
 from stream_svc.model.sizes import BATCH_BYTES
 
@@ -54,16 +55,21 @@ class Events(Adapter):
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
 
     def flush(self) -> Iterator[Item]:
-        waiting, self._messages = self._messages, []
-        # A registry's ids are unique only within a topic's context.
-        by_topic: dict[str, list[tuple[str, bytes]]] = defaultdict(list)
-        for message in waiting:
-            by_topic[message[0].partition("/")[0]].append(message)  # TOPIC/PARTITION:OFFSET
-        for topic, messages in by_topic.items():
-            decoded = self._decode(self.message_decoder, [value for _, value in messages], topic)
+        """Each topic has its own schema ids. The events keep their order across topics."""
+        messages, self._messages = self._messages, []
+        by_topic: dict[str, list[int]] = defaultdict(list)
+        for at, (place, _) in enumerate(messages):
+            by_topic[place.partition("/")[0]].append(at)  # TOPIC/PARTITION:OFFSET
+        batches, positions = [], []
+        for topic, rows in by_topic.items():
+            decoded = self._decode(self.message_decoder, [messages[at][1] for at in rows], topic)
             for position, value in (decoded.refused | decoded.others).items():
-                yield Translated(messages[position][0], 1, value)
-            yield Columns(messages[0][0], np.ones(len(decoded.events), np.int64), decoded.events)
+                yield Translated(messages[rows[position]][0], 1, value)
+            batches.append(decoded.events)
+            positions.append(np.array(rows)[decoded.positions])
+        if messages:
+            events = concat(batches).take(np.argsort(np.concatenate(positions)))
+            yield Columns(messages[0][0], np.ones(len(events), np.int64), events)
 
     def whole_records(self, format: str, data: bytes) -> int:
         records = deque(split_json(io.BufferedReader(io.BytesIO(data), 2**16)), maxlen=2)
