@@ -100,7 +100,10 @@ def application_order(time: Ints, identity: Identity) -> Ints:
 def ranks(identity: Identity) -> NDArray[np.int8]:
     """Among a job's events of one time."""
     step, is_of_the_job = identity.step, identity.key == identity.job_key
-    return np.where(IS_ENDING[step], np.int8(2) + is_of_the_job, step != Step.SUBMITTED)
+    rank: NDArray[np.int8] = np.where(
+        IS_ENDING[step], np.int8(2) + is_of_the_job, step != Step.SUBMITTED
+    )
+    return rank
 
 
 def time_order(time: Ints, rank: NDArray[np.int8]) -> Ints:
