@@ -120,22 +120,28 @@ class _Check:
             return {}
         marks, anchors = await self._marks(bound)
         keep = f"Set --incarnation back to {topic}={bound.incarnation}"
-        if was.differs_from(now):
-            for mark in marks:
-                if await anchors.find(mark) is not None:
-                    raise HaltError(
-                        f"the topic {topic!r} holds copies of records that this lake has read, so "
-                        f"a new incarnation would double rows. {keep} and give --moved-topic "
-                        f"{topic}={now.name}, or delete the copies from the topic."
-                    )
-            return {}
-        signs = {mark: await anchors.sign(mark) for mark in marks}
+        signs = {} if was.differs_from(now) else {mark: await anchors.sign(mark) for mark in marks}
         intact = {Sign.SAME, Sign.UNKNOWN} if was.is_surely(now) else {Sign.SAME}
         routes = {mark.partition: mark.route for mark, sign in signs.items() if sign in intact}
+        may_be_a_mirror = was.cluster_id != now.cluster_id and now.name
+        for mark in marks if may_be_a_mirror else ():
+            if mark.partition not in routes and await anchors.find(mark) is not None:
+                raise HaltError(
+                    f"the topic {topic!r} holds copies of records that this lake has read, so a "
+                    f"new incarnation would double rows. {keep} and give --moved-topic "
+                    f"{topic}={now.name}, or delete the copies from the topic."
+                )
         if routes and Sign.OTHER not in signs.values():
             raise HaltError(
                 f"the topic {topic!r} was neither recreated nor truncated, so a new incarnation "
                 f"would double its rows. {keep}."
+            )
+        if was.is_surely(now):
+            log.warning(
+                "reading truncated partitions from their start: records that survived in them "
+                "will have their rows twice",
+                topic=topic,
+                partitions=[mark.partition for mark in marks if mark.partition not in routes],
             )
         return routes
 

@@ -69,7 +69,8 @@ class RegistrySettings(Settings):
         repr=False,  # it may hold a password
     )
     schema_registry_wait: t.Duration = setting(
-        "How long records wait for a schema that it does not have, before they are rejected.", "30s"
+        "How long records wait for a schema that the registry lacks before they are rejected.",
+        "30s",
     )
     schema_registry_username: t.Name | None = setting(
         "The user to log in to the registry as.", None

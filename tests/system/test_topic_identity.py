@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from aiokafka.conn import AIOKafkaConnection
 from confluent_kafka import Producer, TopicPartition
+from structlog.testing import capture_logs
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
@@ -185,7 +186,9 @@ async def test_a_new_incarnation_leaves_intact_partitions_in_their_streams(own_k
     send(kafka, topic, 1, event("succeeded", 9, "d"))
     with pytest.raises(HaltError, match="truncated"):
         await catch_up(kafka, topic, store)
-    await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
+    with capture_logs() as logs:
+        await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
+    assert [log["partitions"] for log in logs if "truncated" in log["event"]] == [[0]]
     assert jobs_in(store) == "abcde"
     assert not await findings(store)
 
@@ -239,6 +242,18 @@ async def test_a_moved_topic_carries_on_with_its_open_jobs(kafka, second, keeps_
     assert "It is topic id" in await halt_of(kafka, topic, store)
     second.recreate_topic(topic, 3)
     assert "It is topic id" in await halt_of(second, topic, store, **moved)
+
+
+async def test_an_older_lake_is_not_doubled_by_a_mirror_with_other_offsets(kafka, second):
+    topic, store = kafka.create_topic(), MemoryStore()
+    send(kafka, topic, 0, *ended("a", "b"))
+    await catch_up(kafka, topic, store)
+    forget_ids(store)
+    second.create_topic(name=topic)
+    send(second, topic, 0, *ended("b", "c"))
+    assert "holds copies" in await halt_of(second, topic, store, incarnation=f"{topic}=2")
+    await catch_up(second, topic, store, **await moved_to(second, topic, store))
+    assert jobs_in(store) == "abc"
 
 
 async def test_a_mirror_that_begins_after_what_was_read_needs_skip_gaps(kafka, second):
