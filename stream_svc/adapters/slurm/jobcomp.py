@@ -12,7 +12,7 @@ from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
 
-IS_TEXT = re.compile(r"^[\ufeff\0]*\s*JobId=\d+ UserId=", re.MULTILINE)
+IS_TEXT = re.compile(r"^[\ufeff\0]*[^\S\n]*JobId=\d+ UserId=", re.MULTILINE)
 IS_JSON = re.compile(r'"@(?:submit|start|end)"\s*:')
 JSON_ID = re.compile(r'"jobid"\s*:\s*"?\d{1,10}')
 
