@@ -6,6 +6,7 @@ from itertools import chain, compress
 import numpy as np
 
 from stream_svc.adapters.base import Piece
+from stream_svc.codecs.lines import count_line_ends
 from stream_svc.model.columns import Ints, Mask
 from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Unreadable
 
@@ -35,11 +36,6 @@ def numbered_lines(
     A line with several of the `delimiters` is no comment.
     """
     return chain.from_iterable(_by_block(piece, _Sieve(comments, delimiters)))
-
-
-def count_line_ends(data: bytes) -> int:
-    """Many times faster than bytes.count."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LINE_END))
 
 
 class _Sieve:

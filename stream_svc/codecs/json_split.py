@@ -7,6 +7,7 @@ from functools import partial
 from io import BufferedReader
 
 from stream_svc.codecs.json_long_line import WINDOW_BYTES, LongLine
+from stream_svc.codecs.lines import count_line_ends
 from stream_svc.model.event import MAX_RECORD_BYTES
 
 _BOM = b"\xef\xbb\xbf"
@@ -14,7 +15,7 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NEXT_BRACKET = re.compile(rb'(?:[^][{}"]++|' + _STRING + rb")*+([][{}])")
 _SCALAR_ELEMENT = re.compile(rb'(?:[^],"]++|' + _STRING + rb")*+")
 _SEPARATORS = re.compile(rb"[\s,\x1e]*")
-_BLANK = re.compile(rb"\s*+(?:(?<=\n)" + _BOM + rb"\s*+)*+")
+_MARKED_BLANK = re.compile(rb"(?:(?:^|(?<=\n))" + _BOM + rb"\s*+)*+")
 _BRACKET_AT_THE_END = re.compile(rb"\[\s*+$")
 _OPENS_ARRAY_AMONG_LINES = re.compile(rb"\[\s*\{")
 _TWO_OBJECTS = re.compile(rb"\}[\s,]*\{")
@@ -47,7 +48,7 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
             blank_lines += 1
             if stream and blank_lines % _FEW_BLANK_LINES == 0:
                 line += (following := _read_blank_lines(stream))
-                number += following.count(b"\n")
+                number += count_line_ends(following)
             splitter.take_blank(line)
         elif splitter.is_open:
             yield from splitter.scan(number, line)
@@ -63,7 +64,7 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
 def _read_blank_lines(stream: BufferedReader) -> bytes:
     """Those that come next in its buffer, at once: a megabyte of gzip can hold a billion."""
     ahead = stream.peek()
-    blank = _end_of(_BLANK, ahead, 0)
+    blank = _end_of(_MARKED_BLANK, ahead, len(ahead) - len(ahead.lstrip()))
     return stream.read(ahead.rfind(b"\n", 0, blank) + 1)
 
 
