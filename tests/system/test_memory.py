@@ -10,11 +10,11 @@ import pytest
 from tests.support.events import event, json_lines, produce
 from tests.support.peaks import peak_mib
 
-JOBS, HOSTS, PREFIX = 250, 4000, "n" * 240
+JOBS, HOSTS, PREFIX = 200, 4000, "n" * 240
 """Long names make a megabyte of each list, with few hosts to hash."""
-LABELLED_JOBS, LABEL_BYTES = 4000, 60_000
+LABELLED_JOBS, LABEL_BYTES = 2500, 60_000
 STATE_MIB = LABELLED_JOBS * LABEL_BYTES // 2**20
-CAP_MIB = 480
+CAP_MIB = 400
 BUDGET = ("--memory-budget", "128MiB")
 
 

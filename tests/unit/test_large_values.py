@@ -102,7 +102,7 @@ def test_jobs_with_large_state_end_a_few_at_a_time(ending, monkeypatch):
 
 
 async def test_a_pipe_gives_long_host_lists_over_several_rounds(tmp_path, monkeypatch):
-    monkeypatch.setattr(slurm, "_HOSTS_IN_A_ROUND", 3000)
+    monkeypatch.setattr(slurm, "_HOST_BYTES_IN_A_ROUND", 42_000)
     rows = (b"%d|COMPLETED|1700000000|1700000001|1700000002|r[0-9]n[1-100]\n" % n for n in range(9))
     data = b"JobID|State|Submit|Start|End|NodeList\n" + b"".join(rows)
     os.mkfifo(path := tmp_path / "pipe")

@@ -8,7 +8,7 @@ from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Rem
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.documents import Documents, format_of_document, whole_documents
-from stream_svc.adapters.slurm.hostlist import bytes_that_name
+from stream_svc.adapters.slurm.hostlist import bytes_that_expand_to
 from stream_svc.adapters.slurm.layout import Layout, is_table, whole_jobs
 from stream_svc.adapters.slurm.memory import Memory
 from stream_svc.adapters.slurm.polling import Poller
@@ -21,7 +21,7 @@ from stream_svc.adapters.text import BOM
 from stream_svc.model.event import Unreadable
 
 _HEAD_BYTES = 65536
-_HOSTS_IN_A_ROUND = 1_000_000
+_HOST_BYTES_IN_A_ROUND = 16 * 2**20
 
 
 class Slurm(Adapter):
@@ -68,7 +68,7 @@ class Slurm(Adapter):
         return whole_jobs(data, Layout(*latest) if latest else None)
 
     def bytes_for_one_round(self, data: bytes) -> int:
-        return bytes_that_name(_HOSTS_IN_A_ROUND, data)
+        return bytes_that_expand_to(_HOST_BYTES_IN_A_ROUND, data)
 
     def poll(self, now: int) -> Generator[Command | Item, bytes, None]:
         return self._poller.poll(now, self._backlog)

@@ -1,6 +1,7 @@
 """Host lists, such as `login1,rack[1-2]-node[01-03,07]`."""
 
 import re
+import string
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -21,6 +22,7 @@ HOST_LIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
 _ONE_RANGE = rf"^(?P<prefix>{_NAME}*)\[(?P<first>[0-9]+)-(?P<last>[0-9]+)\]$"
 _FROM_A_BRACKET = re.compile(rb"\[[0-9,-]++\](?:[\w.-]*+\[[0-9,-]++\])*+")
+_IN_NAMES = f"{string.ascii_letters}{string.digits}_.-".encode()
 LONGEST_NAME = 255
 
 
@@ -41,10 +43,13 @@ def count_hosts(text: str) -> int:
     return total
 
 
-def bytes_that_name(hosts: int, data: bytes) -> int:
-    """How many of the first bytes of a file, in any of Slurm's formats, have that many in lists."""
+def bytes_that_expand_to(size: int, data: bytes) -> int:
+    """How many of the first bytes of a file, in any of Slurm's formats, list that much of names."""
     for found in _FROM_A_BRACKET.finditer(data):
-        if (hosts := hosts - _count_if_sound(found[0])) <= 0:
+        before = data[max(found.start() - LONGEST_NAME, 0) : found.start()]
+        prefix = len(before) - len(before.rstrip(_IN_NAMES))
+        name_bytes = min(prefix + len(found[0]), LONGEST_NAME)
+        if (size := size - _count_if_sound(found[0]) * name_bytes) <= 0:
             return found.end()
     return len(data)
 

@@ -154,7 +154,7 @@ def whole_jobs(data: bytes, layout: Layout | None) -> int:
         layout = Layout.of_header(as_text(raw.removeprefix(BOM))) or layout
     if not layout or "maxrss" not in layout.names:
         return end
-    start = end
+    start = data.find(b"\n", len(data[:end].rstrip())) + 1  # blank lines go at once
     while start:
         stop, start = start, data.rfind(b"\n", 0, start - 1) + 1
         fields = layout.divide(as_text(data[start:stop].rstrip(b"\r\n"))) or ()
