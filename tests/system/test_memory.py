@@ -20,7 +20,6 @@ BUDGET = ("--memory-budget", "128MiB")
 
 def within_the_cap(*arguments, extra_mib=0):
     peak, output = peak_mib(*arguments)
-    print("PEAK", arguments[0], peak)
     assert peak < CAP_MIB + extra_mib
     return output
 

@@ -9,6 +9,7 @@ import pytest
 
 from stream_svc.adapters import text
 from stream_svc.adapters.base import Options, Piece
+from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs.json_split import split_json
 from tests.support.events import event, json_lines
@@ -101,3 +102,8 @@ def test_a_stream_gives_what_its_lines_give_one_by_one(seed, monkeypatch):
     assert list(split_json(stream())) == list(split_json(lines))
     filled = [(n, x.rstrip(b"\r\n")) for n, x in enumerate(lines, 1) if x.strip(text.BOM).strip()]
     assert list(text.numbered_lines(Piece("", "", stream(), 0))) == filled
+
+
+def test_detecting_a_format_takes_no_quadratic_time():
+    """No Python runs in a pattern, so this counts the blank lines that its match spans."""
+    assert jobcomp.IS_TEXT.search("\n" * 1000 + "JobId=1 UserId=").start() == 1000
