@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stream_svc.errors import HaltError
 from stream_svc.ports import TopicIdentity
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 COMPACTED = "compacted"
