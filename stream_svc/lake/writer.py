@@ -28,6 +28,7 @@ from stream_svc.lake.encoding import (
 from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.retrying import stage
+from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.model.frame import Frame
 from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import TABLES
@@ -73,12 +74,16 @@ class StreamWriter:
         self._log = CommitLog(store, stream)
         self.last = Commit()
 
-    async def claim(self, beginning: Callable[[], Awaitable[Progress]] | None = None) -> str:
+    async def claim(
+        self,
+        beginning: Callable[[], Awaitable[Progress]] | None = None,
+        rollback: RollbackCheck | None = None,
+    ) -> str:
         """Fence the previous writer, finish its publishing, and return its last token.
 
         `beginning` says where a stream starts that has read nothing yet.
         """
-        self.last = previous = await self._log.newest()
+        self.last = previous = await self._log.newest(rollback)
         claim = replace(successor(previous), recent=await self._log.recent_files(previous))
         if beginning and previous.progress.next_offset is None:
             claim = replace(claim, progress=await beginning())

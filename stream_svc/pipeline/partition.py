@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.jobs.engine import Engine
 from stream_svc.lake.format import Binding, Progress
+from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
@@ -39,8 +40,10 @@ class Partition:
         context: Context,
         binder: Binder,
         cached: CachedState | None = None,
+        rollback: RollbackCheck | None = None,
     ) -> None:
         self.feed, self._context, self._cached = feed, context, cached
+        self._rollback = rollback  # like `cached`, it serves only the first claim
         self._binder, self._asked_at = binder, time.monotonic()
         self._if_recreated = recreated(feed.topic, context.settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
@@ -119,7 +122,8 @@ class Partition:
 
     async def _claim(self, writer: StreamWriter) -> Engine:
         cached, self._cached = self._cached, None
-        previous_token = await writer.claim(self._beginning)
+        rollback, self._rollback = self._rollback, None
+        previous_token = await writer.claim(self._beginning, rollback)
         if cached and cached.token == previous_token:
             return cached.engine
         settings = self._context.settings
