@@ -1,6 +1,7 @@
 """`forward`: files and live feeds into Kafka."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -95,7 +96,8 @@ async def forwarding(
             position, pending = file.load(settings.topic)
             position = pending.then if pending else position
         registry = await stack.enter_async_context(registry_of(settings))
-        delivery = Delivery(brokers_of(settings), settings.topic, meter)
+        patience_seconds = math.inf if settings.follow else settings.give_up_after
+        delivery = Delivery(brokers_of(settings), settings.topic, meter, patience_seconds)
         stack.push_async_callback(delivery.close)
         try:
             translation = _translation(settings, position)

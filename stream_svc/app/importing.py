@@ -32,7 +32,6 @@ from stream_svc.settings.engine import IngestSettings
 from stream_svc.sinks.pusher import Gauges
 from stream_svc.trackers.base import Moment
 
-_INGEST_PATIENCE_SECONDS = 120
 _LEFT_TO_KAFKA = (
     "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
     "if its feed has stopped, send the file with `stream-svc forward`"
@@ -47,7 +46,7 @@ async def ingest(
     if settings.metrics_file and not settings.metrics_file.absolute().parent.is_dir():
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
     tracking = Tracking(settings, recorder)
-    store = retrying((await open_lake(settings.lake)).store, recorder, _INGEST_PATIENCE_SECONDS)
+    store = retrying((await open_lake(settings.lake)).store, recorder, settings.give_up_after)
     try:
         translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
         read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)

@@ -9,17 +9,17 @@ from stream_svc.lake.opening import open_existing_lake, open_lake
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.ports import Store
+from stream_svc.settings.base import OutageSettings
 from stream_svc.settings.upkeep import CompactSettings, VerifySettings
 from stream_svc.upkeep import acknowledged
 from stream_svc.upkeep.compact import Compacted, Compaction
 from stream_svc.upkeep.verify import Verdict, Verification
 
-_PATIENCE_SECONDS = 60
 Progress = Callable[[int], Callable[[int], None]]
 
 
 async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
-    with _patient((await open_existing_lake(settings.lake)).store) as store:
+    with _patient((await open_existing_lake(settings.lake)).store, settings) as store:
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
         verdict = await verification.run(progress)
     if verdict.acknowledged:
@@ -29,7 +29,7 @@ async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
 
 async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
     await open_existing_lake(settings.lake)  # a mistyped --lake must not become a new lake
-    with _patient((await open_lake(settings.lake)).store) as store:
+    with _patient((await open_lake(settings.lake)).store, settings) as store:
         done = await Compaction(store, settings.older_than, settings.merge_memory).run(progress)
     if done.removed_again:
         log.warning("removed files that had already been merged", count=done.removed_again)
@@ -39,9 +39,9 @@ async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
 
 
 @contextmanager
-def _patient(store: Backend) -> Iterator[Store]:
+def _patient(store: Backend, settings: OutageSettings) -> Iterator[Store]:
     warn = ThrottledWarning("the lake is unavailable; retrying")
     try:
-        yield RetryingStore(store, lambda cause: warn(cause=cause), _PATIENCE_SECONDS)
+        yield RetryingStore(store, lambda cause: warn(cause=cause), settings.give_up_after)
     except UnavailableError as error:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None

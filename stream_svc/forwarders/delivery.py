@@ -10,13 +10,14 @@ from typing import TypeVar
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from stream_svc.backoff import Backoff
 from stream_svc.codecs import wire
-from stream_svc.errors import UnavailableError
+from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.forwarders import metrics
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
-from stream_svc.kafka.sender import Message, Sender
+from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.columns import Keys
 from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Unreadable
@@ -26,14 +27,15 @@ T = TypeVar("T")
 Offsets = dict[int, int]
 
 _MESSAGES_AT_ONCE = 5000
-_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.25, 2.0
+_SETTLING_SECONDS = 0.25
 _OFFSETS_PATIENCE_SECONDS, _READ_PATIENCE_SECONDS = 2, 30
 
 
 class Delivery:
-    """Waits out any outage. The service's dedup window is no help after a long one."""
+    """Waits out an outage. The service's dedup window is no help after a long one."""
 
-    def __init__(self, brokers: Brokers, topic: str, meter: Meter) -> None:
+    def __init__(self, brokers: Brokers, topic: str, meter: Meter, patience_seconds: float) -> None:
+        self._patience_seconds = patience_seconds
         self._sender, self._meter = Sender(brokers, topic), meter
         self.reader = Reader(brokers, [topic], committed_only=False)
         self._warn = ThrottledWarning("Kafka is unavailable; retrying")
@@ -119,7 +121,7 @@ class Delivery:
             offsets = {}
         beginnings = await self.reader.beginnings()
         # A broker that has just woken may still be writing what an earlier attempt sent.
-        await asyncio.sleep(_FIRST_DELAY_SECONDS)
+        await asyncio.sleep(_SETTLING_SECONDS)
         ends = await self.reader.ends()
         at = {p: max(offsets.get(p.partition, 0), beginnings.get(p, 0)) for p in ends}
         moved_at = time.monotonic()
@@ -141,16 +143,19 @@ class Delivery:
         self.identity = identity
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        delay = _FIRST_DELAY_SECONDS
+        backoff = Backoff(LONGEST_PAUSE_SECONDS, self._patience_seconds)
         while True:
             try:
                 result = await attempt()
             except UnavailableError as error:
+                if backoff.is_exhausted:
+                    raise ServiceError(
+                        f"Kafka stayed unavailable: {str(error).rstrip('.')}. Run this again."
+                    ) from None
                 self.problem = f"cannot send to Kafka: {error}"
                 self._meter.count(metrics.SEND_FAILURES)
                 self._warn(cause=str(error))
-                await asyncio.sleep(delay)
-                delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+                await backoff.pause()
                 continue
             if self.problem:
                 log.info("Kafka is available again")

@@ -12,6 +12,7 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
 )
 
+from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
@@ -23,7 +24,7 @@ from stream_svc.kafka.connection import (
 )
 from stream_svc.model.event import MAX_RECORD_BYTES
 
-_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.1, 2.0
+LONGEST_PAUSE_SECONDS = 2
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 
@@ -68,7 +69,7 @@ class Sender:
     ) -> list[Message]:
         """Return once Kafka has acknowledged all but those returned, which are too large for it."""
         too_large: list[Message] = []
-        delay, sent_alone = _FIRST_DELAY_SECONDS, len(messages) == 1
+        backoff, sent_alone = Backoff(LONGEST_PAUSE_SECONDS), len(messages) == 1
         while messages:
             try:
                 results = await self._attempt(messages)
@@ -80,8 +81,7 @@ class Sender:
             if messages := [message for message, _ in failed]:
                 on_outage(str(failed[0][1]) or type(failed[0][1]).__name__)
                 await self.close()
-                await asyncio.sleep(delay)
-                delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+                await backoff.pause()
         if sent_alone or not too_large:
             return too_large
         # Kafka refuses a whole batch, so close in on those that are too large by themselves.

@@ -3,19 +3,17 @@
 Real stores answer 409 for keys that do not exist, and 200 to copies that have failed.
 """
 
-import asyncio
 import itertools
-import random
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.backend import Backend
 from stream_svc.ports import Store
 
 T = TypeVar("T")
-_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 0.1, 5.0
+_LONGEST_PAUSE_SECONDS = 5
 
 
 class RetryingStore:
@@ -96,20 +94,18 @@ class RetryingStore:
         return await self._retry(lambda: self._backend.list(folder))
 
     async def _retry(self, call: Callable[[], Awaitable[T]]) -> T:
-        deadline, delay = time.monotonic() + self._patience, _FIRST_DELAY_SECONDS
+        backoff = Backoff(_LONGEST_PAUSE_SECONDS, self._patience)
         try:
             while True:
                 try:
                     return await call()
                 except UnavailableError as error:
-                    is_outage = delay > _FIRST_DELAY_SECONDS  # one closed connection is none
-                    if is_outage and time.monotonic() >= deadline:
+                    if backoff.is_exhausted:
                         raise
                     self._failing[call] = str(error)
-                    if is_outage:
+                    if backoff.is_outage:
                         self._on_failure(str(error))
-                await asyncio.sleep(delay * random.uniform(0.5, 1))
-                delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+                await backoff.pause()
         finally:
             self._failing.pop(call, None)
 

@@ -1,7 +1,6 @@
 """Imports the events of files as one arrival on the lake's `ingest` stream."""
 
 import asyncio
-import random
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stream_svc.backoff import Backoff
 from stream_svc.errors import FencedError
 from stream_svc.jobs.engine import Engine
 from stream_svc.lake.format import INGEST_STREAM, Progress
@@ -29,7 +29,7 @@ from stream_svc.settings.engine import IngestSettings
 _SLICE_EVENTS = 50_000
 _REMEMBERED_BYTES_PER_EVENT = 256
 """Roughly: its hash, and its share of its ended job."""
-_ATTEMPTS = 8
+_ATTEMPTS, _LONGEST_PAUSE_SECONDS = 10, 30
 
 
 @dataclass
@@ -69,12 +69,13 @@ class Import:
 
         `notes` go with the last commit, so that a killed import is read the same way again.
         """
-        for attempt in range(_ATTEMPTS):
+        backoff = Backoff(_LONGEST_PAUSE_SECONDS)
+        for _ in range(_ATTEMPTS):
             try:
                 ledger = await self._attempt(read, notes, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
-                await asyncio.sleep(random.uniform(0.1, 0.4) * 2**attempt)
+                await backoff.pause()
                 continue
             finally:
                 if self._writing:

@@ -7,11 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.connection import KAFKA_FAILURES, Brokers
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
 from stream_svc.kafka.history import KafkaHistory
 from stream_svc.lake.compaction_log import finish_interrupted
+from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context
@@ -32,6 +33,7 @@ class Replica:
         self._cached: dict[tuple[str, int], CachedState] = {}
         self._assigned = self._leaving = self._compactions_checked = False
         self._kafka_outage: str | None = None
+        self._outage_began: dict[str, float] = {}
         self.drain = False
         """Set to exit as --exit-when-idle does, with no wait."""
 
@@ -72,6 +74,7 @@ class Replica:
                 self._leaving = True
                 await self._release()
                 await member.leave()
+            self._give_up_at_a_long_outage()
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
 
@@ -90,10 +93,11 @@ class Replica:
     def _on_assigned(self, feeds: list[KafkaFeed]) -> None:
         if self._leaving:
             return
+        rollback = RollbackCheck(self._context.store)
         for feed in feeds:
             cached = self._cached.get((feed.topic, feed.partition))
             partition = self._partitions[feed] = Partition(
-                feed, self._context, self._binder, cached
+                feed, self._context, self._binder, cached, rollback
             )
             self._tasks[partition] = asyncio.create_task(partition.run())
         self._cached, self._assigned = {}, True
@@ -168,6 +172,22 @@ class Replica:
         self._kafka_outage = str(error)
         self._context.warn_of_outage(cause=f"Kafka: {error}")
 
+    def _give_up_at_a_long_outage(self) -> None:
+        """With --exit-when-idle it is a command that ends, and whoever called it must hear."""
+        settings, now = self._context.settings, time.monotonic()
+        of_registry = (one.follower.outage for one in self.partitions if one.follower)
+        for name, cause, allowed_seconds in (
+            ("Kafka", self._kafka_outage, 0),
+            ("the lake", self._context.store.outage, 0),
+            ("the registry", next(filter(None, of_registry), None), settings.schema_registry_wait),
+        ):
+            if not cause or settings.exit_when_idle is None:
+                self._outage_began.pop(name, None)
+            elif now - self._outage_began.setdefault(name, now) > (
+                settings.give_up_after + allowed_seconds
+            ):
+                raise ServiceError(f"{name} stayed unavailable: {cause.rstrip('.')}")
+
     async def _until_done(self) -> None:
         while True:
             quiet_seconds = 0 if self.drain else self._context.settings.exit_when_idle
@@ -175,6 +195,7 @@ class Replica:
             for task in self._tasks.values():
                 if task.done() and not task.cancelled():
                     task.result()  # an unexpected exception ends the service
+            self._give_up_at_a_long_outage()
             halted = [partition for partition in self.partitions if partition.halt]
             working = [partition for partition in self.partitions if not partition.halt]
             idle = quiet_seconds is not None and self._drained(working, quiet_seconds)

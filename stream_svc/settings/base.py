@@ -28,6 +28,14 @@ class Settings(BaseModel):
     log_format: Literal["text", "json"] = setting("How to write logs, on stderr.", "text")
 
 
+class OutageSettings(Settings):
+    give_up_after: t.Duration = setting(
+        "Exit 1 once an outage, or a full disk, has lasted this long. `run` does so only with "
+        "--exit-when-idle, and `forward` only without --follow.",
+        "1m",
+    )
+
+
 class ReadingSettings(Settings):
     cluster: t.Name = setting(
         "The cluster of events that name none. If you give it, it also names all of a scheduler's "

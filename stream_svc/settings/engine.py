@@ -11,6 +11,7 @@ from stream_svc.settings.base import (
     LAKE,
     TOPIC,
     FileSettings,
+    OutageSettings,
     ReadingSettings,
     Settings,
     setting,
@@ -19,7 +20,7 @@ from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
 from stream_svc.settings.outputs import OutputSettings
 
 
-class EngineSettings(OutputSettings, ReadingSettings):
+class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
     lake: t.LakeUrl = setting(LAKE)
     flush_rows: t.Count = setting("Commit a stream once it has this many new rows.", 500_000)
     flush_bytes: t.Size = setting(

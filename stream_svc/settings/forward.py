@@ -9,6 +9,7 @@ from stream_svc.settings import types as t
 from stream_svc.settings.base import (
     TOPIC,
     FileSettings,
+    OutageSettings,
     setting,
 )
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
@@ -17,7 +18,7 @@ HTTP_PORTS = range(9465, 9497)
 """Just above the service's own."""
 
 
-class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings):
+class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings, OutageSettings):
     topic: t.Topic = setting(TOPIC)
     follow: bool = setting("Keep reading as the sources grow, until stopped.", False)
     since: Annotated[str, t.Shown("TIME")] | None = setting(

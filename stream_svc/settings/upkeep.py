@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from stream_svc.settings import types as t
-from stream_svc.settings.base import LAKE, Settings, setting
+from stream_svc.settings.base import LAKE, OutageSettings, Settings, setting
 
 
 def _date(value: object) -> str:
@@ -16,7 +16,7 @@ def _date(value: object) -> str:
         raise ValueError(f"{value!r} is not a date, such as 2026-01-31") from None
 
 
-class VerifySettings(Settings):
+class VerifySettings(OutageSettings):
     lake: t.LakeUrl = setting(LAKE)
     first_date: Annotated[str, BeforeValidator(_date), t.Shown("DATE")] | None = setting(
         "Check only the files of this date and later ones.", None
@@ -26,7 +26,7 @@ class VerifySettings(Settings):
     )
 
 
-class CompactSettings(Settings):
+class CompactSettings(OutageSettings):
     lake: t.LakeUrl = setting(LAKE)
     older_than: t.Duration = setting("Merge only files written at least this long ago.", "1d")
     merge_memory: t.Size = setting(

@@ -5,8 +5,8 @@ import itertools
 import pytest
 from aiohttp import web
 
+from stream_svc import backoff
 from stream_svc.errors import FencedError, HaltError, UnavailableError
-from stream_svc.lake import retrying
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.retrying import RetryingStore
 from tests.support.commands import cli
@@ -30,7 +30,7 @@ ANSWERS = {
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(retrying, "_FIRST_DELAY_SECONDS", 1e-4)
+    monkeypatch.setattr(backoff, "FIRST_PAUSE_SECONDS", 1e-4)
 
 
 async def opened(url, patience_seconds=30):

@@ -7,11 +7,12 @@ import json
 import numpy as np
 import pytest
 
+from stream_svc import backoff
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.jobs.engine import Engine
-from stream_svc.lake import commit_log, retrying
+from stream_svc.lake import commit_log
 from stream_svc.lake.format import Progress
 from stream_svc.lake.retrying import RetryingStore
 from stream_svc.lake.writer import StreamWriter
@@ -99,7 +100,7 @@ async def test_a_lost_request_or_answer_at_any_call_is_retried_to_the_same_end(m
     async def fail(_):
         raise UnavailableError("timed out")
 
-    monkeypatch.setattr(retrying, "_FIRST_DELAY_SECONDS", 0)
+    monkeypatch.setattr(backoff, "FIRST_PAUSE_SECONDS", 0)
     for fault in await every_fault():
         store = store_that(fail, *fault)
         writer = await consume(store)
@@ -192,7 +193,7 @@ async def test_an_upload_that_timed_out_never_has_the_name_that_is_committed(mon
             timed_out.append(key)
             raise UnavailableError("timed out")
 
-    monkeypatch.setattr(retrying, "_FIRST_DELAY_SECONDS", 0)
+    monkeypatch.setattr(backoff, "FIRST_PAUSE_SECONDS", 0)
     store.before = time_out_once
     await consume(store)
     commits = [store.objects[key].decode() for key in await store.list("_meta/s/commits")]
