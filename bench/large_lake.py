@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from stream_svc.demo.simulator import simulate
-from stream_svc.jobs.engine import Checkpoint
+from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import Progress, kafka_stream
 from stream_svc.lake.local import LocalStore
 from stream_svc.lake.writer import Flush, StreamWriter

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.model.columns import Ints
+from stream_svc.columnar.arrays import Ints
 
 
 class Store(Protocol):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from stream_svc.codecs.loose import Event
-from stream_svc.model.columns import Ints
+from stream_svc.columnar.arrays import Ints
 from stream_svc.model.event import Unreadable
 from stream_svc.model.others import Other
 

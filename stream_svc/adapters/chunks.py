@@ -10,9 +10,9 @@ import pyarrow as pa
 from stream_svc.adapters.base import Columns, Item, Translated
 from stream_svc.codecs.checks import check_events
 from stream_svc.codecs.loose import Event
-from stream_svc.model.columns import concat, empty_batch
+from stream_svc.columnar.arrays import concat, empty_batch
+from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.model.event import Unreadable
-from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import EVENT, reject_rows, with_source
 
 _FIRST_ITEMS, _MOST_ITEMS = 64, 4096

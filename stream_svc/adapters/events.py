@@ -14,10 +14,10 @@ from stream_svc.codecs import avro_container, wire
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.codecs.json_split import split_json
+from stream_svc.columnar.arrays import concat
+from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.errors import BadRecordError, ServiceError
-from stream_svc.model.columns import concat
 from stream_svc.model.event import RawRecord
-from stream_svc.model.sizes import BATCH_BYTES
 
 _CHUNK_RECORDS = 20_000
 _LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^[ \t[]*\{\s*"', re.MULTILINE)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.adapters.base import Options, Remarks
-from stream_svc.model.columns import Floats, as_ints
+from stream_svc.columnar.arrays import Floats, as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 
 AMBIGUOUS = "times in an hour that occurs twice could not be settled; the first was taken"

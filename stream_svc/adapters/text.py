@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.adapters.base import Piece
 from stream_svc.codecs.lines import count_line_ends
-from stream_svc.model.columns import Ints, Mask
+from stream_svc.columnar.arrays import Ints, Mask
 from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Unreadable
 
 BOM = b"\xef\xbb\xbf"

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.jobs.rules import EVENT_NAMES, IS_OPEN, STATE_NAMES
-from stream_svc.jobs.state import JOB
-from stream_svc.jobs.stored import columns_of, places_of, rows_of
-from stream_svc.model.columns import Keys, Mask, as_floats, as_ints, as_mask, batch_of, pick
+from stream_svc.columnar.arrays import Keys, Mask, as_floats, as_ints, as_mask, batch_of, pick
+from stream_svc.engine.rules import EVENT_NAMES, IS_OPEN, STATE_NAMES
+from stream_svc.engine.state.stored_blocks import columns_of, places_of, rows_of
+from stream_svc.engine.state.tables import JOB
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
 from stream_svc.model.tables import added_last
 

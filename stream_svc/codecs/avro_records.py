@@ -14,8 +14,8 @@ from stream_svc.codecs.loose import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch, joined
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
+from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import Ints
 from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, Kind
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from stream_svc.codecs.loose import event_name, missing
 from stream_svc.codecs.times import OUT_OF_RANGE
-from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import (
+from stream_svc.columnar.arrays import (
     Mask,
     as_mask,
     is_set,
@@ -18,6 +17,7 @@ from stream_svc.model.columns import (
     unnest,
     with_any_for_null,
 )
+from stream_svc.errors import BadRecordError
 from stream_svc.model.event import (
     FIELDS,
     MAX_HOSTS,

@@ -24,8 +24,8 @@ from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.loose import LooseReader
 from stream_svc.codecs.parts import Parts
 from stream_svc.codecs.times import TimeReader
+from stream_svc.columnar.arrays import Ints, concat, empty_batch
 from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import Ints, concat, empty_batch
 from stream_svc.model.event import (
     MAX_RECORD_BYTES,
     OVERSIZED_KEPT_BYTES,

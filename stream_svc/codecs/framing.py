@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs import wire
-from stream_svc.model.columns import Ints, Mask, as_ints, as_mask
+from stream_svc.columnar.arrays import Ints, Mask, as_ints, as_mask
 from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Unreadable
 
 JSON, UNREADABLE = b"json", b"unreadable"

@@ -16,8 +16,8 @@ from stream_svc.codecs.others import is_other, read_other
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.time_columns import micros_of_each
 from stream_svc.codecs.times import TimeReader
+from stream_svc.columnar.arrays import UNKNOWN, Ints, as_arrow, lengths
 from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import UNKNOWN, Ints, as_arrow, lengths
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, Kind
 from stream_svc.model.others import Other
 from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.loose import Event
+from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
-from stream_svc.model.columns import Ints
 from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.times import TimeReader
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints
 from stream_svc.model.event import MAX_TIME_MICROS
 
 _RFC_3339 = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)$"

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.jobs.outputs import Outcome
-from stream_svc.model.columns import as_ints, as_mask
+from stream_svc.columnar.arrays import as_ints, as_mask
+from stream_svc.engine.outputs import Outcome
 from stream_svc.model.tables import ARMADA_EVENTS, DOUBLE, EVENTS, INT
 from stream_svc.trackers.base import Tracker
 

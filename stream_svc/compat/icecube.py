@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.outputs import Outcome
+from stream_svc.engine.outputs import Outcome
 from stream_svc.metrics.catalog import Kind, Metric
 from stream_svc.metrics.grouping import Groups, Labels, label_value
 from stream_svc.metrics.recorder import Recorder

@@ -8,15 +8,15 @@ from weakref import WeakSet
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_svc.columnar.arrays import as_ints
 from stream_svc.compat import jqueuer_names as names
 from stream_svc.compat.jqueuer_series import Experiment, Experiments, labels_of, series_key
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.outputs import Outcome
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings, Sample, tags_of
-from stream_svc.model.columns import as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.trackers.base import Moment, Tracker
 from stream_svc.trackers.job_sets import JobSets, as_seconds

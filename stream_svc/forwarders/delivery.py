@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_svc.backoff import Backoff
 from stream_svc.codecs import wire
+from stream_svc.columnar.arrays import Keys
 from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.forwarders import metrics
 from stream_svc.forwarders.metrics import Meter
@@ -19,7 +20,6 @@ from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.model.columns import Keys
 from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Unreadable
 from stream_svc.ports import TopicIdentity
 

@@ -11,12 +11,12 @@ import pyarrow as pa
 from stream_svc.adapters.chunks import Chunk
 from stream_svc.codecs import wire
 from stream_svc.codecs.loose import Event
-from stream_svc.jobs.rules import IS_ENDING, steps_of
+from stream_svc.columnar.arrays import Ints, as_ints, as_mask
+from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes, portions
+from stream_svc.engine.rules import IS_ENDING, steps_of
 from stream_svc.kafka.sender import Message
-from stream_svc.model.columns import Ints, as_ints, as_mask
 from stream_svc.model.event import FIELDS, Unreadable
 from stream_svc.model.lifecycle import ENDINGS, Step
-from stream_svc.model.sizes import BATCH_BYTES, large_bytes, portions
 
 MAX_OPEN_JOBS, MAX_ENDED_JOBS = 500_000, 20_000
 _EVENTS_AT_ONCE, _GROWTH_IN_PYTHON = 10_000, 4

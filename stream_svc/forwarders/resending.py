@@ -3,10 +3,10 @@
 import numpy as np
 
 from stream_svc.codecs import wire
+from stream_svc.columnar.arrays import Keys, Mask
+from stream_svc.columnar.segments import among
 from stream_svc.forwarders.delivery import fingerprints
-from stream_svc.jobs.segments import among
 from stream_svc.kafka.sender import Message
-from stream_svc.model.columns import Keys, Mask
 
 
 def were_sent(messages: list[Message], marks: Keys, sorted_earlier: Keys) -> Mask:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from stream_svc.adapters.base import Item
+from stream_svc.columnar.arrays import Keys
 from stream_svc.forwarders import metrics
 from stream_svc.forwarders.delivery import Delivery, Offsets, fingerprints
 from stream_svc.forwarders.metrics import Meter
@@ -21,7 +22,6 @@ from stream_svc.forwarders.source import Source
 from stream_svc.forwarders.translation import Translation
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import log
-from stream_svc.model.columns import Keys
 
 _PAUSE_SECONDS = 0.2
 _STOP_PATIENCE_SECONDS = 3

@@ -7,10 +7,10 @@ import msgspec
 import pyarrow as pa
 
 from stream_svc.codecs.loose import Event
+from stream_svc.columnar.arrays import UNKNOWN
+from stream_svc.engine.histories import Histories
 from stream_svc.forwarders.messages import ends_job, job_of, keep_newest
-from stream_svc.jobs.histories import Histories
 from stream_svc.logs import ThrottledWarning
-from stream_svc.model.columns import UNKNOWN
 
 MAX_HELD_EVENTS, MAX_SKIPPED_JOBS = 200_000, 20_000
 

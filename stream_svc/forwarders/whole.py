@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.columnar.arrays import Keys, concat
 from stream_svc.errors import ServiceError
 from stream_svc.forwarders import metrics
 from stream_svc.forwarders.messages import as_events, in_time_order, other_messages
@@ -19,7 +20,6 @@ from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.since import without_jobs_ended_before
 from stream_svc.forwarders.translation import Translation
 from stream_svc.kafka.sender import Message
-from stream_svc.model.columns import Keys, concat
 from stream_svc.model.tables import EVENT
 
 SORT_BYTES = 128 * 2**20

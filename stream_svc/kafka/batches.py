@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from aiokafka import codec
 
 from stream_svc.codecs.avro_columns import ColumnReader
+from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka import schema_header
-from stream_svc.model.columns import Ints
 from stream_svc.ports import Records
 
 # The base offset, the format's version, attributes, the first and greatest timestamp, the count.

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stream_svc.columnar.arrays import Ints, stable_order
+from stream_svc.columnar.coded import Coded
+from stream_svc.columnar.sizes import BATCH_BYTES, USUAL_BYTES, portions
 from stream_svc.errors import HaltError
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, stable_order
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame, concat_column
-from stream_svc.model.sizes import BATCH_BYTES, USUAL_BYTES, portions
 from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND

@@ -13,9 +13,10 @@ from typing import Any
 import pyarrow as pa
 from msgspec.structs import replace
 
+from stream_svc.columnar.sizes import BATCH_BYTES
+from stream_svc.engine.engine import Checkpoint, Engine
+from stream_svc.engine.rules import Rules
 from stream_svc.errors import FencedError, HaltError
-from stream_svc.jobs.engine import Checkpoint, Engine
-from stream_svc.jobs.rules import Rules
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import (
@@ -30,7 +31,6 @@ from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.retrying import stage
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.model.frame import Frame
-from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import TABLES
 from stream_svc.ports import Store
 

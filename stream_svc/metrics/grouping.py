@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints
+from stream_svc.columnar.arrays import Ints
+from stream_svc.columnar.coded import Coded
 from stream_svc.model.event import ADDED, CARRIED
 from stream_svc.model.frame import Frame
 

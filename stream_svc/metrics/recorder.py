@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.outputs import Outcome
-from stream_svc.jobs.rules import state_names
+from stream_svc.columnar.arrays import Floats
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.rules import state_names
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Metric
 from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
 from stream_svc.metrics.samples import Readings as Readings
 from stream_svc.metrics.series import Series
 from stream_svc.metrics.unsent import Unsent
-from stream_svc.model.columns import Floats
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, as_arrow, as_floats, as_ints, never_null
+from stream_svc.columnar.arrays import Ints, as_arrow, as_floats, as_ints, never_null
+from stream_svc.columnar.coded import Coded
 from stream_svc.model.event import CARRIED
 
 Column = Coded | NDArray[Any]

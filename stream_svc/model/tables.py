@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from stream_svc.model.columns import Ints, as_ints
+from stream_svc.columnar.arrays import Ints, as_ints
 from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
 from stream_svc.model.frame import Frame
 

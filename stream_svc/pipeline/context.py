@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import Framed
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.rules import Rules
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.rules import Rules
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.lake.retrying import RetryingStore

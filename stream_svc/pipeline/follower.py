@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_svc.codecs.framing import Framed, frame
+from stream_svc.columnar.arrays import Ints
+from stream_svc.engine.arrival import trusted_stamps
 from stream_svc.errors import HaltError, UnavailableError
-from stream_svc.jobs.arrival import trusted_stamps
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
-from stream_svc.model.columns import Ints
 from stream_svc.model.tables import reject_rows, with_source
 from stream_svc.pipeline.context import Context, RecentReject, wall_micros
 from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch

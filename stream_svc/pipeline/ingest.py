@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stream_svc.backoff import Backoff
+from stream_svc.columnar.sizes import BATCH_BYTES
+from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError
-from stream_svc.jobs.engine import Engine
 from stream_svc.lake.format import INGEST_STREAM, Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.others import Other
-from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.pipeline import overlap
 from stream_svc.pipeline.budget import Budget
 from stream_svc.pipeline.context import rules_of

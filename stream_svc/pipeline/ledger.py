@@ -8,14 +8,14 @@ from itertools import compress
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.outputs import Outcome
+from stream_svc.columnar.arrays import Ints
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.model.columns import Ints
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.pipeline.clock import wall_micros

@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.histories import Histories
-from stream_svc.jobs.identity import IDENTIFYING_COLUMNS, identify, job_keys
-from stream_svc.jobs.rules import IS_OPEN
-from stream_svc.jobs.segments import among
-from stream_svc.jobs.state import JOB
-from stream_svc.jobs.stored import columns_of, places_of, rows_of
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, concat, ranges
+from stream_svc.columnar.segments import among
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.histories import Histories
+from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify, job_keys
+from stream_svc.engine.rules import IS_OPEN
+from stream_svc.engine.state.stored_blocks import columns_of, places_of, rows_of
+from stream_svc.engine.state.tables import JOB
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
 from stream_svc.lake.writer import StreamWriter
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, concat, ranges
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import Step
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS

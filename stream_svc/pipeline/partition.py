@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
-from stream_svc.jobs.engine import Engine
 from stream_svc.lake.format import Binding, Progress
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.writer import StreamWriter

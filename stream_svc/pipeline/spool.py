@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.adapters.chunks import Chunk, joined
+from stream_svc.columnar.arrays import UNKNOWN, Ints, concat
+from stream_svc.columnar.segments import Segments
+from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
+from stream_svc.engine.histories import Histories, Timed
+from stream_svc.engine.identity import Identity
 from stream_svc.errors import ServiceError
-from stream_svc.jobs.histories import Histories, Timed
-from stream_svc.jobs.identity import Identity
-from stream_svc.jobs.segments import Segments
-from stream_svc.model.columns import UNKNOWN, Ints, concat
-from stream_svc.model.sizes import BATCH_BYTES, large_bytes
 
 _PACKED_AT_ONCE = 20_000
 _MOST_UNPACKED_BYTES = 32 * 2**20

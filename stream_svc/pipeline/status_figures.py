@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stream_svc.columnar.arrays import Floats
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.columns import Floats
 from stream_svc.model.event import FIELDS
 
 _MOST_QUEUES, _LONGEST_REASON = 100, 300

@@ -6,8 +6,8 @@ from stream_svc.compat.armada import ArmadaEvents
 from stream_svc.compat.condor_graphite import CondorPaths
 from stream_svc.compat.icecube import IceCubeMetrics
 from stream_svc.compat.jqueuer import JQueuer, JQueuerMetrics
+from stream_svc.engine.engine import Engine
 from stream_svc.files.sites import sites_in
-from stream_svc.jobs.engine import Engine
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder

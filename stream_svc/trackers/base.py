@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.jobs.outputs import Outcome
+from stream_svc.engine.outputs import Outcome
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.others import Other

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.jobs.blocks import Block
+from stream_svc.engine.state.blocks import Block
 from stream_svc.model.lifecycle import ENDED
 from stream_svc.trackers.members import SetKey, members_of
 from stream_svc.trackers.progress import Tally

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
-from stream_svc.jobs.engine import Engine
-from stream_svc.jobs.outputs import Outcome
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.jobs.blocks import Block
-from stream_svc.jobs.identity import job_keys
-from stream_svc.jobs.rules import STATE_NAMES
-from stream_svc.jobs.state import JOB, JobTable
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import as_ints, as_mask, concat, empty_batch, pick, take
+from stream_svc.columnar.arrays import as_ints, as_mask, concat, empty_batch, pick, take
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.identity import job_keys
+from stream_svc.engine.rules import STATE_NAMES
+from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.state.tables import JOB, JobTable
 from stream_svc.model.lifecycle import State
 
 SetKey = tuple[str, str]

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.jobs.identity import job_keys
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints
+from stream_svc.engine.identity import job_keys
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Published
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.upkeep.findings import Finding, Kind
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.codecs.checks import check_events
-from stream_svc.jobs.engine import Checkpoint, Engine
-from stream_svc.jobs.rules import Rules
+from stream_svc.engine.engine import Checkpoint, Engine
+from stream_svc.engine.rules import Rules
 from stream_svc.model.tables import EVENT, TABLES, with_source
 from tests.support.oracle import FLOPS, MEMORY, SECOND
 from tests.support.rows import JOB_TABLES, SOURCE, plain_rows

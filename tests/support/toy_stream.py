@@ -11,7 +11,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_svc.jobs.engine import Checkpoint
+from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import Progress, kafka_stream
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import REJECTS

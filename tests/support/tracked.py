@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.jobs.engine import Engine
+from stream_svc.engine.engine import Engine
 from stream_svc.lake.format import Progress
 from stream_svc.metrics.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pyarrow as pa
 
-from stream_svc.jobs.engine import Checkpoint
+from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import TABLES

@@ -10,8 +10,8 @@ import pytest
 from stream_svc import backoff
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
+from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
-from stream_svc.jobs.engine import Engine
 from stream_svc.lake import commit_log
 from stream_svc.lake.format import Progress
 from stream_svc.lake.retrying import RetryingStore

@@ -125,7 +125,7 @@ CUTS = st.dictionaries(st.integers(0, 120), st.sampled_from(ACTIONS), max_size=1
 def test_any_batch_split_and_any_restart_give_the_oracles_rows(
     arrivals, cuts, settings, fold_bytes
 ):
-    with patch("stream_svc.jobs.engine.MOST_CARRIED_BYTES", fold_bytes):
+    with patch("stream_svc.engine.engine.MOST_CARRIED_BYTES", fold_bytes):
         oracle, driver = run_oracle(arrivals, **settings), run_engine(arrivals, cuts, **settings)
     assert_same_rows(driver, oracle)
     assert driver.duplicates == oracle.duplicates
@@ -150,7 +150,7 @@ def test_a_long_history_in_many_batches_gives_the_oracles_rows(seed):
     arrivals = random_arrivals(rng, count=6000, jobs=400, chaos=0.03)
     cuts = {rng.randrange(6000): rng.choice(["apply"] * 20 + ACTIONS) for _ in range(120)}
     settings = {"window": 10, "dedup": 500, "lost_after": 1500}
-    with patch("stream_svc.jobs.packing.SMALLEST_PACKED", [1, 60, 10**6][seed]):
+    with patch("stream_svc.engine.state.packing.SMALLEST_PACKED", [1, 60, 10**6][seed]):
         driver = run_engine(arrivals, cuts, **settings)
     assert_same_rows(driver, run_oracle(arrivals, **settings))
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_svc.columnar.arrays import stable_order
+from stream_svc.columnar.coded import Coded
 from stream_svc.lake.encoding import parquet_by_date
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import stable_order
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS
 

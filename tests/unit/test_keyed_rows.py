@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_svc.jobs import stored
-from stream_svc.jobs.keyed_rows import KeyedRows
-from stream_svc.jobs.packing import SMALLEST_PACKED
+from stream_svc.engine.state import stored_blocks
+from stream_svc.engine.state.keyed_rows import KeyedRows
+from stream_svc.engine.state.packing import SMALLEST_PACKED
 from stream_svc.lake.encoding import decode_state, encode_state
 from stream_svc.model.frame import Frame
 
@@ -62,9 +62,11 @@ def test_some_columns_can_be_read_alone():
     table = KeyedRows((rows := rows_of(range(ROWS), 2)).schema)
     put(table, rows)
     [batch] = table.save(everything=True)
-    columns = stored.columns_of(batch.select(stored.places_of(batch.schema, ["hours"])))
+    columns = stored_blocks.columns_of(
+        batch.select(stored_blocks.places_of(batch.schema, ["hours"]))
+    )
     assert list(columns) == ["key", "hours"]
-    read = stored.rows_of(rows.schema, columns, np.arange(ROWS))
+    read = stored_blocks.rows_of(rows.schema, columns, np.arange(ROWS))
     assert read.select(["key", "hours"]) == rows.select(["key", "hours"])
 
 

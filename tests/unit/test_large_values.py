@@ -10,12 +10,13 @@ from stream_svc.adapters import chunks
 from stream_svc.adapters.base import Options, Translated
 from stream_svc.adapters.slurm import adapter as slurm
 from stream_svc.adapters.translator import Translator
+from stream_svc.columnar import sizes
+from stream_svc.engine import histories
+from stream_svc.engine.state import keyed_rows
 from stream_svc.errors import ServiceError
 from stream_svc.forwarders.metrics import Meter
 from stream_svc.forwarders.pipe import Pipe
-from stream_svc.jobs import histories, keyed_rows
 from stream_svc.lake import encoding, writer
-from stream_svc.model import sizes
 from stream_svc.pipeline import spool
 from tests.support.engine import Driver
 from tests.support.events import event, json_lines

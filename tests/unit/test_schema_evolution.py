@@ -12,7 +12,7 @@ from stream_svc.codecs import wire
 from stream_svc.codecs.avro_records import AvroReader
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.jobs.identity import identify
+from stream_svc.engine.identity import identify
 from stream_svc.metrics.grouping import group_rows
 from stream_svc.model.event import ADDED, EVENT_SCHEMA, RELEASED_EVENT_SCHEMAS
 from stream_svc.model.frame import Frame

@@ -13,7 +13,7 @@ from stream_svc.adapters.local_time import LocalTimes
 from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
 from stream_svc.adapters.slurm.sacct import Block
 from stream_svc.adapters.slurm.texts import Row, Texts
-from stream_svc.model.columns import batch_of, is_set
+from stream_svc.columnar.arrays import batch_of, is_set
 from stream_svc.model.event import Unreadable
 from stream_svc.model.tables import INT
 

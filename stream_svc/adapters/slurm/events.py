@@ -12,9 +12,18 @@ from stream_svc.adapters.slurm.hostlist import LONGEST_NAME, expand_column
 from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
 from stream_svc.adapters.slurm.states import RUN_ENDINGS
 from stream_svc.adapters.slurm.story import Moment
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_floats, as_ints, as_mask, lengths, take
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Ints,
+    Mask,
+    as_floats,
+    as_ints,
+    as_mask,
+    lengths,
+    take,
+)
+from stream_svc.columnar.sizes import large_bytes, portions
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.sizes import large_bytes, portions
 from stream_svc.model.tables import EVENT, TEXT, TIMESTAMP
 
 _OVERHEAD_BYTES_PER_HOST = 16

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.model.columns import as_ints, as_mask, lengths
+from stream_svc.columnar.arrays import as_ints, as_mask, lengths
 from stream_svc.model.event import MAX_HOSTS
 from stream_svc.model.tables import LONG, TEXT
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.adapters.slurm.story import Run
-from stream_svc.model.columns import as_arrow, as_ints, is_set
+from stream_svc.columnar.arrays import as_arrow, as_ints, is_set
 
 
 def runs_by_job(records: pa.RecordBatch) -> Iterator[tuple[str, list[Run]]]:

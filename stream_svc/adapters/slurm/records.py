@@ -13,7 +13,7 @@ from stream_svc.adapters.slurm.hostlist import count_hosts
 from stream_svc.adapters.slurm.states import RUN_ENDINGS, Outcome, outcome_of
 from stream_svc.adapters.slurm.texts import KEPT, Texts, first_known
 from stream_svc.adapters.slurm.times import read_durations, read_times
-from stream_svc.model.columns import Floats, Mask, as_arrow, as_mask, is_set, lengths
+from stream_svc.columnar.arrays import Floats, Mask, as_arrow, as_mask, is_set, lengths
 from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
 
 DEFAULT_CLUSTER = "slurm"

@@ -13,7 +13,7 @@ from stream_svc.adapters.slurm.memory import Memory
 from stream_svc.adapters.slurm.merging import merged, runs_by_job
 from stream_svc.adapters.slurm.states import ENDINGS, OFTEN_RERUN
 from stream_svc.adapters.slurm.story import RERUN_WITHIN, Moment, Queue, Story
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_arrow, as_ints, as_mask, concat
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, as_mask, concat
 from stream_svc.model.tables import LONG, TEXT
 
 _STORY_ROWS = 10_000

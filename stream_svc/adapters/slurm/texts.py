@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.model.columns import Floats, Ints, Mask, as_ints, lengths
+from stream_svc.columnar.arrays import Floats, Ints, Mask, as_ints, lengths
 from stream_svc.model.event import MAX_STRING_BYTES
 
 COLUMNS = (

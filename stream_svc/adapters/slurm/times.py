@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from stream_svc.adapters.local_time import EPOCH, LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.texts import Texts
-from stream_svc.model.columns import Floats, Mask, as_floats, as_mask, lengths
+from stream_svc.columnar.arrays import Floats, Mask, as_floats, as_mask, lengths
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
 _LATEST = MAX_TIME_MICROS // MICROS_PER_SECOND

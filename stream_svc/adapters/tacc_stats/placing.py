@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from stream_svc.adapters.base import Remarks
 from stream_svc.adapters.chunks import Chunk
-from stream_svc.model.columns import Mask, as_mask
+from stream_svc.columnar.arrays import Mask, as_mask
 from stream_svc.model.event import MAX_HOSTS, MAX_TIME_MICROS, MICROS_PER_SECOND
 
 SAMPLE_ID = "tacc-stats"

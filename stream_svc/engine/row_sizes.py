@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_svc.jobs.plan import Entities
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, lengths, pick, unnest
+from stream_svc.columnar.arrays import Ints, lengths, pick, unnest
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.plan import Entities
 from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.frame import Frame
 

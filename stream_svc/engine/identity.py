@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.jobs.rules import steps_of
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, Keys, as_ints, pick
+from stream_svc.columnar.arrays import Ints, Keys, as_ints, pick
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.rules import steps_of
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import Step
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, Keys, Mask, choose, only
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, Keys, Mask, choose, only
 
 
 def among(keys: Keys, sorted_keys: Keys) -> Mask:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import (
+from stream_svc.columnar.arrays import (
     UNKNOWN,
     Floats,
     Ints,

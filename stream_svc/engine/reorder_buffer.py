@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.jobs.identity import Identity
-from stream_svc.jobs.rules import IS_ENDING
-from stream_svc.jobs.segments import Segments
-from stream_svc.jobs.state import HELD
-from stream_svc.model.columns import Ints, Mask, empty_batch, stable_order
+from stream_svc.columnar.arrays import Ints, Mask, empty_batch, stable_order
+from stream_svc.columnar.segments import Segments
+from stream_svc.engine.identity import Identity
+from stream_svc.engine.rules import IS_ENDING
+from stream_svc.engine.state.tables import HELD
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import Step
 

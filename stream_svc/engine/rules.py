@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_svc.columnar.arrays import Ints, Mask, as_ints, pick
+from stream_svc.columnar.coded import Coded
 from stream_svc.model import lifecycle
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, Mask, as_ints, pick
 from stream_svc.model.lifecycle import State, Step
 
 

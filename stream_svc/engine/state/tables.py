@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.blocks import Block
-from stream_svc.jobs.keyed_rows import KeyedRows, without_older
-from stream_svc.jobs.rules import IS_OPEN
-from stream_svc.jobs.segments import Segments, among, distinct
-from stream_svc.model.columns import Ints, Keys, Mask, pick, ranges, stable_order
+from stream_svc.columnar.arrays import Ints, Keys, Mask, pick, ranges, stable_order
+from stream_svc.columnar.segments import Segments, among, distinct
+from stream_svc.engine.rules import IS_OPEN
+from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.state.keyed_rows import KeyedRows, without_older
 from stream_svc.model.event import CARRIED, OF_THE_RUN
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.carry import Carried
-from stream_svc.jobs.fold import RunTotals, life_states
-from stream_svc.jobs.identity import identify
-from stream_svc.jobs.outputs import Outcome, outcome_of
-from stream_svc.jobs.plan import Entities
-from stream_svc.jobs.reorder import NO_EVENTS, HeldEvents
-from stream_svc.jobs.rules import IS_ENDING, Rules
-from stream_svc.jobs.segments import Segments
-from stream_svc.jobs.state import HELD, JobTable, SeenEvents
-from stream_svc.jobs.timeline import Timeline
-from stream_svc.jobs.verdicts import PLANNING_COLUMNS, Planned, plan_events, plan_losses
-from stream_svc.jobs.weights import count_within
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, pick, stable_order
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, pick, stable_order
+from stream_svc.columnar.segments import Segments
+from stream_svc.columnar.sizes import portions
+from stream_svc.engine.carry import Carried
+from stream_svc.engine.column_planner import PLANNING_COLUMNS, Planned, plan_events, plan_losses
+from stream_svc.engine.fold import RunTotals, life_states
+from stream_svc.engine.identity import identify
+from stream_svc.engine.outputs import Outcome, outcome_of
+from stream_svc.engine.plan import Entities
+from stream_svc.engine.reorder_buffer import NO_EVENTS, HeldEvents
+from stream_svc.engine.row_sizes import count_within
+from stream_svc.engine.rules import IS_ENDING, Rules
+from stream_svc.engine.state.tables import HELD, JobTable, SeenEvents
+from stream_svc.engine.timeline import Timeline
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
-from stream_svc.model.sizes import portions
 from stream_svc.model.tables import conformed
 
 MOST_CARRIED_BYTES = 32 * 2**20

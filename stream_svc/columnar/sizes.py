@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.model.coded import value_bytes
-from stream_svc.model.columns import Ints
+from stream_svc.columnar.arrays import Ints
+from stream_svc.columnar.coded import value_bytes
 
 BATCH_BYTES = 8 * 2**20
 """Of large values in one batch. Every stage makes several copies of what it is given."""

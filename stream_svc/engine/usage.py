@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.rules import Rules
-from stream_svc.jobs.state import QUARTILES
-from stream_svc.jobs.timeline import Timeline
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Floats, Ints, as_floats, as_ints, pick, unnest
+from stream_svc.columnar.arrays import Floats, Ints, as_floats, as_ints, pick, unnest
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.rules import Rules
+from stream_svc.engine.state.tables import QUARTILES
+from stream_svc.engine.timeline import Timeline
 from stream_svc.model.lifecycle import Step
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.blocks import Block
-from stream_svc.jobs.packing import packed, subset
-from stream_svc.jobs.stored import as_stored, columns_of, is_packed
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, empty_batch
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, empty_batch
+from stream_svc.columnar.sizes import BATCH_BYTES
+from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.state.packing import packed, subset
+from stream_svc.engine.state.stored_blocks import as_stored, columns_of, is_packed
 from stream_svc.model.frame import Frame
-from stream_svc.model.sizes import BATCH_BYTES
 from stream_svc.model.tables import conformed
 
 _FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.jobs.plan import Entities, Plan, Verdict
-from stream_svc.jobs.referee import Referee
-from stream_svc.jobs.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, STATE_AFTER, Rules
-from stream_svc.jobs.segments import Segments
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints, pick
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints, pick
+from stream_svc.columnar.segments import Segments
+from stream_svc.engine.plan import Entities, Plan, Verdict
+from stream_svc.engine.row_planner import Referee
+from stream_svc.engine.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, STATE_AFTER, Rules
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.identity import Identity, identify
-from stream_svc.jobs.reorder import application_order, ranks, time_order
-from stream_svc.jobs.rules import IS_ENDING
-from stream_svc.jobs.segments import changes
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, as_ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints
+from stream_svc.columnar.segments import changes
+from stream_svc.columnar.sizes import BATCH_BYTES, portions
+from stream_svc.engine.identity import Identity, identify
+from stream_svc.engine.reorder_buffer import application_order, ranks, time_order
+from stream_svc.engine.rules import IS_ENDING
 from stream_svc.model.lifecycle import Step
-from stream_svc.model.sizes import BATCH_BYTES, portions
 
 
 class Timed(NamedTuple):

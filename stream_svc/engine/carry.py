@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.plan import Verdict
-from stream_svc.jobs.timeline import Timeline
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, choose, offsets, only, pick, unnest
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, choose, offsets, only, pick, unnest
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.plan import Verdict
+from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.lifecycle import Step
 

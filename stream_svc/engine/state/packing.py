@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.model.coded import Coded, Codes, code_type
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, empty_batch
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, empty_batch
+from stream_svc.columnar.coded import Coded, Codes, code_type
 from stream_svc.model.frame import Column, Frame
 
 SMALLEST_PACKED = 2000  # a smaller block is soon merged away

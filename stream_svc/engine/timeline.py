@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.jobs.plan import Entities, Plan, Verdict
-from stream_svc.jobs.rules import IS_IN_A_RUN, STATE_AFTER
-from stream_svc.jobs.segments import Segments
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, as_ints, pick
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, as_ints, pick
+from stream_svc.columnar.coded import Coded
+from stream_svc.columnar.segments import Segments
+from stream_svc.engine.plan import Entities, Plan, Verdict
+from stream_svc.engine.rules import IS_IN_A_RUN, STATE_AFTER
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.jobs.carry import Carried
-from stream_svc.jobs.plan import Entities, Verdict
-from stream_svc.jobs.rules import IS_IN_A_RUN, Rules
-from stream_svc.jobs.state import JOB
-from stream_svc.jobs.timeline import Timeline
-from stream_svc.jobs.usage import usage_totals
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, pick
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, pick
+from stream_svc.engine.carry import Carried
+from stream_svc.engine.plan import Entities, Verdict
+from stream_svc.engine.rules import IS_IN_A_RUN, Rules
+from stream_svc.engine.state.tables import JOB
+from stream_svc.engine.timeline import Timeline
+from stream_svc.engine.usage import usage_totals
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step

@@ -8,9 +8,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.jobs.packing import Packed, null_column, packed, packed_bytes, subset, unpacked
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints, Keys, Mask, stable_order
+from stream_svc.columnar.arrays import Ints, Keys, Mask, stable_order
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.state.packing import (
+    Packed,
+    null_column,
+    packed,
+    packed_bytes,
+    subset,
+    unpacked,
+)
 from stream_svc.model.frame import Frame, concat_column
 
 _LEAST_BITS_PER_KEY = 8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.model.columns import UNKNOWN, Ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints
 from stream_svc.model.event import MICROS_PER_SECOND
 
 TRUSTED_STEP = 60 * MICROS_PER_SECOND

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.carry import Carried
-from stream_svc.jobs.fold import RunTotals
-from stream_svc.jobs.plan import Verdict
-from stream_svc.jobs.rules import EVENT_NAMES, IS_ENDED, event_names, state_names
-from stream_svc.jobs.state import QUARTILES
-from stream_svc.jobs.timeline import Timeline
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, only, pick
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, only, pick
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.carry import Carried
+from stream_svc.engine.fold import RunTotals
+from stream_svc.engine.plan import Verdict
+from stream_svc.engine.rules import EVENT_NAMES, IS_ENDED, event_names, state_names
+from stream_svc.engine.state.tables import QUARTILES
+from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State, Step

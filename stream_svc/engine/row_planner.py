@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.jobs.plan import Entities, Plan, Verdict
-from stream_svc.jobs.rules import Rules
-from stream_svc.model.columns import UNKNOWN, Ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints
+from stream_svc.engine.plan import Entities, Plan, Verdict
+from stream_svc.engine.rules import Rules
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import (
     ENDED,

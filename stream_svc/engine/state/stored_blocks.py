@@ -13,9 +13,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.jobs.packing import Packed, SharedCodes, Sparse, null_column, sparse, unpacked
-from stream_svc.model.coded import Coded
-from stream_svc.model.columns import Ints
+from stream_svc.columnar.arrays import Ints
+from stream_svc.columnar.coded import Coded
+from stream_svc.engine.state.packing import (
+    Packed,
+    SharedCodes,
+    Sparse,
+    null_column,
+    sparse,
+    unpacked,
+)
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import conformed
 

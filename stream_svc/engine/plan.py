@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.jobs.keyed_rows import Found
-from stream_svc.model.columns import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
+from stream_svc.engine.state.keyed_rows import Found
 
 
 class Verdict(IntEnum):

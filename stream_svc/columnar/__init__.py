@@ -1,0 +1,1 @@
+"""Array primitives on NumPy and Arrow. They know nothing of jobs."""
