@@ -12,7 +12,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store as Bucket
 from pyarrow import fs
 
-from stream_svc.lake.s3_client import bucket_at, cause_of
+from stream_svc.lake.stores.s3_client import bucket_at, cause_of
 
 T = TypeVar("T")
 _TAIL_BYTES = 64 * 2**10

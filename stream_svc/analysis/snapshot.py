@@ -13,7 +13,7 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
 from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 10
@@ -32,7 +32,7 @@ class Snapshot:
     def __init__(self, url: str) -> None:
         self.url = url
         store = self._wait(open_existing_lake(url)).store
-        self._store = RetryingStore(store, lambda _: None, _PATIENCE_SECONDS)
+        self._store = Store(store, lambda _: None, _PATIENCE_SECONDS)
         self.commits = self._wait(newest_commits(self._store))
         self._listed: dict[str, list[TableFile]] = {}
 

@@ -34,7 +34,7 @@ from stream_svc.forwarders.since import Since
 from stream_svc.forwarders.source import Source
 from stream_svc.forwarders.topics import Topics
 from stream_svc.forwarders.translation import Translation
-from stream_svc.kafka.configured import brokers_of, registry_of
+from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.logs import log
 from stream_svc.pipeline.context import wall_micros
 from stream_svc.settings.forward import HTTP_PORTS, ForwardSettings

@@ -14,7 +14,7 @@ from stream_svc.app.signals import stop_on_signals
 from stream_svc.app.stores import retrying
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.files.schemas import schemas_in
-from stream_svc.kafka.configured import brokers_of, registry_of
+from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.lake.opening import open_lake
 from stream_svc.logs import log
 from stream_svc.metrics.recorder import Recorder

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.backend import Backend
 from stream_svc.lake.opening import open_existing_lake, open_lake
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.backend import Backend
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.ports import Store
 from stream_svc.settings.base import OutageSettings
 from stream_svc.settings.upkeep import CompactSettings, VerifySettings
 from stream_svc.upkeep import acknowledged
@@ -42,6 +41,6 @@ async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
 def _patient(store: Backend, settings: OutageSettings) -> Iterator[Store]:
     warn = ThrottledWarning("the lake is unavailable; retrying")
     try:
-        yield RetryingStore(store, lambda cause: warn(cause=cause), settings.give_up_after)
+        yield Store(store, lambda cause: warn(cause=cause), settings.give_up_after)
     except UnavailableError as error:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None

@@ -7,8 +7,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from stream_svc.app.signals import stop_on_signals
 from stream_svc.demo.traffic import Traffic
 from stream_svc.errors import UnavailableError
-from stream_svc.kafka.configured import brokers_of
 from stream_svc.kafka.connection import Brokers, close_client, contacting
+from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.sender import Sender
 from stream_svc.logs import log
 from stream_svc.pipeline.context import wall_micros

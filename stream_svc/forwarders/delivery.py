@@ -21,7 +21,7 @@ from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Unreadable
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 T = TypeVar("T")
 Offsets = dict[int, int]

@@ -15,8 +15,8 @@ from stream_svc.files.opening import size_of
 from stream_svc.forwarders import celery, polling
 from stream_svc.forwarders.celery import without_secrets
 from stream_svc.forwarders.cutting import is_packed
-from stream_svc.kafka.configured import brokers_of
 from stream_svc.kafka.connection import Brokers
+from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.settings import types as t
 from stream_svc.settings.forward import ForwardSettings
 from stream_svc.settings.kafka import KafkaSettings

@@ -13,7 +13,7 @@ import msgspec
 
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.kafka.sender import Message
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 VERSION = 1
 _CALLS_KEPT_SECONDS = 90 * 86400

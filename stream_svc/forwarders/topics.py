@@ -19,7 +19,7 @@ from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader
 from stream_svc.kafka.writer_schemas import SchemaAwaitedError
 from stream_svc.logs import log
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 _FETCH_PATIENCE_SECONDS, _RETRY_SECONDS = 10, 2
 

@@ -20,7 +20,7 @@ from aiokafka import codec
 from stream_svc.codecs.avro_columns import ColumnReader
 from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka import schema_header
-from stream_svc.ports import Records
+from stream_svc.kafka.feed import Records
 
 # The base offset, the format's version, attributes, the first and greatest timestamp, the count.
 _HEADER = struct.Struct(">q8xb4xh4xqq14xi")

@@ -25,9 +25,10 @@ from stream_svc.kafka.connection import (
     forbid_topic_creation,
     what_is_wrong,
 )
+from stream_svc.kafka.feed import Records
 from stream_svc.kafka.fetching import InColumns
 from stream_svc.kafka.metadata import Identities
-from stream_svc.ports import Records, TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 T = TypeVar("T")
 _DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network

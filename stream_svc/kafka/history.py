@@ -4,9 +4,10 @@ from aiokafka import TopicPartition
 
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import Brokers
+from stream_svc.kafka.feed import Records
 from stream_svc.kafka.fetching import InColumns
 from stream_svc.kafka.reader import Reader
-from stream_svc.ports import Records, TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 _MOST_EMPTY_FETCHES = 20
 

@@ -13,7 +13,7 @@ from aiokafka.protocol import metadata
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
 
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 _NO_ID = bytes(16)
 _TEXT = CompactString("utf-8")

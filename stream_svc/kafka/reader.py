@@ -19,7 +19,7 @@ from stream_svc.kafka.connection import (
 )
 from stream_svc.kafka.fetching import InColumns
 from stream_svc.kafka.metadata import Identities
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 _FETCH_BYTES = 2**19  # for each partition, and compressed
 

@@ -3,7 +3,7 @@
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Binding
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
 
 
 async def newest_binding(store: Store, topic: str) -> Binding | None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stream_svc.errors import HaltError
-from stream_svc.ports import TopicIdentity
+from stream_svc.model.topic_identity import TopicIdentity
 
 FORMAT_VERSION = 3
 LAKE_KEY = "_meta/lake.json"

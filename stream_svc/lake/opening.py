@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_svc.errors import ServiceError, UnavailableError
-from stream_svc.lake.backend import Backend
 from stream_svc.lake.format import LAKE_KEY, LakeInfo, decode, encode
-from stream_svc.lake.local import LocalStore
 from stream_svc.lake.probe import check_put_if_absent
-from stream_svc.lake.retrying import RetryingStore
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.backend import Backend
+from stream_svc.lake.stores.local import LocalDirectory
 
 _OPEN_TIMEOUT_SECONDS = 15
 _S3_REMEDY = "Check the bucket and the AWS settings with `aws s3 ls`."
@@ -53,17 +52,17 @@ def _is_s3(url: str) -> bool:
 
 def _store_at(url: str) -> Backend:
     if not _is_s3(url):
-        return LocalStore(Path(url).expanduser().absolute())
-    from stream_svc.lake.s3 import S3Store  # its threads are not started for a directory
+        return LocalDirectory(Path(url).expanduser().absolute())
+    from stream_svc.lake.stores.s3 import S3Bucket
 
-    return S3Store(url)
+    return S3Bucket(url)
 
 
 @asynccontextmanager
 async def _first_contact(store: Backend, failure: str, remedy: str) -> AsyncIterator[Store]:
     try:
         async with asyncio.timeout(_OPEN_TIMEOUT_SECONDS):
-            yield RetryingStore(store, lambda _: None, patience_seconds=1)
+            yield Store(store, lambda _: None, patience_seconds=1)
     except (UnavailableError, TimeoutError) as error:
         cause = str(error) or f"no answer in {_OPEN_TIMEOUT_SECONDS} s"
         raise UnavailableError(f"{failure}: {cause.rstrip('.')}. {remedy}") from None

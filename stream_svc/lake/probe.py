@@ -4,8 +4,8 @@ import asyncio
 import secrets
 
 from stream_svc.errors import HaltError, UnavailableError
-from stream_svc.lake.backend import Backend
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.backend import Backend
 
 # SeaweedFS 4.09 has two winners in nine races of ten. From 4.18 it keeps each loser for seconds.
 _RACES, _RACE_SECONDS = 8, 2

@@ -8,8 +8,8 @@ import pyarrow as pa
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.listing import table_files
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import Table, conformed
-from stream_svc.ports import Store
 
 _MOST_WITHHELD_BYTES = 128 * 2**20
 

@@ -12,8 +12,8 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.format import Commit
 from stream_svc.lake.parallel import in_parallel
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import TABLES
-from stream_svc.ports import Store
 
 T = TypeVar("T")
 _LISTINGS_AT_ONCE = 32

@@ -28,11 +28,10 @@ from stream_svc.lake.encoding import (
 )
 from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
 from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.retrying import stage
 from stream_svc.lake.rollback import RollbackCheck
+from stream_svc.lake.store import Store
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import TABLES
-from stream_svc.ports import Store
 
 _ENGINE_PARTS: tuple[StatePart, ...] = ("held", "jobs", "seen")
 _MOST_DELTAS = 64
@@ -175,7 +174,7 @@ class StreamWriter:
 
     async def _stage(self, objects: dict[str, bytes]) -> dict[str, str]:
         """Where each went."""
-        keys = await in_parallel(lambda key: stage(self._store, key, objects[key]), objects)
+        keys = await in_parallel(lambda key: self._store.stage(key, objects[key]), objects)
         return dict(zip(objects, keys, strict=True))
 
 

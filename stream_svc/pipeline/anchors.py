@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_svc.kafka.feed import TopicHistory
 from stream_svc.lake.format import Anchor, Route
 from stream_svc.pipeline.inbox import anchor_at
-from stream_svc.ports import TopicHistory
 
 _LATER_RECORDS_SEARCHED = 10_000  # producers' timestamps are only roughly in order
 

@@ -12,17 +12,19 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
+from stream_svc.kafka.feed import TopicHistory
 from stream_svc.lake import format as fmt
 from stream_svc.lake.bindings import newest_binding, offer_binding
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.format import Binding, Route
 from stream_svc.lake.listing import stream_names
 from stream_svc.lake.parallel import in_parallel
+from stream_svc.lake.store import Store
 from stream_svc.logs import log
+from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.pipeline.anchors import Anchors, Mark, Sign
 from stream_svc.pipeline.moving import routes_in_mirror
 from stream_svc.pipeline.resume import recreated
-from stream_svc.ports import Store, TopicHistory, TopicIdentity
 from stream_svc.settings.engine import RunSettings
 
 

@@ -14,7 +14,7 @@ from stream_svc.engine.engine import Engine
 from stream_svc.engine.rules import Rules
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Encoder
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
@@ -51,7 +51,7 @@ class RecentReject(NamedTuple):
 @dataclass
 class Context:
     settings: RunSettings
-    store: RetryingStore
+    store: Store
     recorder: Recorder
     decoder: Decoder
     registry: Registry | None

@@ -11,6 +11,7 @@ from stream_svc.codecs.framing import Framed, frame
 from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.arrival import trusted_stamps
 from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.kafka.feed import PartitionFeed, Records
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
@@ -19,7 +20,6 @@ from stream_svc.pipeline.context import Context, RecentReject, wall_micros
 from stream_svc.pipeline.inbox import Inbox, anchor_at, count_for_one_batch
 from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond, watch_open_bytes
 from stream_svc.pipeline.others import Arrived
-from stream_svc.ports import PartitionFeed, Records
 
 # A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
 # most that an event waits beyond the reorder window.

@@ -7,8 +7,8 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.columnar.sizes import USUAL_BYTES, portions
+from stream_svc.kafka.feed import Records
 from stream_svc.lake.format import Anchor
-from stream_svc.ports import Records
 
 _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
 

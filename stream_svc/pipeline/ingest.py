@@ -13,6 +13,7 @@ from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError
 from stream_svc.lake.format import INGEST_STREAM, Progress
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.others import Other
@@ -23,7 +24,6 @@ from stream_svc.pipeline.ledger import Ledger, count_committed, evict_beyond, ou
 from stream_svc.pipeline.others import Arrived, not_in_the_lake
 from stream_svc.pipeline.spool import Spool
 from stream_svc.pipeline.tracking import Tracking
-from stream_svc.ports import Store
 from stream_svc.settings.engine import IngestSettings
 
 _SLICE_EVENTS = 50_000

@@ -11,10 +11,10 @@ from stream_svc.codecs.wire import encode_other
 from stream_svc.columnar.arrays import Keys
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.reader import read_rows
+from stream_svc.lake.store import Store
 from stream_svc.model.job_sets import Declaration
 from stream_svc.model.others import Other
 from stream_svc.model.tables import JOB_SETS, SLOTS, Table
-from stream_svc.ports import Store
 
 
 class Arrived(NamedTuple):

@@ -19,11 +19,11 @@ from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import Step
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
-from stream_svc.ports import Store
 
 # Two formats of one scheduler can differ by a second about the same ending.
 _SAME_ENDING = 5 * MICROS_PER_SECOND

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
+from stream_svc.kafka.feed import PartitionFeed, Records
 from stream_svc.lake.format import Binding, Progress
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.writer import StreamWriter
@@ -20,7 +21,6 @@ from stream_svc.pipeline.context import Context, rules_of
 from stream_svc.pipeline.follower import Follower
 from stream_svc.pipeline.ledger import Ledger
 from stream_svc.pipeline.resume import checked_progress, recreated
-from stream_svc.ports import PartitionFeed, Records
 
 T = TypeVar("T")
 _BACKOFF_SECONDS = (0.5, 1.5)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.encoding import decode_state
 from stream_svc.lake.format import Commit
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import EVENTS, REJECTS
-from stream_svc.ports import Store
 from stream_svc.upkeep.findings import Finding, Kind, flaw_of
 
 RESULTS = ("accepted", "late", "duplicate", "rejected")

@@ -5,7 +5,7 @@ The record has a count for each date, so that one more such job is a finding aga
 
 import re
 
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
 
 KEY = "_meta/ended-twice.txt"
 _LINE = re.compile(r"^ended twice: ([0-9]{4}-[0-9]{2}-[0-9]{2}) has ([0-9]{1,18})\b", re.MULTILINE)

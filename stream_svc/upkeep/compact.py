@@ -24,8 +24,8 @@ from stream_svc.lake.compaction_log import (
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import TABLES, Table
-from stream_svc.ports import Store
 from stream_svc.upkeep.contents import is_stream, present_folders
 from stream_svc.upkeep.downloads import downloaded
 from stream_svc.upkeep.findings import flaw_of

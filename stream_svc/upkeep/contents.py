@@ -3,7 +3,7 @@
 import re
 
 from stream_svc.lake import format as fmt
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
 
 
 def is_stream(name: str) -> bool:

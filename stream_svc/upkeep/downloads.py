@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 from stream_svc.lake.format import Published
 from stream_svc.lake.parallel import in_parallel
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
 
 _MOST_FILES, _MOST_BYTES = 32, 32 * 2**20
 

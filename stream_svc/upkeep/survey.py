@@ -11,7 +11,7 @@ from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
-from stream_svc.ports import Store
+from stream_svc.lake.store import Store
 from stream_svc.upkeep.contents import is_data
 from stream_svc.upkeep.findings import Finding, Kind, unreadable
 

@@ -14,8 +14,8 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Published
 from stream_svc.lake.listing import stream_names
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
-from stream_svc.ports import Store
 from stream_svc.upkeep.accounts import Account, account_of
 from stream_svc.upkeep.acknowledged import acknowledged_counts, finding_text
 from stream_svc.upkeep.contents import is_stream, present_folders

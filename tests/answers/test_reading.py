@@ -13,9 +13,9 @@ from stream_svc.analysis.scans import arrow_scan
 from stream_svc.analysis.snapshot import Snapshot
 from stream_svc.errors import ServiceError
 from stream_svc.lake.format import kafka_stream
-from stream_svc.lake.local import LocalStore
 from stream_svc.lake.opening import open_lake
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import JOBS
 from tests.answers.lakes import NOW, command, files_of, ingest, life, rows
 from tests.support.upkeep import compact
@@ -72,7 +72,7 @@ def test_a_compaction_between_listing_and_reading_costs_a_second_attempt(lake, s
         (database.seal if sealed else database.attach)(["jobs"])
         attempts.append(len(database.snapshot.files("jobs")))
         if len(attempts) == 1:
-            asyncio.run(compact(LocalStore(lake)))
+            asyncio.run(compact(LocalDirectory(lake)))
         return database.rows("SELECT sum(cpu_hours) AS hours FROM jobs")
 
     assert read(lake, reader) == [{"hours": 3}]
@@ -144,7 +144,7 @@ def test_s3_gives_the_same_answers(minio, story, tmp_path):
     url = minio.new_lake()
 
     async def upload():
-        store = RetryingStore((await open_lake(url)).store, print, patience_seconds=30)
+        store = Store((await open_lake(url)).store, print, patience_seconds=30)
         for path in filter(lambda path: path.is_file(), story.rglob("*")):
             await store.create(path.relative_to(story).as_posix(), path.read_bytes())
 

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from stream_svc.upkeep.compact import Compaction
 
 
@@ -32,8 +32,8 @@ async def _publish_unchecked(self, source, target, size_bytes):
 
 
 WITHOUT = {
-    "upload-check": lambda: patch.object(RetryingStore, "stage", _stage_unchecked),
-    "copy-check": lambda: patch.object(RetryingStore, "publish", _publish_unchecked),
+    "upload-check": lambda: patch.object(Store, "stage", _stage_unchecked),
+    "copy-check": lambda: patch.object(Store, "publish", _publish_unchecked),
     "newer-commit-check": lambda: patch.object(CommitLog, "check_is_newest", _nothing),
     "source-removal": lambda: patch.object(
         Compaction, "_remove_sources", _publish_and_keep_the_sources

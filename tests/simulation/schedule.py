@@ -8,7 +8,7 @@ from stream_svc.lake import commit_log, writer
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import REJECTS
 from stream_svc.upkeep.findings import Kind
 from tests.simulation.clock import run_in_simulated_time
@@ -54,7 +54,7 @@ class Schedule:
 
         async def process():
             await asyncio.sleep(delay)
-            store = RetryingStore(Connection(self._world, on_kill, replace), lambda _: None)
+            store = Store(Connection(self._world, on_kill, replace), lambda _: None)
             await self._guarded(role(store))
 
         def replace():

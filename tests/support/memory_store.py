@@ -4,7 +4,7 @@ import io
 import pyarrow.parquet as pq
 
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from tests.support.rows import plain_rows
 
 PAGE_KEYS = 4
@@ -35,7 +35,7 @@ class MemoryStore:
         return await self._call("get", key, lambda: self.objects.get(key))
 
     def __getattr__(self, name):
-        return getattr(RetryingStore(self, lambda _: None, patience_seconds=0), name)
+        return getattr(Store(self, lambda _: None, patience_seconds=0), name)
 
     async def size(self, key):
         def effect():

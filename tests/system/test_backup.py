@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from stream_svc.lake import commit_log, writer
-from stream_svc.lake.local import LocalStore
 from stream_svc.lake.opening import open_lake
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.local import LocalDirectory
 from tests.support.toy_stream import expected_rows, follow, globbed
 from tests.support.upkeep import compact, findings
 
@@ -21,7 +21,7 @@ TRIM = Path(__file__).parents[2] / "deploy" / "trim_backup.py"
 
 
 def store_at(folder):
-    return RetryingStore(LocalStore(folder), lambda _: None, patience_seconds=0)
+    return Store(LocalDirectory(folder), lambda _: None, patience_seconds=0)
 
 
 def trimmed(copy):

@@ -14,8 +14,8 @@ from structlog.testing import capture_logs
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
-from stream_svc.kafka.configured import brokers_of
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.kafka.from_settings import brokers_of
+from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.replica import Replica
@@ -37,7 +37,7 @@ async def running(kafka, topic, store):
     """A replica in this process. Leaving the block waits until it has committed everything."""
     settings = RunSettings(brokers=kafka.address, topic=topic, lake="-")
     with ThreadPoolExecutor(1) as thread:
-        retrying = RetryingStore(store, lambda _: None)
+        retrying = Store(store, lambda _: None)
         context = Context(settings, retrying, Recorder((), 100, 100), Decoder("c"), None, thread)
         replica = Replica(context, brokers_of(settings), topic)
         task = asyncio.create_task(replica.run(asyncio.Event(), lambda: None))

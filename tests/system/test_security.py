@@ -13,8 +13,8 @@ from aiokafka.conn import create_conn
 from stream_svc.client import Producer
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.kafka import consumer
-from stream_svc.kafka.configured import brokers_of
 from stream_svc.kafka.consumer import GroupMember
+from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.sender import Message, Sender
 from stream_svc.settings.kafka import KafkaSettings
 from stream_svc.settings.loading import load_settings

@@ -8,7 +8,7 @@ from aiohttp import web
 from stream_svc import backoff
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.lake.opening import open_lake
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from tests.support.commands import cli
 from tests.support.toy_stream import expected_rows, follow, globbed
 from tests.support.upkeep import compact, findings
@@ -34,7 +34,7 @@ def no_waiting(monkeypatch):
 
 
 async def opened(url, patience_seconds=30):
-    return RetryingStore((await open_lake(url)).store, lambda _: None, patience_seconds)
+    return Store((await open_lake(url)).store, lambda _: None, patience_seconds)
 
 
 def objects_of(fake_s3, url):

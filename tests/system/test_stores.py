@@ -9,13 +9,13 @@ import pytest
 
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.opening import open_lake
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from tests.support.memory_store import MemoryStore
 
 
 async def retrying_store(url):
     """MinIO closes the connection on which it refuses a write."""
-    return RetryingStore((await open_lake(url)).store, lambda _: None, patience_seconds=30)
+    return Store((await open_lake(url)).store, lambda _: None, patience_seconds=30)
 
 
 @pytest.fixture(params=["memory", "directory", "fake_s3", "minio", "seaweedfs"])

@@ -15,10 +15,10 @@ from structlog.testing import capture_logs
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
 from stream_svc.kafka import metadata
-from stream_svc.kafka.configured import brokers_of
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
+from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.history import KafkaHistory
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context
@@ -68,7 +68,7 @@ def settings_of(kafka, topic, **flags):
 async def catch_up(kafka, topic, store, **flags):
     settings = settings_of(kafka, topic, **flags)
     with ThreadPoolExecutor(1) as thread:
-        retrying = RetryingStore(store, lambda _: None)
+        retrying = Store(store, lambda _: None)
         context = Context(settings, retrying, Recorder((), 100, 100), Decoder("c"), None, thread)
         async with asyncio.timeout(120):
             await Replica(context, brokers_of(settings), topic).run(asyncio.Event(), lambda: None)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from stream_svc.app import importing
 from stream_svc.files.progress import Display
-from stream_svc.lake.local import LocalStore
+from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import TABLES
 from stream_svc.settings.engine import IngestSettings
 from tests.support.commands import cli
@@ -60,7 +60,7 @@ async def test_verify_exits_1_and_says_what_to_do(lake, tmp_path):
 async def test_jobs_that_ended_twice_are_listed_and_acknowledged_as_the_docs_say(lake, tmp_path):
     await ingest(lake, tmp_path, [event("failed")])
     [job] = pq.read_table(next(lake.glob("jobs/*/*.parquet"))).to_pylist()
-    await write(LocalStore(lake), "kafka-t-p0-i1", jobs=[job])
+    await write(LocalDirectory(lake), "kafka-t-p0-i1", jobs=[job])
     page = (Path(__file__).parents[2] / "docs" / "guides" / "operate.md").read_text()
     [sql] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     assert len(cli("query", sql, "--lake", lake, "--output", "csv").splitlines()) == 2

@@ -14,7 +14,7 @@ from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.lake import commit_log
 from stream_svc.lake.format import Progress
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import with_source
@@ -39,7 +39,7 @@ class KilledError(Exception):
 
 async def consume(store, per_flush=3):
     """What a replica does with a partition that holds EVENTS."""
-    writer = StreamWriter(RetryingStore(store, lambda _: None), "s")
+    writer = StreamWriter(Store(store, lambda _: None), "s")
     await writer.claim()
     ledger = Ledger(Engine(Driver().rules, await writer.load()), Recorder((), 100, 100))
     for start in range(writer.last.progress.next_offset or 0, len(EVENTS), per_flush):

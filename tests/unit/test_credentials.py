@@ -9,7 +9,7 @@ from stream_svc.cli.main import commands
 from stream_svc.client import Producer
 from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.errors import SettingsError, UnavailableError
-from stream_svc.kafka.configured import registry_of
+from stream_svc.kafka.from_settings import registry_of
 from stream_svc.kafka.registry import Wanted
 from stream_svc.settings.base import Settings
 from stream_svc.settings.kafka import KafkaSettings

@@ -11,14 +11,15 @@ import pytest
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.retrying import RetryingStore
+from stream_svc.kafka.feed import Records
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.pipeline.binding import Binder
 from stream_svc.pipeline.context import Context
 from stream_svc.pipeline.gauges import scrape
 from stream_svc.pipeline.partition import Partition
-from stream_svc.ports import Records, TopicIdentity
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated
@@ -67,7 +68,7 @@ class Rig:
     def __init__(self, thread, settings):
         self.store, self.feed = MemoryStore(), FakeFeed()
         self.recorder = Recorder((), 100, 100)
-        store = RetryingStore(self.store, lambda _: None)
+        store = Store(self.store, lambda _: None)
         self.context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
         self.partition = Partition(
             self.feed, self.context, Binder(store, settings, lambda _: FakeHistory())

@@ -9,14 +9,13 @@ from typing import TypeVar
 
 from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.backend import Backend
-from stream_svc.ports import Store
+from stream_svc.lake.stores.backend import Backend
 
 T = TypeVar("T")
 _LONGEST_PAUSE_SECONDS = 5
 
 
-class RetryingStore:
+class Store:
     """Raises UnavailableError only once a call has failed for `patience_seconds`."""
 
     def __init__(
@@ -120,7 +119,3 @@ async def _failure_of(write: Awaitable[object]) -> UnavailableError | None:
 
 def _not_stored(key: str) -> UnavailableError:
     return UnavailableError(f"the store answered as if it had {key}, but does not have it whole")
-
-
-async def stage(store: Store, key: str, data: bytes) -> str:
-    return await store.stage(key, data)

@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.s3_client import bucket_at, cause_of
+from stream_svc.lake.stores.s3_client import bucket_at, cause_of
 
 _PAGE_KEYS = 100
 
 
-class S3Store:
+class S3Bucket:
     def __init__(self, url: str) -> None:
         self._bucket = bucket_at(url)
 

@@ -1,46 +1,15 @@
-"""What the pipeline needs from an object store and from Kafka."""
+"""What the service needs from Kafka: records in columns, a partition, and a topic's past."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from stream_svc.columnar.arrays import Ints
-
-
-class Store(Protocol):
-    """Whole objects by key. A write that returned is durable and visible to every reader.
-
-    Any call may raise UnavailableError, after which it may or may not have had its effect.
-    """
-
-    async def get(self, key: str) -> bytes | None:
-        """None only if the store said that there is no such object."""
-
-    async def create(self, key: str, data: bytes) -> bool:
-        """Write if absent, atomically. False if it exists, even from this call's own retry."""
-
-    async def stage(self, key: str, data: bytes) -> str:
-        """Upload under this new key or one like it, and return where it was then seen."""
-
-    async def publish(self, source: str, target: str, size_bytes: int) -> bool:
-        """Copy until the target is seen at that size. False if neither has it."""
-
-    async def page(self, folder: str, after: str = "") -> "tuple[list[str], bool]":
-        """The first keys after this one, as many as come at once, and whether that is all."""
-
-    async def children(self, folder: str) -> list[str]:
-        """The names directly in the folder, sorted. A folder's ends with /. The top is ""."""
-
-    async def list(self, folder: str) -> list[str]:
-        """Every key below the folder, sorted."""
-
-    async def delete(self, keys: Sequence[str]) -> None:
-        """Missing keys are no error."""
+from stream_svc.model.topic_identity import TopicIdentity
 
 
 @dataclass(frozen=True)
@@ -86,28 +55,6 @@ class Records:
     @cached_property
     def nbytes(self) -> int:
         return int(self.bounds[-1] - self.bounds[0])
-
-
-class TopicIdentity(msgspec.Struct, frozen=True):
-    """Tells apart topics of one name. An id is null if the broker gives none. It is stored."""
-
-    cluster_id: str | None = None
-    topic_id: str | None = None
-
-    def __str__(self) -> str:
-        return f"topic id {self.topic_id or 'unknown'} in cluster {self.cluster_id or 'unknown'}"
-
-    @property
-    def name(self) -> str | None:
-        """What an operator calls it by."""
-        return self.topic_id or self.cluster_id
-
-    def is_surely(self, other: "TopicIdentity") -> bool:
-        return self == other and self.topic_id is not None
-
-    def differs_from(self, other: "TopicIdentity") -> bool:
-        pairs = (self.cluster_id, other.cluster_id), (self.topic_id, other.topic_id)
-        return any(ours and theirs and ours != theirs for ours, theirs in pairs)
 
 
 class TopicHistory(Protocol):

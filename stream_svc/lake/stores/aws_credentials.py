@@ -12,7 +12,7 @@ from botocore.credentials import RefreshableCredentials
 from botocore.session import Session
 
 from stream_svc.errors import ServiceError, SettingsError, UnavailableError
-from stream_svc.lake.aws_session import new_session
+from stream_svc.lake.stores.aws_session import new_session
 
 if TYPE_CHECKING:
     from obstore.store import S3Credential

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _ABANDONED_AFTER_SECONDS = 3600
 
 
-class LocalStore:
+class LocalDirectory:
     """Needs a file system with hard links: making one is the atomic put-if-absent."""
 
     def __init__(self, root: Path) -> None:
