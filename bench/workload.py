@@ -14,7 +14,7 @@ from confluent_kafka import Producer
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.codecs import wire
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.demo import simulator
 from stream_svc.model.event import EVENT_SCHEMA
 from tests.testbed.install import HOME

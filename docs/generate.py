@@ -7,13 +7,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from stream_svc.cli.options import default_text, in_help_order
-from stream_svc.compat import icecube, jqueuer_names
-from stream_svc.forwarders import metrics as forward_metrics
+from stream_svc.forward import metrics as forward_metrics
 from stream_svc.metrics import catalog
 from stream_svc.model import event, lifecycle
 from stream_svc.model.tables import ARROW_TYPES, TABLES
 from stream_svc.settings.commands import COMMANDS
 from stream_svc.settings.loading import flag_of, shown_as
+from stream_svc.stream.compat import icecube, jqueuer_catalog
 
 PAGES = sorted(Path(__file__).parent.rglob("*.md"))
 _BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -104,8 +104,8 @@ def _forward_metrics() -> str:
 
 
 def _jqueuer() -> str:
-    of_jobs = [m for name, m in jqueuer_names.OF_MEMBERS.items() if name.startswith("job_")]
-    rest = [m for m in vars(jqueuer_names).values() if isinstance(m, catalog.Metric)]
+    of_jobs = [m for name, m in jqueuer_catalog.OF_MEMBERS.items() if name.startswith("job_")]
+    rest = [m for m in vars(jqueuer_catalog).values() if isinstance(m, catalog.Metric)]
     rows = ([_code(m.name), _code(*_more_tags(m)), m.doc] for m in of_jobs + rest)
     header = ["Name, after `jqueuer_`", "Tags, besides `experiment_id` and `service_name`", "Value"]
     return _table(header, rows) + (

@@ -21,6 +21,6 @@ def open_lake(url: str | os.PathLike[str]) -> "DuckDBPyConnection":
     Call it again to see newer rows, or if a compaction has since replaced the files.
     """
     # By name, so that importing the client loads none of it.
-    answers = importlib.import_module("stream_svc.app.answers")
+    answers = importlib.import_module("stream_svc.query.command")
     connection: DuckDBPyConnection = answers.open_lake(os.fspath(url))
     return connection

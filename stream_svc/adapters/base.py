@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
+from stream_svc.model.auxiliary import Other
 from stream_svc.model.event import Unreadable
-from stream_svc.model.others import Other
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from stream_svc.adapters.base import Columns, Item, Translated
 from stream_svc.codecs.checks import check_events
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import concat, empty_batch
 from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.model.event import Unreadable

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from stream_svc.analysis.database import Row
-from stream_svc.analysis.grid import grid
-from stream_svc.analysis.history import History
-from stream_svc.analysis.words import UNKNOWN, amount, cell, duration, inert, plural, size
+from stream_svc.query.database import Row
+from stream_svc.query.formatting import UNKNOWN, amount, cell, duration, inert, plural, size
+from stream_svc.query.job_history import History
+from stream_svc.query.text_table import grid
 
 _MOST_ROWS = 30
 _STRIP_WIDTH, _GAUGE_WIDTH = 60, 20

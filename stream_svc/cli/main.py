@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from stream_svc import __version__
-from stream_svc.cli import answers, forwarding, upkeep
+from stream_svc.cli import forward, maintenance, query
 from stream_svc.cli.allocator import share_one_heap
-from stream_svc.cli.exits import exit_on_ctrl_c, exit_with
 from stream_svc.cli.options import flags_of, settings_from
+from stream_svc.cli.process import exit_on_ctrl_c, exit_with
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
 from stream_svc.settings.simulate import SimulateSettings
@@ -29,7 +29,7 @@ def commands() -> None:
 def demo(**flags: Any) -> None:
     """Try the service on a simulated cluster, with no Kafka."""
     settings = settings_from(DemoSettings, flags)
-    from stream_svc.demo.show import run_demo
+    from stream_svc.demo.command import run_demo
 
     asyncio.run(run_demo(settings, click.echo))
 
@@ -39,7 +39,7 @@ def demo(**flags: Any) -> None:
 def simulate(**flags: Any) -> None:
     """Send the demo's simulated jobs to a real Kafka topic."""
     settings = settings_from(SimulateSettings, flags)
-    from stream_svc.demo.producing import produce
+    from stream_svc.demo.simulate import produce
 
     events = asyncio.run(produce(settings))
     click.echo(f"Sent {events:,} events to {settings.topic}.", err=True)
@@ -51,9 +51,9 @@ def run(**flags: Any) -> None:
     """Consume events from Kafka, serve metrics and write the lake."""
     settings = settings_from(RunSettings, flags)
     share_one_heap()
-    from stream_svc.app import service
+    from stream_svc.service import command
 
-    asyncio.run(service.run(settings))
+    asyncio.run(command.run(settings))
 
 
 @commands.command()
@@ -67,17 +67,17 @@ def ingest(files: tuple[str, ...], **flags: Any) -> None:
     """
     settings = settings_from(IngestSettings, flags)
     share_one_heap()
-    from stream_svc.app import importing
-    from stream_svc.cli.summaries import report_import
+    from stream_svc.cli.input_summary import report_import
     from stream_svc.files.progress import Display
+    from stream_svc.ingest import command
 
     with Display() as display:
         exit_on_ctrl_c(display.close)
-        read, imported = asyncio.run(importing.ingest(settings, list(files), display))
+        read, imported = asyncio.run(command.ingest(settings, list(files), display))
     report_import(read, imported, settings)
 
 
-for _group in (forwarding.commands, answers.commands, upkeep.commands):
+for _group in (forward.commands, query.commands, maintenance.commands):
     commands.commands.update(_group.commands)
 
 

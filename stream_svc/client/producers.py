@@ -13,8 +13,8 @@ from stream_svc.client.fields import EventFields, EventName, JobSetFields
 from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
 from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.codecs import wire
-from stream_svc.codecs.loose import LooseReader
-from stream_svc.codecs.others import read_other
+from stream_svc.codecs.auxiliary import read_other
+from stream_svc.codecs.lenient import LooseReader
 from stream_svc.codecs.times import TimeReader
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream_svc.codecs import avro_columns
 from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
-from stream_svc.codecs.loose import Event, LooseReader
+from stream_svc.codecs.lenient import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch, joined
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.loose import event_name, missing
+from stream_svc.codecs.lenient import event_name, missing
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.columnar.arrays import (
     Mask,

@@ -21,11 +21,12 @@ from stream_svc.codecs.framing import (
     schema_name,
 )
 from stream_svc.codecs.json_records import JsonReader
-from stream_svc.codecs.loose import LooseReader
+from stream_svc.codecs.lenient import LooseReader
 from stream_svc.codecs.parts import Parts
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import Ints, concat, empty_batch
 from stream_svc.errors import BadRecordError
+from stream_svc.model.auxiliary import Other
 from stream_svc.model.event import (
     MAX_RECORD_BYTES,
     OVERSIZED_KEPT_BYTES,
@@ -34,7 +35,6 @@ from stream_svc.model.event import (
     RawRecord,
     Unreadable,
 )
-from stream_svc.model.others import Other
 from stream_svc.model.tables import EVENT
 
 _NO_GUID = bytes(wire.CONFLUENT_HEADER_BYTES)

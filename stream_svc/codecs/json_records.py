@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.loose import Event, LooseReader
-from stream_svc.codecs.others import is_other, read_other
+from stream_svc.codecs.auxiliary import is_other, read_other
+from stream_svc.codecs.lenient import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.time_columns import micros_of_each
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import UNKNOWN, Ints, as_arrow, lengths
 from stream_svc.errors import BadRecordError
+from stream_svc.model.auxiliary import Other
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, Kind
-from stream_svc.model.others import Other
 from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
 
 _CLEAN_TYPES: dict[Kind, Any] = {

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
-from stream_svc.model.others import Other
+from stream_svc.model.auxiliary import Other
 from stream_svc.model.tables import EVENT
 
 

@@ -11,6 +11,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _BASIC_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")  # as epoch seconds it would be in 1970
 _FORMS = "is not ISO 8601 (2026-09-21T14:13:20Z) or epoch seconds, ms, µs or ns"
 OUT_OF_RANGE = "is outside the years 1970 to 2100"
+ASSUMED_UTC = "times with no zone were read as UTC; set --timezone if they are local"
 
 
 class TimeReader:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.demo.simulator import CLUSTER
 from stream_svc.model.pool import PoolSnapshot, Slot
 

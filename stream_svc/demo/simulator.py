@@ -6,7 +6,7 @@ import random
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
 CLUSTER = "demo"

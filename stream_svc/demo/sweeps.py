@@ -5,7 +5,7 @@ import itertools
 import random
 from collections.abc import Generator, Iterator
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.demo.simulator import CLUSTER
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.job_sets import Declaration

@@ -6,16 +6,16 @@ import itertools
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from stream_svc.clock import wall_micros
 from stream_svc.codecs import wire
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.demo import sweeps
 from stream_svc.demo.pool import Pool
 from stream_svc.demo.simulator import simulate
 from stream_svc.kafka.sender import Message
+from stream_svc.model.auxiliary import Other
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.job_sets import Declaration
-from stream_svc.model.others import Other
-from stream_svc.pipeline.context import wall_micros
 
 _RECORDS_PER_ROUND = 5000  # well within what the embedded broker keeps
 _ROUND_SECONDS = 0.2

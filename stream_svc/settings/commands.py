@@ -1,6 +1,6 @@
 """Each command's settings. Flags, variables, the file's keys, help and docs all come from here."""
 
-from stream_svc.settings import answers, upkeep
+from stream_svc.settings import maintenance, query
 from stream_svc.settings.base import Settings
 from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
 from stream_svc.settings.forward import ForwardSettings
@@ -12,6 +12,6 @@ COMMANDS: dict[str, type[Settings]] = {
     "forward": ForwardSettings,
     "demo": DemoSettings,
     "simulate": SimulateSettings,
-    **answers.COMMANDS,
-    **upkeep.COMMANDS,
+    **query.COMMANDS,
+    **maintenance.COMMANDS,
 }

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from pytest import approx
 
-from stream_svc.analysis.named import NAMED
 from stream_svc.errors import SettingsError
+from stream_svc.query.named_queries import NAMED
 from tests.answers.lakes import GIB, NOW, at, command, ingest, life, rows
 from tests.support.events import simulated
 

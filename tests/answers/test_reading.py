@@ -8,15 +8,15 @@ import sys
 import pytest
 
 import stream_svc
-from stream_svc.analysis.database import read_lake
-from stream_svc.analysis.scans import arrow_scan
-from stream_svc.analysis.snapshot import Snapshot
 from stream_svc.errors import ServiceError
 from stream_svc.lake.format import kafka_stream
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import JOBS
+from stream_svc.query.database import read_lake
+from stream_svc.query.scans import arrow_scan
+from stream_svc.query.snapshot import Snapshot
 from tests.answers.lakes import NOW, command, files_of, ingest, life, rows
 from tests.support.upkeep import compact
 

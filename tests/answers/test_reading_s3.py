@@ -8,9 +8,9 @@ import threading
 
 import pytest
 
-from stream_svc.analysis import bucket_files
-from stream_svc.analysis.database import read_lake
 from stream_svc.errors import ServiceError
+from stream_svc.query import bucket_files
+from stream_svc.query.database import read_lake
 from tests.answers.lakes import rows
 from tests.support.commands import cli
 from tests.support.events import event, json_lines

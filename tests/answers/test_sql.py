@@ -9,11 +9,11 @@ import pytest
 from rich.cells import cell_len
 
 import stream_svc
-from stream_svc.analysis.database import TABLE_NAMES
-from stream_svc.analysis.grid import table_lines
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.model.event import ADDED
 from stream_svc.model.tables import TABLES
+from stream_svc.query.database import TABLE_NAMES
+from stream_svc.query.text_table import table_lines
 from tests.answers.lakes import HOSTILE, at, command, files_of, ingest, rows
 from tests.support.commands import COMMAND
 

@@ -2,7 +2,7 @@ import json
 import math
 import re
 
-from stream_svc.forwarders import metrics as forward_metrics
+from stream_svc.forward import metrics as forward_metrics
 from stream_svc.metrics.catalog import CATALOG, PREFIX
 from tests.deploy.chart import ALERTS, DASHBOARDS
 from tests.support.commands import COMMAND, Command

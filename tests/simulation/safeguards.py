@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.store import Store
-from stream_svc.upkeep.compact import Compaction
+from stream_svc.maintenance.compact import Compaction
 
 
 async def _nothing(*_):

@@ -9,8 +9,8 @@ from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
+from stream_svc.maintenance.findings import Kind
 from stream_svc.model.tables import REJECTS
-from stream_svc.upkeep.findings import Kind
 from tests.simulation.clock import run_in_simulated_time
 from tests.simulation.world import Connection, World
 from tests.support.memory_store import MemoryStore

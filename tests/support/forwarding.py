@@ -7,9 +7,9 @@ import uuid
 
 import fastavro
 
-from stream_svc.app import forwarding as app
 from stream_svc.codecs.wire import REFUSED_HEADER
 from stream_svc.files.progress import Display
+from stream_svc.forward import command as app
 from stream_svc.model.event import REFUSED_SCHEMA
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.commands import COMMAND, Command, metric

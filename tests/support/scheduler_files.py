@@ -9,9 +9,9 @@ from stream_svc.adapters.base import Options, Piece
 from stream_svc.adapters.chunks import joined
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
-from stream_svc.app.importing import ingest
 from stream_svc.errors import ServiceError
 from stream_svc.files.progress import Display
+from stream_svc.ingest.command import ingest
 from stream_svc.settings.engine import IngestSettings
 from tests.support.engine import Driver
 from tests.support.rows import SOURCE, in_any_order, lake_rows, plain_rows

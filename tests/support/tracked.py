@@ -2,21 +2,21 @@
 
 import numpy as np
 
+from stream_svc.clock import wall_micros
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.engine.engine import Engine
 from stream_svc.lake.format import Progress
-from stream_svc.metrics.prometheus import exposition
+from stream_svc.metrics.exporters.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import with_source
-from stream_svc.pipeline.clock import wall_micros
-from stream_svc.pipeline.context import rules_of
-from stream_svc.pipeline.others import Arrived
-from stream_svc.pipeline.readings import for_prometheus
-from stream_svc.pipeline.tracking import Tracking
 from stream_svc.settings.engine import IngestSettings
-from stream_svc.trackers.base import Moment
+from stream_svc.stream.auxiliary import Arrived
+from stream_svc.stream.operator import rules_of
+from stream_svc.stream.readings import for_prometheus
+from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.tracking import Tracking
 from tests.support.events import T0, as_json, event
 from tests.support.oracle import SECOND
 from tests.support.rows import plain_rows

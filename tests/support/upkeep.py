@@ -7,9 +7,9 @@ import pyarrow as pa
 from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import Progress
 from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.maintenance.compact import Compaction
+from stream_svc.maintenance.verify import Verification
 from stream_svc.model.tables import TABLES
-from stream_svc.upkeep.compact import Compaction
-from stream_svc.upkeep.verify import Verification
 
 
 def _no_progress(_):

@@ -8,8 +8,8 @@ from confluent_kafka import Producer
 from structlog.testing import capture_logs
 
 from stream_svc import client
-from stream_svc.forwarders import metrics
-from stream_svc.forwarders.delivery import Delivery
+from stream_svc.forward import metrics
+from stream_svc.forward.delivery import Delivery
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import as_json, event, json_lines, produce
 from tests.support.forwarding import following, forward_once, sent_to, step_until

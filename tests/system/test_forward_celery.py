@@ -9,8 +9,9 @@ import pytest
 from celery import Celery
 
 from stream_svc.errors import ServiceError, SettingsError, UnavailableError
-from stream_svc.forwarders import celery, metrics
-from stream_svc.forwarders.celery import CeleryEvents
+from stream_svc.forward import metrics
+from stream_svc.forward.sources import celery
+from stream_svc.forward.sources.celery import CeleryEvents
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import Follower, following, forward_once, sent_to, step_until
 from tests.support.rows import lake_rows

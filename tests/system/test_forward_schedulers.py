@@ -8,9 +8,10 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from stream_svc.adapters.armada import framing
-from stream_svc.app.importing import ingest
 from stream_svc.files.progress import Display
-from stream_svc.forwarders import topics, whole
+from stream_svc.forward import whole_files
+from stream_svc.forward.sources import topics
+from stream_svc.ingest.command import ingest
 from stream_svc.settings.engine import IngestSettings
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import append, following, forward_once
@@ -35,7 +36,7 @@ def slurm_records(path, field):
 
 
 async def test_every_way_in_gives_the_jobs_and_runs_of_an_import(kafka, tmp_path, monkeypatch):
-    monkeypatch.setattr(whole, "SORT_BYTES", 1000)
+    monkeypatch.setattr(whole_files, "SORT_BYTES", 1000)
     monkeypatch.setattr(topics, "ROUND_MESSAGES", 5)
     topic, files = kafka.create_topic(partitions=3), {}
 

@@ -8,7 +8,8 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
 from stream_svc.errors import SettingsError, UnavailableError
-from stream_svc.forwarders import metrics, topics
+from stream_svc.forward import metrics
+from stream_svc.forward.sources import topics
 from tests.support.events import (
     SCHEMA,
     T0,

@@ -12,8 +12,8 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from playwright.sync_api import expect
 
+from stream_svc.metrics.exporters.http import serving
 from stream_svc.settings.types import Address
-from stream_svc.web.server import serving
 from tests.support.commands import Service
 from tests.support.events import T0, event, produce
 from tests.testbed.browser import browser, visit

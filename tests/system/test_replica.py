@@ -17,8 +17,8 @@ from stream_svc.errors import HaltError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.pipeline.context import Context
-from stream_svc.pipeline.replica import Replica
+from stream_svc.service.context import Context
+from stream_svc.service.replica import Replica
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service
 from tests.support.events import as_json, event, produce, simulated

@@ -20,9 +20,9 @@ from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.history import KafkaHistory
 from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.pipeline.binding import Binder
-from stream_svc.pipeline.context import Context
-from stream_svc.pipeline.replica import Replica
+from stream_svc.service.context import Context
+from stream_svc.service.replica import Replica
+from stream_svc.service.topic_binding import Binder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import T0, as_json, event
@@ -279,6 +279,6 @@ async def test_the_requests_for_ids_do_not_grow_with_the_partitions(kafka, monke
         return plain_send(connection, request, *args, **kwargs)
 
     monkeypatch.setattr(AIOKafkaConnection, "send", counting)
-    monkeypatch.setattr("stream_svc.pipeline.replica._PROBE_SECONDS", 1000)
+    monkeypatch.setattr("stream_svc.service.replica._PROBE_SECONDS", 1000)
     await catch_up(kafka, topic, MemoryStore())
     assert asked.n == 2  # before the binding is written, and after it has been decided

@@ -81,7 +81,7 @@ async def test_forwarding_a_file_again_sends_only_what_the_old_release_had_not(
     sent, kafka, tmp_path, monkeypatch
 ):
     topic, path = kafka.create_topic(), tmp_path / "position.json"
-    monkeypatch.setattr("stream_svc.app.forwarding.default_path", lambda *_, **__: path)
+    monkeypatch.setattr("stream_svc.forward.command.default_path", lambda *_, **__: path)
     position = json.loads((RELEASE / "whole-files-position.json").read_text()) | {"topic": topic}
     if sent < SACCT_EVENTS:
         position |= {"files_sent": None, "files_began_at": {"0": 0}}

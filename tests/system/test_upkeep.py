@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from stream_svc.app import importing
 from stream_svc.files.progress import Display
+from stream_svc.ingest import command
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import TABLES
 from stream_svc.settings.engine import IngestSettings
@@ -23,7 +23,7 @@ EVENTS = simulated(600)
 
 async def ingest(lake, folder, events, **settings):
     (path := folder / "events.jsonl").write_bytes(json_lines(events))
-    await importing.ingest(IngestSettings(lake=str(lake), **settings), [str(path)], Display())
+    await command.ingest(IngestSettings(lake=str(lake), **settings), [str(path)], Display())
 
 
 async def test_a_bucket_is_compacted_verified_and_imported_into_again(minio, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [__name__, "stream_svc.cli.main"]
-    + [f"stream_svc.app.{name}" for name in ("service", "importing", "forwarding", "upkeep")]
+    + [f"stream_svc.{name}.command" for name in ("service", "ingest", "forward", "maintenance")]
 )
 
 

@@ -18,7 +18,7 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import with_source
-from stream_svc.pipeline.ledger import Ledger
+from stream_svc.stream.operator import Ledger
 from tests.support.engine import Driver
 from tests.support.events import as_json, event
 from tests.support.memory_store import MemoryStore

@@ -12,9 +12,11 @@ from stream_svc.adapters.base import Options
 from stream_svc.adapters.chunks import joined
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
-from stream_svc.forwarders import cutting, growing, metrics
-from stream_svc.forwarders.growing import GrowingFile
-from stream_svc.forwarders.metrics import Meter
+from stream_svc.forward import metrics
+from stream_svc.forward.metrics import Meter
+from stream_svc.forward.sources import splitter
+from stream_svc.forward.sources import tail as growing
+from stream_svc.forward.sources.tail import GrowingFile
 from tests.support.events import event, json_lines
 from tests.support.forwarding import append
 
@@ -279,7 +281,7 @@ async def test_a_backlog_comes_in_bounded_pieces_and_an_endless_record_is_given_
     tail, monkeypatch
 ):
     monkeypatch.setattr(growing, "ROUND_BYTES", 1000)
-    for module in (growing, cutting):
+    for module in (growing, splitter):
         monkeypatch.setattr(module, "LONGEST_WAIT_BYTES", 4000)
     tail.write(50)
     append(tail.path, b'{"name": "' + b"x" * 9000 + b"\n")

@@ -7,17 +7,17 @@ import time
 import pytest
 
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.forwarders import messages, since
-from stream_svc.forwarders.messages import JobKeys
-from stream_svc.forwarders.naming import named_by
-from stream_svc.forwarders.position import (
+from stream_svc.forward import messages, since
+from stream_svc.forward.messages import JobKeys
+from stream_svc.forward.position import (
     Pending,
     Position,
     PositionFile,
     default_path,
     forget_old_calls,
 )
-from stream_svc.forwarders.since import Since
+from stream_svc.forward.since import Since
+from stream_svc.forward.sources.arguments import named_by
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.events import event
 

@@ -2,8 +2,8 @@ import pytest
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.pipeline import ledger
-from stream_svc.pipeline.spread import SpreadWatch, _partition_of
+from stream_svc.service.job_set_spread import SpreadWatch, _partition_of
+from stream_svc.stream import operator
 from tests.support.commands import metric
 from tests.support.events import T0, as_json, event
 from tests.support.oracle import SECOND
@@ -80,7 +80,7 @@ def test_an_ended_set_expires_and_its_name_can_be_used_again(monkeypatch):
     assert metric(stream.text(later=3601), "job_set_jobs") is None
 
     later = stream.moment(later=3601).wall
-    monkeypatch.setattr(ledger, "wall_micros", lambda: later)
+    monkeypatch.setattr(operator, "wall_micros", lambda: later)
     stream.send(declaration(5000, 6000), event("submitted", 5000, "new", job_set="e"))
     assert metric(stream.text(), "job_set_jobs") == 1
 

@@ -14,10 +14,10 @@ from stream_svc.columnar import sizes
 from stream_svc.engine import histories
 from stream_svc.engine.state import keyed_rows
 from stream_svc.errors import ServiceError
-from stream_svc.forwarders.metrics import Meter
-from stream_svc.forwarders.pipe import Pipe
+from stream_svc.forward.metrics import Meter
+from stream_svc.forward.sources.pipe import Pipe
+from stream_svc.ingest import spool
 from stream_svc.lake import encoding, writer
-from stream_svc.pipeline import spool
 from tests.support.engine import Driver
 from tests.support.events import event, json_lines
 from tests.support.oracle import SECOND

@@ -5,7 +5,7 @@ import pytest
 
 from stream_svc.engine.arrival import trusted_stamps
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.pipeline.ledger import Ledger, evict_beyond
+from stream_svc.stream.operator import Ledger, evict_beyond
 from tests.support.engine import Driver
 from tests.support.events import T0, event
 from tests.support.oracle import SECOND

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from stream_svc.errors import SettingsError
 from stream_svc.metrics.catalog import Metric
-from stream_svc.metrics.prometheus import exposition
+from stream_svc.metrics.exporters.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
 from tests.support.commands import metric, series
 from tests.support.engine import Driver

@@ -16,10 +16,10 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.topic_identity import TopicIdentity
-from stream_svc.pipeline.binding import Binder
-from stream_svc.pipeline.context import Context
-from stream_svc.pipeline.gauges import scrape
-from stream_svc.pipeline.partition import Partition
+from stream_svc.service.context import Context
+from stream_svc.service.gauges import scrape
+from stream_svc.service.partition import Partition
+from stream_svc.service.topic_binding import Binder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated

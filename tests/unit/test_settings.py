@@ -1,9 +1,9 @@
 import pytest
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings.answers import ScopeSettings
 from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.loading import load_settings
+from stream_svc.settings.query import ScopeSettings
 
 REQUIRED = {"brokers": ("b:1",), "topic": ("t",), "lake": "lake"}
 

@@ -12,18 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from stream_svc.compat.condor_graphite import _OF_A_SLOT
 from stream_svc.metrics import catalog
+from stream_svc.metrics.exporters import graphite
+from stream_svc.metrics.exporters.dogstatsd import DogStatsD, _line
+from stream_svc.metrics.exporters.graphite import Graphite, _path
+from stream_svc.metrics.exporters.pusher import Gauges, Pusher
+from stream_svc.metrics.exporters.sink import Push, PushError
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Sample
-from stream_svc.pipeline.readings import for_pushing
 from stream_svc.settings.outputs import GraphiteAddress, OutputSettings
 from stream_svc.settings.types import Address
-from stream_svc.sinks import graphite
-from stream_svc.sinks.base import Push, PushError
-from stream_svc.sinks.dogstatsd import DogStatsD, _line
-from stream_svc.sinks.graphite import Graphite, _path
-from stream_svc.sinks.pusher import Gauges, Pusher
+from stream_svc.stream.compat.condor_graphite import _OF_A_SLOT
+from stream_svc.stream.readings import for_pushing
 from tests.support.events import event
 from tests.support.tracked import Tracked
 from tests.testbed.process import free_port

@@ -4,8 +4,8 @@ import pytest
 
 from stream_svc.adapters.base import Translated
 from stream_svc.adapters.chunks import in_chunks
+from stream_svc.ingest import importer, spool
 from stream_svc.lake.writer import StreamWriter
-from stream_svc.pipeline import ingest, spool
 from tests.support.events import event, json_lines, simulated
 from tests.support.rows import in_any_order, lake_rows
 from tests.support.scheduler_files import import_files, lake_jobs
@@ -46,11 +46,11 @@ async def test_forgetting_early_changes_no_row(earlier_job_has_ended, tmp_path, 
     large += [event(name, 20 + n, job_id=f"j{n}") for n in range(6) for name in ("held", "failed")]
     large += [event("usage", 99, job_id="done", memory_used_bytes=1)]
     last = [event("submitted", 200, job_id="old"), event("failed", 201, job_id="open")]
-    monkeypatch.setattr(ingest, "_SLICE_EVENTS", 4)
+    monkeypatch.setattr(importer, "_SLICE_EVENTS", 4)
     monkeypatch.setattr(StreamWriter, "wants_snapshot", lambda _: False)
     found = []
     for bytes_per_event in (0, 2**40):
-        monkeypatch.setattr(ingest, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)
+        monkeypatch.setattr(importer, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)
         lake = tmp_path / str(bytes_per_event)
         for events in (first, large, last):
             (tmp_path / "f").write_bytes(json_lines(events))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 
 _STAGES = {"leased": 1, "starting": 2, "running": 3}
 _RUN_ENDS = ("run_errors", "preempted")

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from stream_svc.codecs.loose import shown
+from stream_svc.codecs.lenient import shown
 from stream_svc.errors import BadRecordError
 
 _SUFFIXES = {

@@ -13,7 +13,7 @@ from stream_svc.adapters.celery.history import ENDINGS, Step, meanings
 from stream_svc.adapters.celery.notes import TASK_TYPES, Note, note_of
 from stream_svc.adapters.text import as_text
 from stream_svc.codecs.json_split import split_json
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from stream_svc.codecs.loose import Event, shown
+from stream_svc.codecs.lenient import Event, shown
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from stream_svc.adapters.gridengine.records import Record
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
 # Values of `failed`, from sge_status(5).

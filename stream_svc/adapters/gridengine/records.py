@@ -5,7 +5,7 @@ from sys import intern
 
 import msgspec
 
-from stream_svc.codecs.loose import shown
+from stream_svc.codecs.lenient import shown
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS
 

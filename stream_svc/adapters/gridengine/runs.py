@@ -7,7 +7,7 @@ import msgspec
 
 from stream_svc.adapters.gridengine.meaning import GOES_ON, NEVER_STARTED, description, outcome
 from stream_svc.adapters.gridengine.records import Record
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
 # A rerun's submission_time is the old one, or the moment at which the job was sent back.

@@ -11,7 +11,7 @@ from itertools import pairwise
 from stream_svc.adapters.htcondor.job_ads import JobAd, Runs, Status
 from stream_svc.adapters.htcondor.log_records import Step
 from stream_svc.adapters.htcondor.memory import IN_A_RUN, Told
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 
 MAX_INFERRED_RUNS = 1000
 INFERRED = {"reason": "inferred"}

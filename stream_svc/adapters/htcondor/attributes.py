@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stream_svc.adapters.htcondor.classads import Ad, is_secret
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.errors import SettingsError
 from stream_svc.model.event import gpu_type_of
 

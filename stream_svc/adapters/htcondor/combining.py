@@ -9,7 +9,7 @@ from stream_svc.adapters.htcondor.attributes import merged
 from stream_svc.adapters.htcondor.job_ads import JobAd
 from stream_svc.adapters.htcondor.log_records import Step
 from stream_svc.adapters.htcondor.memory import ENDINGS, IN_A_RUN, Memory, Told
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 
 OTHER_ZONE = (
     "the log's times are hours away from those of the ads: give the log's zone with --timezone"

@@ -7,7 +7,7 @@ from typing import NoReturn
 from stream_svc.adapters.htcondor import attributes
 from stream_svc.adapters.htcondor.attributes import KIB, known, scaled
 from stream_svc.adapters.htcondor.classads import Ad
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 

@@ -16,7 +16,7 @@ from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
 from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader
 from stream_svc.adapters.tacc_stats.usage import increments, memory_used, ran_between
 from stream_svc.adapters.text import BOM, numbered_lines
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import Unreadable
 from stream_svc.model.tables import EVENT
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from stream_svc.codecs.loose import shown
+from stream_svc.codecs.lenient import shown
 from stream_svc.errors import BadRecordError
 
 _UNIT = re.compile(r"(\d{0,9})(.*)", re.ASCII)

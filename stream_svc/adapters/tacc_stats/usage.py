@@ -5,7 +5,7 @@ from itertools import islice
 from stream_svc.adapters.tacc_stats.flops import flop_weights
 from stream_svc.adapters.tacc_stats.samples import Sample
 from stream_svc.adapters.tacc_stats.schema import schema_of
-from stream_svc.codecs.loose import Event
+from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MAX_MAP_ENTRIES, MICROS_PER_SECOND
 
 _TOO_WIDE_TO_GO_HALF_ROUND = 48

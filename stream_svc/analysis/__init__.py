@@ -1,1 +1,0 @@
-"""Answers from the lake: SQL, named queries, one job, and the report. Nothing here writes."""

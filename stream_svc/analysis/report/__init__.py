@@ -1,1 +1,0 @@
-"""The report: findings from the named queries, as one page of HTML."""

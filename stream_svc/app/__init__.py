@@ -1,1 +1,0 @@
-"""Builds the concrete objects for each command, and runs them."""

@@ -1,0 +1,72 @@
+"""What `verify` and `compact` print, and whether they then fail."""
+
+import click
+
+from stream_svc.cli.input_summary import plural
+from stream_svc.errors import ServiceError
+from stream_svc.maintenance.compact import Compacted
+from stream_svc.maintenance.findings import REMEDIES, Kind
+from stream_svc.maintenance.stream_audit import RESULTS, Account
+from stream_svc.maintenance.verify import Verdict
+from stream_svc.settings.maintenance import VerifySettings
+
+
+def report_verdict(verdict: Verdict, settings: VerifySettings) -> None:
+    streams = [_line_of(account) for account in verdict.accounts]
+    _show_table(["stream", "offsets", "read", *RESULTS, "held"], streams)
+    tables = [[name, f"{n:,}", f"{verdict.rows[name]:,}"] for name, n in verdict.files.items()]
+    _show_table(["table", "files", "rows"], sorted(tables))
+    for account in verdict.accounts:
+        for start, end in account.commit.progress.gaps:
+            _show(
+                f"gap: offsets {start} to {end - 1} of {account.stream} were deleted unread, "
+                "and skipped with --skip-gaps"
+            )
+    if verdict.without_checksum:
+        files = plural(verdict.without_checksum, "file")
+        _show(f"note: no checksum is on record for {files}, so only their rows were counted")
+    for kind in filter(verdict.counts.get, Kind):
+        shown = [finding for finding in verdict.findings if finding.kind == kind]
+        for finding in shown:
+            _show(f"{kind}: {finding.text}")
+        if more := verdict.counts[kind] - len(shown):
+            _show(f"{kind}: and {more:,} more")
+        _show(f"  {REMEDIES[kind]}")
+    if total := verdict.counts.total():
+        raise ServiceError(f"{plural(total, 'problem')} in {settings.lake}")
+    since = f" from {settings.first_date} on" if settings.first_date else ""
+    _show(f"OK: every record is accounted for, and every file{since} is whole.")
+
+
+def report_compaction(compacted: Compacted) -> None:
+    for folder in compacted.finished:
+        _show(f"Finished an interrupted compaction of {folder}.")
+    for table, removed in sorted(compacted.removed.items()):
+        _show(f"{table}: {plural(removed, 'file')} merged into {compacted.written[table]:,}.")
+    if not compacted.removed:
+        _show("Nothing to merge.")
+    for folder, cause in compacted.left_alone.items():
+        _show(f"Left {folder} alone: {cause}")
+    if compacted.left_alone:
+        folders = plural(len(compacted.left_alone), "folder")
+        raise ServiceError(f"{folders} could not be compacted: run `stream-svc verify`")
+
+
+def _line_of(account: Account) -> list[str]:
+    first, end = account.commit.progress.first_offset, account.commit.progress.next_offset
+    offsets = "" if not end or end == first else f"{'?' if first is None else first}-{end - 1}"
+    counts = (f"{account.records(name):,}" for name in ("read", *RESULTS))
+    return [account.stream, offsets, *counts, "?" if account.held is None else f"{account.held:,}"]
+
+
+def _show_table(header: list[str], lines: list[list[str]]) -> None:
+    if lines:
+        widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
+        for name, *figures in (header, *lines):
+            _show("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
+        _show("")
+
+
+def _show(text: str) -> None:
+    """The name of a job or of a stray file must not drive the terminal."""
+    click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))

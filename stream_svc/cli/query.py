@@ -1,0 +1,194 @@
+"""The commands that read the lake."""
+
+import atexit
+import gc
+import io
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from stream_svc.cli.options import flags_of
+from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.query.formatting import inert, plural
+from stream_svc.query.named_queries import NAMED, name_in
+from stream_svc.settings.loading import flag_of, load_settings
+from stream_svc.settings.query import (
+    FILTERS,
+    AnswerSettings,
+    JobSettings,
+    QuerySettings,
+    ReportSettings,
+)
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+S = TypeVar("S", bound=AnswerSettings)
+_MOST_TABLE_ROWS = 10_000
+_NAMED_QUERIES = "\n".join(
+    f"  {name:<14} {query.answers}" + (f", by {' and '.join(query.by)}" if query.by else "")
+    for name, query in NAMED.items()
+)
+
+commands = click.Group()
+
+
+@commands.command(epilog=f"\b\nNamed queries:\n{_NAMED_QUERIES}")
+@click.argument("sql", required=False, metavar="[SQL|NAME]")
+@click.option("--list", "lists", is_flag=True, help="List the named queries and the tables.")
+@flags_of(QuerySettings)
+def query(sql: str | None, lists: bool, **flags: Any) -> None:
+    """Run SQL over the lake's tables, or a named query. - reads the SQL from stdin."""
+    if sql is None or lists:
+        _list_queries()
+        return
+    settings = _settings(QuerySettings, flags)
+    sql = _text(sys.stdin.buffer.read().decode("utf-8-sig", "replace") if sql == "-" else sql)
+    name = name_in(sql)
+    from stream_svc.query import command
+
+    if name:
+        _refuse_idle_flags(name, flags)
+        rows, notes = command.named_query(settings, name)
+        _show(settings, True, rows.schema, iter(rows.to_batches()))
+    else:
+        if " " in sql.strip():  # a mistyped name gets a better message
+            _refuse_idle_flags(None, flags)
+        notes = command.sql_query(settings, sql, partial(_show, settings, False))
+    _say(notes)
+
+
+@commands.command()
+@click.argument("job_id", metavar="ID")
+@flags_of(JobSettings)
+def job(job_id: str, **flags: Any) -> None:
+    """Show one job's timeline, runs, tasks and usage."""
+    settings = _settings(JobSettings, flags)
+    from stream_svc.cli.job_view import job_lines
+    from stream_svc.query import command
+    from stream_svc.query.output import as_json
+
+    now = command.now_of(settings)
+    found = command.job(settings, _text(job_id), now)
+    if settings.output == "json":
+        _print([as_json(list(map(asdict, found)), indent=2) + "\n"], as_data=True)
+        return
+    lines = (job_lines(one, now, settings.timezone, everything=settings.all) for one in found)
+    views = ["\n".join(of_one) + "\n" for of_one in lines]
+    if len(found) > 1:
+        views.insert(0, f"{plural(len(found), 'job')} have had this id. The oldest is first.\n")
+    _print([f"\n{'─' * 72}\n\n".join(views)], as_data=False)
+
+
+@commands.command()
+@flags_of(ReportSettings)
+def report(**flags: Any) -> None:
+    """Write an HTML report of usage, waits, failures and waste."""
+    settings = _settings(ReportSettings, flags)
+    from stream_svc.query import command
+
+    _say(command.report(settings))
+
+
+def _settings(model: type[S], flags: dict[str, Any]) -> S:
+    for name in FILTERS:
+        _text(flags.get(name) or "")
+    # Not by `settings_from`: these commands log nothing, and the logger is slow to import.
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    settings = load_settings(model, given, os.environ)
+    atexit.register(gc.freeze)  # or the interpreter searches all that was imported for cycles
+    # In a file or an environment shared with `ingest`, it names the cluster of new events.
+    return settings.model_copy(update={"cluster": flags["cluster"]})
+
+
+def _text(argument: str) -> str:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise SettingsError(f"{argument!r} is not valid UTF-8") from None
+    return argument
+
+
+def _refuse_idle_flags(name: str | None, flags: dict[str, Any]) -> None:
+    """Ignoring one would give an answer to another question."""
+    if name is None:
+        idle = ["from", "to", "by", "now", "cpu_hour_rate", "gpu_hour_rate", *FILTERS]
+    else:
+        idle = ["from", "to"] * NAMED[name].is_of_now + ["by"] * (NAMED[name].by is None)
+    if given := [flag_of(flag) for flag in idle if flags[flag] not in (None, ())]:
+        remedy = "" if name else ": it is for named queries, so say it in the SQL"
+        raise SettingsError(f"{given[0]} does not apply to {name or 'SQL'}{remedy}")
+
+
+def _list_queries() -> None:
+    from stream_svc.model.tables import TABLES
+
+    click.echo(f"""\
+Named queries:
+{_NAMED_QUERIES}
+
+Tables, for SQL:
+  {", ".join(TABLES)}, open_jobs
+
+For example:
+  stream-svc query usage --by owner --from 2026-09 --to 2026-09 --lake LAKE
+  stream-svc query "SELECT state, count(*) FROM jobs GROUP BY state" --lake LAKE
+  stream-svc query "DESCRIBE jobs" --lake LAKE""")
+
+
+def _show(
+    settings: QuerySettings, is_named: bool, schema: "pa.Schema", rows: Iterator["pa.RecordBatch"]
+) -> None:
+    import pyarrow as pa
+
+    from stream_svc.query.output import csv_pieces, json_pieces
+    from stream_svc.query.text_table import table_lines
+
+    if settings.output == "json":
+        _print(json_pieces(schema.names, rows), as_data=True)
+    elif settings.output == "csv":
+        _print(csv_pieces(schema.names, rows, settings.raw), as_data=True)
+    else:
+        batches, count = [], 0
+        for batch in rows:
+            batches.append(batch)
+            if (count := count + len(batch)) > _MOST_TABLE_ROWS:
+                break
+        table = pa.Table.from_batches(batches, schema)[:_MOST_TABLE_ROWS]
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        lines = table_lines(table, in_words=is_named, width=width)
+        _print(["\n".join(lines) + "\n"], as_data=False)
+        if count > _MOST_TABLE_ROWS:
+            _say([f"These are the first {_MOST_TABLE_ROWS:,} rows. --output csv gives them all."])
+        elif not count and not is_named:
+            _say(["No rows."])
+
+
+def _print(pieces: Iterable[str], *, as_data: bool) -> None:
+    """Data is UTF-8 whatever the locale, and exactly as given."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    for piece in pieces:
+        try:
+            click.echo(piece.encode() if as_data else piece, nl=False, color=_colour())
+        except OSError as error:
+            # What is still buffered would fail again at the exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit(0) from None
+            raise ServiceError(f"cannot write the output: {error.strerror}") from None
+
+
+def _colour() -> bool | None:
+    return False if os.environ.get("NO_COLOR") else None
+
+
+def _say(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(inert(note), err=True)

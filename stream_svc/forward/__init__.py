@@ -1,0 +1,1 @@
+"""`forward`: schedulers' files and live feeds into Kafka."""

@@ -1,0 +1,1 @@
+"""The live sources that `forward` can follow."""

@@ -1,0 +1,185 @@
+"""Reads other Kafka topics, with their partitions merged by timestamp."""
+
+import asyncio
+import heapq
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from aiokafka import TopicPartition
+
+from stream_svc.errors import UnavailableError
+from stream_svc.forward import metrics
+from stream_svc.forward.metrics import Meter
+from stream_svc.forward.sources.message_formats import MessageFormats
+from stream_svc.forward.sources.source import ROUND_BYTES, ROUND_MESSAGES, Reading, Source
+from stream_svc.kafka.connection import Brokers
+from stream_svc.kafka.reader import Reader
+from stream_svc.kafka.writer_schemas import SchemaAwaitedError
+from stream_svc.logs import log
+from stream_svc.model.topic_identity import TopicIdentity
+
+_FETCH_PATIENCE_SECONDS, _RETRY_SECONDS = 10, 2
+
+
+class _Place(msgspec.Struct):
+    offsets: dict[str, dict[int, int]] = {}
+    """The next to read, by topic and partition."""
+    formats: dict[str, str] = {}
+    identities: dict[str, TopicIdentity] = {}
+
+
+class Topics(Source):
+    def __init__(
+        self,
+        name: str,
+        brokers: Brokers,
+        topics: tuple[str, ...],
+        formats: MessageFormats,
+        meter: Meter,
+        *,
+        follow: bool,
+    ) -> None:
+        super().__init__(name, meter)
+        self.key = name.rpartition("/")[0] + "/"  # the cluster, so that topics can be added
+        self.reader, self.topics = Reader(brokers, topics, committed_only=True), topics
+        self._formats, self._follow = formats, follow
+        self._next: dict[TopicPartition, int] = {}
+        self._fetched: dict[TopicPartition, tuple[deque[Any], int]] = {}
+        """Records not yet given, and the offset after them."""
+        self._ends: dict[TopicPartition, int] = {}
+        self.identities: dict[str, TopicIdentity] = {}
+        """Of the topics whose offsets `_next` has."""
+        self._retry_at = 0.0
+
+    async def open(self, saved: Any) -> None:
+        place = msgspec.convert(saved or {}, _Place, str_keys=True)
+        self._formats.of_topic, self.identities = place.formats, place.identities
+        self._next = {
+            TopicPartition(topic, number): offset
+            for topic, offsets in place.offsets.items()
+            for number, offset in offsets.items()
+        }
+        await self._check_range()
+
+    async def read(self) -> list[Reading]:
+        self.is_behind = False
+        if time.monotonic() < self._retry_at:
+            return []
+        try:
+            if self.problem or (self._follow and not await self._ends_moved_on()):
+                await self._check_range()
+            await self._fetch()
+            await self._formats.fetch_schemas(r for rs, _ in self._fetched.values() for r in rs)
+        except UnavailableError as error:
+            self._failed(str(error))
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if isinstance(error, SchemaAwaitedError) and not self._follow:  # or it would end here
+                self.is_behind, self._retry_at = True, 0.0
+                await asyncio.sleep(_RETRY_SECONDS)
+            return []
+        self._works()
+        readings = [self._reading(place, record) for place, record in self._merged()]
+        lag = sum(max(end - self._next[place], 0) for place, end in self._ends.items())
+        self._meter.set(metrics.LAG_RECORDS, lag, self.name)
+        self.is_behind = lag > 0
+        return readings
+
+    def position(self) -> Any:
+        offsets: dict[str, dict[int, int]] = {}
+        for (topic, number), offset in sorted(self._next.items()):
+            offsets.setdefault(topic, {})[number] = offset
+        place = _Place(offsets, self._formats.of_topic, self.identities)
+        return msgspec.to_builtins(place, str_keys=True)
+
+    async def close(self) -> None:
+        await self.reader.close()
+
+    async def _ends_moved_on(self) -> bool:
+        """False if a topic was replaced, or a partition is new or has shrunk."""
+        if any(now != self.identities[t] for t, now in (await self.reader.identities()).items()):
+            return False
+        self._ends = await self.reader.ends()
+        return all(0 <= self._next.get(place, -1) <= end for place, end in self._ends.items())
+
+    async def _check_range(self) -> None:
+        identities = await self.reader.identities()
+        ends, beginnings = await self.reader.ends(), await self.reader.beginnings()
+        self._fetched.clear()
+        for topic, now in identities.items():
+            if self._was_replaced(topic, now, ends):
+                log.warning("a source topic was made anew: reading from its start", topic=topic)
+                self._meter.count(metrics.SOURCE_GAPS, self.name)
+                self._next = {place: at for place, at in self._next.items() if place.topic != topic}
+        self.identities = self.identities | identities
+        for place, end in ends.items():
+            first = beginnings[place]
+            if not first <= (offset := self._next.setdefault(place, first)) <= end:
+                cause = "has deleted unread records" if offset < first else "was cut"
+                details = {"topic": place.topic, "partition": place.partition, "offset": offset}
+                log.warning(f"a source topic {cause}: reading from its start", **details)
+                self._meter.count(metrics.SOURCE_GAPS, self.name)
+                self._next[place] = first
+        self._ends = ends
+
+    def _was_replaced(
+        self, topic: str, now: TopicIdentity, ends: dict[TopicPartition, int]
+    ) -> bool:
+        """With no id to go by, one partition that is gone or has shrunk speaks for them all."""
+        was = self.identities.get(topic, TopicIdentity())
+        shrunk = (at > ends.get(p, -1) for p, at in self._next.items() if p.topic == topic)
+        return was.differs_from(now) or (not was.is_surely(now) and any(shrunk))
+
+    async def _fetch(self) -> None:
+        """Until every partition that has more has its next record here, to be compared."""
+        deadline = time.monotonic() + _FETCH_PATIENCE_SECONDS
+        while starts := {
+            place: self._next[place]
+            for place, end in self._ends.items()
+            if place not in self._fetched and self._next[place] < end
+        }:
+            if time.monotonic() > deadline:
+                topic, number = next(iter(starts))
+                raise UnavailableError(f"partition {number} of {topic!r} gives no records")
+            fetched = await self.reader.fetch(starts)
+            await self.reader.confirm(starts)
+            for place, (records, following) in fetched.items():
+                if records:
+                    self._fetched[place] = deque(records), following
+                elif following > self._next[place]:
+                    self._next[place] = following
+                    deadline = time.monotonic() + _FETCH_PATIENCE_SECONDS
+
+    def _merged(self) -> Iterator[tuple[TopicPartition, Any]]:
+        """Only up to the known ends: beyond its own, another partition may have earlier records."""
+        heads = [
+            (records[0].timestamp, place)
+            for place, (records, _) in self._fetched.items()
+            if self._has_more(place)
+        ]
+        heapq.heapify(heads)
+        count = size = 0
+        while heads and count < ROUND_MESSAGES and size < ROUND_BYTES:
+            _, place = heapq.heappop(heads)
+            records, following = self._fetched[place]
+            record = records.popleft()
+            count, size = count + 1, size + len(record.value or b"")
+            yield place, record
+            if not records:
+                self._next[place] = following
+                del self._fetched[place]
+                if following < self._ends[place]:
+                    return
+            elif self._has_more(place):
+                heapq.heappush(heads, (records[0].timestamp, place))
+
+    def _has_more(self, place: TopicPartition) -> bool:
+        self._next[place] = self._fetched[place][0][0].offset
+        return self._next[place] < self._ends[place]
+
+    def _reading(self, place: TopicPartition, record: Any) -> Reading:
+        name = f"{place.topic}/{place.partition}:{record.offset}"
+        sent_at = record.timestamp * 1000 if record.timestamp > 0 else time.time_ns() // 1000
+        return self._formats.reading(place.topic, name, record.value, sent_at, record.headers)

@@ -1,1 +1,0 @@
-"""Sources at the edge, sent into Kafka."""

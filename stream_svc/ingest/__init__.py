@@ -1,0 +1,1 @@
+"""`ingest`: files into the lake, with no broker."""

@@ -1,0 +1,90 @@
+"""`ingest`: files into the lake."""
+
+import math
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from stream_svc.adapters.base import Remarks
+from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
+from stream_svc.adapters.translator import ReadReport
+from stream_svc.clock import wall_micros
+from stream_svc.errors import SettingsError, UnavailableError
+from stream_svc.files.progress import Display
+from stream_svc.files.reading import read_files, translator_for
+from stream_svc.ingest.importer import Import, Imported
+from stream_svc.ingest.spool import Spool
+from stream_svc.lake.format import INGEST_STREAM
+from stream_svc.lake.opening import open_lake
+from stream_svc.lake.writer import StreamWriter
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.exporters.prometheus import write_exposition
+from stream_svc.metrics.exporters.pusher import Gauges
+from stream_svc.metrics.exporters.pushing import pushing
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.auxiliary import Other
+from stream_svc.settings.engine import IngestSettings
+from stream_svc.stream.operator import OUTSIZED, Ledger
+from stream_svc.stream.readings import for_prometheus, for_pushing
+from stream_svc.stream.store import retrying
+from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.tracking import Tracking
+
+_LEFT_TO_KAFKA = (
+    "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
+    "if its feed has stopped, send the file with `stream-svc forward`"
+)
+
+
+async def ingest(
+    settings: IngestSettings, paths: list[str], display: Display
+) -> tuple[ReadReport, Imported]:
+    recorder = Recorder(settings.metric_label, settings.max_series, ttl_seconds=math.inf)
+    on_read, now = display.reading(paths), wall_micros()
+    if settings.metrics_file and not settings.metrics_file.absolute().parent.is_dir():
+        raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
+    tracking = Tracking(settings, recorder)
+    store = retrying((await open_lake(settings.lake)).store, recorder, settings.give_up_after)
+    try:
+        translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
+        read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
+        importing = Import(store, settings, tracking, display.applying(len(read)))
+        latest = _latest_time(read) or now
+        ledgers: dict[str, Ledger] = {}
+
+        async def gauges(output: Output, _: bool) -> Gauges:
+            return for_pushing(ledgers, recorder, Moment(latest, wall_micros()), output)
+
+        async with pushing(settings, recorder, gauges, role="ingest"):
+            ledgers[INGEST_STREAM] = ledger = await importing.run(read, translator.save(), now)
+    except UnavailableError as error:
+        raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
+    if left := importing.imported.left_to_kafka:
+        translator.report.remarks.warnings[_LEFT_TO_KAFKA] = left
+    if size := importing.imported.open_bytes:
+        translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
+    if settings.metrics_file:
+        readings = for_prometheus([ledger], recorder, Moment(latest, wall_micros()))
+        write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
+    return translator.report, importing.imported
+
+
+def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
+    """Only TACC Stats' samples need all the events unpacked at once, to find their jobs."""
+    has_samples = False
+
+    def note(chunk: Chunk) -> Chunk:
+        nonlocal has_samples
+        has_samples |= pc.starts_with(chunk.events["event_id"], SAMPLE_ID).true_count > 0
+        return chunk
+
+    spool = Spool(map(note, chunks))
+    return Spool([with_samples_placed(spool.whole(), remarks)]) if has_samples else spool
+
+
+def _latest_time(read: Spool) -> int:
+    """A file's records are history, so ages and deadlines count from the latest of them."""
+    declared = (one.value.time for one in read.others if isinstance(one.value, Other))
+    return max([int(read.histories.time.max(initial=0)), *declared])

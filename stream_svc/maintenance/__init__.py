@@ -1,0 +1,1 @@
+"""`verify` and `compact`: checking and tidying the lake."""

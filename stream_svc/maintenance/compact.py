@@ -1,0 +1,181 @@
+"""Merges each folder's small files. It may run beside anything, and be killed at any point."""
+
+import asyncio
+import math
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import pyarrow as pa
+
+from stream_svc.errors import FencedError, HaltError
+from stream_svc.lake import format as fmt
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.compaction_log import (
+    carry_out,
+    commit_intent,
+    finish_interrupted,
+    finish_merge,
+)
+from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.format import Commit, Intent, Merged, Published
+from stream_svc.lake.listing import newest_commits
+from stream_svc.lake.store import Store
+from stream_svc.maintenance.contents import is_stream, present_folders
+from stream_svc.maintenance.downloads import downloaded
+from stream_svc.maintenance.findings import flaw_of
+from stream_svc.maintenance.folder_audit import Survey, Surveyor
+from stream_svc.maintenance.merging import intent_after, merged, next_inputs
+from stream_svc.model.tables import TABLES, Table
+
+_BYTES_PER_PIECE = 2**15  # what a table of no rows costs
+_LARGEST_MERGE_BYTES = 2**30  # a column of text must stay under 2 GiB
+
+
+@dataclass
+class Compacted:
+    removed: Counter[str] = field(default_factory=Counter)
+    written: Counter[str] = field(default_factory=Counter)
+    """Like `removed`, files by table. One that was written and merged again is in neither."""
+    removed_again: int = 0
+    """Files that had come back after they were merged."""
+    too_young: int = 0
+    """Files that are newer than the age asked for."""
+    finished: list[str] = field(default_factory=list)
+    """The folders of interrupted merges."""
+    left_alone: dict[str, str] = field(default_factory=dict)
+    """Folders, each with what is wrong there."""
+
+
+class Compaction:
+    def __init__(self, store: Store, older_than_seconds: float, memory_budget: int) -> None:
+        self._store = store
+        # With no age asked for, a writer's clock that is ahead of this one does not matter.
+        self._written_by = time.time() - older_than_seconds if older_than_seconds else math.inf
+        # Sorting makes a second copy of the rows, and encoding a smaller third.
+        self._most_bytes = min(memory_budget // 4, _LARGEST_MERGE_BYTES)
+        self._done = Compacted()
+        self._ours: set[str] = set()
+
+    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Compacted:
+        """`progress` takes the number of folders, and gives what to call with each count done."""
+        with suppress(HaltError):  # it is met again, and reported, in its folder
+            self._done.finished = await finish_interrupted(self._store)
+        commits = {s: c for s, c in (await newest_commits(self._store)).items() if is_stream(s)}
+        for stream, commit in commits.items():
+            await self._remove_sources(stream, commit)
+        surveyor = Surveyor(self._store, commits, damaged=set())
+        await surveyor.load()
+        present, _ = await present_folders(self._store, set(TABLES))
+        folders = sorted(one for one in surveyor.committed_folders() | present if one[1] in TABLES)
+        advance = progress(len(folders))
+        for date, of_the_date in groupby(folders, key=lambda one: one[0]):
+            flaws = await surveyor.turn_to(date)
+            intents = {}
+            for _, table in of_the_date:
+                folder = fmt.table_folder(table, date)
+                try:
+                    if flaws:  # without the checksums, a damaged file would be merged unnoticed
+                        raise HaltError(flaws[0].text)
+                    intents[folder] = await self._compact(surveyor, TABLES[table], folder)
+                except HaltError as error:
+                    self._done.left_alone[folder] = str(error)
+                advance(1)
+            await self._remove_manifests(surveyor, intents)
+        with suppress(HaltError):  # to remove what killed compactions staged and never committed
+            self._done.finished += await finish_interrupted(self._store)
+        return self._done
+
+    async def _remove_sources(self, stream: str, commit: Commit) -> None:
+        """Publish what is left, and see to it that no writer that slept can publish it again."""
+        staged = await self._store.list(fmt.staged_folder(stream))
+        log, unremoved = CommitLog(self._store, stream), set(staged)
+        kept = {file.key for file in commit.state}
+        for file in commit.files:
+            with suppress(HaltError):  # it is met again, and reported, in its folder
+                if file.staged not in unremoved or await log.publish(file):
+                    continue
+            kept.add(file.staged)
+        await self._store.delete(
+            [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in kept]
+        )
+
+    async def _compact(self, surveyor: Surveyor, table: Table, folder: str) -> Intent:
+        survey = await surveyor.survey(folder)
+        while True:
+            try:
+                if not await self._step(table, survey):
+                    self._done.too_young += sum(
+                        not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
+                        for file in survey.files.values()
+                    )
+                    return survey.intent
+            except FencedError:
+                pass
+            except HaltError:
+                if survey.agrees_with(await surveyor.survey(folder)):
+                    raise
+            survey = await surveyor.survey(folder)
+
+    async def _step(self, table: Table, survey: Survey) -> bool:
+        """Do one thing to the folder. False if there is nothing to do."""
+        folder, intent = survey.folder, survey.intent
+        if survey.findings:
+            raise HaltError(survey.findings[0].text)
+        # While a merged file has its source it could be published again, so it cannot be an input.
+        if intent.seq and await finish_merge(self._store, folder, intent):
+            return True
+        if survey.unpublished:
+            raise HaltError(f"{survey.unpublished[0].visible} is not published")
+        if survey.replaced:
+            for file in intent.files:
+                await self._whole(file, await self._store.get(file.visible))
+            await self._store.delete(survey.replaced)
+            self._done.removed_again += len(survey.replaced)
+            return True
+        if inputs := next_inputs(survey.files.values(), self._written_by, self._most_bytes):
+            await self._merge(table, survey, inputs)
+        return bool(inputs)
+
+    async def _merge(self, table: Table, survey: Survey, inputs: list[Published]) -> None:
+        folder, seq = survey.folder, survey.intent.seq + 1
+        pieces = await self._first_few(inputs)
+        inputs = inputs[: len(pieces)]
+        visible = fmt.visible_key(table.name, fmt.date_of(folder), fmt.COMPACTED, seq)
+        output, data = await asyncio.to_thread(merged, table, visible, inputs, pieces)
+        key = fmt.staged_merge_key(folder, seq, secrets.token_hex(8))
+        intent = intent_after(survey.intent, inputs, output, await self._store.stage(key, data))
+        await commit_intent(self._store, folder, intent)
+        await carry_out(self._store, folder, intent)
+        again = sum(file.visible in self._ours for file in inputs)
+        self._ours.add(visible)
+        self._done.removed[table.name] += len(inputs) - again
+        self._done.written[table.name] += 1 - again
+
+    async def _first_few(self, files: list[Published]) -> list[pa.Table]:
+        """The rows of as many as the memory allows, and of at least two."""
+        pieces, size_bytes = [], 0
+        async for key, file, data in downloaded(self._store, ((f.visible, f) for f in files)):
+            pieces.append(await asyncio.to_thread(from_parquet, key, await self._whole(file, data)))
+            size_bytes += pieces[-1].get_total_buffer_size() + _BYTES_PER_PIECE
+            if size_bytes >= self._most_bytes and len(pieces) > 1:
+                break
+        return pieces
+
+    async def _whole(self, file: Published, data: bytes | None) -> bytes:
+        """Merging a damaged file would give its rows a checksum that fits."""
+        if flaw := await asyncio.to_thread(flaw_of, file.visible, data, file):
+            raise HaltError(flaw.text)
+        return data or b""
+
+    async def _remove_manifests(self, surveyor: Surveyor, intents: dict[str, Intent]) -> None:
+        def is_merged(file: Published) -> bool:
+            return intents.get(fmt.folder_of(file.visible), Intent()).replaces(file.visible)
+
+        manifests = surveyor.manifests.items()
+        if spent := [key for key, manifest in manifests if all(map(is_merged, manifest.files))]:
+            await self._store.delete(spent)

@@ -1,0 +1,57 @@
+"""What can be wrong with a lake, and what to do about each."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from stream_svc.errors import HaltError
+from stream_svc.lake.format import Published, StateFile, checksum
+from stream_svc.maintenance import acknowledged
+
+
+class Kind(StrEnum):
+    MISSING = "missing"
+    DAMAGED = "damaged"
+    STRAY = "stray"
+    UNFINISHED = "unfinished"
+    DOUBLED = "doubled"
+    ENDED_TWICE = "ended twice"
+    UNBALANCED = "unbalanced"
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    text: str
+    """Names the file, the stream or the job."""
+
+
+_RESTORE = "Restore the file from a backup, or build a new lake from Kafka or the original files."
+REMEDIES = {
+    Kind.MISSING: _RESTORE,
+    Kind.DAMAGED: _RESTORE,
+    Kind.STRAY: "Move the file out of the lake; but if commits were lost, put those back instead.",
+    Kind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
+    Kind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were already "
+    "merged; otherwise build a new lake.",
+    Kind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows stay. "
+    f"Bill each once, then acknowledge them: add the lines above to {acknowledged.KEY} in the "
+    "lake. Use `forward --since` where a backfill meets a live feed.",
+    Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
+}
+
+
+def unreadable(error: HaltError) -> Finding:
+    """Raises it again for a newer format, which a backup must not be restored over."""
+    if str(error).endswith("upgrade stream-svc"):
+        raise error
+    return Finding(Kind.DAMAGED, str(error))
+
+
+def flaw_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:
+    if data is None:
+        return Finding(Kind.MISSING, f"{key} was committed, and is not there")
+    if len(data) != committed.size_bytes:
+        sizes = f"{len(data):,} bytes, and was committed with {committed.size_bytes:,}"
+        return Finding(Kind.DAMAGED, f"{key} has {sizes}")
+    if checksum(data) != committed.sha256:
+        return Finding(Kind.DAMAGED, f"{key} does not have the checksum that was committed")
+    return None

@@ -1,0 +1,171 @@
+"""Compares the files in one folder of a table with those that were committed to it."""
+
+import asyncio
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from stream_svc.errors import HaltError
+from stream_svc.lake import format as fmt
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.compaction_log import newest_intent
+from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
+from stream_svc.lake.parallel import in_parallel
+from stream_svc.lake.store import Store
+from stream_svc.maintenance.contents import is_data
+from stream_svc.maintenance.findings import Finding, Kind, unreadable
+
+
+@dataclass
+class Survey:
+    folder: str
+    intent: Intent
+    files: dict[str, Published] = field(default_factory=dict)
+    """Those that have the folder's rows, by the key at which each can be read."""
+    replaced: list[str] = field(default_factory=list)
+    """Files that are there although they have been merged."""
+    without_checksum: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def unpublished(self) -> list[Published]:
+        return [file for key, file in self.files.items() if key != file.visible]
+
+    @property
+    def lacks_files(self) -> bool:
+        return any(finding.kind == Kind.MISSING for finding in self.findings)
+
+    def agrees_with(self, later: "Survey") -> bool:
+        """Whether its findings stand, or may come of a writer's work between two of its calls."""
+        ours = (self.intent.seq, self.files.keys(), self.replaced, self.findings)
+        return ours == (later.intent.seq, later.files.keys(), later.replaced, later.findings)
+
+
+class Surveyor:
+    """Works date by date, as of the given commits: what streams publish later is passed over.
+
+    A compaction deletes only after storing its intent. So it reads the commits, the manifests,
+    the folder and the intent in that order, and whatever has gone is explained by the last.
+    """
+
+    def __init__(self, store: Store, commits: dict[str, Commit], damaged: set[str]) -> None:
+        self._store, self._commits, self._damaged = store, commits, damaged
+        self._known_seqs = {stream: commit.seq for stream, commit in commits.items()}
+        self._sources = {f.visible: f.staged for commit in commits.values() for f in commit.files}
+        self._recent: dict[str, list[Published]] = defaultdict(list)
+        self._listed: dict[str, list[Published]] = {}
+        self.manifests: dict[str, Manifest] = {}
+        """Those of the current date, by key."""
+
+    async def load(self) -> None:
+        for stream, commit in self._commits.items():
+            for file in await CommitLog(self._store, stream).recent_files(commit):
+                self._recent[fmt.folder_of(file.visible)].append(file)
+
+    def committed_folders(self) -> set[tuple[str, str]]:
+        """The date and the table of each."""
+        tables = (item for commit in self._commits.values() for item in commit.rows.items())
+        return {(date, table) for table, dates in tables for date in dates}
+
+    async def turn_to(self, date: str) -> list[Finding]:
+        keys = await self._store.list(fmt.manifests_folder(date))
+        self.manifests, self._listed, findings = {}, {}, []
+        for key, data in zip(keys, await in_parallel(self._store.get, keys), strict=True):
+            try:
+                if data is not None and fmt.seq_of(key):
+                    self.manifests[key] = fmt.decode(key, data, Manifest)
+            except HaltError as error:
+                findings.append(unreadable(error))
+        for file in (file for manifest in self.manifests.values() for file in manifest.files):
+            self._listed.setdefault(fmt.folder_of(file.visible), []).append(file)
+        return findings
+
+    async def survey(self, folder: str) -> Survey:
+        """Raises HaltError if the folder's intent, or a file with no checksum, is unreadable."""
+        present = set(filter(is_data, await self._store.list(folder)))
+        survey = Survey(folder, intent := await newest_intent(self._store, folder))
+        committed = {
+            file.visible: file
+            for file in (*self._listed.get(folder, ()), *self._recent[folder])
+            if self._is_in_commits(file.visible) and not intent.replaces(file.visible)
+        }
+        shortfalls = await self._shortfalls(survey, committed)
+        committed |= {file.visible: file for file in intent.files}
+        for key, file in committed.items():
+            if readable := key if key in present else await self._source_of(key, intent):
+                survey.files[readable] = file
+            else:
+                survey.findings.append(
+                    Finding(Kind.MISSING, f"{key} was committed, and is not there")
+                )
+        for key in sorted(present - committed.keys()):
+            await self._explain(key, survey, shortfalls)
+        survey.findings += [
+            Finding(Kind.UNBALANCED, f"{folder} has {_too(rows)} of {stream}")
+            for stream, rows in shortfalls.items()
+            if rows
+        ]
+        return survey
+
+    def _is_in_commits(self, visible: str) -> bool:
+        stream, seq = fmt.origin_of(visible)
+        return stream in self._commits and seq <= self._commits[stream].seq
+
+    async def _source_of(self, visible: str, intent: Intent) -> str | None:
+        is_merged = intent.files and visible == intent.files[-1].visible
+        source = intent.staged if is_merged else self._sources.get(visible)
+        return (
+            source if source and source in await self._store.list(fmt.folder_of(source)) else None
+        )
+
+    async def _shortfalls(self, survey: Survey, committed: dict[str, Published]) -> dict[str, int]:
+        """The rows that a stream's commit counts here beyond those of its files on record."""
+        table, date = survey.folder.partition("/")[0], fmt.date_of(survey.folder)
+        rows = Counter({s: c.rows.get(table, {}).get(date, 0) for s, c in self._commits.items()})
+        for key, file in committed.items():
+            rows[fmt.origin_of(key).stream] -= file.rows
+        for stream in {*rows, *survey.intent.covered}:
+            covered = survey.intent.covered.get(stream, Covered())
+            if covered.seq <= self._commits.get(stream, Commit()).seq:
+                rows[stream] -= covered.rows
+                continue
+            del rows[stream]  # merged since those commits, so the counts are of different moments
+            if not await self._has_reached(stream, covered.seq):
+                commit = fmt.commit_key(stream, covered.seq)
+                text = f"{survey.folder} has rows of {commit}, which is newer than any commit"
+                survey.findings.append(Finding(Kind.UNBALANCED, text))
+        return {stream: count for stream, count in sorted(rows.items()) if count}
+
+    async def _explain(self, key: str, survey: Survey, shortfalls: dict[str, int]) -> None:
+        """Account for a file that is not on record."""
+        stream, seq = fmt.origin_of(key)
+        if survey.intent.replaces(key):
+            survey.replaced.append(key)
+        elif self._is_in_commits(key) and stream in shortfalls:
+            # Its manifest is lost, or it is older than manifests: the row counts vouch for it.
+            if (data := await self._store.get(key)) is not None:
+                rows = len(await asyncio.to_thread(from_parquet, key, data))
+                survey.files[key] = Published(key, rows, len(data), fmt.checksum(data))
+                survey.without_checksum += 1
+                shortfalls[stream] -= rows
+        elif stream == fmt.COMPACTED and (shortfalls or survey.lacks_files):
+            # It may be the only copy of those rows, and its intent explains what else is missing.
+            text = f"{fmt.intent_key(survey.folder, seq)} is not there, and {key} comes of it"
+            survey.findings.insert(0, Finding(Kind.MISSING, text))
+        elif self._is_in_commits(key) or not await self._has_reached(stream, seq):
+            survey.findings.append(stray(key))
+
+    async def _has_reached(self, stream: str, seq: int) -> bool:
+        if stream in self._damaged:
+            return True  # which has been reported once, and not for each of its files
+        if stream and self._known_seqs.get(stream, 0) < seq:
+            self._known_seqs[stream] = (await CommitLog(self._store, stream).peek()).seq
+        return 0 < seq <= self._known_seqs.get(stream, 0)
+
+
+def stray(key: str) -> Finding:
+    return Finding(Kind.STRAY, f"{key} was published by no commit")
+
+
+def _too(shortfall: int) -> str:
+    return f"{abs(shortfall):,} rows too {'few' if shortfall > 0 else 'many'}"

@@ -1,0 +1,180 @@
+"""Accounts for every record and file of a lake, one date at a time. It writes nothing."""
+
+import asyncio
+import time
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import pyarrow as pa
+
+from stream_svc.errors import HaltError
+from stream_svc.lake import format as fmt
+from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.format import Published
+from stream_svc.lake.listing import stream_names
+from stream_svc.lake.store import Store
+from stream_svc.maintenance.acknowledged import acknowledged_counts, finding_text
+from stream_svc.maintenance.contents import is_stream, present_folders
+from stream_svc.maintenance.doubles import (
+    ENDING_COLUMNS,
+    POSITION_COLUMNS,
+    Endings,
+    Pages,
+    doubled_positions,
+)
+from stream_svc.maintenance.downloads import downloaded
+from stream_svc.maintenance.findings import Finding, Kind, flaw_of, unreadable
+from stream_svc.maintenance.folder_audit import Survey, Surveyor, stray
+from stream_svc.maintenance.stream_audit import Account, account_of
+from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
+
+_KEPT_OF_A_KIND = 100
+_RECHECK_SECONDS = 0.2
+_SECONDS_TO_PUBLISH_A_FILE = 0.05
+
+
+@dataclass
+class Verdict:
+    accounts: list[Account] = field(default_factory=list)
+    files: Counter[str] = field(default_factory=Counter)
+    rows: Counter[str] = field(default_factory=Counter)
+    """Like `files`, by table, and only of files that are whole."""
+    without_checksum: int = 0
+    acknowledged: int = 0
+    """Jobs that ended twice, and are no finding because the operator knows."""
+    counts: Counter[Kind] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+    """The first of each kind."""
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.counts[finding.kind] += 1
+            if self.counts[finding.kind] <= _KEPT_OF_A_KIND:
+                self.findings.append(finding)
+
+
+@dataclass
+class _Reading:
+    """What one pass over a folder found. It is dropped if the folder changed meanwhile."""
+
+    seen: ChainMap[tuple[str, int], bytes]
+    endings: list[pa.Table] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    files: int = 0
+    rows: int = 0
+
+
+class Verification:
+    def __init__(self, store: Store, wait_seconds: float, first_date: str = "") -> None:
+        self._store, self._wait_seconds, self._first_date = store, wait_seconds, first_date
+        self._verdict, self._endings = Verdict(), Endings()
+        self._seen: Pages = {}
+        self._acknowledged: dict[str, int] = {}
+        self._deadlines: dict[fmt.Origin | str, float] = {}
+
+    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Verdict:
+        """`progress` takes the number of folders, and gives what to call with each count done."""
+        verdict, damaged = self._verdict, set()
+        self._acknowledged = await acknowledged_counts(self._store)
+        for stream in await stream_names(self._store):
+            if not is_stream(stream):
+                if await self._store.list(fmt.commits_folder(stream)):
+                    verdict.add([Finding(Kind.STRAY, f"_meta/{stream} is a copy, and no stream")])
+                continue
+            try:
+                account = await account_of(self._store, stream)
+            except HaltError as error:
+                damaged.add(stream)
+                verdict.add([unreadable(error)])
+                continue
+            verdict.accounts += [account] if account.commit.seq else []
+            verdict.add(account.findings)
+        commits = {account.stream: account.commit for account in verdict.accounts}
+        surveyor = Surveyor(self._store, commits, damaged)
+        await surveyor.load()
+        committed = surveyor.committed_folders()
+        present, others = await present_folders(self._store, {*TABLES, *(t for _, t in committed)})
+        verdict.add(map(stray, others))
+        folders = sorted(one for one in committed | present if one[0] >= self._first_date)
+        advance = progress(len(folders))
+        for date, of_the_date in groupby(folders, key=lambda one: one[0]):
+            verdict.add(await surveyor.turn_to(date))
+            for _, table in of_the_date:
+                try:
+                    await self._check_folder(surveyor, table, fmt.table_folder(table, date))
+                except HaltError as error:
+                    verdict.add([unreadable(error)])
+                advance(1)
+        return verdict
+
+    async def _check_folder(self, surveyor: Surveyor, table: str, folder: str) -> None:
+        survey = await surveyor.survey(folder)
+        while True:
+            if any(self._may_yet_appear(file, survey) for file in survey.unpublished):
+                await asyncio.sleep(_RECHECK_SECONDS)
+                survey = await surveyor.survey(folder)
+                continue
+            reading = await self._read(table, survey)
+            if not reading.findings or survey.agrees_with(later := await surveyor.survey(folder)):
+                break
+            survey = later
+        self._seen.update(reading.seen.maps[0])
+        self._verdict.files[table] += reading.files
+        self._verdict.rows[table] += reading.rows
+        self._verdict.without_checksum += survey.without_checksum
+        self._verdict.add(reading.findings)
+        self._check_endings(fmt.date_of(folder), reading.endings)
+
+    def _check_endings(self, date: str, endings: list[pa.Table]) -> None:
+        count, examples = self._endings.ended_twice(endings)
+        if count > self._acknowledged.get(date, 0):
+            self._verdict.add([Finding(Kind.ENDED_TWICE, finding_text(date, count, examples))])
+        else:
+            self._verdict.acknowledged += count
+
+    def _may_yet_appear(self, file: Published, survey: Survey) -> bool:
+        """Whether its writer may still be at work. Each commit or merge is waited for once."""
+        origin = fmt.origin_of(file.visible)
+        work: fmt.Origin | str = file.visible if origin.stream == fmt.COMPACTED else origin
+        if work not in self._deadlines:
+            commits = (one.commit for one in self._verdict.accounts if one.stream == origin.stream)
+            files = len(survey.replaced) + sum(len(commit.files) for commit in commits)
+            patience = (
+                self._wait_seconds and self._wait_seconds + files * _SECONDS_TO_PUBLISH_A_FILE
+            )
+            age = max(time.time() - (file.written_at or 0), 0)
+            self._deadlines[work] = time.monotonic() + patience - age
+        return time.monotonic() < self._deadlines[work]
+
+    async def _read(self, table: str, survey: Survey) -> _Reading:
+        reading = _Reading(ChainMap({}, self._seen), findings=list(survey.findings))
+        unpublished = [file.visible for file in survey.unpublished]
+        reading.findings += [
+            Finding(Kind.UNFINISHED, f"{key} is committed, and not yet published")
+            for key in unpublished
+        ]
+        # While a merged file is away, those that it replaces may be the only copy of its rows.
+        if all(file.visible in survey.files for file in survey.intent.files):
+            reading.findings += [
+                Finding(Kind.DOUBLED, f"{key} is there although it was merged into another file")
+                for key in survey.replaced
+            ]
+        async for key, file, data in downloaded(self._store, survey.files.items()):
+            await asyncio.to_thread(_inspect, table, key, file, data, reading)
+        return reading
+
+
+def _inspect(table: str, key: str, file: Published, data: bytes | None, reading: _Reading) -> None:
+    if flaw := flaw_of(key, data, file):
+        reading.findings.append(flaw)
+        return
+    assert data is not None
+    reading.files, reading.rows = reading.files + 1, reading.rows + file.rows
+    if table == JOBS.name:
+        reading.endings.append(from_parquet(key, data, ENDING_COLUMNS))
+    elif table in TABLES and "source_offset" in TABLES[table].schema.names:
+        rows = from_parquet(key, data, POSITION_COLUMNS)
+        one_row_each = table in (EVENTS.name, REJECTS.name)
+        reading.findings += doubled_positions(reading.seen, file, rows, one_row_each=one_row_each)

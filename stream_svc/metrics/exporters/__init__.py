@@ -1,0 +1,1 @@
+"""The ways out for metrics: Prometheus over HTTP, Graphite and DogStatsD."""

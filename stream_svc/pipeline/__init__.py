@@ -1,1 +1,0 @@
-"""Drives records through the decoder and the engine into metrics and the lake."""

@@ -1,0 +1,203 @@
+"""A snapshot of the lake as tables in DuckDB."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.lake.listing import TableFile
+from stream_svc.model.tables import TABLES, Table
+from stream_svc.query.formatting import inert
+from stream_svc.query.scans import arrow_scan, dated_schema, literal, native_root, native_scan
+from stream_svc.query.snapshot import MovedError, Snapshot
+
+T = TypeVar("T")
+Row = dict[str, Any]
+TABLE_NAMES = (*TABLES, "open_jobs")
+
+_ATTEMPTS = 5
+_BYTES_PER_THREAD = 128 * 2**20
+_OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Python exception.*)?$")
+_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+class Database:
+    """A table is attached when a query first names it, since listing one takes time."""
+
+    def __init__(self, url: str, zone: str, config: dict[str, Any]) -> None:
+        self.snapshot = Snapshot(url)
+        self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
+        self._root = native_root(url)
+        self._attached: set[str] = set()
+        self.is_sealed = False
+        self.connection.execute("SET enable_progress_bar = false")
+        # Both would otherwise come from the machine.
+        self.connection.execute("SET GLOBAL Calendar = 'gregorian'")
+        try:
+            self.connection.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
+        except duckdb.Error:
+            raise SettingsError(f"DuckDB does not know the time zone {zone!r}") from None
+
+    def attach(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._attached:
+                continue
+            if name == "open_jobs":
+                self.connection.register(name, self.open_jobs())
+            else:
+                self._attach_files(name, TABLES[name], self.snapshot.files(name))
+            self._attached.add(name)
+
+    def rows_on(
+        self, table: str, dates: Callable[[str], bool], sql: str, **values: object
+    ) -> list[Row]:
+        """`sql` reads these dates of the table as `part`, and DuckDB plans for no other file."""
+        if not (files := [file for file in self.snapshot.files(table) if dates(file.date)]):
+            return []
+        name = f"part_{len(self._attached)}"
+        self._attach_files(name, TABLES[table], files)
+        self._attached.add(name)
+        return self.rows(f"WITH part AS NOT MATERIALIZED (FROM {name}) {sql}", **values)
+
+    def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
+        if not files:
+            self.connection.register(name, dated_schema(table).empty_table())
+        elif self._root:
+            scan = native_scan(self.connection, self._root, table, files)
+            self.connection.execute(f"CREATE VIEW {name} AS {scan}")
+        else:
+            self.connection.register(name, arrow_scan(self.snapshot.url, table, files))
+
+    def seal(self, tables: Iterable[str]) -> None:
+        """Attach these, then deny DuckDB every file for good. Call it before any query.
+
+        A SELECT can hold a COPY, and DuckDB may overwrite any file that it may read, so only
+        reading through pyarrow keeps a user's SQL from changing the lake.
+        """
+        self._root, self.is_sealed = None, True
+        self.attach(tables)
+        self.connection.execute("SET enable_external_access = false")
+        self.connection.execute("SET python_enable_replacements = false")
+        self.connection.execute("SET lock_configuration = true")
+
+    def table(self, sql: str, **values: object) -> pa.Table:
+        """Runs the product's own SQL. Users' text goes in `values`, for the $names in it."""
+        self.attach(t for t in re.findall(r"(?:FROM|JOIN)\s+(\w+)", sql) if t in TABLE_NAMES)
+        used = {name: values[name] for name in re.findall(r"\$(\w+)", sql)}
+        result = self.connection.sql(sql, params=used)
+        return pa.table({}) if result is None else result.to_arrow_table()
+
+    def rows(self, sql: str, **values: object) -> list[Row]:
+        return rows_of(self.table(sql, **values))
+
+    def open_jobs(self, job_id: str | None = None) -> pa.Table:
+        """With `job_id`, only some: among them, those that have it as their id or display id."""
+        jobs, streams = self.snapshot.open_jobs(job_id), self.snapshot.overtaken_streams()
+        if not streams or not len(jobs):
+            return jobs
+        self.connection.register("stored", jobs)
+        try:
+            overtaken = "list_contains($streams, stored.stream)"
+            first_date = f"SELECT min(last_event_at)::DATE - 1 AS d FROM stored WHERE {overtaken}"
+            if (since := self.rows(first_date, streams=streams)[0]["d"]) is None:
+                return jobs
+            ended_elsewhere = f"""
+                SELECT stored.cluster, stored.job_id FROM stored JOIN jobs USING (cluster, job_id)
+                WHERE {overtaken} AND date >= DATE '{since}' AND ended_at >= last_event_at"""
+            others = f"FROM stored ANTI JOIN ({ended_elsewhere}) USING (cluster, job_id)"
+            return self.table(others, streams=streams)
+        finally:
+            self.connection.unregister("stored")
+
+
+def rows_of(table: pa.Table) -> list[Row]:
+    rows: list[Row] = table.to_pylist(maps_as_pydicts="lossy")
+    return rows
+
+
+def read_lake(url: str, read: Callable[[Database], T], zone: str, memory_bytes: int) -> T:
+    """Calls `read`, and again with a new snapshot if a compaction takes a file from under it."""
+
+    def attempt() -> T:
+        with _limited(url, zone, memory_bytes) as database, _explained(database):
+            return _interruptibly(read, database)
+
+    return _until_still(attempt)
+
+
+def connect(url: str) -> duckdb.DuckDBPyConnection:
+    """Every table, with DuckDB's usual limits and its usual access to other files."""
+
+    def attempt() -> duckdb.DuckDBPyConnection:
+        database = Database(url, "UTC", {})
+        with _explained(database):
+            database.attach(TABLE_NAMES)
+        return database.connection
+
+    return _until_still(attempt)
+
+
+def _interruptibly(read: Callable[[Database], T], database: Database) -> T:
+    """Python sees no Ctrl-C while its main thread waits in DuckDB for a batch."""
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read, database)
+        try:
+            return reading.result()
+        finally:
+            while not reading.done():  # it may be between two queries
+                database.connection.interrupt()
+                wait([reading], timeout=0.02)
+
+
+def _until_still(attempt: Callable[[], T]) -> T:
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(MovedError):
+            return attempt()
+    return attempt()
+
+
+@contextmanager
+def _limited(url: str, zone: str, memory_bytes: int) -> Iterator[Database]:
+    with ExitStack() as stack:
+        spill = ""  # DuckDB's default is in the working directory, which may be the lake
+        with suppress(OSError):
+            spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-svc-"))
+        config = {
+            "memory_limit": f"{memory_bytes}B",
+            "temp_directory": spill,
+            "threads": max(1, min(os.cpu_count() or 1, memory_bytes // _BYTES_PER_THREAD)),
+        }
+        database = Database(url, zone, config)
+        stack.callback(database.connection.close)
+        database.connection.execute("SET parquet_metadata_cache = true")  # files are read again
+        yield database
+
+
+@contextmanager
+def _explained(database: Database) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        cause = inert(str(error).partition("\n")[0])
+        if "Out of Memory" in cause:
+            raise ServiceError("the query ran out of memory: raise --memory-limit") from None
+        if of_a_file := _OF_A_SCAN.match(cause):
+            cause = of_a_file[1]
+        elif database.is_sealed and re.match(
+            "(Conversion|Out of Range|Invalid Input) Error", cause
+        ):
+            raise SettingsError(cause) from None  # found only as the rows go by
+        if database.snapshot.has_moved():
+            raise MovedError from None
+        if re.search(r"parquet|\.bin\b|thrift|zstd", cause, re.IGNORECASE):
+            cause += ". `stream-svc verify` checks the lake's files."
+        raise ServiceError(cause) from None

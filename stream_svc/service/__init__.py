@@ -1,0 +1,1 @@
+"""`run`: a replica that reads Kafka's partitions into the lake."""

@@ -1,0 +1,75 @@
+"""`run`: the service."""
+
+import math
+import sys
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+from stream_svc.codecs.decoder import Decoder
+from stream_svc.files.schemas import schemas_in
+from stream_svc.kafka.from_settings import brokers_of, registry_of
+from stream_svc.lake.opening import open_lake
+from stream_svc.logs import log
+from stream_svc.metrics.exporters.http import serving
+from stream_svc.metrics.exporters.pushing import pushing
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.context import Context
+from stream_svc.service.gauges import pushed_gauges, scrape
+from stream_svc.service.live_page.page import live_routes
+from stream_svc.service.live_page.status import watching
+from stream_svc.service.replica import Replica
+from stream_svc.service.sharing import one_at_a_time
+from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.types import Address
+from stream_svc.signals import stop_on_signals
+from stream_svc.stream.store import retrying
+
+
+class Service(NamedTuple):
+    replica: Replica
+    http: Address
+
+
+@asynccontextmanager
+async def service(settings: RunSettings) -> AsyncIterator[Service]:
+    """A replica that serves HTTP and is ready to be run."""
+    recorder = Recorder(settings.metric_label, settings.max_series, settings.series_ttl)
+    decoder = Decoder(settings.cluster, settings.timezone)
+    for header, schema in schemas_in(settings.schema_dir).items():
+        decoder.add_schema(header, schema)
+    lake = await open_lake(settings.lake)
+    store = retrying(lake.store, recorder, patience_seconds=math.inf)
+    async with AsyncExitStack() as stack:
+        registry = await stack.enter_async_context(registry_of(settings))
+        thread = stack.enter_context(ThreadPoolExecutor(1, "engine"))
+        context = Context(settings, store, recorder, decoder, registry, thread)
+        replica = Replica(
+            context, brokers_of(settings), settings.group or f"stream-svc-{lake.lake_id}"
+        )
+        http = await stack.enter_async_context(
+            serving(
+                settings.http,
+                one_at_a_time(
+                    lambda: scrape(replica.partitions, recorder, is_ready=not replica.problems())
+                ),
+                replica.problems,
+                live_routes(await stack.enter_async_context(watching(replica, context))),
+            )
+        )
+        gauges = partial(pushed_gauges, replica, context)
+        await stack.enter_async_context(pushing(settings, recorder, gauges, role=str(http.port)))
+        yield Service(replica, http)
+
+
+async def run(settings: RunSettings) -> None:
+    # The engine gives up the GIL at each of its thousands of Arrow calls a batch, and during a
+    # scrape it waits this long to have it back.
+    sys.setswitchinterval(0.0005)
+    stop = stop_on_signals()
+    async with service(settings) as (replica, http):
+        details = {"http": str(http), "lake": settings.lake, "group": replica.group}
+        await replica.run(stop, on_started=lambda: log.info("started", **details))
+    log.info("stopped")

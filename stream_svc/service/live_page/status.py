@@ -1,0 +1,106 @@
+"""What the live page shows of a replica. Times are in epoch seconds, and unknown is None."""
+
+import asyncio
+import socket
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from itertools import pairwise
+from typing import Any
+
+from stream_svc.clock import wall_micros
+from stream_svc.metrics import catalog as m
+from stream_svc.metrics.samples import Readings
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.service.context import Context
+from stream_svc.service.gauges import partition_gauges
+from stream_svc.service.live_page.status_figures import job_figures, without_quotations
+from stream_svc.service.partition import Partition
+from stream_svc.service.replica import Replica
+
+_STEP_SECONDS, _STEPS = 5, 60
+_FRESH_SECONDS = 1
+
+
+@asynccontextmanager
+async def watching(
+    replica: Replica, context: Context
+) -> AsyncIterator[Callable[[], Awaitable[dict[str, Any]]]]:
+    """Yield what reads the status. Throughput is sampled meanwhile, whether anyone looks or not."""
+    status = _Status(replica, context)
+    sampling = asyncio.create_task(status.keep_sampling())
+    try:
+        yield status.read
+    finally:
+        sampling.cancel()
+
+
+class _Status:
+    def __init__(self, replica: Replica, context: Context) -> None:
+        self._replica, self._context = replica, context
+        self._started_at = time.time()
+        self._samples: deque[tuple[float, float]] = deque(maxlen=_STEPS + 1)
+        self._counting = asyncio.Lock()
+        self._figures: dict[str, Any] = {}
+        self._stale_at = 0.0
+
+    async def keep_sampling(self) -> None:
+        while True:
+            records = self._context.recorder.totals()[m.RECORDS]
+            self._samples.append((time.monotonic(), float(sum(records.values()))))
+            await asyncio.sleep(_STEP_SECONDS)
+
+    async def read(self) -> dict[str, Any]:
+        figures, partitions = await self._job_figures(), self._replica.partitions
+        gauges = partition_gauges(partitions, wall_micros())
+        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._samples)]
+        return {
+            "host": socket.gethostname(),
+            "group": self._replica.group,
+            "started_at": self._started_at,
+            "now": time.time(),
+            "problems": self._replica.problems(),
+            "throughput": {
+                "step_seconds": _STEP_SECONDS,
+                "records_per_second": [None] * (_STEPS - len(rates)) + rates,
+            },
+            "partitions": [_partition(partition, gauges) for partition in partitions],
+            "recent_rejects": [
+                reject._asdict()
+                | {"received_at": reject.received_at / MICROS_PER_SECOND}
+                | {"reason": without_quotations(reject.reason)}
+                for reject in reversed(self._context.recent_rejects.copy())
+            ],
+            **figures,
+        }
+
+    async def _job_figures(self) -> dict[str, Any]:
+        """This goes through every open job, so all viewers share one count."""
+        async with self._counting:
+            if (began := time.monotonic()) >= self._stale_at:
+                engines = [ledger.engine for ledger in self._context.ledgers.values()]
+                read = self._context.recorder.read
+                figures = await asyncio.to_thread(lambda: job_figures(read(engines, wall_micros())))
+                # A state stays once it was seen, or its column would come and go.
+                figures["jobs"] = dict.fromkeys(self._figures.get("jobs", ()), 0) | figures["jobs"]
+                self._figures = figures
+                self._stale_at = began + max(_FRESH_SECONDS, 10 * (time.monotonic() - began))
+            return self._figures
+
+
+def _partition(partition: Partition, gauges: Readings) -> dict[str, Any]:
+    feed, follower = partition.feed, partition.follower
+    labels = (feed.topic, str(feed.partition))
+    state = "halted" if partition.halt else "loading"
+    if follower and not partition.halt:
+        state = "paused" if follower.paused else "following"
+    return {
+        "topic": feed.topic,
+        "partition": feed.partition,
+        "state": state,
+        "lag_records": gauges[m.LAG_RECORDS].get(labels),
+        "lag_seconds": gauges[m.LAG_SECONDS].get(labels),
+        "held_events": gauges[m.HELD_EVENTS].get(labels),
+        "last_commit_at": gauges[m.LAST_COMMIT].get(labels),
+    }

@@ -1,0 +1,169 @@
+"""Decides, for a topic as a whole, whether it is the one that the lake has been reading.
+
+No partition is claimed before the answer is in the lake, so all replicas act on the same one.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from stream_svc.errors import HaltError, ServiceError, UnavailableError
+from stream_svc.kafka.feed import TopicHistory
+from stream_svc.lake import format as fmt
+from stream_svc.lake.bindings import newest_binding, offer_binding
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.format import Binding, Route
+from stream_svc.lake.listing import stream_names
+from stream_svc.lake.parallel import in_parallel
+from stream_svc.lake.store import Store
+from stream_svc.logs import log
+from stream_svc.model.topic_identity import TopicIdentity
+from stream_svc.service.anchors import Anchors, Mark, Sign
+from stream_svc.service.mirror import routes_in_mirror
+from stream_svc.service.resume import recreated
+from stream_svc.settings.engine import RunSettings
+
+
+class Binder:
+    def __init__(
+        self, store: Store, settings: RunSettings, history_of: Callable[[str], TopicHistory]
+    ) -> None:
+        self._store, self._settings, self._history_of = store, settings, history_of
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._answers: dict[str, tuple[float, Binding | ServiceError]] = {}
+
+    async def binding(self, topic: str, since: float) -> Binding:
+        """By a check begun after that monotonic time, so that one serves a whole assignment."""
+        async with self._turns[topic]:
+            if topic not in self._answers or self._answers[topic][0] <= since:
+                began = time.monotonic()
+                try:
+                    self._answers[topic] = began, await self._checked(topic)
+                except (HaltError, UnavailableError) as error:
+                    self._answers[topic] = time.monotonic(), error
+            if isinstance(answer := self._answers[topic][1], ServiceError):
+                raise type(answer)(str(answer))
+            return answer
+
+    async def _checked(self, topic: str) -> Binding:
+        async with aclosing(self._history_of(topic)) as history:
+            while True:
+                stored = await newest_binding(self._store, topic)
+                now = await history.identity()
+                try:
+                    wanted = await _Check(self._store, self._settings, history, now).of(
+                        topic, stored
+                    )
+                except HaltError:
+                    if await newest_binding(self._store, topic) == stored:
+                        raise
+                    continue  # another replica has rebound it, and its streams have moved on
+                if wanted == stored:
+                    return wanted
+                if await history.identity() == now:
+                    wanted = replace(wanted, format_version=fmt.FORMAT_VERSION, seq=wanted.seq + 1)
+                    await offer_binding(self._store, wanted)
+                    if await newest_binding(self._store, topic) == wanted:
+                        if stored:
+                            log.info("the topic is bound anew", topic=topic, id=now.name)
+                        return wanted
+
+
+class _Check:
+    def __init__(
+        self, store: Store, settings: RunSettings, history: TopicHistory, now: TopicIdentity
+    ) -> None:
+        self._store, self._settings, self._history, self._now = store, settings, history, now
+
+    async def of(self, topic: str, stored: Binding | None) -> Binding:
+        """The binding to go on with, under the stored one's number."""
+        now, incarnation = self._now, self._settings.incarnation.get(topic, 1)
+        bound = stored or await self._implied(topic, incarnation)
+        if incarnation < bound.incarnation:
+            raise HaltError(
+                f"this lake has read the topic {topic!r} as incarnation {bound.incarnation}, and "
+                f"going back to {incarnation} would double rows: restart with --incarnation "
+                f"{topic}={bound.incarnation}, and keep that setting."
+            )
+        if incarnation > bound.incarnation:
+            routes = await self._surviving_routes(bound)
+            return replace(bound, identity=now, incarnation=incarnation, routes=routes)
+        if bound.identity.is_surely(now):
+            return bound
+        if now.name and self._settings.moved_topic.get(topic) == now.name and now != bound.identity:
+            marks, anchors = await self._marks(bound)
+            routes = await routes_in_mirror(
+                topic, marks, anchors, skip_gaps=self._settings.skip_gaps
+            )
+            return replace(bound, identity=now, routes=routes)
+        if bound.identity.differs_from(now):
+            raise self._another_topic(bound, f"It is {now}, and the lake has read {bound.identity}")
+        marks, anchors = await self._marks(bound)
+        for mark in marks:
+            if await anchors.sign(mark) is Sign.OTHER:
+                raise self._another_topic(bound, f"Partition {mark.partition} differs")
+        return bound if bound.identity.topic_id else replace(bound, identity=now)
+
+    async def _implied(self, topic: str, incarnation: int) -> Binding:
+        """By the streams' names, in a lake that is new or is older than bindings."""
+        names = await stream_names(self._store)
+        ours = [name for name in names if (fmt.kafka_partition(name) or [None])[0] == topic]
+        newest = max(map(fmt.kafka_incarnation, ours), default=incarnation)
+        return Binding(topic=topic, incarnation=newest)
+
+    async def _surviving_routes(self, bound: Binding) -> dict[int, Route]:
+        """Of the partitions that a new incarnation must not read again."""
+        topic, was, now = bound.topic, bound.identity, self._now
+        if was.differs_from(now) and was.cluster_id == now.cluster_id:
+            return {}
+        marks, anchors = await self._marks(bound)
+        keep = f"Set --incarnation back to {topic}={bound.incarnation}"
+        signs = {} if was.differs_from(now) else {mark: await anchors.sign(mark) for mark in marks}
+        intact = {Sign.SAME, Sign.UNKNOWN} if was.is_surely(now) else {Sign.SAME}
+        routes = {mark.partition: mark.route for mark, sign in signs.items() if sign in intact}
+        may_be_a_mirror = was.cluster_id != now.cluster_id and now.name
+        for mark in marks if may_be_a_mirror else ():
+            if mark.partition not in routes and await anchors.find(mark) is not None:
+                raise HaltError(
+                    f"the topic {topic!r} holds copies of records that this lake has read, so a "
+                    f"new incarnation would double rows. {keep} and give --moved-topic "
+                    f"{topic}={now.name}, or delete the copies from the topic."
+                )
+        if routes and Sign.OTHER not in signs.values():
+            raise HaltError(
+                f"the topic {topic!r} was neither recreated nor truncated, so a new incarnation "
+                f"would double its rows. {keep}."
+            )
+        if was.is_surely(now):
+            log.warning(
+                "reading truncated partitions from their start: records that survived in them "
+                "will have their rows twice",
+                topic=topic,
+                partitions=[mark.partition for mark in marks if mark.partition not in routes],
+            )
+        return routes
+
+    async def _marks(self, bound: Binding) -> tuple[list[Mark], Anchors]:
+        places = {name: fmt.kafka_partition(name) for name in await stream_names(self._store)}
+        numbers = sorted(at[1] for name, at in places.items() if at and bound.stream(at[1]) == name)
+        commits = await in_parallel(
+            lambda n: CommitLog(self._store, bound.stream(n)).peek(), numbers
+        )
+        marks = []
+        for number, commit in zip(numbers, commits, strict=True):
+            route = bound.route(number)
+            progress = route.renumbered(commit.progress)
+            if progress.next_offset is not None:
+                marks.append(Mark(number, route, progress.next_offset, progress.anchor))
+        return marks, Anchors(self._history, await self._history.offset_ranges() if marks else {})
+
+    def _another_topic(self, bound: Binding, evidence: str) -> HaltError:
+        topic, now = bound.topic, self._now
+        text = f"{recreated(topic, bound.incarnation)} {evidence}."
+        if now.name and now != bound.identity:
+            text += f" If it is a mirror, restart with --moved-topic {topic}={now.name} instead."
+        return HaltError(text)

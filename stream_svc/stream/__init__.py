@@ -1,0 +1,1 @@
+"""What `run` and `ingest` share: one stream's way from the engine to the lake."""

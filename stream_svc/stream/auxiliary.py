@@ -1,0 +1,70 @@
+"""The rows and identities of the records that are not about one job."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import asdict
+from xxhash import xxh3_64_intdigest
+
+from stream_svc.codecs.wire import encode_other
+from stream_svc.columnar.arrays import Keys
+from stream_svc.lake.encoding import date_text, days_of
+from stream_svc.lake.reader import read_rows
+from stream_svc.lake.store import Store
+from stream_svc.model.auxiliary import Other
+from stream_svc.model.job_sets import Declaration
+from stream_svc.model.tables import JOB_SETS, SLOTS, Table
+
+
+class Arrived(NamedTuple):
+    record: Other
+    source: str
+    source_partition: int | None
+    source_offset: int
+
+
+def identities(arrived: list[Arrived]) -> Keys:
+    """Equal for duplicates. They are stored in the lake, among the events' hashes."""
+    return np.array([xxh3_64_intdigest(_identity(one.record)) for one in arrived], np.uint64)
+
+
+def rows_of(arrived: list[Arrived]) -> dict[str, pa.RecordBatch]:
+    rows: dict[Table, list[dict[str, object]]] = {JOB_SETS: [], SLOTS: []}
+    for one in arrived:
+        shared = asdict(one.record) | one._asdict()
+        if isinstance(one.record, Declaration):
+            rows[JOB_SETS].append(shared)
+        else:
+            rows[SLOTS] += [shared | asdict(slot) for slot in one.record.slots or ()]
+    return {t.name: pa.RecordBatch.from_pylist(some, t.schema) for t, some in rows.items()}
+
+
+async def not_in_the_lake(store: Store, arrived: list[Arrived]) -> list[Arrived]:
+    if not arrived:
+        return []
+    days = days_of(np.array([one.record.time for one in arrived]))
+    wanted = set(map(date_text, days.tolist())).__contains__
+    held: set[bytes] = set()
+    async for rows in read_rows(store, JOB_SETS, list(Declaration.__struct_fields__), wanted):
+        held.update(_identity(Declaration(**row)) for row in _plain(rows))
+    async for rows in read_rows(store, SLOTS, ["cluster", "time"], wanted):
+        snapshots = pa.table(rows).group_by(["cluster", "time"], use_threads=False).aggregate([])
+        held.update(_of_a_snapshot(**row) for row in _plain(snapshots))
+    return [one for one in arrived if _identity(one.record) not in held]
+
+
+def _identity(record: Other) -> bytes:
+    if isinstance(record, Declaration):
+        return encode_other(record)
+    return _of_a_snapshot(record.cluster, record.time) + b" of jobs" * (not record.slots)
+
+
+def _of_a_snapshot(cluster: str, time: int) -> bytes:
+    return f"{cluster} {time}".encode()
+
+
+def _plain(rows: pa.RecordBatch | pa.Table) -> list[dict[str, Any]]:
+    types = [(f.name, pa.int64() if pa.types.is_timestamp(f.type) else f.type) for f in rows.schema]
+    plain: list[dict[str, Any]] = rows.cast(pa.schema(types)).to_pylist()
+    return plain

@@ -1,0 +1,183 @@
+"""One stream's uncommitted work: its engine, and the rows and counts since its last flush."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.clock import wall_micros
+from stream_svc.columnar.arrays import Ints
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.rules import Rules
+from stream_svc.lake.format import Progress
+from stream_svc.lake.writer import Flush
+from stream_svc.logs import ThrottledWarning
+from stream_svc.metrics import catalog
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.frame import Frame
+from stream_svc.model.tables import EVENTS, REJECTS
+from stream_svc.settings.engine import EngineSettings
+from stream_svc.stream.auxiliary import Arrived, identities, rows_of
+from stream_svc.stream.trackers.tracker import Tracker
+
+_LARGEST_FLUSH_BYTES = 2**30  # a column of text cannot pass 2 GiB
+_USUAL_OPEN_JOB_BYTES = 1024
+OUTSIZED = (
+    "open jobs take more memory than --memory-budget, and come on top of it: shorten their labels "
+    "and host lists, lower --max-open-jobs or --lost-after, or allow more memory"
+)
+_warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
+
+
+class Ledger:
+    """Every method that changes it must be called from one and the same thread."""
+
+    def __init__(
+        self, engine: Engine, recorder: Recorder, trackers: Sequence[Tracker] = ()
+    ) -> None:
+        self.engine, self._recorder, self.trackers = engine, recorder, trackers
+        self._rows: dict[str, list[Frame | pa.RecordBatch]] = {}
+        self._records: Counter[str] = Counter()
+        self._notes: dict[str, bytes] = {}
+        self._row_count = self._plain_bytes = self._held_bytes = 0
+        self.changed_at: float | None = None
+        """The monotonic time of the first change that is not yet in a flush."""
+
+    def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> None:
+        duplicates = self.engine.admit(events, stamps, positions)
+        self._records["read"] += len(events)
+        self._count("duplicate", duplicates)
+        self.touch()
+
+    def admit_others(self, arrived: list[Arrived]) -> None:
+        """Declarations and snapshots apply at once. Call `admit` first: it moves the clock."""
+        if not arrived:
+            return
+        new = list(compress(arrived, ~self.engine.are_repeats(identities(arrived))))
+        self._records.update(read=len(arrived), other=len(new))
+        self._count("accepted", len(new))
+        self._count("duplicate", len(arrived) - len(new))
+        for table, rows in rows_of(new).items():
+            self._add_rows(table, rows)
+        for tracker in self.trackers:
+            tracker.take([one.record for one in new], wall_micros())
+        self.touch()
+
+    def reject(self, rejects: pa.RecordBatch) -> None:
+        self._records["read"] += len(rejects)
+        self._count("rejected", len(rejects))
+        self._add_rows(REJECTS.name, rejects)
+
+    def note(self, notes: dict[str, bytes]) -> None:
+        if notes:
+            self._notes |= notes
+            self.touch()
+
+    def apply(self, at_least: int = 0) -> None:
+        self.add(self.engine.apply(at_least))
+
+    def add(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            events = outcome.rows[EVENTS.name]
+            late = int(np.count_nonzero(events["late"]))
+            self._count("accepted", len(events) - late)
+            self._count("late", late)
+            self._count("duplicate", outcome.duplicates)
+            self._recorder.observe(outcome)
+            derived = [tracker.observe(outcome, wall_micros()) for tracker in self.trackers]
+            for tables in (outcome.rows, *derived):
+                for table, rows in tables.items():
+                    self._add_rows(table, rows)
+            self.touch()
+
+    def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
+        return (
+            self._row_count >= settings.flush_rows
+            or self._plain_bytes > min(settings.flush_bytes, _LARGEST_FLUSH_BYTES)
+            or self._held_bytes > budget_bytes
+        )
+
+    def touch(self) -> None:
+        if self.changed_at is None:
+            self.changed_at = time.monotonic()
+
+    def freeze(self, progress: Progress, *, snapshot: bool, remember_bytes: int) -> Flush:
+        """Hand over all that is uncommitted. If that flush fails, discard this ledger."""
+        state = self.engine.checkpoint(everything=snapshot)
+        for tracker in self.trackers:
+            if (note := tracker.save(wall_micros())) is not None:
+                self._notes[tracker.note] = note
+        flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
+        self._rows, self._records, self._notes = {}, Counter(), {}
+        self._row_count = self._plain_bytes = self._held_bytes = 0
+        self.changed_at = None
+        if self.engine.forget_beyond(remember_bytes):
+            self._recorder.count(catalog.LIMITS_REACHED, "dedup")
+        return flush
+
+    def _count(self, result: str, records: int) -> None:
+        self._records[result] += records
+        self._recorder.count(catalog.RECORDS, result, by=records)
+
+    def _add_rows(self, table: str, rows: Frame | pa.RecordBatch) -> None:
+        if len(rows):
+            self._rows.setdefault(table, []).append(rows)
+            self._row_count += len(rows)
+            size = rows.nbytes if isinstance(rows, Frame) else rows.get_total_buffer_size()
+            self._held_bytes += size
+            self._plain_bytes += rows.plain_bytes if isinstance(rows, Frame) else size
+            self.touch()
+
+
+def evict_beyond(cap: int, ledgers: list[Ledger], recorder: Recorder) -> None:
+    """End the longest silent jobs of all these streams as lost, until they are within the cap."""
+    excess = sum(ledger.engine.open_count for ledger in ledgers) - cap
+    if excess <= 0:
+        return
+    excess += cap // 10_000  # so that the next batch need not search them all again
+    silences = [ledger.engine.silences() for ledger in ledgers]
+    cutoff = int(np.partition(np.concatenate(silences), excess - 1)[excess - 1])
+    ties = excess - sum(int(np.count_nonzero(heard < cutoff)) for heard in silences)
+    for ledger, heard in zip(ledgers, silences, strict=True):
+        tied = min(ties, int(np.count_nonzero(heard == cutoff)))
+        ties -= tied
+        ledger.add(ledger.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
+    recorder.count(catalog.LIMITS_REACHED, "open_jobs")
+
+
+def outsized_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> int:
+    """What open jobs take, if it is more than the budget and than their number suggests; else 0.
+
+    Evicting them would spoil their bills, so they stay.
+    """
+    size = sum(ledger.engine.open_bytes for ledger in ledgers)
+    usual = _USUAL_OPEN_JOB_BYTES * sum(ledger.engine.open_count for ledger in ledgers)
+    if size <= max(settings.memory_budget, usual):
+        return 0
+    recorder.count(catalog.LIMITS_REACHED, "open_bytes")
+    return size
+
+
+def watch_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> None:
+    if size := outsized_open_bytes(settings, ledgers, recorder):
+        _warn_of_open_bytes(open_mib=size // 2**20, budget_mib=settings.memory_budget // 2**20)
+
+
+def count_committed(flush: Flush, recorder: Recorder) -> None:
+    for table, batches in flush.rows.items():
+        recorder.count(catalog.ROWS_COMMITTED, table, by=sum(map(len, batches)))
+
+
+def rules_of(settings: EngineSettings, reorder_seconds: float) -> Rules:
+    return Rules(
+        reorder_window=round(reorder_seconds * MICROS_PER_SECOND),
+        dedup_window=round(settings.dedup_window * MICROS_PER_SECOND),
+        lost_after=max(round(settings.lost_after * MICROS_PER_SECOND), 1),
+        flops_thresholds=settings.flops_thresholds,
+        memory_thresholds=settings.memory_thresholds,
+    )

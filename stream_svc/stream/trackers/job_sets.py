@@ -1,0 +1,161 @@
+"""The job sets that were declared on a stream. Other sets cost nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import asdict, replace
+
+from stream_svc.engine.engine import Engine
+from stream_svc.engine.outputs import Outcome
+from stream_svc.metrics import catalog as m
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.samples import Readings
+from stream_svc.model.auxiliary import Other
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.job_sets import Declaration
+from stream_svc.model.lifecycle import State
+from stream_svc.stream.trackers.counting import (
+    ENDED_NAMES,
+    TASKS,
+    count_open,
+    jobs_and_tasks,
+    tallies,
+)
+from stream_svc.stream.trackers.job_set_progress import JobSet, Progress
+from stream_svc.stream.trackers.members import SetKey, members_of, with_job_sets
+from stream_svc.stream.trackers.tracker import Moment, Tracker
+
+_STATES = [state.name.lower() for state in State if state]
+_MOST_SETS = 10_000
+_FORGOTTEN_AFTER = 30 * 86400 * MICROS_PER_SECOND
+
+
+class JobSets(Tracker):
+    note = "job_sets"
+
+    def __init__(self, engine: Engine, saved: bytes | None, ttl_micros: int) -> None:
+        self._engine, self._ttl = engine, ttl_micros
+        stored = msgspec.json.decode(saved or b"[]", type=list[JobSet])
+        self._changed = False
+        self._publish({_key(one.declared): one for one in stored})
+
+    @property
+    def declared(self) -> dict[SetKey, JobSet]:
+        return self._view[0]
+
+    def take(self, records: list[Other], wall: int) -> None:
+        declarations = [record for record in records if isinstance(record, Declaration)]
+        if not declarations:
+            return
+        sets = dict(self.declared)
+        # A name that is declared again after its set has expired begins a new set.
+        idle = {k for k in map(_key, declarations) if k in sets and self._is_idle(sets[k], wall)}
+        for key in idle - self._open_counts(idle).keys():
+            if sets[key].jobs.count:
+                del sets[key]
+        new = {key for key in map(_key, declarations) if key not in sets}
+        for declaration in sorted(declarations, key=lambda one: one.time):
+            sets[_key(declaration)] = _redeclared(
+                sets.pop(_key(declaration), None), declaration, wall
+            )
+        if fresh := new - idle:  # their jobs may have come first
+            members = members_of(fresh, self._engine.jobs.blocks)
+            ended = members.filter(pc.is_in(members["state"], ENDED_NAMES))
+            for field, rows in zip(("jobs", "tasks"), jobs_and_tasks(ended), strict=True):
+                for key, tally in tallies(rows, rows["run_micros"], rows["last_time"]):
+                    if key in fresh:
+                        sets[key] = replace(sets[key], **{field: tally})
+        self._changed = True
+        self._publish(dict(list(sets.items())[-_MOST_SETS:]))
+
+    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+        if not self.declared:
+            return {}
+        sets, tasks = (
+            dict(self.declared),
+            with_job_sets(outcome.rows["tasks"].as_batch(), self._engine.jobs),
+        )
+        names = pa.array([name for _, name in sets])
+        for field, ended in (("jobs", outcome.rows["jobs"].as_batch()), ("tasks", tasks)):
+            rows = ended.filter(pc.is_in(ended["job_set"], names))
+            micros = pc.multiply(rows["run_seconds"], MICROS_PER_SECOND)
+            for key, tally in tallies(rows, micros, rows["ended_at"]):
+                if known := sets.pop(key, None):
+                    total = {field: getattr(known, field) + tally}
+                    sets[key], self._changed = replace(known, heard_at=wall, **total), True
+        self._publish(sets)
+        return {}
+
+    def save(self, wall: int) -> bytes | None:
+        sets = self.declared
+        old = {key for key, one in sets.items() if wall - one.heard_at > _FORGOTTEN_AFTER}
+        if forgotten := old - self._open_counts(old).keys():
+            sets, self._changed = {k: one for k, one in sets.items() if k not in forgotten}, True
+        self._publish(sets)
+        changed, self._changed = self._changed, False
+        return msgspec.json.encode(list(sets.values())) if changed else None
+
+    def progress(self, moment: Moment) -> Iterator[Progress]:
+        """Of the sets that have not expired."""
+        sets, blocks = self._view
+        counts = count_open(sets, blocks)
+        for key, stored in sets.items():
+            if key in counts or not self._is_idle(stored, moment.wall):
+                by_state = counts.get(key, Counter())
+                open_tasks = by_state.pop(TASKS, 0)
+                yield Progress(stored, by_state, open_tasks, moment.now)
+
+    def read(self, moment: Moment, output: Output) -> Readings:
+        readings: Readings = defaultdict(dict)
+        for progress in self.progress(moment):
+            declared, ended = progress.stored.declared, progress.stored.jobs
+            # A receiver of pushes keeps the last value, so a state with no jobs is given as 0.
+            for state in _STATES:
+                count = progress.open_jobs[state] + ended.by_state.get(state, 0)
+                readings[m.SET_JOBS][*_key(declared), state] = count
+            to_go = progress.micros_to_go
+            end = progress.ended_at or (None if to_go is None else moment.now + to_go)
+            for metric, value in (
+                (m.SET_PROGRESS, ended.count / progress.jobs_seen if progress.jobs_seen else None),
+                (m.SET_DEADLINE, as_seconds(declared.deadline_at)),
+                (m.SET_PROJECTED_END, as_seconds(end)),
+                (m.SET_TASK_SECONDS, as_seconds(progress.task_micros)),
+                (m.SET_NEEDED, progress.replicas_needed),
+                (m.SET_MIN, declared.replicas_min),
+                (m.SET_MAX, declared.replicas_max),
+                (m.SET_RUNNING, declared.replicas_running),
+            ):
+                if value is not None:
+                    readings[metric][_key(declared)] = value
+        return readings
+
+    def _publish(self, sets: dict[SetKey, JobSet]) -> None:
+        """As one value, so that a reader never finds a job both open and ended, or neither."""
+        self._view = (sets, self._engine.jobs.blocks if sets else ())
+
+    def _is_idle(self, job_set: JobSet, wall: int) -> bool:
+        return wall - job_set.heard_at > self._ttl
+
+    def _open_counts(self, keys: set[SetKey]) -> dict[SetKey, Counter[str]]:
+        return count_open(keys, self._engine.jobs.blocks)
+
+
+def as_seconds(micros: Fraction | int | None) -> float | None:
+    return None if micros is None else float(micros / MICROS_PER_SECOND)
+
+
+def _key(declaration: Declaration) -> SetKey:
+    return declaration.cluster, declaration.job_set
+
+
+def _redeclared(known: JobSet | None, declaration: Declaration, wall: int) -> JobSet:
+    if known is None:
+        return JobSet(declaration, declaration.time, wall)
+    older, newer = sorted((known.declared, declaration), key=lambda one: one.time)
+    merged = replace(older, **{k: value for k, value in asdict(newer).items() if value is not None})
+    first = min(known.first_declared_at, declaration.time)
+    return replace(known, declared=merged, first_declared_at=first, heard_at=wall)

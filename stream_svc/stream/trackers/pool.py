@@ -1,0 +1,98 @@
+"""Each cluster's latest pool snapshot."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from stream_svc.metrics import catalog as m
+from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.samples import Readings
+from stream_svc.model.auxiliary import Other
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.pool import PoolSnapshot
+from stream_svc.stream.trackers.tracker import Moment, Tracker
+
+_STALE_AFTER = 15 * 60 * MICROS_PER_SECOND
+_FORGOTTEN_AFTER = 7 * 86400 * MICROS_PER_SECOND
+_MOST_CLUSTERS, _MOST_WORDS = 1000, 100
+_RESOURCES = {
+    "cpu": ("cpu", "cpu_used"),
+    "gpu": ("gpu", "gpu_used"),
+    "memory": ("memory_bytes", "memory_used_bytes"),
+}
+
+
+class _Heard(msgspec.Struct, frozen=True):
+    snapshot: PoolSnapshot
+    heard_at: int
+    activities: list[str] = []
+    statuses: list[str] = []
+    """Of earlier snapshots too. A receiver of pushes keeps the last value, so these go to 0."""
+
+
+class Pools(Tracker):
+    note = "pools"
+
+    def __init__(self, saved: bytes | None) -> None:
+        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])
+        self._changed = False
+
+    def take(self, records: list[Other], wall: int) -> None:
+        latest = {c: h for c, h in self._latest.items() if wall - h.heard_at < _FORGOTTEN_AFTER}
+        for snapshot in records:
+            if not isinstance(snapshot, PoolSnapshot):
+                continue
+            known = latest.get(snapshot.cluster)
+            # One snapshot from the far future must not hide all that follow it.
+            if (
+                not known
+                or not snapshot.time < known.snapshot.time <= known.heard_at + _STALE_AFTER
+            ):
+                before = latest.pop(snapshot.cluster, None) or _Heard(snapshot, wall)
+                activities = _latest_words(before.activities, _activities(snapshot))
+                statuses = _latest_words(before.statuses, snapshot.jobs)
+                latest[snapshot.cluster] = _Heard(snapshot, wall, activities, statuses)
+                self._changed = True
+        self._latest = dict(list(latest.items())[-_MOST_CLUSTERS:])
+
+    def save(self, wall: int) -> bytes | None:
+        changed, self._changed = self._changed, False
+        return msgspec.json.encode(self._latest) if changed else None
+
+    def current(self, moment: Moment) -> Iterator[PoolSnapshot]:
+        """Without those of clusters that have stopped reporting."""
+        return (heard.snapshot for heard in self._fresh(moment))
+
+    def read(self, moment: Moment, output: Output) -> Readings:
+        readings: Readings = {}
+        for cluster, heard in self._latest.items():
+            readings.setdefault(m.POOL_TIME, {})[cluster,] = heard.snapshot.time / MICROS_PER_SECOND
+        for heard in self._fresh(moment):
+            snapshot = heard.snapshot
+            slots, values = snapshot.slots or [], {}
+            for resource, fields in _RESOURCES.items():
+                for metric, field in zip((m.POOL_CAPACITY, m.POOL_USED), fields, strict=True):
+                    if known := [x for slot in slots if (x := getattr(slot, field)) is not None]:
+                        values[metric, resource] = sum(known)
+            for metric, words, counts in (
+                (m.POOL_SLOTS, heard.activities, _activities(snapshot)),
+                (m.POOL_JOBS, heard.statuses, snapshot.jobs),
+            ):
+                if counts is not None:
+                    values |= {(metric, word): counts.get(word, 0) for word in (*words, *counts)}
+            for (metric, label), value in values.items():
+                readings.setdefault(metric, {})[snapshot.cluster, label] = value
+        return readings
+
+    def _fresh(self, moment: Moment) -> Iterator[_Heard]:
+        return (one for one in self._latest.values() if moment.wall - one.heard_at < _STALE_AFTER)
+
+
+def _activities(snapshot: PoolSnapshot) -> Counter[str] | None:
+    slots = snapshot.slots
+    return None if slots is None else Counter(slot.activity or "" for slot in slots)
+
+
+def _latest_words(earlier: list[str], now: Iterable[str] | None) -> list[str]:
+    return list(dict.fromkeys([*(now or ()), *earlier]))[:_MOST_WORDS]

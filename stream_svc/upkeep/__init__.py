@@ -1,1 +1,0 @@
-"""Checks and tidies the lake: `verify` and `compact`."""
