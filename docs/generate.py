@@ -11,8 +11,7 @@ from stream_svc.forward import metrics as forward_metrics
 from stream_svc.metrics import catalog
 from stream_svc.model import event, lifecycle
 from stream_svc.model.tables import ARROW_TYPES, TABLES
-from stream_svc.settings.commands import COMMANDS
-from stream_svc.settings.loading import flag_of, shown_as
+from stream_svc.settings.loading import COMMANDS, flag_of, shown_as
 from stream_svc.stream.compat import icecube, jqueuer_catalog
 
 PAGES = sorted(Path(__file__).parent.rglob("*.md"))

@@ -10,9 +10,8 @@ import click
 
 from stream_svc import __version__
 from stream_svc.cli import forward, maintenance, query
-from stream_svc.cli.allocator import share_one_heap
 from stream_svc.cli.options import flags_of, settings_from
-from stream_svc.cli.process import exit_on_ctrl_c, exit_with
+from stream_svc.cli.process import exit_on_ctrl_c, exit_with, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
 from stream_svc.settings.simulate import SimulateSettings

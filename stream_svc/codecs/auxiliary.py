@@ -9,10 +9,8 @@ import msgspec
 from stream_svc.codecs.lenient import shown
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import Declaration, Other, PoolSnapshot
 from stream_svc.model.event import MAX_STRING_BYTES
-from stream_svc.model.job_sets import Declaration
-from stream_svc.model.pool import PoolSnapshot
 
 _KINDS: dict[str, type[Other]] = {"job_set": Declaration, "pool": PoolSnapshot}
 _TEXTS = ("cluster", "job_set", "service_name", "name", "node")

@@ -1,14 +1,18 @@
 """Finds the records in an Avro container file. Damage to one block spares the others."""
 
+import bz2
 import io
 import json
-from collections.abc import Iterator
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+import cramjam
 import fastavro
+import pyarrow as pa
 from fastavro.schema import to_parsing_canonical_form
 
-from stream_svc.codecs.avro_blocks import DECOMPRESS, MAX_BLOCK_BYTES, TOO_LARGE
 from stream_svc.codecs.avro_records import AvroSchema
 from stream_svc.codecs.wire import single_object_header
 from stream_svc.errors import BadRecordError
@@ -19,6 +23,12 @@ _SYNC_BYTES = 16
 _LONGEST_FRAMING_BYTES = 20
 _READ_BYTES = 2**20
 _LONGEST_HEADER_BYTES = 4 * 2**20
+MAX_BLOCK_BYTES = 256 * 2**20
+TOO_LARGE = (
+    f"a block of the Avro file is larger than the limit of {MAX_BLOCK_BYTES // 2**20} MiB: "
+    "write the file with a smaller sync interval"
+)
+_PIECE_BYTES = 2**20
 
 
 class AvroContainer:
@@ -125,3 +135,50 @@ def _stated_end(block_start: bytes) -> int:
         return _count_and_size(framing)[1] + framing.tell()
     except (EOFError, OverflowError):
         return 0
+
+
+def _read_all(read: Callable[[int], bytes]) -> bytes:
+    data = io.BytesIO()
+    while piece := read(_PIECE_BYTES):
+        if data.tell() + len(piece) > MAX_BLOCK_BYTES:
+            raise BadRecordError(TOO_LARGE)
+        data.write(piece)
+    return data.getvalue()
+
+
+def _deflate(block: bytes) -> bytes:
+    inflater, source = zlib.decompressobj(wbits=-15), io.BytesIO(block)
+
+    def read(size: int) -> bytes:
+        while not inflater.eof:
+            given = inflater.unconsumed_tail or source.read(size)
+            if piece := inflater.decompress(given, size):
+                return piece
+            if not given and not inflater.eof:
+                raise EOFError
+        return b""
+
+    return _read_all(read)
+
+
+def _snappy(block: bytes) -> bytes:
+    compressed: Any = memoryview(block)[:-4]
+    if cramjam.snappy.decompress_raw_len(compressed) > MAX_BLOCK_BYTES:
+        raise BadRecordError(TOO_LARGE)
+    data = bytes(cramjam.snappy.decompress_raw(compressed))
+    if zlib.crc32(data) != int.from_bytes(block[-4:]):
+        raise ValueError("wrong checksum")
+    return data
+
+
+DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
+    "null": bytes,
+    "deflate": _deflate,
+    "snappy": _snappy,
+    "zstandard": lambda block: _read_all(
+        pa.CompressedInputStream(pa.BufferReader(block), "zstd").read
+    ),
+    "bzip2": lambda block: _read_all(bz2.BZ2File(io.BytesIO(block)).read),
+    "xz": lambda block: _read_all(lzma.LZMAFile(io.BytesIO(block)).read),  # noqa: SIM115
+}
+"""Each raises BadRecordError beyond the limit, and an error of its own at damage."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from itertools import chain
 from typing import Annotated, Any
@@ -14,12 +15,11 @@ import pyarrow.compute as pc
 from stream_svc.codecs.auxiliary import is_other, read_other
 from stream_svc.codecs.lenient import Event, LooseReader
 from stream_svc.codecs.parts import Parts, event_batch
-from stream_svc.codecs.time_columns import micros_of_each
 from stream_svc.codecs.times import TimeReader
-from stream_svc.columnar.arrays import UNKNOWN, Ints, as_arrow, lengths
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, lengths
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import Other
-from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, Kind
+from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, Kind
 from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
 
 _CLEAN_TYPES: dict[Kind, Any] = {
@@ -41,6 +41,7 @@ _CleanEvent = msgspec.defstruct(
 _AT_ONCE = 4000  # few enough for their objects to stay in the processor's cache
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 _JSON_NAMES = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+_RFC_3339 = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)$"
 
 
 class JsonReader:
@@ -144,3 +145,32 @@ def _not_an_event(record: bytes) -> str:
         f"unknown encoding, starting {record[:12]!r}: expected a JSON object, "
         "Avro with Confluent framing or Avro single-object encoding"
     )
+
+
+def micros_of_each(reader: TimeReader, values: list[int | float | str | None]) -> tuple[Ints, Mask]:
+    """UNKNOWN for None and for what is no time, and a mask of the latter."""
+    micros, is_bad = np.full(len(values), UNKNOWN), np.zeros(len(values), np.bool_)
+    if values.count(None) == len(values):
+        return micros, is_bad
+    with suppress(pa.ArrowException, OverflowError):  # mixed types, or a day that is none
+        micros = _usual_forms(pa.array(values))
+    for row in np.flatnonzero((micros < 0) | (micros > MAX_TIME_MICROS)).tolist():
+        try:
+            micros[row] = UNKNOWN if values[row] is None else reader.micros(values[row])
+        except ValueError:
+            micros[row], is_bad[row] = UNKNOWN, True
+    return micros, is_bad
+
+
+def _usual_forms(values: pa.Array) -> Ints:
+    """Whole numbers and RFC 3339, by column. Any other value gives a negative number."""
+    if values.type == pa.int64():
+        numbers = as_ints(values)
+        units = [numbers < 0, numbers < 10**11, numbers < 10**14, numbers < 10**17]
+        return np.select(
+            units, [UNKNOWN, numbers * 10**6, numbers * 1000, numbers], numbers // 1000
+        )
+    if values.type != pa.string():
+        return np.full(len(values), UNKNOWN)
+    usual = pc.if_else(pc.match_substring_regex(values, _RFC_3339), values, None)
+    return as_ints(usual.cast(pa.timestamp("us", "UTC"))).copy()

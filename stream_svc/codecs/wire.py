@@ -8,9 +8,8 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import Declaration, Other
 from stream_svc.model.event import ADDED, REFUSED_SCHEMA, RELEASED_EVENT_SCHEMAS, Unreadable
-from stream_svc.model.job_sets import Declaration
 
 SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SINGLE_OBJECT_HEADER_BYTES = 10

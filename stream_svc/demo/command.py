@@ -4,11 +4,13 @@ import asyncio
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from confluent_kafka import Producer
+
 from stream_svc.clock import wall_micros
-from stream_svc.demo.broker import embedded_broker
 from stream_svc.demo.traffic import Traffic
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Sender
@@ -25,7 +27,7 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
     # A lake knows a topic by its name, and this broker's topic is a new one every time.
     topic = f"demo-{start // 1000}"
     traffic = Traffic(settings.seed, start, settings.history)
-    with embedded_broker(topic) as broker:
+    with _embedded_broker(topic) as broker:
         run_settings = RunSettings.model_validate(
             {"brokers": broker, "topic": topic, "lake": lake, "http": settings.http}
             | {"flush_interval": "5s", "reorder_window": "1s", "log_level": settings.log_level}
@@ -111,3 +113,14 @@ Open http://{http}/ in a browser. In a few seconds, try these in another termina
   Any SQL:
     {command("query", sql)}
 """
+
+
+@contextmanager
+def _embedded_broker(topic: str) -> Iterator[str]:
+    """Yield its address on loopback. It lives as long as the producer that made it."""
+    owner = Producer({"test.mock.num.brokers": 1, "log_level": 0, "enable.metrics.push": False})
+    try:
+        [broker] = owner.list_topics(topic, timeout=10).brokers.values()  # this creates the topic
+        yield f"{broker.host}:{broker.port}"
+    finally:
+        owner.close()

@@ -5,17 +5,20 @@ import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 from stream_svc.adapters import known
-from stream_svc.adapters.translator import ReadReport
+from stream_svc.adapters.events import Events
+from stream_svc.adapters.translator import ReadReport, Translator
 from stream_svc.clock import wall_micros
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, source_name, translator_for
+from stream_svc.files.schemas import schemas_in
 from stream_svc.forward import metrics, whole_files
 from stream_svc.forward.delivery import Delivery
 from stream_svc.forward.forwarder import Forwarder
@@ -29,14 +32,21 @@ from stream_svc.forward.position import (
     forget_old_calls,
 )
 from stream_svc.forward.since import Since
+from stream_svc.forward.sources import polling
 from stream_svc.forward.sources.arguments import Named, named_by, version_of
-from stream_svc.forward.sources.building import sources_of
+from stream_svc.forward.sources.celery import CeleryBroker, CeleryEvents
+from stream_svc.forward.sources.message_formats import MessageFormats
+from stream_svc.forward.sources.pipe import Pipe
+from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
+from stream_svc.forward.sources.tail import GrowingFile
 from stream_svc.forward.sources.topics import Topics
 from stream_svc.forward.translation import Translation
 from stream_svc.kafka.from_settings import brokers_of, registry_of
+from stream_svc.kafka.registry import Registry
 from stream_svc.logs import log
 from stream_svc.metrics.exporters.http import serving
+from stream_svc.settings.credentials import Options
 from stream_svc.settings.forward import HTTP_PORTS, ForwardSettings
 from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
@@ -101,7 +111,7 @@ async def forwarding(
         stack.push_async_callback(delivery.close)
         try:
             translation = _translation(settings, position)
-            sources = sources_of(named, settings, translation.translator, registry, meter)
+            sources = _sources_of(named, settings, translation.translator, registry, meter)
             await delivery.connect()
             for live in sources:
                 stack.push_async_callback(live.close)
@@ -197,3 +207,60 @@ async def _serve(
         with suppress(ServiceError):
             return await at(Address("127.0.0.1", port))
     return await at(address or Address("127.0.0.1", 0))
+
+
+def _sources_of(
+    named: Named,
+    settings: ForwardSettings,
+    translator: Translator,
+    registry: Registry | None,
+    meter: Meter,
+) -> list[Source]:
+    """Builds the live sources of `forward`."""
+    follow, paths = settings.follow, named.whole_files + named.growing_files
+    if position := settings.position_file:
+        paths += [str(position), f"{position}.pending"]
+    sources: list[Source] = [
+        GrowingFile(path, translator, meter, follow=follow, other_paths=paths)
+        for path in named.growing_files
+    ]
+    sources += [Pipe(path, translator, meter) for path in named.pipes]
+    for name, brokers, topics in named.kafka:
+        formats = MessageFormats(
+            translator, settings.format, registry, settings.schema_registry_wait
+        )
+        sources.append(Topics(name, brokers, topics, formats, meter, follow=follow))
+    if named.kafka:
+        decoder = cast(Events, translator.adapter("events")).message_decoder
+        for header, schema in schemas_in(settings.schema_dir).items():
+            decoder.add_schema(header, schema)
+    sources += [
+        CeleryEvents(_celery_broker(url, settings), meter, follow=follow)
+        for url in named.celery_urls
+    ]
+    for scheduler in named.polled:
+        adapter = translator.adapter(polling.FORMATS[scheduler])
+        timing = settings.poll_interval, settings.poll_timeout
+        sources.append(Poller(f"poll:{scheduler}", adapter, meter, *timing))
+    return sources
+
+
+def _celery_broker(url: str, settings: ForwardSettings) -> CeleryBroker:
+    pairs = [option.partition("=") for option in settings.celery_transport_option]
+    if not all(equals for _, equals, _ in pairs):
+        raise SettingsError("--celery-transport-option: it must be KEY=VALUE")
+    secret = settings.celery_password
+    given = {
+        "celery_password": secret.get_secret_value() if secret else None,
+        "celery_password_file": settings.celery_password_file,
+    }
+    password = Options(given).secret("celery_password")
+    # The same wherever it is started, so that a forwarder that has moved finds its queue.
+    destination = xxh3_64_hexdigest(",".join(sorted(settings.brokers)).encode())[:8]
+    return CeleryBroker(
+        url,
+        password.reveal() if password else None,
+        settings.celery_exchange,
+        f"stream-svc.{settings.celery_exchange}.{settings.topic[:200]}.{destination}",
+        {key: value for key, _, value in pairs},
+    )

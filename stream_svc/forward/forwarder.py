@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from stream_svc.adapters.base import Item
-from stream_svc.columnar.arrays import Keys
+from stream_svc.codecs import wire
+from stream_svc.columnar.arrays import Keys, Mask
+from stream_svc.columnar.segments import among
 from stream_svc.forward import metrics
 from stream_svc.forward.delivery import Delivery, Offsets, fingerprints
 from stream_svc.forward.metrics import Meter
 from stream_svc.forward.position import Pending, Position, PositionFile, SentFiles
-from stream_svc.forward.resending import were_sent
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
 from stream_svc.forward.translation import Translation
@@ -78,7 +79,7 @@ class Forwarder:
             earlier = marks[0] if again else await self._sent_of_whole_files()
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
                 marks.append(fingerprints(messages))
-                unsent = list(compress(messages, ~were_sent(messages, marks[-1], earlier)))
+                unsent = list(compress(messages, ~_were_sent(messages, marks[-1], earlier)))
                 self._meter.count(metrics.RECORDS, "already_sent", by=len(messages) - len(unsent))
                 if unsent:
                     offsets = await self._offsets()
@@ -246,3 +247,14 @@ class Forwarder:
         translation.since.skipped = 0
         translation.log_new_remarks()
         meter.set(metrics.PASSED_OVER, translation.translator.report.remarks.passed_over.total())
+
+
+def _were_sent(messages: list[Message], marks: Keys, sorted_earlier: Keys) -> Mask:
+    """`marks` are the messages' own fingerprints. An event's changes when it gains a field."""
+    found = among(marks, sorted_earlier)
+    if len(sorted_earlier):
+        for place in np.flatnonzero(~found).tolist():
+            key, value = messages[place]
+            if olds := [Message(key, old) for old in wire.earlier_encodings(value)]:
+                found[place] = among(fingerprints(olds), sorted_earlier).any()
+    return found

@@ -21,8 +21,7 @@ from stream_svc.lake.opening import open_lake
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
-from stream_svc.metrics.exporters.pusher import Gauges
-from stream_svc.metrics.exporters.pushing import pushing
+from stream_svc.metrics.exporters.pusher import Gauges, pushing
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.auxiliary import Other
 from stream_svc.settings.engine import IngestSettings

@@ -7,15 +7,19 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_svc.errors import ServiceError, UnavailableError
+from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.lake.format import LAKE_KEY, LakeInfo, decode, encode
-from stream_svc.lake.probe import check_put_if_absent
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.backend import Backend
 from stream_svc.lake.stores.local import LocalDirectory
 
 _OPEN_TIMEOUT_SECONDS = 15
 _S3_REMEDY = "Check the bucket and the AWS settings with `aws s3 ls`."
+# SeaweedFS 4.09 has two winners in nine races of ten. From 4.18 it keeps each loser for seconds.
+_RACES, _RACE_SECONDS = 8, 2
+_REMEDY = (
+    "so rows could be written twice: use Amazon S3, MinIO, SeaweedFS 4.18 or later, or a directory"
+)
 
 
 class Lake(NamedTuple):
@@ -28,7 +32,7 @@ async def open_lake(url: str) -> Lake:
     store = await asyncio.to_thread(_store_at, url)
     remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can write to."
     async with _first_contact(store, f"cannot write to the lake {url}", remedy) as briefly:
-        await check_put_if_absent(store, briefly)
+        await _check_put_if_absent(store, briefly)
         return Lake(store, await _lake_id(briefly))
 
 
@@ -72,3 +76,27 @@ async def _lake_id(store: Store) -> str:
     while (data := await store.get(LAKE_KEY)) is None:
         await store.create(LAKE_KEY, encode(LakeInfo(lake_id=secrets.token_hex(6))))
     return decode(LAKE_KEY, data, LakeInfo).lake_id
+
+
+async def _check_put_if_absent(backend: Backend, store: Store) -> None:
+    """`store` is the same place, with retries."""
+    keys = [f"_meta/tmp/probe-{secrets.token_hex(8)}" for _ in range(1 + _RACES)]
+    await store.create(keys[0], b"first")
+    overwrites = await store.create(keys[0], b"second")
+    races = [asyncio.gather(_wins(backend, key), _wins(backend, key)) for key in keys[1:]]
+    both_won = any(map(all, await asyncio.gather(*races)))
+    await store.delete(keys)
+    if overwrites:
+        raise HaltError(f"the store ignores put-if-absent (If-None-Match), {_REMEDY}")
+    if both_won:
+        raise HaltError(
+            "the store's put-if-absent (If-None-Match) is not atomic: two writers created one "
+            f"object at once, {_REMEDY}"
+        )
+
+
+async def _wins(backend: Backend, key: str) -> bool:
+    try:
+        return await asyncio.wait_for(backend.put_if_absent(key, b"racer"), _RACE_SECONDS)
+    except (UnavailableError, TimeoutError):  # how some stores answer a loser
+        return False

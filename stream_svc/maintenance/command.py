@@ -8,7 +8,7 @@ from stream_svc.lake.opening import open_existing_lake, open_lake
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.backend import Backend
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.maintenance import acknowledged
+from stream_svc.maintenance import findings
 from stream_svc.maintenance.compact import Compacted, Compaction
 from stream_svc.maintenance.verify import Verdict, Verification
 from stream_svc.settings.base import OutageSettings
@@ -22,7 +22,7 @@ async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
         verdict = await verification.run(progress)
     if verdict.acknowledged:
-        log.warning("jobs ended twice", count=verdict.acknowledged, known_from=acknowledged.KEY)
+        log.warning("jobs ended twice", count=verdict.acknowledged, known_from=findings.KEY)
     return verdict
 
 

@@ -24,11 +24,10 @@ from stream_svc.lake.compaction_log import (
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
+from stream_svc.lake.reader import downloaded
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.contents import is_stream, present_folders
-from stream_svc.maintenance.downloads import downloaded
 from stream_svc.maintenance.findings import flaw_of
-from stream_svc.maintenance.folder_audit import Survey, Surveyor
+from stream_svc.maintenance.folder_audit import Survey, Surveyor, is_stream, present_folders
 from stream_svc.maintenance.merging import intent_after, merged, next_inputs
 from stream_svc.model.tables import TABLES, Table
 

@@ -1,11 +1,25 @@
 """What can be wrong with a lake, and what to do about each."""
 
+import re
 from enum import StrEnum
 from typing import NamedTuple
 
 from stream_svc.errors import HaltError
 from stream_svc.lake.format import Published, StateFile, checksum
-from stream_svc.maintenance import acknowledged
+from stream_svc.lake.store import Store
+
+KEY = "_meta/ended-twice.txt"
+_LINE = re.compile(r"^ended twice: ([0-9]{4}-[0-9]{2}-[0-9]{2}) has ([0-9]{1,18})\b", re.MULTILINE)
+
+
+def finding_text(date: str, count: int, examples: list[str]) -> str:
+    return f"{date} has {count}: {'; '.join(examples)}{'; and more' * (count > len(examples))}"
+
+
+async def acknowledged_counts(store: Store) -> dict[str, int]:
+    """By date. The file has lines of `verify`'s output, and any other line is a remark."""
+    text = (await store.get(KEY) or b"").decode("utf-8-sig", errors="replace")
+    return dict(sorted((date, int(count)) for date, count in _LINE.findall(text)))
 
 
 class Kind(StrEnum):
@@ -33,7 +47,7 @@ REMEDIES = {
     Kind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were already "
     "merged; otherwise build a new lake.",
     Kind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows stay. "
-    f"Bill each once, then acknowledge them: add the lines above to {acknowledged.KEY} in the "
+    f"Bill each once, then acknowledge them: add the lines above to {KEY} in the "
     "lake. Use `forward --since` where a backfill meets a live feed.",
     Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }

@@ -1,6 +1,7 @@
 """Compares the files in one folder of a table with those that were committed to it."""
 
 import asyncio
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.contents import is_data
 from stream_svc.maintenance.findings import Finding, Kind, unreadable
 
 
@@ -82,7 +82,7 @@ class Surveyor:
 
     async def survey(self, folder: str) -> Survey:
         """Raises HaltError if the folder's intent, or a file with no checksum, is unreadable."""
-        present = set(filter(is_data, await self._store.list(folder)))
+        present = set(filter(_is_data, await self._store.list(folder)))
         survey = Survey(folder, intent := await newest_intent(self._store, folder))
         committed = {
             file.visible: file
@@ -169,3 +169,29 @@ def stray(key: str) -> Finding:
 
 def _too(shortfall: int) -> str:
     return f"{abs(shortfall):,} rows too {'few' if shortfall > 0 else 'many'}"
+
+
+def is_stream(name: str) -> bool:
+    """Not so a copy of a stream's folder, such as an operator makes before a repair."""
+    return name == fmt.INGEST_STREAM or fmt.kafka_partition(name) is not None
+
+
+def _is_data(key: str) -> bool:
+    """Engines pass over hidden files, such as those that NFS and file managers leave."""
+    name = key.rstrip("/").rpartition("/")[2]
+    return not name.startswith(".") or name.endswith(".parquet")
+
+
+async def present_folders(store: Store, tables: set[str]) -> tuple[set[tuple[str, str]], list[str]]:
+    """The date and the table of each folder, and the keys of the tables' files that are in none."""
+    folders: set[tuple[str, str]] = set()
+    others: list[str] = []
+    for table in sorted(tables):
+        for name in filter(_is_data, await store.children(table)):
+            if match := re.fullmatch(r"date=([0-9]{4}-[0-9]{2}-[0-9]{2})/", name):
+                folders.add((match[1], table))
+            elif name.endswith("/"):
+                others += filter(_is_data, await store.list(f"{table}/{name[:-1]}"))
+            else:
+                others.append(f"{table}/{name}")
+    return folders, others

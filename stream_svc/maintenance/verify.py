@@ -14,9 +14,8 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Published
 from stream_svc.lake.listing import stream_names
+from stream_svc.lake.reader import downloaded
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.acknowledged import acknowledged_counts, finding_text
-from stream_svc.maintenance.contents import is_stream, present_folders
 from stream_svc.maintenance.doubles import (
     ENDING_COLUMNS,
     POSITION_COLUMNS,
@@ -24,9 +23,15 @@ from stream_svc.maintenance.doubles import (
     Pages,
     doubled_positions,
 )
-from stream_svc.maintenance.downloads import downloaded
-from stream_svc.maintenance.findings import Finding, Kind, flaw_of, unreadable
-from stream_svc.maintenance.folder_audit import Survey, Surveyor, stray
+from stream_svc.maintenance.findings import (
+    Finding,
+    Kind,
+    acknowledged_counts,
+    finding_text,
+    flaw_of,
+    unreadable,
+)
+from stream_svc.maintenance.folder_audit import Survey, Surveyor, is_stream, present_folders, stray
 from stream_svc.maintenance.stream_audit import Account, account_of
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from stream_svc.lake.listing import TableFile
 from stream_svc.model.tables import Table, added_last
-from stream_svc.query.filesystem import filesystem_at
 
 
 def literal(text: str) -> str:
@@ -61,7 +60,7 @@ def arrow_scan(url: str, table: Table, files: list[TableFile]) -> Any:
 
     from stream_svc.query.paced_dataset import PacedDataset
 
-    filesystem, root = filesystem_at(url)
+    filesystem, root = _filesystem_at(url)
     on_date = {day: ds.field("date") == date.fromisoformat(day) for day in {f.date for f in files}}
     parquet = ds.ParquetFileFormat(pre_buffer=url.startswith("s3://"))
     fragments = [
@@ -69,3 +68,15 @@ def arrow_scan(url: str, table: Table, files: list[TableFile]) -> Any:
         for file in files
     ]
     return PacedDataset(fragments, dated_schema(table), parquet, filesystem)
+
+
+def _filesystem_at(url: str) -> tuple[Any, str]:
+    """The lake as a file system for pyarrow."""
+    from pyarrow import fs
+
+    if not url.startswith("s3://"):
+        return fs.LocalFileSystem(), Path(url).expanduser().absolute().as_posix()
+    from stream_svc.query.bucket_files import BucketFiles
+
+    files = BucketFiles(url)
+    return fs.PyFileSystem(files), files.root

@@ -1,12 +1,13 @@
 """`run`: the service."""
 
+import asyncio
 import math
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.files.schemas import schemas_in
@@ -14,18 +15,19 @@ from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.lake.opening import open_lake
 from stream_svc.logs import log
 from stream_svc.metrics.exporters.http import serving
-from stream_svc.metrics.exporters.pushing import pushing
+from stream_svc.metrics.exporters.pusher import pushing
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.context import Context
 from stream_svc.service.gauges import pushed_gauges, scrape
 from stream_svc.service.live_page.page import live_routes
 from stream_svc.service.live_page.status import watching
 from stream_svc.service.replica import Replica
-from stream_svc.service.sharing import one_at_a_time
 from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
 from stream_svc.stream.store import retrying
+
+T = TypeVar("T")
 
 
 class Service(NamedTuple):
@@ -52,7 +54,7 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         http = await stack.enter_async_context(
             serving(
                 settings.http,
-                one_at_a_time(
+                _one_at_a_time(
                     lambda: scrape(replica.partitions, recorder, is_ready=not replica.problems())
                 ),
                 replica.problems,
@@ -73,3 +75,16 @@ async def run(settings: RunSettings) -> None:
         details = {"http": str(http), "lake": settings.lake, "group": replica.group}
         await replica.run(stop, on_started=lambda: log.info("started", **details))
     log.info("stopped")
+
+
+def _one_at_a_time(call: Callable[[], Coroutine[Any, Any, T]]) -> Callable[[], Awaitable[T]]:
+    """Whoever asks while it runs gets that result. Scrapes that pile up would starve the engine."""
+    running: asyncio.Task[T] | None = None
+
+    def shared() -> Awaitable[T]:
+        nonlocal running
+        if running is None or running.done():
+            running = asyncio.create_task(call())
+        return asyncio.shield(running)
+
+    return shared

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stream_svc.clock import wall_micros
 from stream_svc.codecs.framing import Framed, frame
 from stream_svc.columnar.arrays import Ints
-from stream_svc.engine.arrival import trusted_stamps
+from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
 from stream_svc.lake.format import Progress

@@ -10,7 +10,7 @@ from typing import Any
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.connection import KAFKA_FAILURES, Brokers
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
-from stream_svc.kafka.history import KafkaHistory
+from stream_svc.kafka.reader import KafkaHistory
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.logs import ThrottledWarning, log

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.feed import TopicHistory
 from stream_svc.lake import format as fmt
-from stream_svc.lake.bindings import newest_binding, offer_binding
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.format import Binding, Route
 from stream_svc.lake.listing import stream_names
@@ -22,8 +21,7 @@ from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
 from stream_svc.logs import log
 from stream_svc.model.topic_identity import TopicIdentity
-from stream_svc.service.anchors import Anchors, Mark, Sign
-from stream_svc.service.mirror import routes_in_mirror
+from stream_svc.service.anchors import Anchors, Mark, Sign, routes_in_mirror
 from stream_svc.service.resume import recreated
 from stream_svc.settings.engine import RunSettings
 
@@ -52,22 +50,22 @@ class Binder:
     async def _checked(self, topic: str) -> Binding:
         async with aclosing(self._history_of(topic)) as history:
             while True:
-                stored = await newest_binding(self._store, topic)
+                stored = await _newest_binding(self._store, topic)
                 now = await history.identity()
                 try:
                     wanted = await _Check(self._store, self._settings, history, now).of(
                         topic, stored
                     )
                 except HaltError:
-                    if await newest_binding(self._store, topic) == stored:
+                    if await _newest_binding(self._store, topic) == stored:
                         raise
                     continue  # another replica has rebound it, and its streams have moved on
                 if wanted == stored:
                     return wanted
                 if await history.identity() == now:
                     wanted = replace(wanted, format_version=fmt.FORMAT_VERSION, seq=wanted.seq + 1)
-                    await offer_binding(self._store, wanted)
-                    if await newest_binding(self._store, topic) == wanted:
+                    await _offer_binding(self._store, wanted)
+                    if await _newest_binding(self._store, topic) == wanted:
                         if stored:
                             log.info("the topic is bound anew", topic=topic, id=now.name)
                         return wanted
@@ -167,3 +165,20 @@ class _Check:
         if now.name and now != bound.identity:
             text += f" If it is a mirror, restart with --moved-topic {topic}={now.name} instead."
         return HaltError(text)
+
+
+async def _newest_binding(store: Store, topic: str) -> Binding | None:
+    keys = [key for key in await store.list(fmt.TOPICS_FOLDER) if fmt.topic_bound_by(key) == topic]
+    if not keys:
+        return None
+    if (data := await store.get(keys[-1])) is None:
+        raise HaltError(f"{keys[-1]} is missing: put it back, under that name")
+    binding = fmt.decode(keys[-1], data, Binding)
+    if fmt.binding_key(binding.topic, binding.seq) != keys[-1]:
+        raise HaltError(f"{keys[-1]} is damaged (it holds another): put an intact copy of it back")
+    return binding
+
+
+async def _offer_binding(store: Store, binding: Binding) -> None:
+    """Another replica's may take its number instead: read the newest afterwards."""
+    await store.create(fmt.binding_key(binding.topic, binding.seq), fmt.encode(binding))

@@ -10,9 +10,23 @@ from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from stream_svc.errors import SettingsError
+from stream_svc.settings import maintenance, query
 from stream_svc.settings.base import Settings
-from stream_svc.settings.commands import COMMANDS
+from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
+from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.simulate import SimulateSettings
 from stream_svc.settings.types import Shown, nearest
+
+COMMANDS: dict[str, type[Settings]] = {
+    "run": RunSettings,
+    "ingest": IngestSettings,
+    "forward": ForwardSettings,
+    "demo": DemoSettings,
+    "simulate": SimulateSettings,
+    **query.COMMANDS,
+    **maintenance.COMMANDS,
+}
+
 
 S = TypeVar("S", bound=Settings)
 PREFIX = "STREAM_SVC_"

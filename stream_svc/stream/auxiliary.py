@@ -12,8 +12,7 @@ from stream_svc.columnar.arrays import Keys
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
-from stream_svc.model.auxiliary import Other
-from stream_svc.model.job_sets import Declaration
+from stream_svc.model.auxiliary import Declaration, Other
 from stream_svc.model.tables import JOB_SETS, SLOTS, Table
 
 

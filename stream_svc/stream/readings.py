@@ -8,8 +8,7 @@ from stream_svc.metrics.exporters.pusher import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.stream.operator import Ledger
-from stream_svc.stream.trackers.inherited import Inherited
-from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.trackers.tracker import Inherited, Moment
 
 
 def for_prometheus(ledgers: list[Ledger], recorder: Recorder, moment: Moment) -> Readings:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from stream_svc.engine.engine import Engine
-from stream_svc.files.sites import sites_in
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
@@ -11,13 +10,12 @@ from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.settings.engine import EngineSettings
 from stream_svc.stream.compat.armada import ArmadaEvents
 from stream_svc.stream.compat.condor_graphite import CondorPaths
-from stream_svc.stream.compat.icecube import IceCubeMetrics
+from stream_svc.stream.compat.icecube import IceCubeMetrics, sites_in
 from stream_svc.stream.compat.jqueuer import JQueuer, JQueuerMetrics
 from stream_svc.stream.operator import Ledger
-from stream_svc.stream.trackers.inherited import Inherited
 from stream_svc.stream.trackers.job_sets import JobSets
 from stream_svc.stream.trackers.pool import Pools
-from stream_svc.stream.trackers.tracker import Tracker
+from stream_svc.stream.trackers.tracker import Inherited, Tracker
 
 
 class Tracking:

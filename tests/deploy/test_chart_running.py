@@ -6,8 +6,7 @@ import pytest
 import trustme
 
 from stream_svc.cli.main import commands
-from stream_svc.settings.commands import COMMANDS
-from stream_svc.settings.loading import load_settings
+from stream_svc.settings.loading import COMMANDS, load_settings
 from tests.deploy.chart import EXAMPLES, pods_in, render
 from tests.deploy.containers import PORT, Container, replacing
 from tests.support.rows import lake_rows

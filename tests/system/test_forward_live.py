@@ -15,7 +15,7 @@ from stream_svc.adapters.base import Adapter, Command, Translated
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import metrics, whole_files
 from stream_svc.kafka.sender import Sender
-from stream_svc.model.pool import PoolSnapshot
+from stream_svc.model.auxiliary import PoolSnapshot
 from tests.support.events import (
     T0,
     consume,

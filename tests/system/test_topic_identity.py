@@ -17,7 +17,7 @@ from stream_svc.errors import HaltError
 from stream_svc.kafka import metadata
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
-from stream_svc.kafka.history import KafkaHistory
+from stream_svc.kafka.reader import KafkaHistory
 from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.context import Context

@@ -8,7 +8,7 @@ import pytest
 from stream_svc.codecs import avro_columns
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.codecs.time_columns import micros_of_each
+from stream_svc.codecs.json_records import micros_of_each
 from stream_svc.codecs.times import TimeReader
 from stream_svc.model.frame import Frame
 from tests.support.events import (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_svc.engine.arrival import trusted_stamps
+from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.stream.operator import Ledger, evict_beyond
 from tests.support.engine import Driver

@@ -8,7 +8,7 @@ import pytest
 
 from stream_svc.adapters.base import Options, Piece, Remarks
 from stream_svc.adapters.slurm import Slurm
-from stream_svc.model.pool import PoolSnapshot, Slot
+from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from tests.support.rows import in_any_order, lake_rows
 from tests.support.scheduler_files import (
     CAPTURES,

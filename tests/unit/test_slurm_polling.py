@@ -8,7 +8,7 @@ from stream_svc.adapters.base import Command, Options, Piece
 from stream_svc.adapters.chunks import joined
 from stream_svc.adapters.slurm import commands
 from stream_svc.adapters.translator import Translator
-from stream_svc.model.pool import Slot
+from stream_svc.model.auxiliary import Slot
 from tests.support.rows import SOURCE, plain_rows
 from tests.support.scheduler_files import Feed
 from tests.support.slurm import SECOND, T0, message, run, sacct, story

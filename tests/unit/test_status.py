@@ -12,10 +12,10 @@ from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.service.live_page import figures
+from stream_svc.service.live_page import page as figures
 from stream_svc.service.live_page import status as live_status
 from stream_svc.service.live_page.page import LivePage
-from stream_svc.service.live_page.status_figures import job_figures, without_quotations
+from stream_svc.service.live_page.status import job_figures, without_quotations
 from tests.support.events import as_json, event
 
 

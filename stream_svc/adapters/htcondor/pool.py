@@ -11,8 +11,8 @@ from stream_svc.adapters.htcondor.attributes import MIB, scaled
 from stream_svc.adapters.htcondor.classads import Ad, as_amount
 from stream_svc.adapters.htcondor.job_ads import ENDED, JobAd, Status
 from stream_svc.errors import BadRecordError
+from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
-from stream_svc.model.pool import PoolSnapshot, Slot
 
 _RESOURCES = ("Cpus", "Memory", "Gpus")
 READ = (

@@ -8,7 +8,7 @@ from stream_svc.adapters.base import Command
 from stream_svc.adapters.slurm.pool import slot
 from stream_svc.adapters.slurm.sacct import FORMAT
 from stream_svc.adapters.text import as_text
-from stream_svc.model.pool import Slot
+from stream_svc.model.auxiliary import Slot
 
 # A job's name can hold any printable character, and line ends.
 _FIELD_END, _ROW_END = "\x1f", "\x1e"

@@ -12,8 +12,8 @@ from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.sacct_json import state_of
 from stream_svc.adapters.slurm.states import queue_status
 from stream_svc.adapters.slurm.values import MIB, array_size, gres_gpus
+from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
-from stream_svc.model.pool import PoolSnapshot, Slot
 
 _CLUSTER = re.compile(r'"cluster"\s*:\s*"([\w.-]{1,256})"')
 _LAST_UPDATE = re.compile(r'"last_update"\s*:\s*(?:\{[^{}]*"number"\s*:\s*)?([1-9]\d{8,9})\b')

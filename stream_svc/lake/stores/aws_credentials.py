@@ -1,23 +1,33 @@
 """The keys that sign requests to S3, kept fresh for as long as the process runs."""
 
+import getpass
+import logging
 import os
+import ssl
 import threading
+import warnings
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from getpass import GetPassWarning
 from typing import TYPE_CHECKING, Any
 
 from botocore import exceptions
+from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 from botocore.session import Session
 
 from stream_svc.errors import ServiceError, SettingsError, UnavailableError
-from stream_svc.lake.stores.aws_session import new_session
 
 if TYPE_CHECKING:
     from obstore.store import S3Credential
 
 _CHECK_SECONDS, _RETRY_SECONDS, _PATIENCE_SECONDS = 60, 1, 20
+SYSTEM_CA_FILE = ssl.get_default_verify_paths().cafile
+
+# It logs a failed refresh with a traceback. The store reports an outage itself.
+logging.getLogger("botocore").setLevel(logging.CRITICAL)
+# With no terminal, the prompt for an MFA code would take a line of the events on stdin.
+warnings.filterwarnings("error", category=getpass.GetPassWarning)
 
 
 class Credentials:
@@ -100,3 +110,29 @@ def _explained(error: Exception) -> ServiceError:
         case exceptions.SSLError():
             return UnavailableError(f"{failure}. Set AWS_CA_BUNDLE to the PEM file of its CA")
     return UnavailableError(f"{failure}. Check them with `aws sts get-caller-identity`")
+
+
+def new_session() -> Session:
+    def setting(in_profile: str | None, default: str | None, *variables: str) -> object:
+        return in_profile, [name for name in variables if os.environ.get(name)], default, None
+
+    ca_file = os.environ.get("REQUESTS_CA_BUNDLE") or SYSTEM_CA_FILE
+    metadata = "ec2_metadata_service_endpoint"
+    # botocore alone lacks some of these names, and takes an empty variable for a value.
+    session = Session(
+        {
+            "profile": setting(None, None, "AWS_PROFILE", "AWS_DEFAULT_PROFILE"),
+            "region": setting("region", "us-east-1", "AWS_REGION", "AWS_DEFAULT_REGION"),
+            "ca_bundle": setting("ca_bundle", ca_file, "AWS_CA_BUNDLE"),
+            metadata: setting(metadata, None, f"AWS_{metadata.upper()}", "AWS_METADATA_ENDPOINT"),
+        }
+    )
+    session.set_default_client_config(
+        Config(connect_timeout=3, read_timeout=5, retries={"total_max_attempts": 2})
+    )
+    return session
+
+
+def is_on(variable: str) -> bool:
+    """As obstore reads its own switches."""
+    return os.environ.get(variable, "").lower() in ("1", "true", "on", "yes", "y")

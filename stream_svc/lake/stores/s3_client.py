@@ -15,8 +15,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store as Bucket
 
 from stream_svc.errors import SettingsError
-from stream_svc.lake.stores.aws_credentials import Credentials
-from stream_svc.lake.stores.aws_session import SYSTEM_CA_FILE, is_on, new_session
+from stream_svc.lake.stores.aws_credentials import SYSTEM_CA_FILE, Credentials, is_on, new_session
 
 _S3_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
 _WRONG_REGION = "Set AWS_REGION to the bucket's region"

@@ -1,17 +1,21 @@
 """Pushes a replica's metrics to one sink, now and then, beside the real work."""
 
 import asyncio
+import socket
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
+from stream_svc.metrics.exporters.dogstatsd import DogStatsD
+from stream_svc.metrics.exporters.graphite import Graphite
 from stream_svc.metrics.exporters.sink import Push, PushError, Sink
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings, Sample, samples_of
 from stream_svc.metrics.unsent import Unsent
+from stream_svc.settings.outputs import OutputSettings
 
 _TICK_SECONDS = 1
 
@@ -111,3 +115,29 @@ def _as_tags(labels: list[str], output: catalog.Output) -> tuple[str, ...]:
             tag = f"job_{tag}"
         tags.append(tag)
     return tuple(tags)
+
+
+@asynccontextmanager
+async def pushing(
+    settings: OutputSettings, recorder: Recorder, gauges: ReadGauges, role: str
+) -> AsyncIterator[None]:
+    """`role` tells this process from others on its host."""
+    sinks: list[Sink] = []
+    if settings.graphite:
+        sinks.append(Graphite(settings.graphite))
+    if settings.dogstatsd:
+        sinks.append(DogStatsD(settings.dogstatsd))
+    replica, stop = settings.replica or f"{socket.gethostname()}-{role}", asyncio.Event()
+    tasks = [
+        asyncio.create_task(
+            Pusher(sink, recorder, gauges).run(replica, settings.push_interval, stop)
+        )
+        for sink in sinks
+    ]
+    try:
+        yield
+        stop.set()
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

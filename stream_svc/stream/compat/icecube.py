@@ -1,7 +1,10 @@
 """The metrics of IceCube's HTCondor exporter, observed once for each job that ends."""
 
+import json
 import math
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.engine.outputs import Outcome
+from stream_svc.errors import SettingsError
 from stream_svc.metrics.catalog import Kind, Metric
 from stream_svc.metrics.grouping import Groups, Labels, label_value
 from stream_svc.metrics.recorder import Recorder
@@ -130,3 +134,27 @@ def _by_end(
 ) -> list[tuple[int, int, dict[str, Any]]]:
     ends = rows["ended_at"].cast(pa.int64()).to_pylist()
     return [(at, rank, row) for at, row in zip(ends, rows.select(columns).to_pylist(), strict=True)]
+
+
+def sites_in(path: Path | None) -> dict[str, str]:
+    """By resource name or domain, in lower case."""
+    if path is None:
+        return {}
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        table = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        return {name.lower(): site for name, site in _entries(table, "")}
+    except OSError as error:
+        raise SettingsError(f"--icecube-sites: cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingsError(f'--icecube-sites: {path} must hold NAME = "SITE": {error}') from None
+
+
+def _entries(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in table.items():
+        if isinstance(value, dict):  # how TOML reads a domain with no quotes around it
+            yield from _entries(value, f"{prefix}{name}.")
+        elif isinstance(value, str):
+            yield prefix + name, value
+        else:
+            raise ValueError(f"the site of {prefix}{name} is not text")

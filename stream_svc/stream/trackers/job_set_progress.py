@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import msgspec
 
+from stream_svc.model.auxiliary import Declaration
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.job_sets import Declaration
 
 
 class Tally(msgspec.Struct, frozen=True):

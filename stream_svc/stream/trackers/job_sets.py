@@ -1,8 +1,9 @@
 """The job sets that were declared on a stream. Other sets cost nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -11,27 +12,22 @@ from msgspec.structs import asdict, replace
 
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.state.blocks import Block
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import Declaration, Other
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.job_sets import Declaration
-from stream_svc.model.lifecycle import State
-from stream_svc.stream.trackers.counting import (
-    ENDED_NAMES,
-    TASKS,
-    count_open,
-    jobs_and_tasks,
-    tallies,
-)
-from stream_svc.stream.trackers.job_set_progress import JobSet, Progress
+from stream_svc.model.lifecycle import ENDED, State
+from stream_svc.stream.trackers.job_set_progress import JobSet, Progress, Tally
 from stream_svc.stream.trackers.members import SetKey, members_of, with_job_sets
 from stream_svc.stream.trackers.tracker import Moment, Tracker
 
 _STATES = [state.name.lower() for state in State if state]
 _MOST_SETS = 10_000
 _FORGOTTEN_AFTER = 30 * 86400 * MICROS_PER_SECOND
+ENDED_NAMES = pa.array([state.name.lower() for state in ENDED])
+TASKS = "tasks"
 
 
 class JobSets(Tracker):
@@ -65,8 +61,8 @@ class JobSets(Tracker):
         if fresh := new - idle:  # their jobs may have come first
             members = members_of(fresh, self._engine.jobs.blocks)
             ended = members.filter(pc.is_in(members["state"], ENDED_NAMES))
-            for field, rows in zip(("jobs", "tasks"), jobs_and_tasks(ended), strict=True):
-                for key, tally in tallies(rows, rows["run_micros"], rows["last_time"]):
+            for field, rows in zip(("jobs", "tasks"), _jobs_and_tasks(ended), strict=True):
+                for key, tally in _tallies(rows, rows["run_micros"], rows["last_time"]):
                     if key in fresh:
                         sets[key] = replace(sets[key], **{field: tally})
         self._changed = True
@@ -83,7 +79,7 @@ class JobSets(Tracker):
         for field, ended in (("jobs", outcome.rows["jobs"].as_batch()), ("tasks", tasks)):
             rows = ended.filter(pc.is_in(ended["job_set"], names))
             micros = pc.multiply(rows["run_seconds"], MICROS_PER_SECOND)
-            for key, tally in tallies(rows, micros, rows["ended_at"]):
+            for key, tally in _tallies(rows, micros, rows["ended_at"]):
                 if known := sets.pop(key, None):
                     total = {field: getattr(known, field) + tally}
                     sets[key], self._changed = replace(known, heard_at=wall, **total), True
@@ -102,7 +98,7 @@ class JobSets(Tracker):
     def progress(self, moment: Moment) -> Iterator[Progress]:
         """Of the sets that have not expired."""
         sets, blocks = self._view
-        counts = count_open(sets, blocks)
+        counts = _count_open(sets, blocks)
         for key, stored in sets.items():
             if key in counts or not self._is_idle(stored, moment.wall):
                 by_state = counts.get(key, Counter())
@@ -141,7 +137,7 @@ class JobSets(Tracker):
         return wall - job_set.heard_at > self._ttl
 
     def _open_counts(self, keys: set[SetKey]) -> dict[SetKey, Counter[str]]:
-        return count_open(keys, self._engine.jobs.blocks)
+        return _count_open(keys, self._engine.jobs.blocks)
 
 
 def as_seconds(micros: Fraction | int | None) -> float | None:
@@ -159,3 +155,52 @@ def _redeclared(known: JobSet | None, declaration: Declaration, wall: int) -> Jo
     merged = replace(older, **{k: value for k, value in asdict(newer).items() if value is not None})
     first = min(known.first_declared_at, declaration.time)
     return replace(known, declared=merged, first_declared_at=first, heard_at=wall)
+
+
+def _jobs_and_tasks(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    return rows.filter(rows["task_id"].is_null()), rows.filter(rows["task_id"].is_valid())
+
+
+def _count_open(keys: Collection[SetKey], blocks: tuple[Block, ...]) -> dict[SetKey, Counter[str]]:
+    """Jobs by state, and tasks under `TASKS`."""
+    counts: dict[SetKey, Counter[str]] = {}
+    if keys:
+        members = members_of(keys, blocks)
+        rows = members.filter(pc.invert(pc.is_in(members["state"], ENDED_NAMES)))
+        states = pc.if_else(rows["task_id"].is_valid(), TASKS, rows["state"])
+        for group in _grouped(rows, {"state": states}, [([], "count_all")]):
+            by_state = counts.setdefault((group["cluster"], group["job_set"]), Counter())
+            by_state[group["state"]] = group["count_all"]
+    return counts
+
+
+def _tallies(
+    ended: pa.RecordBatch, run_micros: pa.Array, ended_at: pa.Array
+) -> Iterator[tuple[SetKey, Tally]]:
+    if not len(ended):
+        return
+    columns = {
+        "state": ended["state"],
+        "micros": pc.round(run_micros),
+        "at": ended_at.cast(pa.int64()),
+    }
+    totals: dict[SetKey, Tally] = defaultdict(Tally)
+    aggregates = [([], "count_all"), ("micros", "count"), ("micros", "sum"), ("at", "max")]
+    for group in _grouped(ended, columns, aggregates):
+        timed = group["micros_count"] if group["state"] == "succeeded" else 0
+        totals[group["cluster"], group["job_set"]] += Tally(
+            {group["state"]: group["count_all"]},
+            timed,
+            int(group["micros_sum"]) if timed else 0,
+            group["at_max"],
+        )
+    yield from totals.items()
+
+
+def _grouped(
+    rows: pa.RecordBatch, columns: dict[str, pa.Array], aggregates: list[Any]
+) -> list[dict[str, Any]]:
+    table = pa.table({"cluster": rows["cluster"], "job_set": rows["job_set"]} | columns)
+    grouping = table.group_by(["cluster", "job_set", "state"], use_threads=False)
+    groups: list[dict[str, Any]] = grouping.aggregate(aggregates).to_pylist()
+    return groups

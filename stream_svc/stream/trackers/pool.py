@@ -8,9 +8,8 @@ import msgspec
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import Other, PoolSnapshot
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.pool import PoolSnapshot
 from stream_svc.stream.trackers.tracker import Moment, Tracker
 
 _STALE_AFTER = 15 * 60 * MICROS_PER_SECOND

@@ -38,3 +38,10 @@ class Tracker:
     def read(self, moment: Moment, output: Output) -> Readings:
         """Its gauges. It may spare itself those that the output does not take."""
         return {}
+
+
+class Inherited(Tracker):
+    """The gauges that a stream's previous owner left in the receivers of pushes."""
+
+    def __init__(self, gauges: Readings) -> None:
+        self.gauges = gauges

@@ -9,8 +9,8 @@ import pytest
 
 from stream_svc.adapters.base import Command, Options, Piece, Remarks
 from stream_svc.adapters.htcondor import HTCondor
+from stream_svc.model.auxiliary import PoolSnapshot
 from stream_svc.model.event import Unreadable
-from stream_svc.model.pool import PoolSnapshot
 from tests.support.engine import Driver
 from tests.support.oracle import SECOND, Oracle
 
