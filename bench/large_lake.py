@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 
 from stream_svc.demo.simulator import simulate
 from stream_svc.engine.engine import Checkpoint
-from stream_svc.lake.format import Progress, kafka_stream
+from stream_svc.lake.format import SourcePosition, kafka_stream
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import TABLES, TIMESTAMP
@@ -115,7 +115,7 @@ async def write_partition(
                 rows[name].append(copy_of(alone, copy, step))
         count = sum(map(len, rows["events"]))
         records, no_state = Counter(read=count, accepted=count), Checkpoint(_START, (), (), ())
-        await writer.write(Flush(rows, records, no_state, True, Progress(), {}))
+        await writer.write(Flush(rows, records, no_state, True, SourcePosition(), {}))
 
 
 async def build(lake: Path, jobs: int, days: int) -> None:

@@ -47,13 +47,13 @@ def _fields() -> str:
 
 
 def _events() -> str:
-    def row(name: str, step: lifecycle.Step) -> list[str]:
+    def row(name: str, step: lifecycle.EventType) -> list[str]:
         if (state := lifecycle.STATE_AFTER.get(step)) is None:
             return [_code(name), "unchanged", ""]
         effect = (
             "Opens one, if none is open." if state in lifecycle.IN_A_RUN else "Ends an open one."
         )
-        effect = "" if step is lifecycle.Step.SUBMITTED else effect
+        effect = "" if step is lifecycle.EventType.SUBMITTED else effect
         return [
             _code(name),
             _code(state.name.lower()),

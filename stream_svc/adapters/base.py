@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
-from stream_svc.model.auxiliary import Other
-from stream_svc.model.event import Unreadable
+from stream_svc.model.auxiliary import AuxiliaryRecord
+from stream_svc.model.event import Reject
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Translated(NamedTuple):
 
     source: str
     line: int
-    value: Event | Unreadable | Other
+    value: Event | Reject | AuxiliaryRecord
 
 
 class Columns(NamedTuple):

@@ -12,7 +12,7 @@ from stream_svc.codecs.checks import check_events
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import concat, empty_batch
 from stream_svc.columnar.sizes import BATCH_BYTES
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 from stream_svc.model.tables import EVENT, reject_rows, with_source
 
 _FIRST_ITEMS, _MOST_ITEMS = 64, 4096
@@ -58,9 +58,9 @@ def in_chunks(items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
 def _chunk_of(
     source: str, singles: list[Translated], columns: Columns | None, received_at: int
 ) -> Chunk:
-    refused = [(line, value) for _, line, value in singles if isinstance(value, Unreadable)]
+    refused = [(line, value) for _, line, value in singles if isinstance(value, Reject)]
     given = [(line, value) for _, line, value in singles if isinstance(value, dict)]
-    others = [one for one in singles if not isinstance(one.value, dict | Unreadable)]
+    others = [one for one in singles if not isinstance(one.value, dict | Reject)]
     try:
         events = _as_batch([event for _, event in given])
     except (pa.ArrowException, OverflowError, UnicodeError):
@@ -110,6 +110,6 @@ def _as_event(events: pa.RecordBatch, row: int) -> Event:
     }
 
 
-def _refusal(reason: str, event: Event) -> Unreadable:
+def _refusal(reason: str, event: Event) -> Reject:
     """With the event as its payload: the scheduler's own record may hold secrets."""
-    return Unreadable(reason, json.dumps(event, default=repr).encode())
+    return Reject(reason, json.dumps(event, default=repr).encode())

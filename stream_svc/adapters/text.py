@@ -8,7 +8,7 @@ import numpy as np
 from stream_svc.adapters.base import Piece
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.columnar.arrays import Ints, Mask
-from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Reject
 
 BOM = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 2**16
@@ -29,7 +29,7 @@ def as_text(data: bytes) -> str:
 
 def numbered_lines(
     piece: Piece, *, comments: bool = False, delimiters: bytes = b""
-) -> Iterator[tuple[int, bytes | Unreadable]]:
+) -> Iterator[tuple[int, bytes | Reject]]:
     """The lines that are not blank, with no line end, and no byte-order mark on any of them.
 
     With `comments`, only the first of very many in a row that start with # are sure to be given.
@@ -95,7 +95,7 @@ def _line_starts(block: bytes) -> Ints:
     return np.flatnonzero(np.frombuffer(b"\n" + block, np.uint8) == _LINE_END)
 
 
-def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes | Unreadable]]]:
+def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes | Reject]]]:
     """So that no Python runs for a plain line."""
     stream, number = piece.stream, piece.first_line
     while block := stream.read(_BLOCK_BYTES):
@@ -106,7 +106,7 @@ def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes
         yield sieve.lines(block, number, count := count_line_ends(block))
         number += count
         if is_too_long:
-            yield [(number - 1, Unreadable(_TOO_LONG, last[:OVERSIZED_KEPT_BYTES]))]
+            yield [(number - 1, Reject(_TOO_LONG, last[:OVERSIZED_KEPT_BYTES]))]
             while last and not last.endswith(b"\n"):
                 last = stream.readline(MAX_RECORD_BYTES)
 

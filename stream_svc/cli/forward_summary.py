@@ -2,11 +2,11 @@
 
 from stream_svc.cli.input_summary import conclude, plural, say
 from stream_svc.errors import ServiceError
-from stream_svc.forward.command import Outcome
+from stream_svc.forward.command import Forwarded
 from stream_svc.settings.forward import ForwardSettings
 
 
-def report_forwarding(outcome: Outcome, settings: ForwardSettings) -> None:
+def report_forwarding(outcome: Forwarded, settings: ForwardSettings) -> None:
     read, records = outcome.read, outcome.records
     noun = "record" if read.others else "event"
     say(f"Sent {plural(records['sent'], noun)} to {settings.topic}.")

@@ -18,14 +18,14 @@ commands = click.Group()
 def verify(**flags: Any) -> None:
     """Account for every record and file of the lake. Exit 1 if any problem is found."""
     settings = settings_from(VerifySettings, flags)
-    from stream_svc.cli.maintenance_summary import report_verdict
+    from stream_svc.cli.maintenance_summary import report_verification
     from stream_svc.files.progress import Display
     from stream_svc.maintenance import command
 
     with Display() as display:
         exit_on_ctrl_c(display.close)
-        verdict = asyncio.run(command.verify(settings, partial(display.bar, "Verifying")))
-    report_verdict(verdict, settings)
+        report = asyncio.run(command.verify(settings, partial(display.bar, "Verifying")))
+    report_verification(report, settings)
 
 
 @commands.command()

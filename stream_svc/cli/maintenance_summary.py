@@ -6,33 +6,33 @@ from stream_svc.cli.input_summary import plural
 from stream_svc.errors import ServiceError
 from stream_svc.maintenance.compact import Compacted
 from stream_svc.maintenance.findings import REMEDIES, Kind
-from stream_svc.maintenance.stream_audit import RESULTS, Account
-from stream_svc.maintenance.verify import Verdict
+from stream_svc.maintenance.stream_audit import RESULTS, StreamAudit
+from stream_svc.maintenance.verify import VerifyReport
 from stream_svc.settings.maintenance import VerifySettings
 
 
-def report_verdict(verdict: Verdict, settings: VerifySettings) -> None:
-    streams = [_line_of(account) for account in verdict.accounts]
+def report_verification(report: VerifyReport, settings: VerifySettings) -> None:
+    streams = [_line_of(audit) for audit in report.streams]
     _show_table(["stream", "offsets", "read", *RESULTS, "held"], streams)
-    tables = [[name, f"{n:,}", f"{verdict.rows[name]:,}"] for name, n in verdict.files.items()]
+    tables = [[name, f"{n:,}", f"{report.rows[name]:,}"] for name, n in report.files.items()]
     _show_table(["table", "files", "rows"], sorted(tables))
-    for account in verdict.accounts:
-        for start, end in account.commit.progress.gaps:
+    for audit in report.streams:
+        for start, end in audit.commit.progress.gaps:
             _show(
-                f"gap: offsets {start} to {end - 1} of {account.stream} were deleted unread, "
+                f"gap: offsets {start} to {end - 1} of {audit.stream} were deleted unread, "
                 "and skipped with --skip-gaps"
             )
-    if verdict.without_checksum:
-        files = plural(verdict.without_checksum, "file")
+    if report.without_checksum:
+        files = plural(report.without_checksum, "file")
         _show(f"note: no checksum is on record for {files}, so only their rows were counted")
-    for kind in filter(verdict.counts.get, Kind):
-        shown = [finding for finding in verdict.findings if finding.kind == kind]
+    for kind in filter(report.counts.get, Kind):
+        shown = [finding for finding in report.findings if finding.kind == kind]
         for finding in shown:
             _show(f"{kind}: {finding.text}")
-        if more := verdict.counts[kind] - len(shown):
+        if more := report.counts[kind] - len(shown):
             _show(f"{kind}: and {more:,} more")
         _show(f"  {REMEDIES[kind]}")
-    if total := verdict.counts.total():
+    if total := report.counts.total():
         raise ServiceError(f"{plural(total, 'problem')} in {settings.lake}")
     since = f" from {settings.first_date} on" if settings.first_date else ""
     _show(f"OK: every record is accounted for, and every file{since} is whole.")
@@ -52,11 +52,11 @@ def report_compaction(compacted: Compacted) -> None:
         raise ServiceError(f"{folders} could not be compacted: run `stream-svc verify`")
 
 
-def _line_of(account: Account) -> list[str]:
-    first, end = account.commit.progress.first_offset, account.commit.progress.next_offset
+def _line_of(audit: StreamAudit) -> list[str]:
+    first, end = audit.commit.progress.first_offset, audit.commit.progress.next_offset
     offsets = "" if not end or end == first else f"{'?' if first is None else first}-{end - 1}"
-    counts = (f"{account.records(name):,}" for name in ("read", *RESULTS))
-    return [account.stream, offsets, *counts, "?" if account.held is None else f"{account.held:,}"]
+    counts = (f"{audit.records(name):,}" for name in ("read", *RESULTS))
+    return [audit.stream, offsets, *counts, "?" if audit.held is None else f"{audit.held:,}"]
 
 
 def _show_table(header: list[str], lines: list[list[str]]) -> None:

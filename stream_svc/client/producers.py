@@ -14,7 +14,7 @@ from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
 from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.codecs import wire
 from stream_svc.codecs.auxiliary import read_other
-from stream_svc.codecs.lenient import LooseReader
+from stream_svc.codecs.lenient import LenientDecoder
 from stream_svc.codecs.times import TimeReader
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message
@@ -46,7 +46,7 @@ class _BaseProducer:
             max_buffered_events,
             max_buffered_bytes,
         )
-        self._reader = LooseReader(TimeReader(), cluster)
+        self._reader = LenientDecoder(TimeReader(), cluster)
         self._cluster, self._key_by = cluster, key_by
         self._warned_of_key = False
         self._last_now = threading.local()
@@ -98,7 +98,9 @@ class _BaseProducer:
             given = {key: _plain(value) for key, value in fields.items() if value is not None}
             given = {"time": self._now()} | given | {"kind": "job_set", "job_set": job_set}
             record = read_other(given, TimeReader(), self._cluster)
-            return self._outbox.put(Message(wire.other_key(record), wire.encode_other(record)))
+            return self._outbox.put(
+                Message(wire.auxiliary_key(record), wire.encode_auxiliary(record))
+            )
         except Exception as error:
             return self._outbox.drop("it could not be sent", f": {error}")
 

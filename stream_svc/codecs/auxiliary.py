@@ -9,10 +9,10 @@ import msgspec
 from stream_svc.codecs.lenient import shown
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
-from stream_svc.model.auxiliary import Declaration, Other, PoolSnapshot
+from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration, PoolSnapshot
 from stream_svc.model.event import MAX_STRING_BYTES
 
-_KINDS: dict[str, type[Other]] = {"job_set": Declaration, "pool": PoolSnapshot}
+_KINDS: dict[str, type[AuxiliaryRecord]] = {"job_set": Declaration, "pool": PoolSnapshot}
 _TEXTS = ("cluster", "job_set", "service_name", "name", "node")
 _AMOUNTS = ("task_seconds_estimate", "replicas_min", "replicas_max", "replicas_running")
 
@@ -27,7 +27,9 @@ def is_other(fields: Mapping[str, Any]) -> bool:
     )
 
 
-def read_other(fields: Mapping[str, Any], times: TimeReader, default_cluster: str) -> Other:
+def read_other(
+    fields: Mapping[str, Any], times: TimeReader, default_cluster: str
+) -> AuxiliaryRecord:
     given = _given(fields)
     if (kind := _kind_of(given)) not in _KINDS:
         kinds = " or ".join(_KINDS)
@@ -66,7 +68,7 @@ def _kind_of(fields: Mapping[str, Any]) -> str:
     return str(fields.get("kind")).strip().lower()
 
 
-def _check(record: Other) -> None:
+def _check(record: AuxiliaryRecord) -> None:
     for name in _TEXTS:
         if len((getattr(record, name, None) or "").encode()) > MAX_STRING_BYTES:
             raise BadRecordError(f"{name} is longer than the limit of {MAX_STRING_BYTES} bytes")

@@ -16,7 +16,7 @@ from fastavro.schema import to_parsing_canonical_form
 from stream_svc.codecs.avro_records import AvroSchema
 from stream_svc.codecs.wire import single_object_header
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import OVERSIZED_KEPT_BYTES, RawRecord, Unreadable
+from stream_svc.model.event import OVERSIZED_KEPT_BYTES, RawRecord, Reject
 
 MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
@@ -59,7 +59,7 @@ class AvroContainer:
         """Each record in single-object encoding, with `header` in front."""
         while self._have(_LONGEST_FRAMING_BYTES) or self._pending:
             if (end := self._end_of_block()) is None:
-                yield Unreadable(TOO_LARGE, self._skip_block())
+                yield Reject(TOO_LARGE, self._skip_block())
             else:
                 block = bytes(memoryview(self._pending)[:end])
                 del self._pending[: end + _SYNC_BYTES]
@@ -103,10 +103,10 @@ class AvroContainer:
             count, size = _count_and_size(framing)
             data = self._decompress(framing.read(size))
         except BadRecordError as error:
-            yield Unreadable(str(error), block)
+            yield Reject(str(error), block)
             return
         except Exception:  # each decompressor has its own
-            yield Unreadable("a block of the Avro file is cut off or damaged", block)
+            yield Reject("a block of the Avro file is cut off or damaged", block)
             return
         stream = self._reader.stream_of(data)
         start = done = 0
@@ -117,10 +117,10 @@ class AvroContainer:
                 start, done = stream.tell(), done + 1
         except BadRecordError as error:
             reason = f"{error}; its block's last {count - done} records cannot be read"
-            yield Unreadable(reason, data[start:])
+            yield Reject(reason, data[start:])
             return
         if (rest := data[start:] + framing.read()) and not self._sync.startswith(rest):
-            yield Unreadable("a block of the Avro file holds more than its records", rest)
+            yield Reject("a block of the Avro file holds more than its records", rest)
 
 
 def _count_and_size(framing: io.BytesIO) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream_svc.codecs import avro_columns
 from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
-from stream_svc.codecs.lenient import Event, LooseReader
+from stream_svc.codecs.lenient import Event, LenientDecoder
 from stream_svc.codecs.parts import Parts, event_batch, joined
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
@@ -89,13 +89,13 @@ class AvroSchema:
 class AvroReader:
     """Reads framed records by column if all of the writer's fields are ours, else one by one."""
 
-    def __init__(self, schema: AvroSchema, header_bytes: int, loose: LooseReader) -> None:
+    def __init__(self, schema: AvroSchema, header_bytes: int, lenient: LenientDecoder) -> None:
         for name in REQUIRED:
             if name not in schema.names:
                 raise BadRecordError(f"the writer schema has no field {name}, which is required")
         self._schema = schema
         self._header_bytes = header_bytes
-        self._loose = loose
+        self._lenient = lenient
         by_column = schema.is_ours and avro_columns.is_available()
         self._columnar = schema.column_reader(header_bytes) if by_column else None
 
@@ -129,7 +129,7 @@ class AvroReader:
     def _read_one(self, record: bytes) -> Event:
         fields = self._schema.read(record[self._header_bytes :])
         if not self._schema.is_ours:
-            return self._loose.read(fields)
+            return self._lenient.read(fields)
         # Every other rule is left to the column checks, so that both paths give the same reason.
         for name in _INT_FIELDS:
             if not -(2**31) <= (fields.get(name) or 0) < 2**31:

@@ -21,19 +21,19 @@ from stream_svc.codecs.framing import (
     schema_name,
 )
 from stream_svc.codecs.json_records import JsonReader
-from stream_svc.codecs.lenient import LooseReader
+from stream_svc.codecs.lenient import LenientDecoder
 from stream_svc.codecs.parts import Parts
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import Ints, concat, empty_batch
 from stream_svc.errors import BadRecordError
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import (
     MAX_RECORD_BYTES,
     OVERSIZED_KEPT_BYTES,
     REFUSED_SCHEMA,
     RELEASED_EVENT_SCHEMAS,
     RawRecord,
-    Unreadable,
+    Reject,
 )
 from stream_svc.model.tables import EVENT
 
@@ -47,8 +47,8 @@ class Decoded:
 
     events: pa.RecordBatch
     positions: Ints
-    refused: dict[int, Unreadable]
-    others: dict[int, Other]
+    refused: dict[int, Reject]
+    others: dict[int, AuxiliaryRecord]
 
 
 class Decoder:
@@ -56,8 +56,8 @@ class Decoder:
 
     def __init__(self, default_cluster: str, zone: tzinfo | None = None) -> None:
         self.times = TimeReader(zone)
-        self._loose = LooseReader(self.times, default_cluster)
-        self._json = JsonReader(self.times, self._loose, default_cluster)
+        self._lenient = LenientDecoder(self.times, default_cluster)
+        self._json = JsonReader(self.times, self._lenient, default_cluster)
         self._refused_schema = AvroSchema(REFUSED_SCHEMA)
         self._avro: dict[tuple[str, bytes], AvroReader | str] = {}
         for schema in RELEASED_EVENT_SCHEMAS:
@@ -70,7 +70,7 @@ class Decoder:
         """
         size = len(_NO_GUID if header.startswith(GUID_MAGIC) else header)
         try:
-            self._avro[topic, header] = AvroReader(AvroSchema(schema), size, self._loose)
+            self._avro[topic, header] = AvroReader(AvroSchema(schema), size, self._lenient)
         except BadRecordError as error:
             self._avro[topic, header] = f"{schema_name(header)}: {error}"
 
@@ -81,7 +81,7 @@ class Decoder:
     def decode(self, framed: Framed, no_schema: dict[bytes, str] | None = None) -> Decoded:
         """`no_schema` says, by header, why a writer schema could not be had."""
         parts = Parts()
-        refused: dict[int, Unreadable] = {}
+        refused: dict[int, Reject] = {}
         for header, positions in framed.groups.items():
             if header in (UNREADABLE, wire.REFUSED_HEADER):
                 refused |= {at: self._as_unreadable(framed.record(at)) for at in positions.tolist()}
@@ -98,17 +98,17 @@ class Decoder:
                 reader.read(positions, values, parts)
         events, positions_of_events = _checked_in_order(parts)
         for position, reason in parts.refusals.items():
-            refused[position] = Unreadable(reason, framed.values[position].as_py())
+            refused[position] = Reject(reason, framed.values[position].as_py())
         return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.others)
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))
 
-    def _as_unreadable(self, record: RawRecord) -> Unreadable:
+    def _as_unreadable(self, record: RawRecord) -> Reject:
         if record is None:
-            return Unreadable("the record is null (a tombstone): it holds no event", None)
+            return Reject("the record is null (a tombstone): it holds no event", None)
         if isinstance(record, bytes) and len(record) > MAX_RECORD_BYTES:
-            record = Unreadable(
+            record = Reject(
                 f"the record is too large: at least {len(record)} bytes, "
                 f"and the limit is {MAX_RECORD_BYTES // 2**20} MiB",
                 record,
@@ -119,11 +119,11 @@ class Decoder:
             return record._replace(payload=record.payload[:OVERSIZED_KEPT_BYTES])
         return record
 
-    def _refused_by_forwarder(self, record: bytes) -> Unreadable:
+    def _refused_by_forwarder(self, record: bytes) -> Reject:
         try:
-            return Unreadable(**self._refused_schema.read(record[len(wire.REFUSED_HEADER) :]))
+            return Reject(**self._refused_schema.read(record[len(wire.REFUSED_HEADER) :]))
         except BadRecordError as error:
-            return Unreadable(str(error), record)
+            return Reject(str(error), record)
 
 
 def _checked_in_order(parts: Parts) -> tuple[pa.RecordBatch, Ints]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, as_mask
-from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Reject
 
 JSON, UNREADABLE = b"json", b"unreadable"
 GUID_MAGIC = b"\x01"
@@ -28,7 +28,7 @@ class Framed:
 
     values: pa.Array
     groups: dict[bytes, Ints]
-    unreadable: dict[int, Unreadable]
+    unreadable: dict[int, Reject]
     """These are null among the values."""
     topic: str
     """A registry's ids are unique only within a context, and each topic can have its own."""
@@ -45,7 +45,7 @@ def frame(
     """An array must be of large_binary. Ids that came in Kafka's headers go before the values."""
     values, unreadable = records, {}
     if not isinstance(records, pa.Array):
-        unreadable = {at: one for at, one in enumerate(records) if isinstance(one, Unreadable)}
+        unreadable = {at: one for at, one in enumerate(records) if isinstance(one, Reject)}
         values = pa.array([r if isinstance(r, bytes) else None for r in records], pa.large_binary())
     ids_in_headers: frozenset[bytes] = frozenset()
     if schema_ids is not None:

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.auxiliary import is_other, read_other
-from stream_svc.codecs.lenient import Event, LooseReader
+from stream_svc.codecs.lenient import Event, LenientDecoder
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, lengths
 from stream_svc.errors import BadRecordError
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, Kind
 from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
 
@@ -45,9 +45,9 @@ _RFC_3339 = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)$"
 
 
 class JsonReader:
-    def __init__(self, times: TimeReader, loose: LooseReader, default_cluster: str) -> None:
+    def __init__(self, times: TimeReader, lenient: LenientDecoder, default_cluster: str) -> None:
         self._times = times
-        self._loose = loose
+        self._lenient = lenient
         self._default_cluster = default_cluster
         self._decode_clean = msgspec.json.Decoder(_CleanEvent).decode
 
@@ -91,11 +91,11 @@ class JsonReader:
                 rows.append(_CleanEvent())
         return rows
 
-    def _read_loosely(self, record: bytes) -> Event | Other:
+    def _read_loosely(self, record: bytes) -> Event | AuxiliaryRecord:
         fields = _parse_object(record)
         if is_other(fields):
             return read_other(fields, self._times, self._default_cluster)
-        return self._loose.read(fields)
+        return self._lenient.read(fields)
 
 
 def _parse_object(record: bytes) -> dict[str, Any]:

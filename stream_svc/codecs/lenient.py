@@ -20,7 +20,7 @@ _SCALARS = (str, int, float, Decimal, date, time, UUID)
 _SHOWN_CHARACTERS = 60
 
 
-class LooseReader:
+class LenientDecoder:
     """Converts values to their fields' types, and keeps unknown scalar fields as labels."""
 
     def __init__(self, times: TimeReader, default_cluster: str) -> None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.tables import EVENT
 
 
@@ -21,10 +21,12 @@ class Parts:
 
     batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
-    others: dict[int, Other] = field(default_factory=dict)
+    others: dict[int, AuxiliaryRecord] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
 
-    def add_one(self, position: int, read: Callable[[bytes], Event | Other], record: bytes) -> None:
+    def add_one(
+        self, position: int, read: Callable[[bytes], Event | AuxiliaryRecord], record: bytes
+    ) -> None:
         try:
             value = read(record)
         except BadRecordError as error:

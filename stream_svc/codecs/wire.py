@@ -8,8 +8,8 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from stream_svc.model.auxiliary import Declaration, Other
-from stream_svc.model.event import ADDED, REFUSED_SCHEMA, RELEASED_EVENT_SCHEMAS, Unreadable
+from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
+from stream_svc.model.event import ADDED, REFUSED_SCHEMA, RELEASED_EVENT_SCHEMAS, Reject
 
 SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SINGLE_OBJECT_HEADER_BYTES = 10
@@ -59,7 +59,7 @@ def earlier_encodings(value: bytes) -> Iterator[bytes]:
             yield encode_event_as(header, event | {"labels": labels | event["labels"]})
 
 
-def encode_refused(record: Unreadable) -> bytes:
+def encode_refused(record: Reject) -> bytes:
     return _encode(REFUSED_HEADER, _REFUSED, record._asdict())
 
 
@@ -68,11 +68,11 @@ def event_key(event: Mapping[str, Any], key_by: KeyBy) -> bytes:
     return f"{event['cluster']}/{event.get(key_by) or event['job_id']}".encode()
 
 
-def encode_other(record: Other) -> bytes:
+def encode_auxiliary(record: AuxiliaryRecord) -> bytes:
     return msgspec.json.encode(record)
 
 
-def other_key(record: Other) -> bytes:
+def auxiliary_key(record: AuxiliaryRecord) -> bytes:
     """A declaration goes with its job set's events, and a cluster's snapshots to one replica."""
     if isinstance(record, Declaration):
         return f"{record.cluster}/{record.job_set}".encode()

@@ -71,9 +71,9 @@ class _Feeder:
     async def _until_read(self) -> None:
         """The broker drops old records by size, so never run ahead of the service."""
         while self._replica.problems() or self.sent > sum(
-            partition.follower.inbox.position
+            partition.processor.fetch_buffer.position
             for partition in self._replica.partitions
-            if partition.follower
+            if partition.processor
         ):
             await asyncio.sleep(0.02)
 

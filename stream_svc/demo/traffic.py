@@ -14,7 +14,7 @@ from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import Event
 from stream_svc.demo.simulator import CLUSTER, simulate
 from stream_svc.kafka.sender import Message
-from stream_svc.model.auxiliary import Declaration, Other, PoolSnapshot, Slot
+from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration, PoolSnapshot, Slot
 from stream_svc.model.event import MICROS_PER_SECOND
 
 _RECORDS_PER_ROUND = 5000  # well within what the embedded broker keeps
@@ -90,8 +90,8 @@ class Traffic:
         return Message(key, wire.encode_event(event))
 
 
-def _of_other(record: Other) -> Message:
-    return Message(wire.other_key(record), wire.encode_other(record))
+def _of_other(record: AuxiliaryRecord) -> Message:
+    return Message(wire.auxiliary_key(record), wire.encode_auxiliary(record))
 
 
 def _time_of(record: Event | Declaration | _Snapshot) -> int:

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, choose, offsets, only, pick, unnest
 from stream_svc.columnar.coded import Coded
-from stream_svc.engine.plan import Verdict
+from stream_svc.engine.plan import Disposition
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
-from stream_svc.model.lifecycle import Step
+from stream_svc.model.lifecycle import EventType
 
 
 class _Places(NamedTuple):
@@ -65,7 +65,7 @@ def _of_the_job(line: Timeline, has: Mask) -> _Places:
     if not has.any():
         return _Places(line.origin, line.origin)
     source = line.lives.latest(has & (line.counts | line.is_kept))
-    if (fills := has & (line.plan.verdict == Verdict.FILLS)).any():
+    if (fills := has & (line.plan.verdict == Disposition.FILLS)).any():
         source = np.where(source == UNKNOWN, line.lives.latest(fills), source)
     holding = pick(line.origin, source)
     return _Places(holding, choose(has, line.origin, holding))
@@ -75,7 +75,9 @@ def _of_the_run(line: Timeline, name: str, has: Mask) -> _Places:
     if not has.any():
         return _Places(line.origin, line.origin)
     # A sample's node is the host that was sampled, and part of the event's identity.
-    inherits = line.of_a_run & (line.plan.step != Step.USAGE) if name == "node" else line.of_a_run
+    inherits = (
+        line.of_a_run & (line.plan.step != EventType.USAGE) if name == "node" else line.of_a_run
+    )
     sets = has & (line.is_kept | (line.counts & inherits))
     holding = pick(line.origin, line.runs.latest(sets))
     return _Places(holding, choose(has, line.origin, only(inherits, holding)))
@@ -84,7 +86,7 @@ def _of_the_run(line: Timeline, name: str, has: Mask) -> _Places:
 def _labels(line: Timeline) -> tuple[Coded, _Places]:
     values = line.values("labels")
     has = _rows_with(values, line)
-    fills = line.plan.verdict == Verdict.FILLS
+    fills = line.plan.verdict == Disposition.FILLS
     source = line.lives.latest(has & (line.counts | line.is_kept | fills))
     base = line.lives.previous(source)
     holding, showing = line.origin.copy(), line.origin.copy()

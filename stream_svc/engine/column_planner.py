@@ -10,11 +10,11 @@ import numpy as np
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints, pick
 from stream_svc.columnar.segments import Segments
-from stream_svc.engine.plan import Entities, Plan, Verdict
-from stream_svc.engine.row_planner import Referee
+from stream_svc.engine.plan import Disposition, Entities, Plan
+from stream_svc.engine.row_planner import RowPlanner
 from stream_svc.engine.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, STATE_AFTER, Rules
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 
 PLANNING_COLUMNS = ["key", "job_key", "event_key", "step", "time", "arrival", "owner"]
 
@@ -36,7 +36,7 @@ def plan_events(events: Frame, entities: Entities, rules: Rules) -> Planned:
             np.arange(len(events)),
             step,
             as_ints(events["time"]),
-            np.where(step == Step.USAGE, Verdict.SAMPLE, Verdict.APPLIED),
+            np.where(step == EventType.USAGE, Disposition.SAMPLE, Disposition.APPLIED),
             np.zeros(len(events), np.bool_),
         ),
     )
@@ -46,17 +46,17 @@ def plan_events(events: Frame, entities: Entities, rules: Rules) -> Planned:
     if not unusual.any():
         return Planned(plain, survey.heard_at())
 
-    referee = Referee(entities, np.flatnonzero(unusual), rules)
+    referee = RowPlanner(entities, np.flatnonzero(unusual), rules)
     referee.judge(events, np.flatnonzero(unusual[entity]))
     usual_rows = plain.select(
-        np.flatnonzero(~unusual[plain.entity] | (plain.verdict == Verdict.KEPT))
+        np.flatnonzero(~unusual[plain.entity] | (plain.verdict == Disposition.KEPT))
     )
     return Planned(Plan.by_entity(usual_rows, referee.plan()), referee.heard_at(survey.heard_at()))
 
 
 def plan_losses(lost: Ints, entities: Entities, rules: Rules, clock: int) -> Planned:
     """End these entities as lost, in this order."""
-    referee = Referee(entities, np.arange(len(entities.keys)), rules)
+    referee = RowPlanner(entities, np.arange(len(entities.keys)), rules)
     for entity in lost.tolist():
         referee.lose(entity, clock)
     plan = Plan.by_entity(entities.as_plan(), referee.plan())
@@ -70,8 +70,8 @@ class _Survey:
         self._plan, self._events, self._entities = plan, events, entities
         self._own = Segments.of_equal(plan.entity)
         self._arrival = as_ints(events["arrival"])
-        self._kept = plan.verdict == Verdict.KEPT
-        self._usage = plan.verdict == Verdict.SAMPLE
+        self._kept = plan.verdict == Disposition.KEPT
+        self._usage = plan.verdict == Disposition.SAMPLE
         kept_state = entities.kept("state", State.UNKNOWN)
         moved_to = np.where(self._kept, kept_state[plan.entity], STATE_AFTER[plan.step])
         moved = self._own.latest(~self._usage)
@@ -113,7 +113,7 @@ class _Survey:
     def _unusual_rows(self) -> Mask:
         plan, before = self._plan, self.state_before
         out_of_turn = IS_OPEN[before] & (
-            (plan.step == Step.SUBMITTED)
+            (plan.step == EventType.SUBMITTED)
             | (plan.time < pick(plan.time, self._before))
             | (IS_START[plan.step] & IS_ON_A_NODE[before])
             | self._repeats("last_event_key", self._before)

@@ -13,15 +13,15 @@ from stream_svc.engine.carry import Carried
 from stream_svc.engine.column_planner import PLANNING_COLUMNS, Planned, plan_events, plan_losses
 from stream_svc.engine.fold import RunTotals, life_states
 from stream_svc.engine.identity import identify
-from stream_svc.engine.outputs import Outcome, outcome_of
+from stream_svc.engine.outputs import BatchResult, result_of
 from stream_svc.engine.plan import Entities
-from stream_svc.engine.reorder_buffer import NO_EVENTS, HeldEvents
+from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
 from stream_svc.engine.row_sizes import count_within
 from stream_svc.engine.rules import IS_ENDING, Rules
-from stream_svc.engine.state.tables import HELD, JobTable, SeenEvents
+from stream_svc.engine.state.tables import BUFFERED, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import conformed
 
 MOST_CARRIED_BYTES = 32 * 2**20
@@ -43,12 +43,12 @@ class Engine:
     def __init__(self, rules: Rules, saved: Checkpoint | None = None) -> None:
         self._rules = rules
         self.clock = UNKNOWN
-        self.held = HeldEvents(rules.reorder_window)
+        self.reorder_buffer = ReorderBuffer(rules.reorder_window)
         self.has_more_due = False
         self.remembered_bytes = 0
         """Of hashes and ended jobs, as of the last `forget_beyond`."""
         self.jobs = JobTable()
-        self._seen = SeenEvents()
+        self._seen = DedupIndex()
         if saved:
             self.restore(saved)
 
@@ -56,11 +56,11 @@ class Engine:
         """Take stored state, whole or a part at a time, before any event. Held events go first."""
         self.clock = saved.clock
         for events in saved.held:
-            self.held.add(Frame.of(conformed(events, HELD)))
+            self.reorder_buffer.add(Frame.of(conformed(events, BUFFERED)))
         for table, batches in ((self.jobs, saved.jobs), (self._seen, saved.seen)):
             for rows in batches:
                 table.restore(rows)
-        self._forget(self._horizon - self._rules.dedup_window)
+        self._forget(self._watermark - self._rules.dedup_window)
 
     @property
     def open_bytes(self) -> int:
@@ -85,8 +85,8 @@ class Engine:
         identity, arrivals = identify(frame), clocks[1:][positions]
         repeats = self._seen.note(identity.event_key, arrivals, self._rules.dedup_window)
         times = {"stamp": stamps[positions], "arrival": arrivals}
-        held = Frame.from_columns(HELD, frame.columns | identity._asdict() | times)
-        self.held.add(held, unwanted=repeats)
+        held = Frame.from_columns(BUFFERED, frame.columns | identity._asdict() | times)
+        self.reorder_buffer.add(held, unwanted=repeats)
         return int(np.count_nonzero(repeats))
 
     def are_repeats(self, keys: Keys) -> Mask:
@@ -94,13 +94,13 @@ class Engine:
         arrivals = np.full(len(keys), self.clock)
         return self._seen.note(keys, arrivals, self._rules.dedup_window)
 
-    def apply(self, at_least: int = 0) -> list[Outcome]:
+    def apply(self, at_least: int = 0) -> list[BatchResult]:
         """Apply the held events that are due, and the oldest `at_least`; then lose the silent.
 
         If their rows would be very large it applies only some, and sets `has_more_due`.
         """
         outcomes = []
-        held, places = self.held.due(self.clock, at_least)
+        held, places = self.reorder_buffer.due(self.clock, at_least)
         count = self._count_to_look_up(held, places)
         places, self.has_more_due = places[:count], count < len(places)
         if len(places):
@@ -110,12 +110,12 @@ class Engine:
                 places, self.has_more_due = places[:count], True
                 events = held.select(PLANNING_COLUMNS).take(places)
                 entities = self._entities_of(events)
-            self.held.remove(places)
+            self.reorder_buffer.remove(places)
             plan, heard_at = plan_events(events, entities, self._rules)
             repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
             planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
             outcomes.append(self._fold(planned, held, entities, repeats))
-        silent = self.jobs.silent_since(self._horizon - self._rules.lost_after)
+        silent = self.jobs.silent_since(self._watermark - self._rules.lost_after)
         if len(silent) and self.jobs.has_large_values:
             first, *others = portions(self.jobs.bytes_to_find(silent))
             silent, self.has_more_due = silent[first], self.has_more_due or bool(others)
@@ -126,7 +126,7 @@ class Engine:
         heard = (block.column("heard_at")[block.alive] for block in self.jobs.open_blocks)
         return np.concatenate([np.empty(0, np.int64), *heard])
 
-    def evict(self, count: int, heard_by: int) -> list[Outcome]:
+    def evict(self, count: int, heard_by: int) -> list[BatchResult]:
         """End as lost up to `count` that were last heard by then, the longest silent first."""
         return self._lose(self.jobs.silent_since(heard_by)[:count])
 
@@ -146,11 +146,11 @@ class Engine:
         """The whole state, or what changed since the last call. It may be read later."""
         saved = Checkpoint(
             self.clock,
-            self.held.save(),
+            self.reorder_buffer.save(),
             self.jobs.save(everything=everything),
             self._seen.save(everything=everything),
         )
-        self._forget(self._horizon - self._rules.dedup_window)
+        self._forget(self._watermark - self._rules.dedup_window)
         return saved
 
     def forget_beyond(self, budget_bytes: int) -> bool:
@@ -172,9 +172,9 @@ class Engine:
         return True
 
     @property
-    def _horizon(self) -> int:
+    def _watermark(self) -> int:
         """No event that is still to apply arrived before this."""
-        first_held = self.held.first_arrival
+        first_held = self.reorder_buffer.first_arrival
         return self.clock if first_held is None else first_held
 
     def _forget(self, heard_before: int) -> None:
@@ -193,7 +193,7 @@ class Engine:
         keys, job_keys = events["key"], events["job_key"]
         step, arrival = events["step"], events["arrival"]
         silent_by = int(arrival.max()) - self._rules.lost_after
-        can_end = (keys == job_keys) & (IS_ENDING[step] | (step == Step.SUBMITTED))
+        can_end = (keys == job_keys) & (IS_ENDING[step] | (step == EventType.SUBMITTED))
         can_end |= (arrival <= silent_by) | np.isin(job_keys, self.jobs.silent_since(silent_by))
         tasks = self.jobs.open_tasks_of(job_keys[can_end])
         return self._entities(np.concatenate([keys, job_keys[keys != job_keys], tasks]), events)
@@ -213,7 +213,7 @@ class Engine:
             job[np.searchsorted(keys, own[tasks])] = np.searchsorted(keys, of_job[tasks])
         return Entities(keys, job, found, of_event=number[: len(events)])
 
-    def _lose(self, keys: Keys) -> list[Outcome]:
+    def _lose(self, keys: Keys) -> list[BatchResult]:
         if not len(keys):
             return []
         their_jobs = self.jobs.find(np.sort(keys)).rows["job_key"]
@@ -225,14 +225,14 @@ class Engine:
 
     def _fold(
         self, planned: Planned, events: Frame, entities: Entities, duplicates: int = 0
-    ) -> Outcome:
+    ) -> BatchResult:
         # Amounts near the largest double overflow, and a mean over no time is 0/0.
         with np.errstate(over="ignore", invalid="ignore"):
             line = Timeline(planned.plan, events, entities)
             carried = Carried(line)
             runs = RunTotals(line, carried)
             lives = life_states(line, carried, runs, entities, planned.heard_at, self._rules)
-            outcome = outcome_of(line, carried, runs, lives, duplicates)
+            outcome = result_of(line, carried, runs, lives, duplicates)
 
         entity = planned.plan.entity[line.lives.first]
         latest = Segments.of_equal(entity).last

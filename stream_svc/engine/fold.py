@@ -18,13 +18,13 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.carry import Carried
-from stream_svc.engine.plan import Entities, Verdict
+from stream_svc.engine.plan import Disposition, Entities
 from stream_svc.engine.rules import IS_IN_A_RUN, Rules
 from stream_svc.engine.state.tables import JOB, QUARTILES
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 
 
 class RunTotals:
@@ -48,7 +48,7 @@ def _run_totals(line: Timeline) -> dict[str, Any]:
     leased_at = np.maximum(line.kept_for(runs, "open_leased_at"), opened_here)
     totals = {
         "leased_at": leased_at,
-        "started_at": line.time_of_first(Step.RUNNING, runs, "open_started_at"),
+        "started_at": line.time_of_first(EventType.RUNNING, runs, "open_started_at"),
         "run_micros": line.time_in(State.RUNNING, runs, "open_run_micros"),
         "suspended_micros": line.time_in(State.SUSPENDED, runs, "open_suspended_micros"),
     }
@@ -83,12 +83,12 @@ def life_states(
         "job_key": entities.keys[entities.job[entity]],
         "heard_at": np.maximum(heard_at[entity], 0),
         "state": line.state[lives.last].astype(np.int8),
-        "last_step": np.maximum(pick(plan.step, last_move), Step.NONE).astype(np.int8),
+        "last_step": np.maximum(pick(plan.step, last_move), EventType.NONE).astype(np.int8),
         "last_time": pick(plan.time, last_move),
         "last_event_key": _last_key(line, line.applied, "last_event_key"),
-        "last_usage_key": _last_key(line, plan.verdict == Verdict.SAMPLE, "last_usage_key"),
-        "submitted_at": line.time_of_first(Step.SUBMITTED, lives, "submitted_at"),
-        "started_at": line.time_of_first(Step.RUNNING, lives, "started_at"),
+        "last_usage_key": _last_key(line, plan.verdict == Disposition.SAMPLE, "last_usage_key"),
+        "submitted_at": line.time_of_first(EventType.SUBMITTED, lives, "submitted_at"),
+        "started_at": line.time_of_first(EventType.RUNNING, lives, "started_at"),
         "num_runs": line.num_runs[lives.last].astype(np.int32),
     }
     for name in ("cluster", "job_id", "task_id"):
@@ -122,7 +122,7 @@ def _usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     memory_rows, memory = line.reported("memory_used_bytes")
     weight = np.nan_to_num(line.events["interval_seconds"][line.plan.event[flops_rows]], nan=1)
     kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
-    is_sample = line.plan.step[memory_rows] == Step.USAGE  # an ending reports a peak
+    is_sample = line.plan.step[memory_rows] == EventType.USAGE  # an ending reports a peak
     columns = {
         "gflops_weighted": total("gflops_weighted", flops_rows, gflops * weight),
         "gflops_weight": total("gflops_weight", flops_rows, weight),

@@ -11,7 +11,7 @@ from stream_svc.columnar.sizes import BATCH_BYTES, portions
 from stream_svc.engine.identity import Identity, identify
 from stream_svc.engine.reorder_buffer import application_order, ranks, time_order
 from stream_svc.engine.rules import IS_ENDING
-from stream_svc.model.lifecycle import Step
+from stream_svc.model.lifecycle import EventType
 
 
 class Timed(NamedTuple):
@@ -45,7 +45,7 @@ class Histories:
         order = application_order(self.time, identity)
         of_the_job = (identity.key == identity.job_key)[order]
         ends = of_the_job & IS_ENDING[identity.step][order]
-        submits = of_the_job & (identity.step == Step.SUBMITTED)[order]
+        submits = of_the_job & (identity.step == EventType.SUBMITTED)[order]
         begins = changes(identity.job_key[order])
         turns = np.flatnonzero(begins | ends | submits)
         begins[turns[1:][submits[turns[1:]] & ends[turns[:-1]]]] = True

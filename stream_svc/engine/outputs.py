@@ -10,13 +10,13 @@ from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, only, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.carry import Carried
 from stream_svc.engine.fold import RunTotals
-from stream_svc.engine.plan import Verdict
+from stream_svc.engine.plan import Disposition
 from stream_svc.engine.rules import EVENT_NAMES, IS_ENDED, event_names, state_names
 from stream_svc.engine.state.tables import QUARTILES
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
 _JOB_ENDED = Coded.of(pa.array(["job_ended"]))
@@ -24,7 +24,7 @@ _OUTCOME_OF_STEP = EVENT_NAMES.fill_null("lost")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BatchResult:
     """What applying one batch produced."""
 
     rows: dict[str, Frame]
@@ -39,9 +39,9 @@ class Outcome:
     duplicates: int
 
 
-def outcome_of(
+def result_of(
     line: Timeline, carried: Carried, runs: RunTotals, lives: Frame, duplicates: int
-) -> Outcome:
+) -> BatchResult:
     event_rows = np.flatnonzero(line.plan.event != UNKNOWN)
     endings = np.flatnonzero(line.applied & IS_ENDED[line.state])
     ended_jobs, ended_tasks = endings[~line.is_task[endings]], endings[line.is_task[endings]]
@@ -53,7 +53,7 @@ def outcome_of(
         ~np.isnan(wait) & np.isnan(kept_wait) & ~line.is_task[line.lives.first]
     )
     stay_micros = np.where(line.is_task, np.nan, line.stay_micros)
-    return Outcome(
+    return BatchResult(
         rows={
             EVENTS.name: _events(line, carried, event_rows),
             RUNS.name: _runs(line, runs, lives),
@@ -80,11 +80,11 @@ def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:
     state, num_runs, verdict = line.state[rows], line.num_runs[rows], plan.verdict[rows]
     columns |= {
         "state": state_names(state),
-        "previous_event": event_names(pick(plan.step, previous, Step.NONE)),
+        "previous_event": event_names(pick(plan.step, previous, EventType.NONE)),
         "seconds_since_last_event": since / MICROS_PER_SECOND,
         "num_runs": only(state != State.UNKNOWN, num_runs).astype(np.int32),
         "run_index": (num_runs - 1).astype(np.int32),
-        "late": (verdict == Verdict.LATE) | (verdict == Verdict.FILLS),
+        "late": (verdict == Disposition.LATE) | (verdict == Disposition.FILLS),
     }
     return Frame.from_columns(EVENTS.schema, columns)
 
@@ -98,7 +98,7 @@ def _runs(line: Timeline, runs: RunTotals, lives: Frame) -> Frame:
     columns |= {name: lives[name].take(line.lives.of_row[rows]) for name in ("cluster", "job_id")}
     columns |= _of_the_ending(line, rows) | {
         "run_index": line.num_runs[rows] - 1,
-        "outcome": Coded(_OUTCOME_OF_STEP, np.maximum(line.plan.step[rows], Step.NONE)),
+        "outcome": Coded(_OUTCOME_OF_STEP, np.maximum(line.plan.step[rows], EventType.NONE)),
         "run_seconds": columns["run_micros"] / MICROS_PER_SECOND,
         "suspended_seconds": _seconds_or_zero(columns["suspended_micros"]),
     }
@@ -126,7 +126,7 @@ def _ended(table: Table, line: Timeline, lives: Frame, rows: Ints) -> Frame:
 def _of_the_ending(line: Timeline, rows: Ints) -> dict[str, Any]:
     source = line.plan.event[rows]
     reasons = Coded.concat([line.events["reason"], _JOB_ENDED])
-    with_its_job = line.plan.step[rows] == Step.JOB_ENDED
+    with_its_job = line.plan.step[rows] == EventType.JOB_ENDED
     return {
         "ended_at": line.plan.time[rows],
         "exit_code": line.events["exit_code"].pick(source),

@@ -10,7 +10,7 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick,
 from stream_svc.engine.state.keyed_rows import Found
 
 
-class Verdict(IntEnum):
+class Disposition(IntEnum):
     KEPT = 0  # no event: the state from earlier batches
     APPLIED = 1
     LATE = 2
@@ -65,6 +65,6 @@ class Entities:
             np.full(len(known), UNKNOWN),
             self.kept("last_step")[known],
             self.kept("last_time")[known],
-            np.full(len(known), Verdict.KEPT),
+            np.full(len(known), Disposition.KEPT),
             np.ones(len(known), np.bool_),
         )

@@ -11,12 +11,12 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, empty_batch, stable_
 from stream_svc.columnar.segments import Segments
 from stream_svc.engine.identity import Identity
 from stream_svc.engine.rules import IS_ENDING
-from stream_svc.engine.state.tables import HELD
+from stream_svc.engine.state.tables import BUFFERED
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import Step
+from stream_svc.model.lifecycle import EventType
 
-NO_EVENTS = Frame.of(empty_batch(HELD))
+NO_EVENTS = Frame.of(empty_batch(BUFFERED))
 _MOST_UNWANTED_SHARE = 0.1
 TRUSTED_STEP = 60 * MICROS_PER_SECOND
 """A longer step forward must be confirmed by the next record."""
@@ -24,7 +24,7 @@ TRUSTED_LEAD = 3600 * MICROS_PER_SECOND
 """How far a timestamp may be ahead of the wall clock. Kafka 4 has the same default limit."""
 
 
-class HeldEvents:
+class ReorderBuffer:
     """Events in the order of their arrival. Their columns are many, so they are seldom copied."""
 
     def __init__(self, window: int) -> None:
@@ -106,7 +106,7 @@ def ranks(identity: Identity) -> NDArray[np.int8]:
     """Among a job's events of one time."""
     step, is_of_the_job = identity.step, identity.key == identity.job_key
     rank: NDArray[np.int8] = np.where(
-        IS_ENDING[step], np.int8(2) + is_of_the_job, step != Step.SUBMITTED
+        IS_ENDING[step], np.int8(2) + is_of_the_job, step != EventType.SUBMITTED
     )
     return rank
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints
-from stream_svc.engine.plan import Entities, Plan, Verdict
+from stream_svc.engine.plan import Disposition, Entities, Plan
 from stream_svc.engine.rules import Rules
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import (
@@ -16,8 +16,8 @@ from stream_svc.model.lifecycle import (
     STARTS,
     STATE_AFTER,
     WAITING,
+    EventType,
     State,
-    Step,
 )
 
 
@@ -50,7 +50,7 @@ class _Event:
     owner: str | None
 
 
-class Referee:
+class RowPlanner:
     """`numbers` must hold every open task of any job among them that can end."""
 
     def __init__(self, entities: Entities, numbers: Ints, rules: Rules) -> None:
@@ -95,7 +95,7 @@ class Referee:
         entity = self._entities[number]
         if entity.state in OPEN:
             noticed_at = min(clock, entity.heard_at + self._rules.lost_after)
-            self._derive(entity, Step.LOST, entity.last_time, noticed_at)
+            self._derive(entity, EventType.LOST, entity.last_time, noticed_at)
 
     def plan(self) -> Plan:
         plan = Plan(*np.array(self._rows, np.int64).reshape(-1, len(Plan._fields)).T)
@@ -119,43 +119,45 @@ class Referee:
             if heard.state in OPEN:
                 heard.heard_at = event.arrival
 
-        if event.step == Step.USAGE:
-            self._record(entity, event, Verdict.SAMPLE if entity.state in OPEN else Verdict.STRAY)
-        elif event.step == Step.SUBMITTED and entity.state != State.UNKNOWN:
+        if event.step == EventType.USAGE:
+            self._record(
+                entity, event, Disposition.SAMPLE if entity.state in OPEN else Disposition.STRAY
+            )
+        elif event.step == EventType.SUBMITTED and entity.state != State.UNKNOWN:
             self._record(entity, event, self._judge_submitted(entity, event))
         elif entity.state in ENDED or (entity.state in OPEN and event.time < entity.last_time):
-            self._record(entity, event, Verdict.LATE)
+            self._record(entity, event, Disposition.LATE)
         else:
             if event.step in STARTS and entity.state in ON_A_NODE:
-                self._derive(entity, Step.RUN_LOST, event.time, event.arrival)
-            self._record(entity, event, Verdict.APPLIED)
+                self._derive(entity, EventType.RUN_LOST, event.time, event.arrival)
+            self._record(entity, event, Disposition.APPLIED)
 
-    def _judge_submitted(self, entity: _Entity, event: _Event) -> Verdict:
+    def _judge_submitted(self, entity: _Entity, event: _Event) -> Disposition:
         """Rules 3 and 5, for an id that is already known."""
         if entity.state in OPEN and not entity.has_submitted:
-            return Verdict.FILLS
+            return Disposition.FILLS
         same_owner = event.owner == entity.owner or None in (event.owner, entity.owner)
         if event.time <= entity.last_time or (entity.state in WAITING and same_owner):
-            return Verdict.LATE
+            return Disposition.LATE
         if entity.state in OPEN:
-            self._derive(entity, Step.LOST, entity.last_time, event.arrival)
+            self._derive(entity, EventType.LOST, entity.last_time, event.arrival)
         entity.forget()
-        return Verdict.APPLIED
+        return Disposition.APPLIED
 
-    def _record(self, entity: _Entity, event: _Event, verdict: Verdict) -> None:
+    def _record(self, entity: _Entity, event: _Event, verdict: Disposition) -> None:
         begins = entity.state == State.UNKNOWN
         self._rows.append((entity.number, event.row, event.step, event.time, verdict, begins))
-        if verdict is Verdict.FILLS:
+        if verdict is Disposition.FILLS:
             entity.has_submitted, entity.owner = True, entity.owner or event.owner
-        elif verdict is Verdict.SAMPLE:
+        elif verdict is Disposition.SAMPLE:
             entity.last_usage_key, entity.owner = event.key, event.owner or entity.owner
-        elif verdict is Verdict.APPLIED:
-            entity.has_submitted |= event.step == Step.SUBMITTED
+        elif verdict is Disposition.APPLIED:
+            entity.has_submitted |= event.step == EventType.SUBMITTED
             entity.last_event_key, entity.owner = event.key, event.owner or entity.owner
             self._move(entity, event.step, event.time, event.arrival)
 
-    def _derive(self, entity: _Entity, step: Step, time: int, arrival: int) -> None:
-        self._rows.append((entity.number, UNKNOWN, step, time, Verdict.APPLIED, False))
+    def _derive(self, entity: _Entity, step: EventType, time: int, arrival: int) -> None:
+        self._rows.append((entity.number, UNKNOWN, step, time, Disposition.APPLIED, False))
         self._move(entity, step, time, arrival)
 
     def _move(self, entity: _Entity, step: int, time: int, arrival: int) -> None:
@@ -172,8 +174,8 @@ class Referee:
             return
         if time < task.last_time and task.state in ON_A_NODE:
             # It was seen running after its job's end, so how long it ran is unknown.
-            self._derive(task, Step.RUN_LOST, task.last_time, arrival)
-        self._derive(task, Step.JOB_ENDED, max(time, task.last_time), arrival)
+            self._derive(task, EventType.RUN_LOST, task.last_time, arrival)
+        self._derive(task, EventType.JOB_ENDED, max(time, task.last_time), arrival)
 
 
 _STATE_AFTER: dict[int, int] = {int(step): int(state) for step, state in STATE_AFTER.items()}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.model import lifecycle
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def _among(members: Collection[int], size: int) -> Mask:
 
 
 # Indexed by Step. The derived steps are negative, so they index from the end.
-STATE_AFTER = np.zeros(len(Step), np.int64)
+STATE_AFTER = np.zeros(len(EventType), np.int64)
 STATE_AFTER[list(lifecycle.STATE_AFTER)] = list(lifecycle.STATE_AFTER.values())
-IS_START = _among(lifecycle.STARTS, len(Step))
-IS_ENDING = _among(lifecycle.ENDINGS, len(Step))
+IS_START = _among(lifecycle.STARTS, len(EventType))
+IS_ENDING = _among(lifecycle.ENDINGS, len(EventType))
 
 # Indexed by State.
 IS_OPEN = _among(lifecycle.OPEN, len(State))
@@ -48,12 +48,12 @@ STATE_NAMES = pa.array([state.name.lower() if state else None for state in State
 
 def steps_of(event_names: Coded | pa.Array) -> Ints:
     coded = Coded.of(event_names)
-    return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, Step.NONE)
+    return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, EventType.NONE)
 
 
 def event_names(steps: Ints) -> Coded:
     """Null for no step, and for one that is derived."""
-    return Coded(EVENT_NAMES[1:], np.maximum(steps, Step.NONE).astype(np.int8) - 1)
+    return Coded(EVENT_NAMES[1:], np.maximum(steps, EventType.NONE).astype(np.int8) - 1)
 
 
 def state_names(states: Ints) -> Coded:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, as_ints, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import Segments
-from stream_svc.engine.plan import Entities, Plan, Verdict
+from stream_svc.engine.plan import Disposition, Entities, Plan
 from stream_svc.engine.rules import IS_IN_A_RUN, STATE_AFTER
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import State, Step
+from stream_svc.model.lifecycle import EventType, State
 
 
 class Timeline:
@@ -22,9 +22,9 @@ class Timeline:
 
     def __init__(self, plan: Plan, events: Frame, entities: Entities) -> None:
         self.plan, self.events, self.kept = plan, events, entities.found.rows
-        self.is_kept = plan.verdict == Verdict.KEPT
-        self.applied = plan.verdict == Verdict.APPLIED
-        self.counts = self.applied | (plan.verdict == Verdict.SAMPLE)
+        self.is_kept = plan.verdict == Disposition.KEPT
+        self.applied = plan.verdict == Disposition.APPLIED
+        self.counts = self.applied | (plan.verdict == Disposition.SAMPLE)
         self.is_task = (entities.job != np.arange(len(entities.job)))[plan.entity]
         self.kept_row = np.where(self.is_kept, entities.found.row_of_key[plan.entity], UNKNOWN)
         self.origin = np.where(self.is_kept, len(events) + self.kept_row, plan.event)
@@ -37,7 +37,7 @@ class Timeline:
         before = self.lives.previous(self.last_move)
         self.state = pick(moved_to, self.last_move, State.UNKNOWN)
         self.state_before = pick(moved_to, before, State.UNKNOWN)
-        self.is_lost = (plan.step == Step.RUN_LOST) | (plan.step == Step.LOST)
+        self.is_lost = (plan.step == EventType.RUN_LOST) | (plan.step == EventType.LOST)
         timed = self.applied & (before != UNKNOWN) & ~self.is_lost
         self.stay_micros: Floats = np.where(timed, plan.time - plan.time[before], np.nan)
         """The time spent in `state_before`."""
@@ -73,7 +73,7 @@ class Timeline:
         rows = np.flatnonzero(self.state_before == state)
         return groups.total(self.kept_for(groups, kept_column), rows, self.stay_micros[rows])
 
-    def time_of_first(self, step: Step, groups: Segments, kept_column: str) -> Ints:
-        effective = self.applied | (self.plan.verdict == Verdict.FILLS)
+    def time_of_first(self, step: EventType, groups: Segments, kept_column: str) -> Ints:
+        effective = self.applied | (self.plan.verdict == Disposition.FILLS)
         rows = np.flatnonzero(effective & (self.plan.step == step))
         return groups.earliest(self.kept_for(groups, kept_column), rows, self.plan.time[rows])

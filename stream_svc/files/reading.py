@@ -9,7 +9,7 @@ from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.translator import Translator, schedulers_format
 from stream_svc.errors import ServiceError
 from stream_svc.files.opening import HEAD_BYTES, Damage, open_plain
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 from stream_svc.settings.base import FileSettings
 
 MOST_REJECTS, MOST_REJECTED_BYTES = 500_000, 256 * 2**20
@@ -44,7 +44,7 @@ class _RejectTally:
     def of(self, items: Iterator[Item]) -> Iterator[Item]:
         first = None
         for item in items:
-            if isinstance(item, Translated) and isinstance(item.value, Unreadable):
+            if isinstance(item, Translated) and isinstance(item.value, Reject):
                 first = first or f"line {item.line}: {item.value.reason}"
                 self._count += 1
                 self._bytes += len(item.value.payload or b"")
@@ -71,15 +71,15 @@ def _items(
             yield _without_secrets(item) if format == "events" else item
     if damage.cause:
         reason = f"the file is cut off or damaged after this point: {damage.cause}"
-        yield Translated(source, line + 1, Unreadable(reason, None))
+        yield Translated(source, line + 1, Reject(reason, None))
 
 
 def _without_secrets(item: Item) -> Item:
     """A bad event is kept whole, but a scheduler's record can hold scripts and environments."""
-    if not (isinstance(item, Translated) and isinstance(item.value, Unreadable)):
+    if not (isinstance(item, Translated) and isinstance(item.value, Reject)):
         return item
     payload = (item.value.payload or b"")[:HEAD_BYTES]
     if len(payload) < _SHORTEST_NATIVE_RECORD or not (format := schedulers_format(payload)):
         return item
     reason = f"not an event, but a record of {format}: give it a file of its own and no --format"
-    return item._replace(value=Unreadable(reason, None))
+    return item._replace(value=Reject(reason, None))

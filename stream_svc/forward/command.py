@@ -39,7 +39,7 @@ from stream_svc.forward.sources.message_formats import MessageFormats
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
-from stream_svc.forward.sources.tail import GrowingFile
+from stream_svc.forward.sources.tail import FileTail
 from stream_svc.forward.sources.topics import Topics
 from stream_svc.forward.translation import Translation
 from stream_svc.kafka.from_settings import brokers_of, registry_of
@@ -52,7 +52,7 @@ from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
 
 
-class Outcome(NamedTuple):
+class Forwarded(NamedTuple):
     read: ReadReport
     records: dict[str, int]
     """By result."""
@@ -71,7 +71,7 @@ class Forwarding(NamedTuple):
     named: Named
 
 
-async def forward(settings: ForwardSettings, arguments: list[str], display: Display) -> Outcome:
+async def forward(settings: ForwardSettings, arguments: list[str], display: Display) -> Forwarded:
     # Without --follow a signal ends the process at once, which is as safe.
     stop = stop_on_signals() if settings.follow else asyncio.Event()
     async with forwarding(settings, arguments, stop) as parts:
@@ -80,7 +80,7 @@ async def forward(settings: ForwardSettings, arguments: list[str], display: Disp
             await forwarder.run(follow=settings.follow)
         if file and not named.keeps_position:
             forget_old_calls(file.path.parent)
-    return Outcome(
+    return Forwarded(
         translation.translator.report,
         {result: int(meter.value(metrics.RECORDS, result)) for result in metrics.RESULTS},
         delivery.too_large,
@@ -221,7 +221,7 @@ def _sources_of(
     if position := settings.position_file:
         paths += [str(position), f"{position}.pending"]
     sources: list[Source] = [
-        GrowingFile(path, translator, meter, follow=follow, other_paths=paths)
+        FileTail(path, translator, meter, follow=follow, other_paths=paths)
         for path in named.growing_files
     ]
     sources += [Pipe(path, translator, meter) for path in named.pipes]

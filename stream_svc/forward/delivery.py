@@ -20,7 +20,7 @@ from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Unreadable
+from stream_svc.model.event import OVERSIZED_KEPT_BYTES, Reject
 from stream_svc.model.topic_identity import TopicIdentity
 
 T = TypeVar("T")
@@ -187,4 +187,4 @@ def _stand_in(message: Message) -> Message:
         f"{what} is too large for the broker ({len(value)} bytes): "
         "raise the topic's max.message.bytes"
     )
-    return Message(key[:256], wire.encode_refused(Unreadable(reason, value[:OVERSIZED_KEPT_BYTES])))
+    return Message(key[:256], wire.encode_refused(Reject(reason, value[:OVERSIZED_KEPT_BYTES])))

@@ -15,8 +15,8 @@ from stream_svc.columnar.arrays import Ints, as_ints, as_mask
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes, portions
 from stream_svc.engine.rules import IS_ENDING, steps_of
 from stream_svc.kafka.sender import Message
-from stream_svc.model.event import FIELDS, Unreadable
-from stream_svc.model.lifecycle import ENDINGS, Step
+from stream_svc.model.event import FIELDS, Reject
+from stream_svc.model.lifecycle import ENDINGS, EventType
 
 MAX_OPEN_JOBS, MAX_ENDED_JOBS = 500_000, 20_000
 _EVENTS_AT_ONCE, _GROWTH_IN_PYTHON = 10_000, 4
@@ -79,7 +79,7 @@ def time_order(events: pa.RecordBatch) -> Ints:
     """The order in which the service applies events, so that none of them is late."""
     step = steps_of(events["event"])
     rank = np.where(
-        IS_ENDING[step], 2 + as_mask(events["task_id"].is_null()), step != Step.SUBMITTED
+        IS_ENDING[step], 2 + as_mask(events["task_id"].is_null()), step != EventType.SUBMITTED
     )
     return np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
 
@@ -102,11 +102,13 @@ def as_events(events: pa.RecordBatch) -> Iterator[Event]:
 def other_messages(chunk: Chunk, places: Sequence[str] | None = None) -> list[Message]:
     """Of all but its events. With `places`, a reject's line is an index into them."""
     records: list[Any] = [other.value for other in chunk.others]
-    messages = [Message(wire.other_key(record), wire.encode_other(record)) for record in records]
+    messages = [
+        Message(wire.auxiliary_key(record), wire.encode_auxiliary(record)) for record in records
+    ]
     for row in chunk.rejects.drop_columns("received_at").to_pylist():
         line = row["source_offset"]
         place = f"{row['source']}:{line}" if places is None or row["source"] else places[line]
-        refused = Unreadable(f"{place}: {row['reason']}", row["payload"])
+        refused = Reject(f"{place}: {row['reason']}", row["payload"])
         messages.append(Message(place.encode(), wire.encode_refused(refused)))
     return messages
 

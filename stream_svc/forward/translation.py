@@ -14,7 +14,7 @@ from stream_svc.forward.since import Since
 from stream_svc.forward.sources.source import Reading
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 
 _LOGGED_REMARKS, _SHOWN_REJECTS = 100, 5
 
@@ -73,7 +73,7 @@ class Translation:
             if not piece.is_message:
                 raise
             # Unlike a file, it cannot be put right, and would stop its source for ever.
-            yield Translated(piece.source, 1, Unreadable(str(error), None))
+            yield Translated(piece.source, 1, Reject(str(error), None))
 
     def _of_one_source(self, items: list[Item], places: list[str]) -> Iterator[Item]:
         """A batch is made for each run of one source, and every message is a source of its own."""

@@ -23,9 +23,9 @@ from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
 from stream_svc.metrics.exporters.pusher import Gauges, pushing
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.settings.engine import IngestSettings
-from stream_svc.stream.operator import OUTSIZED, Ledger
+from stream_svc.stream.operator import OUTSIZED, StreamOperator
 from stream_svc.stream.readings import for_prometheus, for_pushing
 from stream_svc.stream.store import retrying
 from stream_svc.stream.trackers.tracker import Moment
@@ -47,17 +47,19 @@ async def ingest(
     tracking = Tracking(settings, recorder)
     store = retrying((await open_lake(settings.lake)).store, recorder, settings.give_up_after)
     try:
-        translator = translator_for(settings, await StreamWriter(store, INGEST_STREAM).peek_notes())
+        translator = translator_for(
+            settings, await StreamWriter(store, INGEST_STREAM).peek_side_state()
+        )
         read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
         importing = Import(store, settings, tracking, display.applying(len(read)))
         latest = _latest_time(read) or now
-        ledgers: dict[str, Ledger] = {}
+        operators: dict[str, StreamOperator] = {}
 
         async def gauges(output: Output, _: bool) -> Gauges:
-            return for_pushing(ledgers, recorder, Moment(latest, wall_micros()), output)
+            return for_pushing(operators, recorder, Moment(latest, wall_micros()), output)
 
         async with pushing(settings, recorder, gauges, role="ingest"):
-            ledgers[INGEST_STREAM] = ledger = await importing.run(read, translator.save(), now)
+            operators[INGEST_STREAM] = operator = await importing.run(read, translator.save(), now)
     except UnavailableError as error:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
     if left := importing.imported.left_to_kafka:
@@ -65,7 +67,7 @@ async def ingest(
     if size := importing.imported.open_bytes:
         translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
     if settings.metrics_file:
-        readings = for_prometheus([ledger], recorder, Moment(latest, wall_micros()))
+        readings = for_prometheus([operator], recorder, Moment(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
     return translator.report, importing.imported
 
@@ -85,5 +87,5 @@ def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
 
 def _latest_time(read: Spool) -> int:
     """A file's records are history, so ages and deadlines count from the latest of them."""
-    declared = (one.value.time for one in read.others if isinstance(one.value, Other))
+    declared = (one.value.time for one in read.others if isinstance(one.value, AuxiliaryRecord))
     return max([int(read.histories.time.max(initial=0)), *declared])

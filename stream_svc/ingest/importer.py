@@ -14,16 +14,16 @@ from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError
 from stream_svc.ingest import overlap
 from stream_svc.ingest.spool import Spool
-from stream_svc.lake.format import INGEST_STREAM, Progress
+from stream_svc.lake.format import INGEST_STREAM, SourcePosition
 from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.settings.engine import IngestSettings
 from stream_svc.stream.auxiliary import Arrived, not_in_the_lake
 from stream_svc.stream.budget import Budget
 from stream_svc.stream.operator import (
-    Ledger,
+    StreamOperator,
     count_committed,
     evict_beyond,
     outsized_open_bytes,
@@ -69,15 +69,15 @@ class Import:
         self._writing: asyncio.Task[None] | None = None
         self.imported = Imported()
 
-    async def run(self, read: Spool, notes: dict[str, bytes], now: int) -> Ledger:
-        """Return the ledger as it is left. Imports that overlap in time take turns.
+    async def run(self, read: Spool, notes: dict[str, bytes], now: int) -> StreamOperator:
+        """Return the operator as it is left. Imports that overlap in time take turns.
 
         `notes` go with the last commit, so that a killed import is read the same way again.
         """
         backoff = Backoff(_LONGEST_PAUSE_SECONDS)
         for _ in range(_ATTEMPTS):
             try:
-                ledger = await self._attempt(read, notes, now)
+                operator = await self._attempt(read, notes, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 await backoff.pause()
@@ -91,30 +91,34 @@ class Import:
             already_held = len(read) + len(read.rejects) + len(read.others) - records.pop("read", 0)
             records["duplicate"] += already_held
             self._recorder.count(catalog.RECORDS, "duplicate", by=already_held)
-            return ledger
+            return operator
         raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
 
-    async def _attempt(self, read: Spool, notes: dict[str, bytes], now: int) -> Ledger:
+    async def _attempt(self, read: Spool, notes: dict[str, bytes], now: int) -> StreamOperator:
         histories, rejects, others = read.histories, read.rejects, read.others
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
         # Any window will do: all of a call's events share one stamp, so none is due before another.
         engine = await writer.load_engine(rules_of(self._settings, reorder_seconds=1))
         now = max(now, engine.clock)
-        ledger = self._tracking.new_ledger(engine, await writer.load_notes())
-        if len(engine.held):  # left by a killed call, and to be in the tables before comparing
-            await self._apply_all(writer, ledger)
-            await self._flush(writer, ledger)
+        operator = self._tracking.new_operator(engine, await writer.load_side_state())
+        if len(
+            engine.reorder_buffer
+        ):  # left by a killed call, and to be in the tables before comparing
+            await self._apply_all(writer, operator)
+            await self._flush(writer, operator)
         if len(taken_over := await overlap.jobs_seen_by_kafka(self._store, engine)):
             engine.disown(taken_over)
-            ledger.touch()
-        ledger.reject(await overlap.new_rejects(self._store, rejects))
+            operator.touch()
+        operator.reject(await overlap.new_rejects(self._store, rejects))
         arrived = [
-            Arrived(one, at, None, line) for at, line, one in others if isinstance(one, Other)
+            Arrived(one, at, None, line)
+            for at, line, one in others
+            if isinstance(one, AuxiliaryRecord)
         ]
         if arrived := await not_in_the_lake(self._store, arrived):
-            ledger.admit(read.no_events, np.array([now]), np.empty(0, np.int64))
-            ledger.admit_others(arrived)
+            operator.admit(read.no_events, np.array([now]), np.empty(0, np.int64))
+            operator.admit_auxiliary(arrived)
 
         # The streams before the tables, so that a job that ends meanwhile is in one or the other.
         followed = await overlap.jobs_open_in_kafka(self._store, histories)
@@ -126,33 +130,38 @@ class Import:
         slices = histories.slices(new, size, read.large_bytes())
         for number, rows in read.in_slices(slices.of_row):
             to_come -= len(rows)
-            ledger.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
-            await self._apply_all(writer, ledger, to_come, goes_on=number in slices.unfinished)
+            operator.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
+            await self._apply_all(writer, operator, to_come, goes_on=number in slices.unfinished)
             self._on_progress(len(rows))
             await asyncio.sleep(0)  # metrics may be waiting to be pushed
         await self._finish_writing()
-        evict_beyond(self._settings.max_open_jobs, [ledger], self._recorder)
-        self.imported.open_bytes = outsized_open_bytes(self._settings, [ledger], self._recorder)
-        ledger.note(writer.changed_notes(notes))
-        if ledger.changed_at is not None:
-            await self._flush(writer, ledger)
+        evict_beyond(self._settings.max_open_jobs, [operator], self._recorder)
+        self.imported.open_bytes = outsized_open_bytes(self._settings, [operator], self._recorder)
+        operator.note(writer.changed_side_state(notes))
+        if operator.changed_at is not None:
+            await self._flush(writer, operator)
             await writer.clean()
-        return ledger
+        return operator
 
     async def _apply_all(
-        self, writer: StreamWriter, ledger: Ledger, to_come: int = 0, *, goes_on: bool = False
+        self,
+        writer: StreamWriter,
+        operator: StreamOperator,
+        to_come: int = 0,
+        *,
+        goes_on: bool = False,
     ) -> None:
         """With `goes_on`, one of the jobs has further events in the next slice."""
-        engine = ledger.engine
-        while len(engine.held) or engine.has_more_due:
-            ledger.apply(at_least=len(engine.held))
-            self._is_within_a_job = goes_on or bool(len(engine.held))
+        engine = operator.engine
+        while len(engine.reorder_buffer) or engine.has_more_due:
+            operator.apply(at_least=len(engine.reorder_buffer))
+            self._is_within_a_job = goes_on or bool(len(engine.reorder_buffer))
             is_crowded = to_come * _REMEMBERED_BYTES_PER_EVENT > self._remember_bytes
             if is_crowded and not self._is_within_a_job:
                 self._forget_early(engine)
             is_owed = self._owes_forgetting and not self._is_within_a_job
-            if is_owed or ledger.has_enough_rows(self._settings, self._budget.for_rows(1)):
-                await self._start_flush(writer, ledger)
+            if is_owed or operator.has_enough_rows(self._settings, self._budget.for_rows(1)):
+                await self._start_flush(writer, operator)
 
     def _forget_early(self, engine: Engine) -> None:
         """Jobs that those to come will crowd out are not worth merging and saving.
@@ -172,18 +181,20 @@ class Import:
             if engine.forget_beyond(0):
                 self._recorder.count(catalog.LIMITS_REACHED, "dedup")
 
-    async def _flush(self, writer: StreamWriter, ledger: Ledger) -> None:
-        await self._start_flush(writer, ledger)
+    async def _flush(self, writer: StreamWriter, operator: StreamOperator) -> None:
+        await self._start_flush(writer, operator)
         await self._finish_writing()
 
-    async def _start_flush(self, writer: StreamWriter, ledger: Ledger) -> None:
+    async def _start_flush(self, writer: StreamWriter, operator: StreamOperator) -> None:
         """Its files are encoded on another thread while the engine goes on."""
         await self._finish_writing()
         snapshot, self._needs_snapshot = writer.wants_snapshot() or self._needs_snapshot, False
         # A job's remaining events need its ending and its hashes, to be found late or repeated.
         self._owes_forgetting = self._is_within_a_job
         remember_bytes = sys.maxsize if self._is_within_a_job else self._remember_bytes
-        flush = ledger.freeze(Progress(), snapshot=snapshot, remember_bytes=remember_bytes)
+        flush = operator.checkpoint(
+            SourcePosition(), snapshot=snapshot, remember_bytes=remember_bytes
+        )
         self._writing = asyncio.create_task(self._write(writer, flush))
         await asyncio.sleep(0)
 

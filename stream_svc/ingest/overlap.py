@@ -22,7 +22,7 @@ from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.lifecycle import Step
+from stream_svc.model.lifecycle import EventType
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
 
 # Two formats of one scheduler can differ by a second about the same ending.
@@ -108,7 +108,7 @@ async def _unfinished(reader: StreamWriter, wanted: Keys) -> tuple[Keys, Ints]:
                 zip(keys[is_open].tolist(), _began(rows)[is_open].tolist(), strict=True)
             )
         for events in state.held:
-            moves = as_ints(events["step"]) != Step.USAGE
+            moves = as_ints(events["step"]) != EventType.USAGE
             found.append((events["key"].to_numpy()[moves], as_ints(events["time"])[moves]))
     found.append((np.fromiter(open_since, np.uint64), np.fromiter(open_since.values(), np.int64)))
     return np.concatenate([keys for keys, _ in found]), np.concatenate([at for _, at in found])

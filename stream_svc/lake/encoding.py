@@ -160,9 +160,9 @@ def decode_state(files: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         yield from pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
-def encode_note(note: bytes) -> bytes:
+def encode_side_state(note: bytes) -> bytes:
     return bytes(cramjam.zstd.compress(note, level=3))
 
 
-def decode_note(data: bytes) -> bytes:
+def decode_side_state(data: bytes) -> bytes:
     return bytes(cramjam.zstd.decompress(data))

@@ -106,7 +106,7 @@ class Intent(Versioned, frozen=True, kw_only=True):
         return stream in self.covered and seq <= self.covered[stream].seq
 
 
-class Progress(msgspec.Struct, frozen=True, kw_only=True):
+class SourcePosition(msgspec.Struct, frozen=True, kw_only=True):
     """How far a stream has read. The offsets are null for `ingest`, and before any record."""
 
     first_offset: int | None = None
@@ -123,7 +123,7 @@ class Commit(Versioned, frozen=True, kw_only=True):
     seq: int = 0
     token: str = ""
     committed_at: float | None = None
-    progress: Progress = Progress()
+    progress: SourcePosition = SourcePosition()
     arrival_clock_micros: int = -1
     records: dict[str, int] = {}
     """By result, and `read` for all of them. The difference is still held."""
@@ -144,7 +144,7 @@ class Route(msgspec.Struct, frozen=True):
     anchored_from: int = 0
     """An earlier anchor now has this offset: the mirror lacks the markers that followed it."""
 
-    def renumbered(self, progress: Progress) -> Progress:
+    def renumbered(self, progress: SourcePosition) -> SourcePosition:
         if not progress.anchor or progress.anchor.offset >= self.anchored_from:
             return progress
         return replace(progress, anchor=replace(progress.anchor, offset=self.anchored_from))

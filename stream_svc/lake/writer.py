@@ -20,13 +20,13 @@ from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import (
-    decode_note,
+    decode_side_state,
     decode_state,
-    encode_note,
+    encode_side_state,
     encode_state,
     parquet_by_date,
 )
-from stream_svc.lake.format import Commit, DataFile, Progress, StateFile, StatePart
+from stream_svc.lake.format import Commit, DataFile, SourcePosition, StateFile, StatePart
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store
@@ -47,7 +47,7 @@ class Flush:
     state: Checkpoint
     snapshot: bool
     """Whether `state` is whole, or only what changed since the last flush."""
-    progress: Progress
+    progress: SourcePosition
     notes: dict[str, bytes]
     """Those that changed."""
 
@@ -75,7 +75,7 @@ class StreamWriter:
 
     async def claim(
         self,
-        beginning: Callable[[], Awaitable[Progress]] | None = None,
+        beginning: Callable[[], Awaitable[SourcePosition]] | None = None,
         rollback: RollbackCheck | None = None,
     ) -> str:
         """Fence the previous writer, finish its publishing, and return its last token.
@@ -112,23 +112,23 @@ class StreamWriter:
             await (self._encoder.compute or asyncio.to_thread)(partial(engine.restore, saved))
         return engine
 
-    async def load_notes(self) -> dict[str, bytes]:
+    async def load_side_state(self) -> dict[str, bytes]:
         notes = [file for file in self.last.state if file.part == "note"]
-        return {file.name: decode_note(await self._read(file)) for file in notes}
+        return {file.name: decode_side_state(await self._read(file)) for file in notes}
 
-    async def peek_notes(self) -> dict[str, bytes]:
+    async def peek_side_state(self) -> dict[str, bytes]:
         """The newest commit's, with no claim."""
         while True:
             self.last = await self._log.newest()
             with suppress(FencedError):
-                return await self.load_notes()
+                return await self.load_side_state()
 
-    def changed_notes(self, notes: dict[str, bytes]) -> dict[str, bytes]:
+    def changed_side_state(self, notes: dict[str, bytes]) -> dict[str, bytes]:
         stored = {(file.name, file.sha256) for file in self.last.state}
         return {
             name: note
             for name, note in notes.items()
-            if (name, fmt.checksum(encode_note(note))) not in stored
+            if (name, fmt.checksum(encode_side_state(note))) not in stored
         }
 
     async def _read(self, file: StateFile) -> bytes:
@@ -227,7 +227,7 @@ class _Draft:
 
     def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
         for name, note in self._flush.notes.items():
-            yield self._state_file("note", encode_note(note), True, name)
+            yield self._state_file("note", encode_side_state(note), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)
         for part in _ENGINE_PARTS[1:]:

@@ -10,20 +10,20 @@ from stream_svc.lake.stores.backend import Backend
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.maintenance import findings
 from stream_svc.maintenance.compact import Compacted, Compaction
-from stream_svc.maintenance.verify import Verdict, Verification
+from stream_svc.maintenance.verify import Verification, VerifyReport
 from stream_svc.settings.base import OutageSettings
 from stream_svc.settings.maintenance import CompactSettings, VerifySettings
 
 Progress = Callable[[int], Callable[[int], None]]
 
 
-async def verify(settings: VerifySettings, progress: Progress) -> Verdict:
+async def verify(settings: VerifySettings, progress: Progress) -> VerifyReport:
     with _patient((await open_existing_lake(settings.lake)).store, settings) as store:
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
-        verdict = await verification.run(progress)
-    if verdict.acknowledged:
-        log.warning("jobs ended twice", count=verdict.acknowledged, known_from=findings.KEY)
-    return verdict
+        report = await verification.run(progress)
+    if report.acknowledged:
+        log.warning("jobs ended twice", count=report.acknowledged, known_from=findings.KEY)
+    return report
 
 
 async def compact(settings: CompactSettings, progress: Progress) -> Compacted:

@@ -27,7 +27,12 @@ from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.reader import downloaded
 from stream_svc.lake.store import Store
 from stream_svc.maintenance.findings import flaw_of
-from stream_svc.maintenance.folder_audit import Survey, Surveyor, is_stream, present_folders
+from stream_svc.maintenance.folder_audit import (
+    FolderAudit,
+    FolderAuditor,
+    is_stream,
+    present_folders,
+)
 from stream_svc.maintenance.merging import intent_after, merged, next_inputs
 from stream_svc.model.tables import TABLES, Table
 
@@ -67,24 +72,24 @@ class Compaction:
         commits = {s: c for s, c in (await newest_commits(self._store)).items() if is_stream(s)}
         for stream, commit in commits.items():
             await self._remove_sources(stream, commit)
-        surveyor = Surveyor(self._store, commits, damaged=set())
-        await surveyor.load()
+        auditor = FolderAuditor(self._store, commits, damaged=set())
+        await auditor.load()
         present, _ = await present_folders(self._store, set(TABLES))
-        folders = sorted(one for one in surveyor.committed_folders() | present if one[1] in TABLES)
+        folders = sorted(one for one in auditor.committed_folders() | present if one[1] in TABLES)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            flaws = await surveyor.turn_to(date)
+            flaws = await auditor.turn_to(date)
             intents = {}
             for _, table in of_the_date:
                 folder = fmt.table_folder(table, date)
                 try:
                     if flaws:  # without the checksums, a damaged file would be merged unnoticed
                         raise HaltError(flaws[0].text)
-                    intents[folder] = await self._compact(surveyor, TABLES[table], folder)
+                    intents[folder] = await self._compact(auditor, TABLES[table], folder)
                 except HaltError as error:
                     self._done.left_alone[folder] = str(error)
                 advance(1)
-            await self._remove_manifests(surveyor, intents)
+            await self._remove_manifests(auditor, intents)
         with suppress(HaltError):  # to remove what killed compactions staged and never committed
             self._done.finished += await finish_interrupted(self._store)
         return self._done
@@ -103,51 +108,51 @@ class Compaction:
             [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in kept]
         )
 
-    async def _compact(self, surveyor: Surveyor, table: Table, folder: str) -> Intent:
-        survey = await surveyor.survey(folder)
+    async def _compact(self, auditor: FolderAuditor, table: Table, folder: str) -> Intent:
+        audit = await auditor.audit(folder)
         while True:
             try:
-                if not await self._step(table, survey):
+                if not await self._step(table, audit):
                     self._done.too_young += sum(
                         not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
-                        for file in survey.files.values()
+                        for file in audit.files.values()
                     )
-                    return survey.intent
+                    return audit.intent
             except FencedError:
                 pass
             except HaltError:
-                if survey.agrees_with(await surveyor.survey(folder)):
+                if audit.agrees_with(await auditor.audit(folder)):
                     raise
-            survey = await surveyor.survey(folder)
+            audit = await auditor.audit(folder)
 
-    async def _step(self, table: Table, survey: Survey) -> bool:
+    async def _step(self, table: Table, audit: FolderAudit) -> bool:
         """Do one thing to the folder. False if there is nothing to do."""
-        folder, intent = survey.folder, survey.intent
-        if survey.findings:
-            raise HaltError(survey.findings[0].text)
+        folder, intent = audit.folder, audit.intent
+        if audit.findings:
+            raise HaltError(audit.findings[0].text)
         # While a merged file has its source it could be published again, so it cannot be an input.
         if intent.seq and await finish_merge(self._store, folder, intent):
             return True
-        if survey.unpublished:
-            raise HaltError(f"{survey.unpublished[0].visible} is not published")
-        if survey.replaced:
+        if audit.unpublished:
+            raise HaltError(f"{audit.unpublished[0].visible} is not published")
+        if audit.replaced:
             for file in intent.files:
                 await self._whole(file, await self._store.get(file.visible))
-            await self._store.delete(survey.replaced)
-            self._done.removed_again += len(survey.replaced)
+            await self._store.delete(audit.replaced)
+            self._done.removed_again += len(audit.replaced)
             return True
-        if inputs := next_inputs(survey.files.values(), self._written_by, self._most_bytes):
-            await self._merge(table, survey, inputs)
+        if inputs := next_inputs(audit.files.values(), self._written_by, self._most_bytes):
+            await self._merge(table, audit, inputs)
         return bool(inputs)
 
-    async def _merge(self, table: Table, survey: Survey, inputs: list[Published]) -> None:
-        folder, seq = survey.folder, survey.intent.seq + 1
+    async def _merge(self, table: Table, audit: FolderAudit, inputs: list[Published]) -> None:
+        folder, seq = audit.folder, audit.intent.seq + 1
         pieces = await self._first_few(inputs)
         inputs = inputs[: len(pieces)]
         visible = fmt.visible_key(table.name, fmt.date_of(folder), fmt.COMPACTED, seq)
         output, data = await asyncio.to_thread(merged, table, visible, inputs, pieces)
         key = fmt.staged_merge_key(folder, seq, secrets.token_hex(8))
-        intent = intent_after(survey.intent, inputs, output, await self._store.stage(key, data))
+        intent = intent_after(audit.intent, inputs, output, await self._store.stage(key, data))
         await commit_intent(self._store, folder, intent)
         await carry_out(self._store, folder, intent)
         again = sum(file.visible in self._ours for file in inputs)
@@ -171,10 +176,10 @@ class Compaction:
             raise HaltError(flaw.text)
         return data or b""
 
-    async def _remove_manifests(self, surveyor: Surveyor, intents: dict[str, Intent]) -> None:
+    async def _remove_manifests(self, auditor: FolderAuditor, intents: dict[str, Intent]) -> None:
         def is_merged(file: Published) -> bool:
             return intents.get(fmt.folder_of(file.visible), Intent()).replaces(file.visible)
 
-        manifests = surveyor.manifests.items()
+        manifests = auditor.manifests.items()
         if spent := [key for key, manifest in manifests if all(map(is_merged, manifest.files))]:
             await self._store.delete(spent)

@@ -17,7 +17,7 @@ from stream_svc.maintenance.findings import Finding, Kind, unreadable
 
 
 @dataclass
-class Survey:
+class FolderAudit:
     folder: str
     intent: Intent
     files: dict[str, Published] = field(default_factory=dict)
@@ -35,13 +35,13 @@ class Survey:
     def lacks_files(self) -> bool:
         return any(finding.kind == Kind.MISSING for finding in self.findings)
 
-    def agrees_with(self, later: "Survey") -> bool:
+    def agrees_with(self, later: "FolderAudit") -> bool:
         """Whether its findings stand, or may come of a writer's work between two of its calls."""
         ours = (self.intent.seq, self.files.keys(), self.replaced, self.findings)
         return ours == (later.intent.seq, later.files.keys(), later.replaced, later.findings)
 
 
-class Surveyor:
+class FolderAuditor:
     """Works date by date, as of the given commits: what streams publish later is passed over.
 
     A compaction deletes only after storing its intent. So it reads the commits, the manifests,
@@ -80,32 +80,32 @@ class Surveyor:
             self._listed.setdefault(fmt.folder_of(file.visible), []).append(file)
         return findings
 
-    async def survey(self, folder: str) -> Survey:
+    async def audit(self, folder: str) -> FolderAudit:
         """Raises HaltError if the folder's intent, or a file with no checksum, is unreadable."""
         present = set(filter(_is_data, await self._store.list(folder)))
-        survey = Survey(folder, intent := await newest_intent(self._store, folder))
+        audit = FolderAudit(folder, intent := await newest_intent(self._store, folder))
         committed = {
             file.visible: file
             for file in (*self._listed.get(folder, ()), *self._recent[folder])
             if self._is_in_commits(file.visible) and not intent.replaces(file.visible)
         }
-        shortfalls = await self._shortfalls(survey, committed)
+        shortfalls = await self._shortfalls(audit, committed)
         committed |= {file.visible: file for file in intent.files}
         for key, file in committed.items():
             if readable := key if key in present else await self._source_of(key, intent):
-                survey.files[readable] = file
+                audit.files[readable] = file
             else:
-                survey.findings.append(
+                audit.findings.append(
                     Finding(Kind.MISSING, f"{key} was committed, and is not there")
                 )
         for key in sorted(present - committed.keys()):
-            await self._explain(key, survey, shortfalls)
-        survey.findings += [
+            await self._explain(key, audit, shortfalls)
+        audit.findings += [
             Finding(Kind.UNBALANCED, f"{folder} has {_too(rows)} of {stream}")
             for stream, rows in shortfalls.items()
             if rows
         ]
-        return survey
+        return audit
 
     def _is_in_commits(self, visible: str) -> bool:
         stream, seq = fmt.origin_of(visible)
@@ -118,42 +118,44 @@ class Surveyor:
             source if source and source in await self._store.list(fmt.folder_of(source)) else None
         )
 
-    async def _shortfalls(self, survey: Survey, committed: dict[str, Published]) -> dict[str, int]:
+    async def _shortfalls(
+        self, audit: FolderAudit, committed: dict[str, Published]
+    ) -> dict[str, int]:
         """The rows that a stream's commit counts here beyond those of its files on record."""
-        table, date = survey.folder.partition("/")[0], fmt.date_of(survey.folder)
+        table, date = audit.folder.partition("/")[0], fmt.date_of(audit.folder)
         rows = Counter({s: c.rows.get(table, {}).get(date, 0) for s, c in self._commits.items()})
         for key, file in committed.items():
             rows[fmt.origin_of(key).stream] -= file.rows
-        for stream in {*rows, *survey.intent.covered}:
-            covered = survey.intent.covered.get(stream, Covered())
+        for stream in {*rows, *audit.intent.covered}:
+            covered = audit.intent.covered.get(stream, Covered())
             if covered.seq <= self._commits.get(stream, Commit()).seq:
                 rows[stream] -= covered.rows
                 continue
             del rows[stream]  # merged since those commits, so the counts are of different moments
             if not await self._has_reached(stream, covered.seq):
                 commit = fmt.commit_key(stream, covered.seq)
-                text = f"{survey.folder} has rows of {commit}, which is newer than any commit"
-                survey.findings.append(Finding(Kind.UNBALANCED, text))
+                text = f"{audit.folder} has rows of {commit}, which is newer than any commit"
+                audit.findings.append(Finding(Kind.UNBALANCED, text))
         return {stream: count for stream, count in sorted(rows.items()) if count}
 
-    async def _explain(self, key: str, survey: Survey, shortfalls: dict[str, int]) -> None:
+    async def _explain(self, key: str, audit: FolderAudit, shortfalls: dict[str, int]) -> None:
         """Account for a file that is not on record."""
         stream, seq = fmt.origin_of(key)
-        if survey.intent.replaces(key):
-            survey.replaced.append(key)
+        if audit.intent.replaces(key):
+            audit.replaced.append(key)
         elif self._is_in_commits(key) and stream in shortfalls:
             # Its manifest is lost, or it is older than manifests: the row counts vouch for it.
             if (data := await self._store.get(key)) is not None:
                 rows = len(await asyncio.to_thread(from_parquet, key, data))
-                survey.files[key] = Published(key, rows, len(data), fmt.checksum(data))
-                survey.without_checksum += 1
+                audit.files[key] = Published(key, rows, len(data), fmt.checksum(data))
+                audit.without_checksum += 1
                 shortfalls[stream] -= rows
-        elif stream == fmt.COMPACTED and (shortfalls or survey.lacks_files):
+        elif stream == fmt.COMPACTED and (shortfalls or audit.lacks_files):
             # It may be the only copy of those rows, and its intent explains what else is missing.
-            text = f"{fmt.intent_key(survey.folder, seq)} is not there, and {key} comes of it"
-            survey.findings.insert(0, Finding(Kind.MISSING, text))
+            text = f"{fmt.intent_key(audit.folder, seq)} is not there, and {key} comes of it"
+            audit.findings.insert(0, Finding(Kind.MISSING, text))
         elif self._is_in_commits(key) or not await self._has_reached(stream, seq):
-            survey.findings.append(stray(key))
+            audit.findings.append(stray(key))
 
     async def _has_reached(self, stream: str, seq: int) -> bool:
         if stream in self._damaged:

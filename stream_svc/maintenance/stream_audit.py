@@ -14,7 +14,7 @@ RESULTS = ("accepted", "late", "duplicate", "rejected")
 
 
 @dataclass
-class Account:
+class StreamAudit:
     stream: str
     commit: Commit
     held: int | None = 0
@@ -28,46 +28,46 @@ class Account:
         return sum(self.commit.rows.get(table, {}).values())
 
 
-async def account_of(store: Store, stream: str) -> Account:
+async def audit_stream(store: Store, stream: str) -> StreamAudit:
     """Raises HaltError if the newest commit is unreadable."""
     log = CommitLog(store, stream)
-    account = Account(stream, await log.peek())
+    audit = StreamAudit(stream, await log.peek())
     whole: set[str] = set()
     while True:
-        await _check_state(store, account, whole)
+        await _check_state(store, audit, whole)
         # A running writer deletes state that its newer commits no longer name.
-        if not account.findings or (newer := await log.peek()).seq == account.commit.seq:
+        if not audit.findings or (newer := await log.peek()).seq == audit.commit.seq:
             break
-        account = Account(stream, newer)
-    account.findings += [Finding(Kind.UNBALANCED, f"{stream} {x}") for x in _imbalances(account)]
-    return account
+        audit = StreamAudit(stream, newer)
+    audit.findings += [Finding(Kind.UNBALANCED, f"{stream} {x}") for x in _imbalances(audit)]
+    return audit
 
 
-async def _check_state(store: Store, account: Account, whole: set[str]) -> None:
-    for file in sorted(account.commit.state, key=lambda file: file.part != "held"):
+async def _check_state(store: Store, audit: StreamAudit, whole: set[str]) -> None:
+    for file in sorted(audit.commit.state, key=lambda file: file.part != "held"):
         if file.key in whole and file.part != "held":
             continue
         data = await store.get(file.key)
         if flaw := await asyncio.to_thread(flaw_of, file.key, data, file):
-            account.findings.append(flaw)
-            account.held = None if file.part == "held" else account.held
+            audit.findings.append(flaw)
+            audit.held = None if file.part == "held" else audit.held
         elif file.part == "held" and data:
-            account.held = sum(map(len, decode_state([data])))
+            audit.held = sum(map(len, decode_state([data])))
         else:
             whole.add(file.key)
 
 
-def _imbalances(account: Account) -> list[str]:
-    read, found = account.records("read"), []
-    if account.held is not None:
-        explained = sum(map(account.records, RESULTS)) + account.held
+def _imbalances(audit: StreamAudit) -> list[str]:
+    read, found = audit.records("read"), []
+    if audit.held is not None:
+        explained = sum(map(audit.records, RESULTS)) + audit.held
         if explained != read:
             found.append(f"has read {read:,} records, and accounts for {explained:,}")
-    events = account.records("accepted") + account.records("late") - account.records("other")
-    for table, due in ((EVENTS.name, events), (REJECTS.name, account.records("rejected"))):
-        if account.rows(table) != due:
-            found.append(f"has {account.rows(table):,} rows in {table} for {due:,} records")
-    progress = account.commit.progress
+    events = audit.records("accepted") + audit.records("late") - audit.records("other")
+    for table, due in ((EVENTS.name, events), (REJECTS.name, audit.records("rejected"))):
+        if audit.rows(table) != due:
+            found.append(f"has {audit.rows(table):,} rows in {table} for {due:,} records")
+    progress = audit.commit.progress
     if progress.next_offset is not None:
         skipped = sum(end - start for start, end in progress.gaps)
         # There may be fewer records: transactions and compacted topics leave offsets unused.

@@ -31,8 +31,14 @@ from stream_svc.maintenance.findings import (
     flaw_of,
     unreadable,
 )
-from stream_svc.maintenance.folder_audit import Survey, Surveyor, is_stream, present_folders, stray
-from stream_svc.maintenance.stream_audit import Account, account_of
+from stream_svc.maintenance.folder_audit import (
+    FolderAudit,
+    FolderAuditor,
+    is_stream,
+    present_folders,
+    stray,
+)
+from stream_svc.maintenance.stream_audit import StreamAudit, audit_stream
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
 
 _KEPT_OF_A_KIND = 100
@@ -41,8 +47,8 @@ _SECONDS_TO_PUBLISH_A_FILE = 0.05
 
 
 @dataclass
-class Verdict:
-    accounts: list[Account] = field(default_factory=list)
+class VerifyReport:
+    streams: list[StreamAudit] = field(default_factory=list)
     files: Counter[str] = field(default_factory=Counter)
     rows: Counter[str] = field(default_factory=Counter)
     """Like `files`, by table, and only of files that are whole."""
@@ -74,78 +80,78 @@ class _Reading:
 class Verification:
     def __init__(self, store: Store, wait_seconds: float, first_date: str = "") -> None:
         self._store, self._wait_seconds, self._first_date = store, wait_seconds, first_date
-        self._verdict, self._endings = Verdict(), Endings()
+        self._report, self._endings = VerifyReport(), Endings()
         self._seen: Pages = {}
         self._acknowledged: dict[str, int] = {}
         self._deadlines: dict[fmt.Origin | str, float] = {}
 
-    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Verdict:
+    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> VerifyReport:
         """`progress` takes the number of folders, and gives what to call with each count done."""
-        verdict, damaged = self._verdict, set()
+        report, damaged = self._report, set()
         self._acknowledged = await acknowledged_counts(self._store)
         for stream in await stream_names(self._store):
             if not is_stream(stream):
                 if await self._store.list(fmt.commits_folder(stream)):
-                    verdict.add([Finding(Kind.STRAY, f"_meta/{stream} is a copy, and no stream")])
+                    report.add([Finding(Kind.STRAY, f"_meta/{stream} is a copy, and no stream")])
                 continue
             try:
-                account = await account_of(self._store, stream)
+                audit = await audit_stream(self._store, stream)
             except HaltError as error:
                 damaged.add(stream)
-                verdict.add([unreadable(error)])
+                report.add([unreadable(error)])
                 continue
-            verdict.accounts += [account] if account.commit.seq else []
-            verdict.add(account.findings)
-        commits = {account.stream: account.commit for account in verdict.accounts}
-        surveyor = Surveyor(self._store, commits, damaged)
-        await surveyor.load()
-        committed = surveyor.committed_folders()
+            report.streams += [audit] if audit.commit.seq else []
+            report.add(audit.findings)
+        commits = {audit.stream: audit.commit for audit in report.streams}
+        auditor = FolderAuditor(self._store, commits, damaged)
+        await auditor.load()
+        committed = auditor.committed_folders()
         present, others = await present_folders(self._store, {*TABLES, *(t for _, t in committed)})
-        verdict.add(map(stray, others))
+        report.add(map(stray, others))
         folders = sorted(one for one in committed | present if one[0] >= self._first_date)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            verdict.add(await surveyor.turn_to(date))
+            report.add(await auditor.turn_to(date))
             for _, table in of_the_date:
                 try:
-                    await self._check_folder(surveyor, table, fmt.table_folder(table, date))
+                    await self._check_folder(auditor, table, fmt.table_folder(table, date))
                 except HaltError as error:
-                    verdict.add([unreadable(error)])
+                    report.add([unreadable(error)])
                 advance(1)
-        return verdict
+        return report
 
-    async def _check_folder(self, surveyor: Surveyor, table: str, folder: str) -> None:
-        survey = await surveyor.survey(folder)
+    async def _check_folder(self, auditor: FolderAuditor, table: str, folder: str) -> None:
+        audit = await auditor.audit(folder)
         while True:
-            if any(self._may_yet_appear(file, survey) for file in survey.unpublished):
+            if any(self._may_yet_appear(file, audit) for file in audit.unpublished):
                 await asyncio.sleep(_RECHECK_SECONDS)
-                survey = await surveyor.survey(folder)
+                audit = await auditor.audit(folder)
                 continue
-            reading = await self._read(table, survey)
-            if not reading.findings or survey.agrees_with(later := await surveyor.survey(folder)):
+            reading = await self._read(table, audit)
+            if not reading.findings or audit.agrees_with(later := await auditor.audit(folder)):
                 break
-            survey = later
+            audit = later
         self._seen.update(reading.seen.maps[0])
-        self._verdict.files[table] += reading.files
-        self._verdict.rows[table] += reading.rows
-        self._verdict.without_checksum += survey.without_checksum
-        self._verdict.add(reading.findings)
+        self._report.files[table] += reading.files
+        self._report.rows[table] += reading.rows
+        self._report.without_checksum += audit.without_checksum
+        self._report.add(reading.findings)
         self._check_endings(fmt.date_of(folder), reading.endings)
 
     def _check_endings(self, date: str, endings: list[pa.Table]) -> None:
         count, examples = self._endings.ended_twice(endings)
         if count > self._acknowledged.get(date, 0):
-            self._verdict.add([Finding(Kind.ENDED_TWICE, finding_text(date, count, examples))])
+            self._report.add([Finding(Kind.ENDED_TWICE, finding_text(date, count, examples))])
         else:
-            self._verdict.acknowledged += count
+            self._report.acknowledged += count
 
-    def _may_yet_appear(self, file: Published, survey: Survey) -> bool:
+    def _may_yet_appear(self, file: Published, audit: FolderAudit) -> bool:
         """Whether its writer may still be at work. Each commit or merge is waited for once."""
         origin = fmt.origin_of(file.visible)
         work: fmt.Origin | str = file.visible if origin.stream == fmt.COMPACTED else origin
         if work not in self._deadlines:
-            commits = (one.commit for one in self._verdict.accounts if one.stream == origin.stream)
-            files = len(survey.replaced) + sum(len(commit.files) for commit in commits)
+            commits = (one.commit for one in self._report.streams if one.stream == origin.stream)
+            files = len(audit.replaced) + sum(len(commit.files) for commit in commits)
             patience = (
                 self._wait_seconds and self._wait_seconds + files * _SECONDS_TO_PUBLISH_A_FILE
             )
@@ -153,20 +159,20 @@ class Verification:
             self._deadlines[work] = time.monotonic() + patience - age
         return time.monotonic() < self._deadlines[work]
 
-    async def _read(self, table: str, survey: Survey) -> _Reading:
-        reading = _Reading(ChainMap({}, self._seen), findings=list(survey.findings))
-        unpublished = [file.visible for file in survey.unpublished]
+    async def _read(self, table: str, audit: FolderAudit) -> _Reading:
+        reading = _Reading(ChainMap({}, self._seen), findings=list(audit.findings))
+        unpublished = [file.visible for file in audit.unpublished]
         reading.findings += [
             Finding(Kind.UNFINISHED, f"{key} is committed, and not yet published")
             for key in unpublished
         ]
         # While a merged file is away, those that it replaces may be the only copy of its rows.
-        if all(file.visible in survey.files for file in survey.intent.files):
+        if all(file.visible in audit.files for file in audit.intent.files):
             reading.findings += [
                 Finding(Kind.DOUBLED, f"{key} is there although it was merged into another file")
-                for key in survey.replaced
+                for key in audit.replaced
             ]
-        async for key, file, data in downloaded(self._store, survey.files.items()):
+        async for key, file, data in downloaded(self._store, audit.files.items()):
             await asyncio.to_thread(_inspect, table, key, file, data, reading)
         return reading
 

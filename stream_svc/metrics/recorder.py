@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_svc.columnar.arrays import Floats
 from stream_svc.engine.engine import Engine
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import state_names
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import OTHER, Metric
@@ -41,7 +41,7 @@ class Recorder:
     def count(self, metric: Metric, *labels: str, by: int = 1) -> None:
         self._add(metric, [(labels, by)])
 
-    def observe(self, outcome: Outcome) -> None:
+    def observe(self, outcome: BatchResult) -> None:
         events, runs = outcome.rows["events"], outcome.rows["runs"]
         groups = group_rows(events, self.job_labels)
         self.add_up(m.EVENTS, groups.by(events["event"]), np.ones(len(events)))

@@ -52,4 +52,4 @@ class Declaration(
     replicas_running: int | None = None
 
 
-Other = Declaration | PoolSnapshot
+AuxiliaryRecord = Declaration | PoolSnapshot

@@ -94,12 +94,12 @@ def gpu_type_of(models: Iterable[str | None]) -> str | None:
     return text if 0 < len(text.encode()) <= MAX_STRING_BYTES else None
 
 
-class Unreadable(NamedTuple):
+class Reject(NamedTuple):
     """Bytes that a file's reader already knows to be no record, and why."""
 
     reason: str
     payload: bytes | None
 
 
-RawRecord = bytes | Unreadable | None
+RawRecord = bytes | Reject | None
 """What a source hands to the decoder. None is a Kafka record with a null value."""

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Step(IntEnum):
+class EventType(IntEnum):
     """What moves a job: the events that producers send, then those that the engine derives."""
 
     NONE = 0
@@ -42,29 +42,29 @@ class State(IntEnum):
     LOST = 10
 
 
-EVENTS = {step.name.lower(): step for step in Step if step > Step.NONE}
+EVENTS = {step.name.lower(): step for step in EventType if step > EventType.NONE}
 
 STATE_AFTER = {
-    Step.SUBMITTED: State.QUEUED,
-    Step.LEASED: State.LEASED,
-    Step.STARTING: State.STARTING,
-    Step.RUNNING: State.RUNNING,
-    Step.SUSPENDED: State.SUSPENDED,
-    Step.RESUMED: State.RUNNING,
-    Step.HELD: State.HELD,
-    Step.RELEASED: State.QUEUED,
-    Step.PREEMPTED: State.QUEUED,
-    Step.REQUEUED: State.QUEUED,
-    Step.SUCCEEDED: State.SUCCEEDED,
-    Step.FAILED: State.FAILED,
-    Step.CANCELLED: State.CANCELLED,
-    Step.RUN_LOST: State.QUEUED,  # for no time at all: the next run's event follows at once
-    Step.LOST: State.LOST,
-    Step.JOB_ENDED: State.CANCELLED,
+    EventType.SUBMITTED: State.QUEUED,
+    EventType.LEASED: State.LEASED,
+    EventType.STARTING: State.STARTING,
+    EventType.RUNNING: State.RUNNING,
+    EventType.SUSPENDED: State.SUSPENDED,
+    EventType.RESUMED: State.RUNNING,
+    EventType.HELD: State.HELD,
+    EventType.RELEASED: State.QUEUED,
+    EventType.PREEMPTED: State.QUEUED,
+    EventType.REQUEUED: State.QUEUED,
+    EventType.SUCCEEDED: State.SUCCEEDED,
+    EventType.FAILED: State.FAILED,
+    EventType.CANCELLED: State.CANCELLED,
+    EventType.RUN_LOST: State.QUEUED,  # for no time at all: the next run's event follows at once
+    EventType.LOST: State.LOST,
+    EventType.JOB_ENDED: State.CANCELLED,
 }
 
-STARTS = frozenset({Step.LEASED, Step.STARTING, Step.RUNNING})
-ENDINGS = frozenset({Step.SUCCEEDED, Step.FAILED, Step.CANCELLED})
+STARTS = frozenset({EventType.LEASED, EventType.STARTING, EventType.RUNNING})
+ENDINGS = frozenset({EventType.SUCCEEDED, EventType.FAILED, EventType.CANCELLED})
 
 WAITING = frozenset({State.QUEUED, State.HELD})
 ON_A_NODE = frozenset({State.RUNNING, State.SUSPENDED})

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from stream_svc.columnar.arrays import Ints, as_ints
-from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, Kind, Unreadable
+from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, Kind, Reject
 from stream_svc.model.frame import Frame
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
@@ -247,7 +247,7 @@ def with_source(
 
 
 def reject_rows(
-    refused: Collection[Unreadable],
+    refused: Collection[Reject],
     source: str,
     partition: int | None,
     offsets: Ints,

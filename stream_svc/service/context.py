@@ -21,7 +21,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.job_set_spread import SpreadWatch
 from stream_svc.settings.engine import RunSettings
 from stream_svc.stream.budget import Budget
-from stream_svc.stream.operator import Ledger
+from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.tracking import Tracking
 
 T = TypeVar("T")
@@ -43,8 +43,8 @@ class Context:
     decoder: Decoder
     registry: Registry | None
     engine_thread: ThreadPoolExecutor
-    """A single thread: it keeps the event loop free, and serves as every ledger's lock."""
-    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    """A single thread: it keeps the event loop free, and serves as every operator's lock."""
+    operators: dict[str, StreamOperator] = field(default_factory=dict)
     """Those of the streams that are being followed."""
     recent_rejects: deque[RecentReject] = field(default_factory=lambda: deque(maxlen=20))
     warn_of_rejects: ThrottledWarning = field(
@@ -54,8 +54,8 @@ class Context:
         default_factory=lambda: ThrottledWarning("waiting out an outage")
     )
 
-    released: dict[str, tuple[float, Ledger]] = field(default_factory=dict)
-    """Ledgers that have just stopped, and when: the last push before an exit reports them."""
+    released: dict[str, tuple[float, StreamOperator]] = field(default_factory=dict)
+    """Operators that have just stopped, and when: the last push before an exit reports them."""
 
     def __post_init__(self) -> None:
         self._tracking = Tracking(self.settings, self.recorder)
@@ -66,8 +66,8 @@ class Context:
     def budget(self) -> Budget:
         return Budget(self.settings.memory_budget)
 
-    def new_ledger(self, engine: Engine, notes: dict[str, bytes]) -> Ledger:
-        return self._tracking.new_ledger(engine, notes)
+    def new_operator(self, engine: Engine, notes: dict[str, bytes]) -> StreamOperator:
+        return self._tracking.new_operator(engine, notes)
 
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once: it runs before any that is queued later."""

@@ -13,7 +13,7 @@ from stream_svc.lake.format import Anchor
 _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
 
 
-class Inbox:
+class FetchBuffer:
     def __init__(self, next_offset: int, end_offset: int) -> None:
         self.position = next_offset
         """Everything before this offset has been delivered, or holds no record."""

@@ -22,10 +22,10 @@ async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: b
     now = wall_micros()
     gauges = partition_gauges(partitions, now)
     gauges[m.READY] = {(): int(is_ready)}
-    ledgers = [partition.follower.ledger for partition in partitions if partition.follower]
+    operators = [partition.processor.operator for partition in partitions if partition.processor]
 
     def render() -> bytes:
-        readings = for_prometheus(ledgers, recorder, Moment(now, now)) | gauges
+        readings = for_prometheus(operators, recorder, Moment(now, now)) | gauges
         return exposition(readings, recorder.job_labels.values(), with_process=True)
 
     return await asyncio.to_thread(render)
@@ -34,16 +34,16 @@ async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: b
 async def pushed_gauges(
     replica: Replica, context: Context, output: m.Output, is_last: bool
 ) -> Gauges:
-    now, ledgers = wall_micros(), dict(context.ledgers)
-    released = {s: ledger for s, (_, ledger) in context.released.items() if s not in ledgers}
-    for stream, (at, ledger) in list(context.released.items()):
-        if time.monotonic() - at > _LONGEST_EXIT_SECONDS or stream in ledgers:
+    now, operators = wall_micros(), dict(context.operators)
+    released = {s: operator for s, (_, operator) in context.released.items() if s not in operators}
+    for stream, (at, operator) in list(context.released.items()):
+        if time.monotonic() - at > _LONGEST_EXIT_SECONDS or stream in operators:
             del context.released[stream]
         elif is_last:
-            ledgers[stream] = ledger
+            operators[stream] = operator
     of_partitions = partition_gauges(replica.partitions, now)
     gauges = await asyncio.to_thread(
-        for_pushing, ledgers, context.recorder, Moment(now, now), output, released
+        for_pushing, operators, context.recorder, Moment(now, now), output, released
     )
     return gauges._replace(whole=gauges.whole | of_partitions)
 
@@ -56,14 +56,14 @@ def partition_gauges(partitions: list[Partition], now: int) -> Readings:
     for partition in partitions:
         labels = (partition.feed.topic, str(partition.feed.partition))
         gauges[m.HALTED][labels] = int(partition.halt is not None)
-        if not (follower := partition.follower):
+        if not (processor := partition.processor):
             continue
-        inbox, engine = follower.inbox, follower.ledger.engine
-        gauges[m.LAG_RECORDS][labels] = max(inbox.end_offset - inbox.next_offset, 0)
-        gauges[m.HELD_EVENTS][labels] = len(engine.held)
-        gauges[m.LAST_COMMIT][labels] = follower.writer.last.committed_at
-        if follower.is_caught_up:
+        fetch_buffer, engine = processor.fetch_buffer, processor.operator.engine
+        gauges[m.LAG_RECORDS][labels] = max(fetch_buffer.end_offset - fetch_buffer.next_offset, 0)
+        gauges[m.HELD_EVENTS][labels] = len(engine.reorder_buffer)
+        gauges[m.LAST_COMMIT][labels] = processor.writer.last.committed_at
+        if processor.is_caught_up:
             gauges[m.LAG_SECONDS][labels] = 0
-        elif (oldest := inbox.first_timestamp or engine.clock) > 0:
+        elif (oldest := fetch_buffer.first_timestamp or engine.clock) > 0:
             gauges[m.LAG_SECONDS][labels] = max(now - oldest, 0) / MICROS_PER_SECOND
     return gauges

@@ -8,7 +8,7 @@ from aiokafka.partitioner import murmur2
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.stream.operator import Ledger
+from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.trackers.job_sets import JobSets
 from stream_svc.stream.trackers.members import SetKey, members_of
 
@@ -22,13 +22,15 @@ class SpreadWatch:
         self._recorder = recorder
         self._warned: set[SetKey] = set()
 
-    def check(self, own: Ledger, others: list[Ledger], partition: int, partitions: int) -> None:
-        ours, theirs = _declared(own), {key for ledger in others for key in _declared(ledger)}
+    def check(
+        self, own: StreamOperator, others: list[StreamOperator], partition: int, partitions: int
+    ) -> None:
+        ours, theirs = _declared(own), {key for operator in others for key in _declared(operator)}
         self._warned &= ours | theirs
         ours, theirs = ours - self._warned, theirs - self._warned
         spread = set(_job_ids(own, theirs))
-        for ledger in others:
-            spread |= _job_ids(ledger, ours).keys()
+        for operator in others:
+            spread |= _job_ids(operator, ours).keys()
         # Another replica's partitions cannot be seen from here, but keys by job leave a trace.
         enough = math.ceil(_UNLIKELY_BITS / math.log2(partitions)) if partitions > 1 else 0
         for (cluster, name), ids in _job_ids(own, ours).items():
@@ -46,14 +48,14 @@ class SpreadWatch:
         self._warned |= spread
 
 
-def _declared(ledger: Ledger) -> set[SetKey]:
-    return {key for one in ledger.trackers if isinstance(one, JobSets) for key in one.declared}
+def _declared(operator: StreamOperator) -> set[SetKey]:
+    return {key for one in operator.trackers if isinstance(one, JobSets) for key in one.declared}
 
 
-def _job_ids(ledger: Ledger, sets: set[SetKey]) -> dict[SetKey, list[str]]:
+def _job_ids(operator: StreamOperator, sets: set[SetKey]) -> dict[SetKey, list[str]]:
     if not sets:
         return {}
-    members = pa.table(members_of(sets, ledger.engine.jobs.blocks))
+    members = pa.table(members_of(sets, operator.engine.jobs.blocks))
     by_set = members.group_by(["cluster", "job_set"], use_threads=False)
     groups = by_set.aggregate([("job_id", "distinct")]).to_pylist()
     ids = {(group["cluster"], group["job_set"]): group["job_id_distinct"] for group in groups}

@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
-from stream_svc.lake.format import Binding, Progress
+from stream_svc.lake.format import Binding, SourcePosition
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.service.context import Context
-from stream_svc.service.processor import Follower
+from stream_svc.service.processor import PartitionProcessor
 from stream_svc.service.resume import checked_progress, recreated
 from stream_svc.service.topic_binding import Binder
-from stream_svc.stream.operator import Ledger, rules_of
+from stream_svc.stream.operator import StreamOperator, rules_of
 
 T = TypeVar("T")
 _BACKOFF_SECONDS = (0.5, 1.5)
@@ -48,7 +48,7 @@ class Partition:
         self._if_recreated = recreated(feed.topic, context.settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
         self._stopping = False
-        self.follower: Follower | None = None
+        self.processor: PartitionProcessor | None = None
         self.halt: HaltError | None = None
 
     @property
@@ -59,18 +59,18 @@ class Partition:
     def problem(self) -> str | None:
         if self.halt:
             return f"halted: {self.halt}"
-        return self.follower.outage if self.follower else "loading its state"
+        return self.processor.outage if self.processor else "loading its state"
 
     def deliver(self, records: Records) -> None:
-        if self.follower:
-            self.follower.deliver(records, self._if_recreated)
+        if self.processor:
+            self.processor.deliver(records, self._if_recreated)
 
     def stop(self) -> bool:
         """Make `run` return after a last flush. False if there is none: cancel it instead."""
         self._stopping = True
-        if self.follower:
-            self.follower.stop()
-        return self.follower is not None
+        if self.processor:
+            self.processor.stop()
+        return self.processor is not None
 
     async def run(self) -> CachedState | None:
         """Return the state if it stopped with nothing uncommitted."""
@@ -101,23 +101,25 @@ class Partition:
         route = binding.route(self.feed.partition)
         self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
-        ledger = self._context.new_ledger(engine, await writer.load_notes())
+        operator = self._context.new_operator(engine, await writer.load_side_state())
         first, end = await self._patiently(self.feed.offset_range)
-        progress = self._resumed(route.renumbered(writer.last.progress), first, end, ledger)
-        follower = Follower(self.feed, writer, ledger, progress, self._context, end)
+        progress = self._resumed(route.renumbered(writer.last.progress), first, end, operator)
+        processor = PartitionProcessor(self.feed, writer, operator, progress, self._context, end)
         anchor = progress.anchor
-        start = anchor.offset if anchor and anchor.offset >= first else follower.inbox.position
-        self.follower, self._context.ledgers[writer.stream] = follower, ledger
+        start = (
+            anchor.offset if anchor and anchor.offset >= first else processor.fetch_buffer.position
+        )
+        self.processor, self._context.operators[writer.stream] = processor, operator
         self.feed.start_at(start)
         self._log.info("following", offset=progress.next_offset, open_jobs=engine.open_count)
         try:
-            await follower.run()
+            await processor.run()
         finally:
-            self.follower = None
-            del self._context.ledgers[writer.stream]
+            self.processor = None
+            del self._context.operators[writer.stream]
             self.feed.set_paused(True)
         # Another partition's work can still evict jobs here, so let what is queued finish.
-        committed = await self._context.compute(lambda: ledger.changed_at is None)
+        committed = await self._context.compute(lambda: operator.changed_at is None)
         return CachedState(writer.last.token, engine) if committed else None
 
     async def _claim(self, writer: StreamWriter) -> Engine:
@@ -129,12 +131,14 @@ class Partition:
         settings = self._context.settings
         return await writer.load_engine(rules_of(settings, settings.reorder_window))
 
-    async def _beginning(self) -> Progress:
+    async def _beginning(self) -> SourcePosition:
         """The claim records it, so that a gap before the first flush is noticed too."""
         first, _ = await self._patiently(self.feed.offset_range)
-        return Progress(first_offset=first, next_offset=first)
+        return SourcePosition(first_offset=first, next_offset=first)
 
-    def _resumed(self, stored: Progress, first: int, end: int, ledger: Ledger) -> Progress:
+    def _resumed(
+        self, stored: SourcePosition, first: int, end: int, operator: StreamOperator
+    ) -> SourcePosition:
         skip_gaps = self._context.settings.skip_gaps
         progress = checked_progress(
             stored, first, end, skip_gaps=skip_gaps, if_recreated=self._if_recreated
@@ -142,7 +146,7 @@ class Partition:
         if progress.gaps != stored.gaps:
             self._context.recorder.count(catalog.OFFSET_GAPS)
             self._log.warning("skipping deleted offsets", first=stored.next_offset, last=first - 1)
-            ledger.touch()
+            operator.touch()
         count = self.feed.partition_count() or stored.partition_count
         if stored.partition_count not in (None, count):
             self._log.warning(

@@ -13,35 +13,40 @@ from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.errors import HaltError, UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.tables import reject_rows, with_source
 from stream_svc.service.context import Context, RecentReject
-from stream_svc.service.fetch_buffer import Inbox, anchor_at, count_for_one_batch
+from stream_svc.service.fetch_buffer import FetchBuffer, anchor_at, count_for_one_batch
 from stream_svc.stream.auxiliary import Arrived
-from stream_svc.stream.operator import Ledger, count_committed, evict_beyond, watch_open_bytes
+from stream_svc.stream.operator import (
+    StreamOperator,
+    count_committed,
+    evict_beyond,
+    watch_open_bytes,
+)
 
 # A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
 # most that an event waits beyond the reorder window.
 _TICK_SECONDS = 0.7
 
 
-class Follower:
+class PartitionProcessor:
     def __init__(
         self,
         feed: PartitionFeed,
         writer: StreamWriter,
-        ledger: Ledger,
-        progress: Progress,
+        operator: StreamOperator,
+        progress: SourcePosition,
         context: Context,
         end_offset: int,
     ) -> None:
         assert progress.next_offset is not None
         self._feed, self._context, self._settings = feed, context, context.settings
-        self.writer, self.ledger = writer, ledger
+        self.writer, self.operator = writer, operator
         self._progress = progress
-        self.inbox = Inbox(progress.next_offset, end_offset)
+        self.fetch_buffer = FetchBuffer(progress.next_offset, end_offset)
         self.outage: str | None = None
         self.paused = False
         self._draining = False
@@ -54,23 +59,23 @@ class Follower:
 
     @property
     def is_caught_up(self) -> bool:
-        return self.inbox.at_end and not self.inbox
+        return self.fetch_buffer.at_end and not self.fetch_buffer
 
     @property
     def is_committed(self) -> bool:
-        moved = self.inbox.next_offset != self._progress.next_offset
-        return self.ledger.changed_at is None and self._flushing is None and not moved
+        moved = self.fetch_buffer.next_offset != self._progress.next_offset
+        return self.operator.changed_at is None and self._flushing is None and not moved
 
     def deliver(self, records: Records, if_recreated: HaltError) -> None:
         """Reading resumes at the anchor, to compare it. What was read before is then dropped."""
         anchor = self._progress.anchor
-        if known := int(np.searchsorted(records.offsets, self.inbox.position)):
+        if known := int(np.searchsorted(records.offsets, self.fetch_buffer.position)):
             if anchor and records.offsets[0] == anchor.offset and anchor_at(records, 0) != anchor:
                 self._halt = if_recreated
             records = records[known:]
         if len(records):
-            self.inbox.add(records)
-        if self.inbox.is_full or self._halt:
+            self.fetch_buffer.add(records)
+        if self.fetch_buffer.is_full or self._halt:
             self._wake.set()
 
     def set_draining(self, draining: bool) -> None:
@@ -85,7 +90,9 @@ class Follower:
         self._wake.set()
 
     async def run(self) -> None:
-        watch_open_bytes(self._settings, [*self._context.ledgers.values()], self._context.recorder)
+        watch_open_bytes(
+            self._settings, [*self._context.operators.values()], self._context.recorder
+        )
         try:
             while not self._stopping:
                 with suppress(TimeoutError):
@@ -99,7 +106,7 @@ class Follower:
                 await self._start_flush()
                 await self._finish_flush()
             if self._settings.graphite or self._settings.dogstatsd:
-                self._context.released[self.writer.stream] = (time.monotonic(), self.ledger)
+                self._context.released[self.writer.stream] = (time.monotonic(), self.operator)
         finally:
             if self._flushing:
                 self._flushing.cancel()
@@ -113,12 +120,12 @@ class Follower:
         # Rows beyond the bound wait for the flush before them, and so does consumption.
         blocked = self._flushing is not None and self._has_enough_rows()
         if not blocked:
-            if not self.ledger.engine.has_more_due:
+            if not self.operator.engine.has_more_due:
                 await self._admit_waiting()
             await self._apply()
-        if self.inbox.next_offset != self._progress.next_offset:
-            self._progress = replace(self._progress, next_offset=self.inbox.next_offset)
-            self.ledger.touch()
+        if self.fetch_buffer.next_offset != self._progress.next_offset:
+            self._progress = replace(self._progress, next_offset=self.fetch_buffer.next_offset)
+            self.operator.touch()
         if not self._flushing and self._is_flush_due():
             await self._start_flush()
         stalled = self.outage or (blocked and self._context.store.outage)
@@ -127,11 +134,11 @@ class Follower:
             self._feed.set_paused(paused)
 
     async def _admit_waiting(self) -> None:
-        if not self.inbox:
+        if not self.fetch_buffer:
             return
-        records = self.inbox.peek()
-        clock = self.ledger.engine.clock
-        more_follow = not (self.inbox.at_end or self._feed.damage)
+        records = self.fetch_buffer.peek()
+        clock = self.operator.engine.clock
+        more_follow = not (self.fetch_buffer.at_end or self._feed.damage)
         stamps = trusted_stamps(records.timestamps, clock, wall_micros(), more_follow=more_follow)
         count = min(len(stamps), count_for_one_batch(records))
         records, stamps, is_partial = records[:count], stamps[:count], count < len(stamps)
@@ -150,8 +157,8 @@ class Follower:
         self.outage = None
         await self._context.compute(lambda: self._admit(records, stamps, framed))
         self._no_schema.clear()
-        self.inbox.remove(len(records))
-        if self.inbox.is_full or is_partial:
+        self.fetch_buffer.remove(len(records))
+        if self.fetch_buffer.is_full or is_partial:
             self._wake.set()
         self._admitted_since_apply += len(records)
         self._progress = replace(self._progress, anchor=anchor_at(records, -1))
@@ -160,8 +167,8 @@ class Follower:
         topic, partition = self._feed.topic, self._feed.partition
         decoded = self._context.decode(framed, self._no_schema)
         events = with_source(decoded.events, topic, partition, records.offsets[decoded.positions])
-        self.ledger.admit(events, stamps, decoded.positions)
-        self.ledger.admit_others(
+        self.operator.admit(events, stamps, decoded.positions)
+        self.operator.admit_auxiliary(
             [
                 Arrived(record, topic, partition, int(records.offsets[position]))
                 for position, record in decoded.others.items()
@@ -170,7 +177,7 @@ class Follower:
         if refused := decoded.refused:
             rows = np.array(list(refused))
             offsets = records.offsets[rows]
-            self.ledger.reject(
+            self.operator.reject(
                 reject_rows(refused.values(), topic, partition, offsets, stamps[rows])
             )
             recent = self._context.recent_rejects
@@ -189,62 +196,72 @@ class Follower:
             )
 
     async def _apply(self) -> None:
-        engine, now = self.ledger.engine, time.monotonic()
-        waited_out = self.inbox.offset_delivered_by(now - self._settings.reorder_window)
-        if not (len(engine.held) or self._admitted_since_apply or engine.has_more_due):
+        engine, now = self.operator.engine, time.monotonic()
+        waited_out = self.fetch_buffer.offset_delivered_by(now - self._settings.reorder_window)
+        if not (len(engine.reorder_buffer) or self._admitted_since_apply or engine.has_more_due):
             return
         at_least = 0
         if self.is_caught_up and self._draining:
-            at_least = len(engine.held)
+            at_least = len(engine.reorder_buffer)
         elif self.is_caught_up and waited_out is not None:
-            at_least = engine.held.count_through(waited_out)
-        others = self._other_ledgers()
-        room = self._context.budget.for_held([other.engine.held.nbytes for other in others])
+            at_least = engine.reorder_buffer.count_through(waited_out)
+        others = self._other_operators()
+        room = self._context.budget.for_reordering(
+            [other.engine.reorder_buffer.nbytes for other in others]
+        )
         # Applying sorts all that is held, so in a backlog it waits until that is worth it.
         worthwhile = (
-            self._admitted_since_apply * 2 >= len(engine.held)
+            self._admitted_since_apply * 2 >= len(engine.reorder_buffer)
             or now - self._applied_at >= _TICK_SECONDS
         )
-        must = at_least or engine.has_more_due or engine.held.nbytes > room
+        must = at_least or engine.has_more_due or engine.reorder_buffer.nbytes > room
         if must or (self._admitted_since_apply and worthwhile):
             await self._context.compute(lambda: self._apply_within_limits(at_least, room, others))
             self._admitted_since_apply, self._applied_at = 0, now
         if engine.has_more_due:
             self._wake.set()
 
-    def _apply_within_limits(self, at_least: int, room_bytes: int, others: list[Ledger]) -> None:
-        engine, recorder = self.ledger.engine, self._context.recorder
-        self.ledger.apply(at_least)
-        if not engine.has_more_due and (size := engine.held.nbytes) > room_bytes:
-            staying = len(engine.held) * room_bytes // (2 * size)
-            self.ledger.apply(len(engine.held) - staying)
+    def _apply_within_limits(
+        self, at_least: int, room_bytes: int, others: list[StreamOperator]
+    ) -> None:
+        engine, recorder = self.operator.engine, self._context.recorder
+        self.operator.apply(at_least)
+        if not engine.has_more_due and (size := engine.reorder_buffer.nbytes) > room_bytes:
+            staying = len(engine.reorder_buffer) * room_bytes // (2 * size)
+            self.operator.apply(len(engine.reorder_buffer) - staying)
             recorder.count(catalog.LIMITS_REACHED, "held")
-        evict_beyond(self._settings.max_open_jobs, [self.ledger, *others], recorder)
-        watch_open_bytes(self._settings, [self.ledger, *others], recorder)
+        evict_beyond(self._settings.max_open_jobs, [self.operator, *others], recorder)
+        watch_open_bytes(self._settings, [self.operator, *others], recorder)
 
-    def _other_ledgers(self) -> list[Ledger]:
-        return [ledger for ledger in self._context.ledgers.values() if ledger is not self.ledger]
+    def _other_operators(self) -> list[StreamOperator]:
+        return [
+            operator
+            for operator in self._context.operators.values()
+            if operator is not self.operator
+        ]
 
     def _has_enough_rows(self) -> bool:
-        budget_bytes = self._context.budget.for_rows(len(self._context.ledgers))
-        return self.ledger.has_enough_rows(self._settings, budget_bytes)
+        budget_bytes = self._context.budget.for_rows(len(self._context.operators))
+        return self.operator.has_enough_rows(self._settings, budget_bytes)
 
     def _is_flush_due(self) -> bool:
-        if (changed_at := self.ledger.changed_at) is None:
+        if (changed_at := self.operator.changed_at) is None:
             return False
         overdue = time.monotonic() - changed_at >= self._settings.flush_interval
         return overdue or self._draining or self._has_enough_rows()
 
     async def _start_flush(self) -> None:
-        self._progress = progress = replace(self._progress, next_offset=self.inbox.next_offset)
-        others = self._other_ledgers()
-        snapshot = self.writer.wants_snapshot(would_shrink=self.ledger.engine.is_saved_loosely)
+        self._progress = progress = replace(
+            self._progress, next_offset=self.fetch_buffer.next_offset
+        )
+        others = self._other_operators()
+        snapshot = self.writer.wants_snapshot(would_shrink=self.operator.engine.is_saved_loosely)
         budget = self._context.budget.for_remembering([o.engine.remembered_bytes for o in others])
 
         def freeze() -> Flush:
             place = (self._feed.partition, progress.partition_count or 1)
-            self._context.spread_watch.check(self.ledger, others, *place)
-            return self.ledger.freeze(progress, snapshot=snapshot, remember_bytes=budget)
+            self._context.spread_watch.check(self.operator, others, *place)
+            return self.operator.checkpoint(progress, snapshot=snapshot, remember_bytes=budget)
 
         in_a_backlog = self._has_enough_rows()
         frozen = self._context.compute(freeze)

@@ -132,8 +132,8 @@ class Replica:
             for feed, records in fetched.items():
                 self._partitions[feed].deliver(records)
             for feed, partition in list(self._partitions.items()):
-                if (follower := partition.follower) and (progress := await feed.progress()):
-                    follower.inbox.advance(*progress)
+                if (processor := partition.processor) and (progress := await feed.progress()):
+                    processor.fetch_buffer.advance(*progress)
             # A poll that has records waiting does not yield, and costs a request for topic ids.
             is_trickle = 0 < sum(records.nbytes for records in fetched.values()) < _TRICKLE_BYTES
             await asyncio.sleep(_TRICKLE_REST_SECONDS if is_trickle else 0)
@@ -153,8 +153,8 @@ class Replica:
                 log.info("Kafka is back")
             self._kafka_outage = None
             for feed, end in ends.items():
-                if (partition := self._partitions.get(feed)) and partition.follower:
-                    partition.follower.inbox.advance(0, end)
+                if (partition := self._partitions.get(feed)) and partition.processor:
+                    partition.processor.fetch_buffer.advance(0, end)
 
     async def _finish_compactions(self) -> None:
         """One that was killed halfway leaves a glob short of rows. Helping a live one is safe."""
@@ -175,7 +175,7 @@ class Replica:
     def _give_up_at_a_long_outage(self) -> None:
         """With --exit-when-idle it is a command that ends, and whoever called it must hear."""
         settings, now = self._context.settings, time.monotonic()
-        of_registry = (one.follower.outage for one in self.partitions if one.follower)
+        of_registry = (one.processor.outage for one in self.partitions if one.processor)
         for name, cause, allowed_seconds in (
             ("Kafka", self._kafka_outage, 0),
             ("the lake", self._context.store.outage, 0),
@@ -205,18 +205,23 @@ class Replica:
                 return
 
     def _drained(self, partitions: list[Partition], quiet_seconds: float) -> bool:
-        followers = [partition.follower for partition in partitions if partition.follower]
+        processors = [partition.processor for partition in partitions if partition.processor]
         quiet_since = time.monotonic() - quiet_seconds
         idle = (
             self._assigned
             and self._compactions_checked
             and not self._kafka_outage
-            and len(followers) == len(partitions)
-            and all(f.is_caught_up and f.inbox.last_delivery_at <= quiet_since for f in followers)
+            and len(processors) == len(partitions)
+            and all(
+                f.is_caught_up and f.fetch_buffer.last_delivery_at <= quiet_since
+                for f in processors
+            )
         )
-        for follower in followers:
-            follower.set_draining(idle)
-        return idle and all(f.is_committed and not len(f.ledger.engine.held) for f in followers)
+        for processor in processors:
+            processor.set_draining(idle)
+        return idle and all(
+            f.is_committed and not len(f.operator.engine.reorder_buffer) for f in processors
+        )
 
 
 def _unless_abandoned_request(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
@@ -230,5 +235,5 @@ def _unless_abandoned_request(loop: asyncio.AbstractEventLoop, event: dict[str, 
 
 def _has_room(partition: Partition) -> bool:
     """A paused partition delivers nothing, and polling it keeps this member in the group."""
-    follower = partition.follower
-    return follower is None or follower.paused or not follower.inbox.is_full
+    processor = partition.processor
+    return processor is None or processor.paused or not processor.fetch_buffer.is_full

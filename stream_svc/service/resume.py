@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from stream_svc.errors import HaltError
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 
 
 def checked_progress(
-    stored: Progress, first: int, end: int, *, skip_gaps: bool, if_recreated: HaltError
-) -> Progress:
+    stored: SourcePosition, first: int, end: int, *, skip_gaps: bool, if_recreated: HaltError
+) -> SourcePosition:
     """The progress from which to go on, given the offsets that the partition has."""
     assert stored.next_offset is not None
     if stored.next_offset > end:

@@ -7,17 +7,17 @@ import pyarrow as pa
 from msgspec.structs import asdict
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.codecs.wire import encode_other
+from stream_svc.codecs.wire import encode_auxiliary
 from stream_svc.columnar.arrays import Keys
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
-from stream_svc.model.auxiliary import Declaration, Other
+from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.tables import JOB_SETS, SLOTS, Table
 
 
 class Arrived(NamedTuple):
-    record: Other
+    record: AuxiliaryRecord
     source: str
     source_partition: int | None
     source_offset: int
@@ -53,9 +53,9 @@ async def not_in_the_lake(store: Store, arrived: list[Arrived]) -> list[Arrived]
     return [one for one in arrived if _identity(one.record) not in held]
 
 
-def _identity(record: Other) -> bytes:
+def _identity(record: AuxiliaryRecord) -> bytes:
     if isinstance(record, Declaration):
-        return encode_other(record)
+        return encode_auxiliary(record)
     return _of_a_snapshot(record.cluster, record.time) + b" of jobs" * (not record.slots)
 
 

@@ -9,7 +9,7 @@ class Budget:
 
     total_bytes: int
 
-    def for_held(self, others: list[int]) -> int:
+    def for_reordering(self, others: list[int]) -> int:
         return _share(self.total_bytes // 8, others)
 
     def for_rows(self, streams: int) -> int:

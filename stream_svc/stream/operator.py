@@ -11,9 +11,9 @@ import pyarrow as pa
 from stream_svc.clock import wall_micros
 from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.engine import Engine
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import Rules
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import Flush
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
@@ -34,7 +34,7 @@ OUTSIZED = (
 _warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
 
 
-class Ledger:
+class StreamOperator:
     """Every method that changes it must be called from one and the same thread."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Ledger:
         self._rows: dict[str, list[Frame | pa.RecordBatch]] = {}
         self._records: Counter[str] = Counter()
         self._notes: dict[str, bytes] = {}
-        self._row_count = self._plain_bytes = self._held_bytes = 0
+        self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
 
@@ -54,7 +54,7 @@ class Ledger:
         self._count("duplicate", duplicates)
         self.touch()
 
-    def admit_others(self, arrived: list[Arrived]) -> None:
+    def admit_auxiliary(self, arrived: list[Arrived]) -> None:
         """Declarations and snapshots apply at once. Call `admit` first: it moves the clock."""
         if not arrived:
             return
@@ -81,7 +81,7 @@ class Ledger:
     def apply(self, at_least: int = 0) -> None:
         self.add(self.engine.apply(at_least))
 
-    def add(self, outcomes: list[Outcome]) -> None:
+    def add(self, outcomes: list[BatchResult]) -> None:
         for outcome in outcomes:
             events = outcome.rows[EVENTS.name]
             late = int(np.count_nonzero(events["late"]))
@@ -99,22 +99,22 @@ class Ledger:
         return (
             self._row_count >= settings.flush_rows
             or self._plain_bytes > min(settings.flush_bytes, _LARGEST_FLUSH_BYTES)
-            or self._held_bytes > budget_bytes
+            or self._memory_bytes > budget_bytes
         )
 
     def touch(self) -> None:
         if self.changed_at is None:
             self.changed_at = time.monotonic()
 
-    def freeze(self, progress: Progress, *, snapshot: bool, remember_bytes: int) -> Flush:
-        """Hand over all that is uncommitted. If that flush fails, discard this ledger."""
+    def checkpoint(self, progress: SourcePosition, *, snapshot: bool, remember_bytes: int) -> Flush:
+        """Hand over all that is uncommitted. If that flush fails, discard this operator."""
         state = self.engine.checkpoint(everything=snapshot)
         for tracker in self.trackers:
             if (note := tracker.save(wall_micros())) is not None:
                 self._notes[tracker.note] = note
         flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
         self._rows, self._records, self._notes = {}, Counter(), {}
-        self._row_count = self._plain_bytes = self._held_bytes = 0
+        self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at = None
         if self.engine.forget_beyond(remember_bytes):
             self._recorder.count(catalog.LIMITS_REACHED, "dedup")
@@ -129,42 +129,46 @@ class Ledger:
             self._rows.setdefault(table, []).append(rows)
             self._row_count += len(rows)
             size = rows.nbytes if isinstance(rows, Frame) else rows.get_total_buffer_size()
-            self._held_bytes += size
+            self._memory_bytes += size
             self._plain_bytes += rows.plain_bytes if isinstance(rows, Frame) else size
             self.touch()
 
 
-def evict_beyond(cap: int, ledgers: list[Ledger], recorder: Recorder) -> None:
+def evict_beyond(cap: int, operators: list[StreamOperator], recorder: Recorder) -> None:
     """End the longest silent jobs of all these streams as lost, until they are within the cap."""
-    excess = sum(ledger.engine.open_count for ledger in ledgers) - cap
+    excess = sum(operator.engine.open_count for operator in operators) - cap
     if excess <= 0:
         return
     excess += cap // 10_000  # so that the next batch need not search them all again
-    silences = [ledger.engine.silences() for ledger in ledgers]
+    silences = [operator.engine.silences() for operator in operators]
     cutoff = int(np.partition(np.concatenate(silences), excess - 1)[excess - 1])
     ties = excess - sum(int(np.count_nonzero(heard < cutoff)) for heard in silences)
-    for ledger, heard in zip(ledgers, silences, strict=True):
+    for operator, heard in zip(operators, silences, strict=True):
         tied = min(ties, int(np.count_nonzero(heard == cutoff)))
         ties -= tied
-        ledger.add(ledger.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
+        operator.add(operator.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
     recorder.count(catalog.LIMITS_REACHED, "open_jobs")
 
 
-def outsized_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> int:
+def outsized_open_bytes(
+    settings: EngineSettings, operators: list[StreamOperator], recorder: Recorder
+) -> int:
     """What open jobs take, if it is more than the budget and than their number suggests; else 0.
 
     Evicting them would spoil their bills, so they stay.
     """
-    size = sum(ledger.engine.open_bytes for ledger in ledgers)
-    usual = _USUAL_OPEN_JOB_BYTES * sum(ledger.engine.open_count for ledger in ledgers)
+    size = sum(operator.engine.open_bytes for operator in operators)
+    usual = _USUAL_OPEN_JOB_BYTES * sum(operator.engine.open_count for operator in operators)
     if size <= max(settings.memory_budget, usual):
         return 0
     recorder.count(catalog.LIMITS_REACHED, "open_bytes")
     return size
 
 
-def watch_open_bytes(settings: EngineSettings, ledgers: list[Ledger], recorder: Recorder) -> None:
-    if size := outsized_open_bytes(settings, ledgers, recorder):
+def watch_open_bytes(
+    settings: EngineSettings, operators: list[StreamOperator], recorder: Recorder
+) -> None:
+    if size := outsized_open_bytes(settings, operators, recorder):
         _warn_of_open_bytes(open_mib=size // 2**20, budget_mib=settings.memory_budget // 2**20)
 
 

@@ -7,43 +7,43 @@ from stream_svc.metrics import catalog
 from stream_svc.metrics.exporters.pusher import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
-from stream_svc.stream.operator import Ledger
+from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.trackers.tracker import Inherited, Moment
 
 
-def for_prometheus(ledgers: list[Ledger], recorder: Recorder, moment: Moment) -> Readings:
-    tracked = _tracked(ledgers, recorder, moment, "prometheus")
-    return recorder.read([ledger.engine for ledger in ledgers], moment.now) | tracked
+def for_prometheus(operators: list[StreamOperator], recorder: Recorder, moment: Moment) -> Readings:
+    tracked = _tracked(operators, recorder, moment, "prometheus")
+    return recorder.read([operator.engine for operator in operators], moment.now) | tracked
 
 
 def for_pushing(
-    ledgers: Mapping[str, Ledger],
+    operators: Mapping[str, StreamOperator],
     recorder: Recorder,
     moment: Moment,
     output: catalog.Output,
-    released: Mapping[str, Ledger] | None = None,
+    released: Mapping[str, StreamOperator] | None = None,
 ) -> Gauges:
-    def census(of: Mapping[str, Ledger]) -> dict[str, Readings]:
+    def census(of: Mapping[str, StreamOperator]) -> dict[str, Readings]:
         return {
-            stream: recorder.census([ledger.engine], moment.now, shared_by=len(of))
-            for stream, ledger in of.items()
+            stream: recorder.census([operator.engine], moment.now, shared_by=len(of))
+            for stream, operator in of.items()
         }
 
     inherited = {
         stream: tracker.gauges
-        for stream, ledger in ledgers.items()
-        for tracker in ledger.trackers
+        for stream, operator in operators.items()
+        for tracker in operator.trackers
         if isinstance(tracker, Inherited)
     }
-    whole = _tracked(ledgers.values(), recorder, moment, output)
-    return Gauges(census(ledgers), whole, inherited, census(released or {}))
+    whole = _tracked(operators.values(), recorder, moment, output)
+    return Gauges(census(operators), whole, inherited, census(released or {}))
 
 
 def _tracked(
-    ledgers: Iterable[Ledger], recorder: Recorder, moment: Moment, output: catalog.Output
+    operators: Iterable[StreamOperator], recorder: Recorder, moment: Moment, output: catalog.Output
 ) -> Readings:
     merged: Readings = {}
-    for tracker in (tracker for ledger in ledgers for tracker in ledger.trackers):
+    for tracker in (tracker for operator in operators for tracker in operator.trackers):
         for metric, values in tracker.read(moment, output).items():
             merged.setdefault(metric, {}).update(values)
     for metric, values in merged.items():

@@ -12,7 +12,7 @@ from stream_svc.stream.compat.armada import ArmadaEvents
 from stream_svc.stream.compat.condor_graphite import CondorPaths
 from stream_svc.stream.compat.icecube import IceCubeMetrics, sites_in
 from stream_svc.stream.compat.jqueuer import JQueuer, JQueuerMetrics
-from stream_svc.stream.operator import Ledger
+from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.trackers.job_sets import JobSets
 from stream_svc.stream.trackers.pool import Pools
 from stream_svc.stream.trackers.tracker import Inherited, Tracker
@@ -29,7 +29,7 @@ class Tracking:
         if "condor-graphite" in self._profiles and not settings.graphite:
             log.warning("--compat condor-graphite sends nothing without --graphite")
 
-    def new_ledger(self, engine: Engine, notes: Mapping[str, bytes]) -> Ledger:
+    def new_operator(self, engine: Engine, notes: Mapping[str, bytes]) -> StreamOperator:
         sets = JobSets(engine, notes.get(JobSets.note), self._ttl)
         pools = Pools(notes.get(Pools.note))
         trackers: list[Tracker] = [sets, pools]
@@ -46,4 +46,4 @@ class Tracking:
         if "jqueuer" in self._profiles:
             saved = notes.get(JQueuerMetrics.note)
             trackers.append(JQueuerMetrics(self._jqueuer, engine, sets, saved))
-        return Ledger(engine, self.recorder, trackers)
+        return StreamOperator(engine, self.recorder, trackers)

@@ -41,7 +41,7 @@ def decode_batch(batch):
     zeros = np.zeros(len(decoded.refused), np.int64)
     reject_rows(list(decoded.refused.values()), "topic", 0, zeros, zeros).validate(full=True)
     for other in decoded.others.values():
-        assert wire.encode_other(other)
+        assert wire.encode_auxiliary(other)
     return decoded.events["job_id"].to_pylist(), len(decoded.refused)
 
 

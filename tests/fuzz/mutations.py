@@ -6,7 +6,7 @@ import json
 import cramjam
 
 from stream_svc.codecs import wire
-from stream_svc.model.event import FIELDS, Unreadable
+from stream_svc.model.event import FIELDS, Reject
 from tests.support.events import SCHEMA, as_json, avro_body, container, event, simulated
 
 EVENTS = [*simulated(30), event("usage", labels={"a": "b"}, hosts=["h"], counters={"c": 1.5})]
@@ -93,7 +93,7 @@ def kafka_batch(rng):
         lambda: mangled(rng, as_json(rng.choice(EVENTS))),
         lambda: mangled(rng, wire.encode_event(rng.choice(EVENTS))),
         lambda: ours + mangled(rng, avro_body(rng.choice(EVENTS))),
-        lambda: mangled(rng, wire.encode_refused(Unreadable("why", b"payload"))),
+        lambda: mangled(rng, wire.encode_refused(Reject("why", b"payload"))),
         lambda: rng.choice((None, b"", rng.randbytes(rng.randrange(30)))),
     ]
     makers = rng.sample(makers, rng.choice((1, 1, 2, 7)))

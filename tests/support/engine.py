@@ -31,7 +31,7 @@ class Driver:
 
     def finish(self):
         self.apply()
-        while held := len(self.engine.held):
+        while held := len(self.engine.reorder_buffer):
             self.collect(self.engine.apply(at_least=held))
 
     def send(self, stamp, *events):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stream_svc.engine.engine import Checkpoint
-from stream_svc.lake.format import Progress, kafka_stream
+from stream_svc.lake.format import SourcePosition, kafka_stream
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import REJECTS
 
@@ -61,7 +61,7 @@ async def follow(store, partition, records, batch_size=lambda: 2, incarnation=1)
         tables = {REJECTS.name: [pa.RecordBatch.from_pylist(rows, REJECTS.schema)]} if rows else {}
         counts = Counter(read=len(new), rejected=len(due))
         await writer.write(
-            Flush(tables, counts, state, snapshot, Progress(next_offset=position), {})
+            Flush(tables, counts, state, snapshot, SourcePosition(next_offset=position), {})
         )
     return writer
 

@@ -6,7 +6,7 @@ from stream_svc.clock import wall_micros
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.engine.engine import Engine
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 from stream_svc.metrics.exporters.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.frame import Frame
@@ -52,25 +52,27 @@ class Tracked:
         self.recorder = Recorder(settings.metric_label, settings.max_series, 10**6)
         self._tracking = Tracking(settings, self.recorder)
         self._rules, self.notes, self.tables = rules_of(settings, 1), {}, {}
-        self.ledger = self._tracking.new_ledger(Engine(self._rules), {})
+        self.operator = self._tracking.new_operator(Engine(self._rules), {})
 
     def send(self, *records):
         decoded = Decoder("c").decode(frame([as_json(record) for record in records]))
         assert not decoded.refused
         events = with_source(decoded.events, "t", 0, decoded.positions)
-        self.ledger.admit(events, np.full(len(records), T0 * SECOND), decoded.positions)
-        self.ledger.admit_others([Arrived(one, "t", 0, at) for at, one in decoded.others.items()])
-        self.ledger.apply(at_least=len(self.ledger.engine.held))
+        self.operator.admit(events, np.full(len(records), T0 * SECOND), decoded.positions)
+        self.operator.admit_auxiliary(
+            [Arrived(one, "t", 0, at) for at, one in decoded.others.items()]
+        )
+        self.operator.apply(at_least=len(self.operator.engine.reorder_buffer))
         return self
 
     def restart(self):
-        flush = self.ledger.freeze(Progress(), snapshot=True, remember_bytes=10**9)
+        flush = self.operator.checkpoint(SourcePosition(), snapshot=True, remember_bytes=10**9)
         for table, batches in flush.rows.items():
             for rows in batches:
                 batch = rows.as_batch() if isinstance(rows, Frame) else rows
                 self.tables.setdefault(table, []).extend(plain_rows(batch))
         self.notes |= flush.notes
-        self.ledger = self._tracking.new_ledger(Engine(self._rules, flush.state), self.notes)
+        self.operator = self._tracking.new_operator(Engine(self._rules, flush.state), self.notes)
         return self
 
     def moment(self, seconds=0, later=0):
@@ -78,5 +80,5 @@ class Tracked:
 
     def text(self, seconds=0, later=0):
         """As of `seconds` after T0, once the wall clock has gone on by `later`."""
-        readings = for_prometheus([self.ledger], self.recorder, self.moment(seconds, later))
+        readings = for_prometheus([self.operator], self.recorder, self.moment(seconds, later))
         return exposition(readings, self.recorder.job_labels.values(), with_process=False).decode()

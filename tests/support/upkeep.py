@@ -5,7 +5,7 @@ from collections import Counter
 import pyarrow as pa
 
 from stream_svc.engine.engine import Checkpoint
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.maintenance.compact import Compaction
 from stream_svc.maintenance.verify import Verification
@@ -34,4 +34,4 @@ async def write(store, stream, records=None, **rows):
     await writer.claim()
     batches = {t: [pa.RecordBatch.from_pylist(some, TABLES[t].schema)] for t, some in rows.items()}
     state = Checkpoint(0, [], [], [])
-    await writer.write(Flush(batches, Counter(records), state, True, Progress(), {}))
+    await writer.write(Flush(batches, Counter(records), state, True, SourcePosition(), {}))

@@ -13,12 +13,12 @@ from stream_svc.codecs.framing import frame
 from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.lake import commit_log
-from stream_svc.lake.format import Progress
+from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import with_source
-from stream_svc.stream.operator import Ledger
+from stream_svc.stream.operator import StreamOperator
 from tests.support.engine import Driver
 from tests.support.events import as_json, event
 from tests.support.memory_store import MemoryStore
@@ -41,16 +41,16 @@ async def consume(store, per_flush=3):
     """What a replica does with a partition that holds EVENTS."""
     writer = StreamWriter(Store(store, lambda _: None), "s")
     await writer.claim()
-    ledger = Ledger(Engine(Driver().rules, await writer.load()), Recorder((), 100, 100))
+    operator = StreamOperator(Engine(Driver().rules, await writer.load()), Recorder((), 100, 100))
     for start in range(writer.last.progress.next_offset or 0, len(EVENTS), per_flush):
         offsets = np.arange(start, min(start + per_flush, len(EVENTS)))
         decoded = Decoder("c").decode(frame([as_json(EVENTS[at]) for at in offsets]))
-        ledger.admit(with_source(decoded.events, "t", 0, offsets), offsets, decoded.positions)
+        operator.admit(with_source(decoded.events, "t", 0, offsets), offsets, decoded.positions)
         is_last = offsets[-1] == len(EVENTS) - 1
-        ledger.apply(at_least=len(ledger.engine.held) - (not is_last))
-        progress = Progress(next_offset=int(offsets[-1]) + 1)
+        operator.apply(at_least=len(operator.engine.reorder_buffer) - (not is_last))
+        progress = SourcePosition(next_offset=int(offsets[-1]) + 1)
         await writer.write(
-            ledger.freeze(progress, snapshot=writer.wants_snapshot(), remember_bytes=10**9)
+            operator.checkpoint(progress, snapshot=writer.wants_snapshot(), remember_bytes=10**9)
         )
     await writer.clean()
     return writer

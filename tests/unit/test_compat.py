@@ -70,7 +70,9 @@ def test_armadas_table():
 
 
 def condor_paths(stream, later=0):
-    gauges = for_pushing({"s": stream.ledger}, stream.recorder, stream.moment(0, later), "graphite")
+    gauges = for_pushing(
+        {"s": stream.operator}, stream.recorder, stream.moment(0, later), "graphite"
+    )
     paths = {_path(sample): sample.value for sample in samples_of(gauges.whole, ())}
     return {path: value for path, value in paths.items() if path.startswith("condor.")}
 

@@ -16,7 +16,7 @@ from stream_svc.forward import metrics
 from stream_svc.forward.metrics import Meter
 from stream_svc.forward.sources import splitter
 from stream_svc.forward.sources import tail as growing
-from stream_svc.forward.sources.tail import GrowingFile
+from stream_svc.forward.sources.tail import FileTail
 from tests.support.events import event, json_lines
 from tests.support.forwarding import append
 
@@ -51,7 +51,7 @@ class Tail:
         if self._restarts or not self._source:
             await self.close()
             self._translator = Translator(Options(), None, {})
-            self._source = GrowingFile(str(self.path), self._translator, self.meter, follow=True)
+            self._source = FileTail(str(self.path), self._translator, self.meter, follow=True)
             await self._source.open(self._saved)
         while True:
             for piece in await self._source.read():
@@ -297,7 +297,7 @@ async def test_without_follow_a_half_written_line_waits_until_the_file_is_abando
     monkeypatch.setattr(growing, "_LAST_WRITES_SECONDS", 0)
     log = tmp_path / "log"
     log.write_bytes(json_lines([event("held")]) + b'{"cut')
-    source = GrowingFile(str(log), Translator(Options(), None, {}), Meter(), follow=False)
+    source = FileTail(str(log), Translator(Options(), None, {}), Meter(), follow=False)
     await source.open(None)
     assert [piece.first_line for _ in range(2) for piece in await source.read()] == [1]
     os.utime(log, (0, 0))

@@ -137,7 +137,7 @@ def test_a_bad_declaration_or_snapshot_is_a_reject(fields, reason):
 def warnings_of(own, others=(), partitions=4):
     watch = SpreadWatch(own.recorder)
     for _ in range(2):
-        watch.check(own.ledger, [other.ledger for other in others], 0, partitions)
+        watch.check(own.operator, [other.operator for other in others], 0, partitions)
     return metric(own.text(), "job_sets_spread_total")
 
 

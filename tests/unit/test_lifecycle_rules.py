@@ -5,7 +5,7 @@ import pytest
 
 from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.stream.operator import Ledger, evict_beyond
+from stream_svc.stream.operator import StreamOperator, evict_beyond
 from tests.support.engine import Driver
 from tests.support.events import T0, event
 from tests.support.oracle import SECOND
@@ -101,8 +101,8 @@ def test_the_cap_evicts_the_longest_silent_of_all_streams():
     for stamp in range(6):
         drivers[stamp % 2].send(stamp, event("running", 0, str(stamp)))
     drivers[0].send(6, event("usage", 1, "0"))
-    ledgers = [Ledger(driver.engine, recorder) for driver in drivers]
-    evict_beyond(3, ledgers, recorder)
+    operators = [StreamOperator(driver.engine, recorder) for driver in drivers]
+    evict_beyond(3, operators, recorder)
     kept = [
         rows.array("job_id").to_pylist()
         for d in drivers

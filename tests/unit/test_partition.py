@@ -104,7 +104,7 @@ async def following(**flags):
     with ThreadPoolExecutor(1) as thread:
         rig = Rig(thread, RunSettings(**flags))
         task = asyncio.create_task(rig.partition.run())
-        await rig.until(lambda: rig.partition.follower)
+        await rig.until(lambda: rig.partition.processor)
         try:
             yield rig
         finally:
@@ -131,7 +131,7 @@ async def test_each_trigger_flushes_a_partition_that_then_stays_quiet(trigger):
 async def test_metrics_do_not_wait_for_a_flush_and_stopping_flushes():
     async with following(flush_interval="1d", reorder_window="0.2s") as rig:
         rig.send([event("running")])
-        await rig.until(lambda: rig.partition.follower.ledger.engine.open_count)
+        await rig.until(lambda: rig.partition.processor.operator.engine.open_count)
         assert await rig.metric("jobs", state="running") == 1
         assert not rig.store.rows("events")
     assert len(rig.store.rows("events")) == 1
@@ -140,14 +140,14 @@ async def test_metrics_do_not_wait_for_a_flush_and_stopping_flushes():
 async def test_an_idle_partition_commits_nothing():
     async with following(flush_interval=0) as rig:
         for _ in range(5):
-            await rig.partition.follower.step()
+            await rig.partition.processor.step()
     assert len(await rig.store.list("_meta")) == 2  # the binding and the claim
 
 
 async def test_held_events_beyond_the_budget_apply_early():
     async with following(reorder_window="1d", memory_budget="200kB") as rig:
         rig.send(simulated(500))
-        await rig.until(lambda: rig.partition.follower.ledger.engine.open_count)
+        await rig.until(lambda: rig.partition.processor.operator.engine.open_count)
         await rig.context.compute(lambda: None)  # the batch that opened them is then done
         assert 0 < await rig.metric("held_events") < 100
         assert await rig.metric("limits_reached_total", limit="held") == 1
@@ -162,9 +162,9 @@ async def test_in_a_store_outage_it_pauses_at_its_bound_and_then_catches_up():
 
     async with following(flush_rows=50) as rig:
         rig.store.before = fail_while_down
-        inbox = rig.partition.follower.inbox
+        fetch_buffer = rig.partition.processor.fetch_buffer
         rig.send(events[:100])
-        await rig.until(lambda: inbox.next_offset == 100)
+        await rig.until(lambda: fetch_buffer.next_offset == 100)
         rig.send(events[100:200])
         await rig.until(lambda: rig.feed.paused)
         rig.send(events[200:])
@@ -175,9 +175,9 @@ async def test_in_a_store_outage_it_pauses_at_its_bound_and_then_catches_up():
 async def test_when_fenced_it_claims_again_only_once_kafka_confirms_the_assignment():
     async with following(flush_interval=0) as rig:
         rig.send([event("running", 0)])
-        await rig.until(lambda: rig.store.rows("events") and rig.partition.follower.is_committed)
+        await rig.until(lambda: rig.store.rows("events") and rig.partition.processor.is_committed)
         rig.feed.confirms = False
-        zombie = StreamWriter(rig.store, rig.partition.follower.writer.stream)
+        zombie = StreamWriter(rig.store, rig.partition.processor.writer.stream)
         await zombie.claim()
         rig.send([event("succeeded", 9)])
         await rig.until(lambda: rig.feed.refusals == 2)
@@ -204,16 +204,16 @@ async def test_a_first_record_that_waits_for_its_successor_does_not_stay_paused(
     async with following(flush_interval=0) as rig:
         rig.context.registry = registry = Registry()
         rig.feed.values.append(confluent(event("running"), 1))
-        await rig.until(lambda: rig.partition.follower.paused)
+        await rig.until(lambda: rig.partition.processor.paused)
         rig.send([event("succeeded", 7)])
-        rig.partition.follower.inbox.advance(0, 2)
+        rig.partition.processor.fetch_buffer.advance(0, 2)
         registry.is_away = False
         await rig.until(lambda: rig.store.rows("jobs"))
 
 
 async def test_the_record_before_a_corrupt_batch_does_not_wait_for_a_successor():
     async with following(flush_interval=0) as rig:
-        rig.partition.follower.inbox.advance(0, 2)
+        rig.partition.processor.fetch_buffer.advance(0, 2)
         rig.feed.damage = "corrupt"
         rig.send([event("failed")])
         await rig.until(lambda: rig.store.rows("jobs"))

@@ -174,9 +174,9 @@ def pushing(receiver, stream):
     """A process's pusher, as a function that pushes once."""
 
     def push(has_left=False):
-        own = {"p0": stream.ledger}
-        ledgers, released = ({}, own) if has_left else (own, {})
-        gauges = for_pushing(ledgers, stream.recorder, stream.moment(), "graphite", released)
+        own = {"p0": stream.operator}
+        operators, released = ({}, own) if has_left else (own, {})
+        gauges = for_pushing(operators, stream.recorder, stream.moment(), "graphite", released)
         pusher._push_all(gauges, "r")
 
     pusher = Pusher(receiver, stream.recorder, None)

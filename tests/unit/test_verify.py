@@ -43,7 +43,7 @@ async def test_it_accounts_for_a_sound_lake_before_and_after_compaction_and_writ
         before = dict(store.objects)
         verdict = await verify(store)
         assert store.objects == before
-        assert [account.records("read") for account in verdict.accounts] == [20, 4]
+        assert [account.records("read") for account in verdict.streams] == [20, 4]
         assert (verdict.rows, verdict.findings, verdict.without_checksum) == (
             {"rejects": 24},
             [],

@@ -19,7 +19,7 @@ from stream_svc.model.event import (
     MAX_STRING_BYTES,
     MAX_TIME_MICROS,
     MICROS_PER_SECOND,
-    Unreadable,
+    Reject,
 )
 
 _JOBS_KEPT, _ENDS_KEPT, _LONGEST_ID, _HIGHEST_NAMED = 2000, 4, 256, 99
@@ -47,15 +47,15 @@ class Armada(Adapter):
     def read(self, piece: Piece) -> Iterator[Item]:
         head = piece.stream.peek()
         is_one = piece.is_message or (framing.is_a_message(head) and not framing.is_delimited(head))
-        found: Iterable[bytes | Unreadable] = (
+        found: Iterable[bytes | Reject] = (
             [piece.stream.read(MAX_RECORD_BYTES + 1)] if is_one else framing.messages(piece.stream)
         )
         for line, message in enumerate(found, start=piece.first_line):
-            if isinstance(message, Unreadable):
+            if isinstance(message, Reject):
                 yield Translated(piece.source, line, message)
             else:
                 for problem in self._take(message, piece.source, line):
-                    yield Translated(piece.source, line, Unreadable(problem, None))
+                    yield Translated(piece.source, line, Reject(problem, None))
 
     def flush(self) -> Iterator[Item]:
         for job_id in list(self._notes):

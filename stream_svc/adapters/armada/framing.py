@@ -6,7 +6,7 @@ from io import BufferedReader
 from google.protobuf.message import DecodeError
 
 from stream_svc.adapters.armada.messages import message_class
-from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 _LONGEST_VARINT = 4  # enough for any length that is allowed
 _NAME_TAGS, _EVENT_TAG = b"\x0a\x12\x1a\x22", b"\x2a"
@@ -50,18 +50,18 @@ def whole_messages(data: bytes) -> int:
         at = end
 
 
-def messages(stream: BufferedReader) -> Iterator[bytes | Unreadable]:
+def messages(stream: BufferedReader) -> Iterator[bytes | Reject]:
     """No reject has a payload: a submission holds its pod's arguments and environment."""
     while prefix := stream.read(1):
         while prefix[-1] >= 128 and len(prefix) < _LONGEST_VARINT and (more := stream.read(1)):
             prefix += more
         start, end = _span(prefix, 0)
         if end - start > MAX_RECORD_BYTES:
-            yield Unreadable(_LOST_FRAME, None)
+            yield Reject(_LOST_FRAME, None)
             return
         message = stream.read(end - start)
         is_whole = len(prefix) + len(message) == end
-        yield message if is_whole else Unreadable("the file ends within a message", None)
+        yield message if is_whole else Reject("the file ends within a message", None)
 
 
 def _span(data: bytes, at: int) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from stream_svc.codecs.json_split import split_json
 from stream_svc.codecs.lenient import Event
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 _TYPE = re.compile(rb'"type"\s*:\s*"(?:task|worker)-[\w-]+"')
 _OWN_KEYS = (re.compile(rb'"job_id"\s*:', re.I), re.compile(rb'"event"\s*:', re.I))
@@ -134,6 +134,6 @@ class Celery(Adapter):
             del stage[next(iter(stage))]
 
 
-def _refusal(reason: str, record: bytes) -> Unreadable:
+def _refusal(reason: str, record: bytes) -> Reject:
     """Its payload only names the event: the record holds arguments and results."""
-    return Unreadable(reason, b", ".join(_HARMLESS.findall(record[:65536])[:30]) or None)
+    return Reject(reason, b", ".join(_HARMLESS.findall(record[:65536])[:30]) or None)

@@ -12,7 +12,7 @@ from stream_svc.adapters.gridengine.records import Record, harmless_part, is_rec
 from stream_svc.adapters.gridengine.runs import Attempt, Part, events_of, neighbours
 from stream_svc.adapters.text import BOM, as_text, numbered_lines
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 
 _BANNER = b"# DO NOT MODIFY THIS FILE MANUALLY!"
 _LINES_TRIED = 50
@@ -65,7 +65,7 @@ class GridEngine(Adapter):
         in_title, title = piece.first_line == 1 and not piece.is_message, None
         undated: Counter[str] = Counter()
         for number, text in _texts(piece):
-            if isinstance(text, Unreadable):
+            if isinstance(text, Reject):
                 yield Translated(piece.source, number, text)
                 continue
             if text.startswith("#"):
@@ -74,9 +74,7 @@ class GridEngine(Adapter):
             try:
                 self._take(piece, number, text, undated)
             except BadRecordError as error:
-                refused = Translated(
-                    piece.source, number, Unreadable(str(error), harmless_part(text))
-                )
+                refused = Translated(piece.source, number, Reject(str(error), harmless_part(text)))
                 if in_title and is_title(text) and not harmless_part(text):
                     title = title or refused
                     continue
@@ -129,7 +127,7 @@ class GridEngine(Adapter):
             self._awaiting.add(job_id)
         else:
             reason = f"job {job_id} cannot be dated: all its times are 0 (failed {record.failed})"
-            refused = Unreadable(reason, harmless_part(text))
+            refused = Reject(reason, harmless_part(text))
             self._unplaced[job_id].append(Translated(piece.source, number, refused))
             return
         self.remarks.understood.add(piece.source)
@@ -163,10 +161,10 @@ class GridEngine(Adapter):
             kept.attempts[job_id] = attempts[-_ATTEMPTS_KEPT:]
 
 
-def _texts(piece: Piece) -> Iterator[tuple[int, str | Unreadable]]:
+def _texts(piece: Piece) -> Iterator[tuple[int, str | Reject]]:
     for number, content in numbered_lines(piece, comments=True, delimiters=b":"):
-        if isinstance(content, Unreadable):
-            yield number, Unreadable(content.reason, None)
+        if isinstance(content, Reject):
+            yield number, Reject(content.reason, None)
         else:  # if a lone CR ends the lines, the whole file would pass for its first comment
             texts = filter(None, map(bytes.strip, content.split(b"\r")))
             yield from ((number, as_text(text)) for text in texts)

@@ -21,7 +21,7 @@ from stream_svc.adapters.htcondor.memory import Memory
 from stream_svc.adapters.htcondor.pool import Pool, is_slot
 from stream_svc.adapters.htcondor.queries import Queries
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MICROS_PER_SECOND, Unreadable
+from stream_svc.model.event import MICROS_PER_SECOND, Reject
 
 SEVERAL_SCHEDDS = (
     "the ads are of several schedds, whose job ids can be equal: import each with its own --cluster"
@@ -139,12 +139,12 @@ class HTCondor(Adapter):
         return (yield from self._read_ads(piece, records, pool or Pool(self._cluster)))
 
     def _read_ads(
-        self, piece: Piece, records: Iterable[tuple[int, Ad | Unreadable]], pool: Pool
+        self, piece: Piece, records: Iterable[tuple[int, Ad | Reject]], pool: Pool
     ) -> Generator[Item, Any, list[JobAd]]:
         """Gives the rejects, and returns the ads of jobs."""
         jobs = []
         for line, ad in records:
-            if isinstance(ad, Unreadable):
+            if isinstance(ad, Reject):
                 yield Translated(piece.source, line, ad)
                 continue
             try:
@@ -157,7 +157,7 @@ class HTCondor(Adapter):
                     pool.add_job(jobs[-1], ad)
                 self.remarks.understood.add(piece.source)
             except BadRecordError as error:
-                yield Translated(piece.source, line, Unreadable(str(error), _ids_of(ad)))
+                yield Translated(piece.source, line, Reject(str(error), _ids_of(ad)))
         return jobs
 
     def _keep(self, ads: Iterable[JobAd]) -> None:

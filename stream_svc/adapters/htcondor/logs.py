@@ -14,7 +14,7 @@ from stream_svc.adapters.htcondor.memory import ENDINGS, Cursor, Memory
 from stream_svc.adapters.htcondor.splitting import TextRecord
 from stream_svc.adapters.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MICROS_PER_SECOND, Unreadable
+from stream_svc.model.event import MICROS_PER_SECOND, Reject
 
 _ONCE_IN_A_LIFE = ("submitted", *ENDINGS)
 _REPEATS_KEPT_SECONDS = 2
@@ -44,14 +44,14 @@ class Logs:
         part = _Part(piece.source, piece.first_line > 1, piece.written_at // MICROS_PER_SECOND)
         self._parts.append(part)
         for line, record in splitting.log_records(piece):
-            if isinstance(record, Unreadable):
+            if isinstance(record, Reject):
                 yield Translated(piece.source, line, record)
                 continue
             try:
                 self._add(part, line, record)
                 self._remarks.understood.add(piece.source)
             except BadRecordError as error:
-                yield Translated(piece.source, line, Unreadable(str(error), _ids_of(record)))
+                yield Translated(piece.source, line, Reject(str(error), _ids_of(record)))
 
     def undescribed(self) -> set[str]:
         """The jobs just read that lack their attributes, or the final values of them."""

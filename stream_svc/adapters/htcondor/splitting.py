@@ -12,7 +12,7 @@ from stream_svc.adapters.base import Piece
 from stream_svc.adapters.htcondor.classads import Ad, Source
 from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
-from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 HEADER = re.compile(rb"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(\S+(?: \d\S*)?) ?(.*)")
 _ATTRIBUTE = re.compile(r"[ \t]*([A-Za-z_][\w.]*+)[ \t]*=(?!=)[ \t]*(.*)")
@@ -50,20 +50,18 @@ def attribute_of(line: str) -> tuple[str, Source] | None:
     return (found[1].lower(), Source(found[2].rstrip())) if found else None
 
 
-def log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadable]]:
+def log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
     """Text and JSON may follow each other: a log goes on when its format is changed."""
     return _without_title(piece, _log_records(piece))
 
 
-def ads(
-    piece: Piece, fetched: Container[str] | None = None
-) -> Iterator[tuple[int, Ad | Unreadable]]:
+def ads(piece: Piece, fetched: Container[str] | None = None) -> Iterator[tuple[int, Ad | Reject]]:
     syntax = _FIRST_SYNTAX.search(piece.stream.peek(2**16))
     is_json = syntax and syntax[1]
     return _without_title(piece, _json_ads(piece, fetched) if is_json else _long_ads(piece))
 
 
-_STRAY = Unreadable("this text is not part of an HTCondor event or ad", None)
+_STRAY = Reject("this text is not part of an HTCondor event or ad", None)
 
 
 def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
@@ -81,12 +79,12 @@ def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator
         yield stray_at, _STRAY
 
 
-def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadable]]:
+def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
     objects = _Objects(None)
     record, first, size = None, 0, 0
     for number, line in numbered_lines(piece, comments=True):
-        if isinstance(line, Unreadable):
-            yield number, Unreadable(_TOO_LONG, record.header[0][:200] if record else None)
+        if isinstance(line, Reject):
+            yield number, Reject(_TOO_LONG, record.header[0][:200] if record else None)
             record = None
             continue
         header = HEADER.match(line) if line[0] in b"0123456789" else None
@@ -108,21 +106,19 @@ def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Unreadab
     yield from objects.close()
 
 
-def _cut_off(record: TextRecord) -> Unreadable:
-    return Unreadable('the event is cut off: no line "..." ends it', ids_of(record))
+def _cut_off(record: TextRecord) -> Reject:
+    return Reject('the event is cut off: no line "..." ends it', ids_of(record))
 
 
 def ids_of(record: TextRecord) -> bytes:
     return record.header.string[: record.header.end(4)][:200]
 
 
-def _json_ads(
-    piece: Piece, fetched: Container[str] | None
-) -> Iterator[tuple[int, Ad | Unreadable]]:
+def _json_ads(piece: Piece, fetched: Container[str] | None) -> Iterator[tuple[int, Ad | Reject]]:
     objects = _Objects(fetched)
     for number, line in numbered_lines(piece, comments=True):
-        if isinstance(line, Unreadable):
-            yield number, Unreadable(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
+        if isinstance(line, Reject):
+            yield number, Reject(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
         elif line[0] == _SPACE and objects.lines:  # nearly every line
             objects.lines.append((number, line))
         else:
@@ -137,13 +133,13 @@ class _Objects:
         self._fetched = fetched
         self.lines: list[_Line] = []
 
-    def add(self, number: int, line: bytes) -> Iterable[tuple[int, Ad | Unreadable]]:
+    def add(self, number: int, line: bytes) -> Iterable[tuple[int, Ad | Reject]]:
         if self.lines or line.strip(_BETWEEN_RECORDS):
             self.lines.append((number, line))
         is_last = line[0] == ord("}") or (line[0] == ord("{") and line.rstrip(b" ,")[-1:] == b"}")
         return self.close() if is_last else ()
 
-    def close(self) -> Iterable[tuple[int, Ad | Unreadable]]:
+    def close(self) -> Iterable[tuple[int, Ad | Reject]]:
         if not self.lines:
             return ()
         (numbers, lines), self.lines = zip(*self.lines, strict=True), []
@@ -154,20 +150,20 @@ class _Objects:
             return ((numbers[at - 1], self._ad(r)) for at, r in records if r.strip(b"[], "))
         return [(numbers[0], Ad.of_json(values, self._fetched))]
 
-    def _ad(self, record: bytes) -> Ad | Unreadable:
+    def _ad(self, record: bytes) -> Ad | Reject:
         if not record.startswith(b"{"):
             return _STRAY
         try:
             return Ad.of_json(json.loads(as_text(record), strict=False), self._fetched)
         except (ValueError, RecursionError):
-            return Unreadable("the record is cut off, or is not valid JSON", _ids_in(record))
+            return Reject("the record is cut off, or is not valid JSON", _ids_in(record))
 
 
 def _ids_in(record: bytes) -> bytes | None:
     return b", ".join(_IDS.findall(record)[:8])[:400] or None
 
 
-def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Unreadable]]:
+def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Reject]]:
     """A paragraph that repeats none of the names before it continues their ad."""
     first, values = 0, dict[str, Any]()
     for number, paragraph in chain(_paragraphs(piece), [(0, None)]):
@@ -177,23 +173,23 @@ def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Unreadable]]:
         if values:
             yield first, _whole_ad(values)
         first, values = number, paragraph if isinstance(paragraph, dict) else {}
-        if isinstance(paragraph, Unreadable):
+        if isinstance(paragraph, Reject):
             yield number, paragraph
 
 
-def _whole_ad(values: dict[str, Any]) -> Ad | Unreadable:
+def _whole_ad(values: dict[str, Any]) -> Ad | Reject:
     """Nothing marks an ad's end. But a whole job's names, which come sorted, go on past T."""
     if len(values) > _MOST_PICKED_BY_HAND and "clusterid" in values and max(values) < "t":
         return _refusal("the ad is cut off: its last attributes are missing", values)
     return Ad(values)
 
 
-def _refusal(reason: str, values: dict[str, Any]) -> Unreadable:
+def _refusal(reason: str, values: dict[str, Any]) -> Reject:
     ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
-    return Unreadable(reason, _ids_in(ids.encode()))
+    return Reject(reason, _ids_in(ids.encode()))
 
 
-def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable | None]]:
+def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Reject | None]]:
     """None is a sure end of an ad: a history file's banner, or a gap in double-spaced text."""
     first = previous = 0
     values: dict[str, Any] = {}
@@ -207,7 +203,7 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Unreadable
             yield number, None
         previous = number
         # No attribute that is read is too long for a line, but an environment can be.
-        if is_banner or isinstance(line, Unreadable):
+        if is_banner or isinstance(line, Reject):
             continue
         if attribute := attribute_of(as_text(line)):
             name, value = attribute

@@ -18,7 +18,7 @@ from stream_svc.adapters.slurm.sacct import Block, Table
 from stream_svc.adapters.slurm.sacct_json import row_of_job
 from stream_svc.adapters.slurm.telling import tell
 from stream_svc.adapters.text import BOM
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 
 _HEAD_BYTES = 65536
 _HOST_BYTES_IN_A_ROUND = 16 * 2**20
@@ -103,7 +103,7 @@ class Slurm(Adapter):
     def _read_jobcomp(self, piece: Piece, is_json: bool) -> Iterator[Item]:
         read = jobcomp.read_json if is_json or piece.is_message else jobcomp.read_text
         for line, row in read(piece, self.options.keep_attributes):
-            if isinstance(row, Unreadable):
+            if isinstance(row, Reject):
                 yield Translated(piece.source, line, row)
             else:
                 self._memory.has_jobcomp = True
@@ -114,7 +114,7 @@ class Slurm(Adapter):
         for name, line, entry, problem in documents.entries():
             if problem or not isinstance(entry, dict):
                 # With no payload, because an entry can hold the job's script.
-                refused = Unreadable(problem or f"an entry of {name} is not an object", None)
+                refused = Reject(problem or f"an entry of {name} is not an object", None)
                 yield Translated(piece.source, line, refused)
             elif name != "jobs":
                 listing.add_nodes(entry)
@@ -125,10 +125,10 @@ class Slurm(Adapter):
                 yield from self._backlog.add_row(piece.source, Origin.SACCT_JSON, line, row)
         if documents.error:
             reason = f"the command that wrote this failed: {documents.error}"
-            yield Translated(piece.source, piece.first_line, Unreadable(reason, None))
+            yield Translated(piece.source, piece.first_line, Reject(reason, None))
         elif not documents.has_list and piece.first_line == 1 and documents.envelope.strip():
             reason = "not the --json output of sacct, squeue or sinfo: it lists no jobs or nodes"
-            yield Translated(piece.source, 1, Unreadable(reason, None))
+            yield Translated(piece.source, 1, Reject(reason, None))
         elif piece.format == "slurm-squeue" and listing.jobs is None and documents.envelope:
             listing.jobs = no_jobs()
         if listing.jobs is not None or listing.slots is not None:

@@ -14,7 +14,7 @@ from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
 from stream_svc.adapters.slurm.sacct import Block
 from stream_svc.adapters.slurm.texts import Row, Texts
 from stream_svc.columnar.arrays import batch_of, is_set
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 from stream_svc.model.tables import INT
 
 SEVERAL_CLUSTERS = (
@@ -87,7 +87,7 @@ class Backlog:
         if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):
             self.steps.append(steps)
         for row, reason in sorted(texts.problems.items()):
-            yield Translated(source, block.lines[row], Unreadable(reason, _payload(block, row)))
+            yield Translated(source, block.lines[row], Reject(reason, _payload(block, row)))
 
 
 def _payload(block: Block, row: int) -> bytes:

@@ -10,7 +10,7 @@ from stream_svc.adapters.slurm.json_values import display_id, number, text
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Row
 from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
-from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 IS_TEXT = re.compile(r"^[\ufeff\0]*[^\S\n]*JobId=\d+ UserId=", re.MULTILINE)
 IS_JSON = re.compile(r'"@(?:submit|start|end)"\s*:')
@@ -46,18 +46,18 @@ _JSON_COLUMNS = {
     "tres_alloc": "AllocTRES",
 }
 
-Found = Iterator[tuple[int, Row | Unreadable]]
+Found = Iterator[tuple[int, Row | Reject]]
 
 
 def read_text(piece: Piece, kept: tuple[str, ...]) -> Found:
     in_title = piece.first_line == 1 and not piece.is_message
     for line, raw in numbered_lines(piece):
         in_title = in_title and line <= _MOST_TITLE_LINES
-        if isinstance(raw, Unreadable):
+        if isinstance(raw, Reject):
             yield line, raw
         elif not in_title or b"JobId=" in raw or raw.count(b"=") > raw.count(b"==") * 2 + 4:
             in_title = False
-            yield line, _of_line(as_text(raw), kept) or Unreadable(_NOT_WHOLE, raw)
+            yield line, _of_line(as_text(raw), kept) or Reject(_NOT_WHOLE, raw)
 
 
 _NOT_WHOLE = "the line is not one whole record of jobcomp/filetxt, from JobId= to ExitCode="
@@ -111,7 +111,7 @@ def read_json(piece: Piece, kept: tuple[str, ...]) -> Found:
             yield line + piece.first_line - 1, _of_json(raw, kept)
 
 
-def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Unreadable:
+def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Reject:
     source = as_text(raw).removeprefix("\ufeff")
     try:
         if len(raw) > MAX_RECORD_BYTES:
@@ -123,7 +123,7 @@ def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Unreadable:
         # Only the id is kept, because a record can hold the job's script.
         named = JSON_ID.search(source)
         payload = named[0].encode() if named else None
-        return Unreadable(f"not a JSON record of jobcomp/kafka: {error}", payload)
+        return Reject(f"not a JSON record of jobcomp/kafka: {error}", payload)
     row: Row = {column: text(job.get(key)) for key, column in _JSON_COLUMNS.items()}
     for name in ("Submit", "Eligible", "Start", "End"):
         time = text(job.get(f"@{name.lower()}"))

@@ -17,7 +17,7 @@ from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
 from stream_svc.adapters.text import BOM, as_text, numbered_lines
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.errors import ServiceError
-from stream_svc.model.event import MAX_RECORD_BYTES, Unreadable
+from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 from stream_svc.model.tables import TEXT
 
 FORMAT = (
@@ -82,7 +82,7 @@ class Table:
         yield from self._give_up_joining()
         yield from self._block()
         if self._title_line and not self.layout and self._piece.first_line == 1:
-            refused = Unreadable(f"the file has no rows of sacct's. {_REMEDY}", None)
+            refused = Reject(f"the file has no rows of sacct's. {_REMEDY}", None)
             yield Translated(self._piece.source, self._title_line, refused)
 
     def _all_plain(self, data: bytes, number: int) -> Block | None:
@@ -110,7 +110,7 @@ class Table:
         part = replace(self._piece, stream=BufferedReader(BytesIO(data)), first_line=first_line)
         delimiters = b"|;,\t" + delimiter.encode()
         for number, raw in numbered_lines(part, comments=True, delimiters=delimiters):
-            if isinstance(raw, Unreadable):
+            if isinstance(raw, Reject):
                 yield Translated(self._piece.source, number, raw._replace(payload=None))
                 continue
             line = as_text(raw)
@@ -138,7 +138,7 @@ class Table:
             # A title or a prompt, unless it is a damaged first row.
             if len(_FILLED.findall(line)) >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
                 reason = "the line is neither sacct's header nor a row with a state and a time"
-                yield Translated(self._piece.source, number, Unreadable(reason, None))
+                yield Translated(self._piece.source, number, Reject(reason, None))
             elif not _NOT_DATA.match(line):
                 self._title_line = self._title_line or number
             return
@@ -200,7 +200,7 @@ class Table:
         found = line.count(layout.delimiter) + 1
         reason = f"the line has {found} fields, which do not fit the {len(layout.names)} columns"
         payload = None if layout.may_hold_secrets else line.encode()
-        return Translated(self._piece.source, number, Unreadable(reason, payload))
+        return Translated(self._piece.source, number, Reject(reason, payload))
 
     def _block(self) -> Iterator[Block]:
         if not (layout := self.layout) or not self._rows:

@@ -17,7 +17,7 @@ from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader
 from stream_svc.adapters.tacc_stats.usage import increments, memory_used, ran_between
 from stream_svc.adapters.text import BOM, numbered_lines
 from stream_svc.codecs.lenient import Event
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 from stream_svc.model.tables import EVENT
 
 _PROPERTY = re.compile(rb"^[ \t]*\$(?:tacc_stats|hpcperfstats|hostname)[ \t]+\S", re.MULTILINE)
@@ -93,12 +93,12 @@ class TaccStats(Adapter):
 
     def _events_within(
         self, piece: Piece, reader: SampleReader
-    ) -> Iterator[tuple[int, Event | Unreadable]]:
+    ) -> Iterator[tuple[int, Event | Reject]]:
         """Each stretch's first sample waits for `flush`, when the one before it may be known."""
         latest: dict[str, Sample] = {}
         counted: set[str] = set()
         for line, sample in reader.read(numbered_lines(piece, comments=True)):
-            if isinstance(sample, Unreadable):
+            if isinstance(sample, Reject):
                 yield line, sample
                 continue
             self.remarks.understood.add(piece.source)
@@ -144,9 +144,9 @@ def _trim(latest_last: dict[str, Any]) -> None:
         del latest_last[next(iter(latest_last))]
 
 
-def _in_batches(source: str, found: Iterator[tuple[int, Event | Unreadable]]) -> Iterator[Item]:
+def _in_batches(source: str, found: Iterator[tuple[int, Event | Reject]]) -> Iterator[Item]:
     while some := list(islice(found, _BATCH_EVENTS)):
-        yield from (Translated(source, at, one) for at, one in some if isinstance(one, Unreadable))
+        yield from (Translated(source, at, one) for at, one in some if isinstance(one, Reject))
         if good := [(line, event) for line, event in some if isinstance(event, dict)]:
             events = pa.array([event for _, event in good], pa.struct(EVENT))
             lines = np.array([line for line, _ in good], np.int64)

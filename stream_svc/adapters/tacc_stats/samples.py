@@ -11,7 +11,7 @@ from stream_svc.adapters.tacc_stats.schema import schema_of
 from stream_svc.adapters.text import as_text
 from stream_svc.codecs.lenient import shown
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND, Unreadable
+from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND, Reject
 
 _OPENING = re.compile(r"(\d{1,12}(?:\.\d{0,9})?)\s+(\S{1,4096})(?:\s+(\S{1,255}))?", re.ASCII)
 _TYPE_NAME = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
@@ -47,18 +47,18 @@ class SampleReader:
         self._is_skipping = False
 
     def read(
-        self, lines: Iterable[tuple[int, bytes | Unreadable]]
-    ) -> Iterator[tuple[int, Sample | Unreadable]]:
+        self, lines: Iterable[tuple[int, bytes | Reject]]
+    ) -> Iterator[tuple[int, Sample | Reject]]:
         opened_at, title = 0, None
         for number, content in lines:
-            if isinstance(content, Unreadable):
+            if isinstance(content, Reject):
                 self._open, self._is_skipping = None, True
                 yield number, content
                 continue
             line = as_text(content).strip()
             if not self.header.schemas and line[:1] not in "$!#" and not _OPENING.fullmatch(line):
                 if not self._is_skipping:
-                    title = title or (number, Unreadable(_NO_HEADER, content[:4096]))
+                    title = title or (number, Reject(_NO_HEADER, content[:4096]))
                 continue
             if line[:1] in "0123456789$!" and line:
                 if self._open:
@@ -68,7 +68,7 @@ class SampleReader:
                 self._take(line)
             except BadRecordError as error:
                 self._open, self._is_skipping = None, True
-                yield number, Unreadable(str(error), content[:4096])
+                yield number, Reject(str(error), content[:4096])
         if self._open:
             yield opened_at, self._open
         if title and not self.header.schemas:

@@ -18,7 +18,7 @@ KEY, CODE = pa.uint64(), pa.int8()
 SOURCE_COLUMNS = ("source", "source_partition", "source_offset")
 QUARTILES = (25, 50, 75)
 
-HELD = pa.schema(
+BUFFERED = pa.schema(
     [
         *EVENT,
         *(EVENTS.schema.field(name) for name in SOURCE_COLUMNS),
@@ -71,7 +71,7 @@ _KEPT_ONCE_ENDED = (
 )
 
 
-class SeenEvents(KeyedRows):
+class DedupIndex(KeyedRows):
     """When each recent event last arrived."""
 
     def __init__(self) -> None:

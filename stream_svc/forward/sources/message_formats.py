@@ -16,7 +16,7 @@ from stream_svc.forward.sources.source import Reading, message_piece
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.schema_header import Headers, schema_id_of
 from stream_svc.kafka.writer_schemas import WriterSchemas
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 
 _REMEMBERED_REASONS = 200_000
 _LONGEST_HEADER = max(HEADER_BYTES.values())
@@ -63,7 +63,7 @@ class MessageFormats:
         self, topic: str, place: str, value: bytes | None, sent_at: int, headers: Headers
     ) -> Reading:
         if not value:
-            return Translated(place, 1, Unreadable("the message is null or empty", None))
+            return Translated(place, 1, Reject("the message is null or empty", None))
         if self._takes_events and (schema_id := schema_id_of(value, headers)):
             return message_piece("events", place, schema_id + value, sent_at)
         format = self._format or self._detected(self.of_topic.get(topic), value[:HEAD_BYTES])
@@ -73,7 +73,7 @@ class MessageFormats:
         if format := self.of_topic.get(topic, format):
             return message_piece(format, place, value, sent_at)
         reason = "the message is in no known format: --format names one"
-        return Translated(place, 1, Unreadable(reason, None))
+        return Translated(place, 1, Reject(reason, None))
 
     @property
     def _events(self) -> Events:

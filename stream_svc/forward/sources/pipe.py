@@ -10,7 +10,7 @@ from stream_svc.errors import ServiceError
 from stream_svc.files.reading import source_name
 from stream_svc.forward.metrics import Meter
 from stream_svc.forward.sources.source import ROUND_BYTES, Reading, Source
-from stream_svc.forward.sources.splitter import Cutter
+from stream_svc.forward.sources.splitter import Splitter
 
 
 class Pipe(Source):
@@ -18,7 +18,7 @@ class Pipe(Source):
 
     def __init__(self, path: str, translator: Translator, meter: Meter) -> None:
         super().__init__(source_name(path), meter)
-        self._path, self._cutter = path, Cutter(translator)
+        self._path, self._cutter = path, Splitter(translator)
         self._changed = threading.Condition()
         self._received, self._unfinished = bytearray(), b""
         self._received_at = time.time()

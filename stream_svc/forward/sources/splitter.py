@@ -17,7 +17,7 @@ GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _QUIET_SECONDS = 5
 
 
-class Cutter:
+class Splitter:
     def __init__(self, translator: Translator, format: str | None = None, line: int = 1) -> None:
         self._translator = translator
         self.format, self.line = format, line

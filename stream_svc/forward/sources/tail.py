@@ -17,14 +17,14 @@ from stream_svc.forward.metrics import Meter
 from stream_svc.forward.sources import rotation
 from stream_svc.forward.sources.rotation import MARK_BYTES, Mark, OpenFile, Place, Sibling
 from stream_svc.forward.sources.source import ROUND_BYTES, Reading, Source
-from stream_svc.forward.sources.splitter import LONGEST_WAIT_BYTES, Cutter
+from stream_svc.forward.sources.splitter import LONGEST_WAIT_BYTES, Splitter
 from stream_svc.logs import log
 
 _LAST_WRITES_SECONDS = 1  # other writers may not have noticed a rotation yet
 _ABANDONED_SECONDS = 60
 
 
-class GrowingFile(Source):
+class FileTail(Source):
     def __init__(
         self,
         path: str,
@@ -111,7 +111,7 @@ class GrowingFile(Source):
         look = (stat.st_size, stat.st_mtime_ns)
         if look == self._unfinished and place.format and self._follow and not is_over:
             return []
-        cutter = Cutter(self._translator, place.format, place.line)
+        cutter = Splitter(self._translator, place.format, place.line)
         while True:
             data = file.read(place.mark.offset, count)
             is_all = len(data) < count

@@ -5,14 +5,14 @@ from typing import Any
 
 from stream_svc.query import formatting
 from stream_svc.query.database import Row, rows_of
-from stream_svc.query.report.contents import Findings
+from stream_svc.query.report.contents import Contents
 
 Chart = dict[str, Any]
 _MOST_BARS = 10
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
 
 
-def charts_of(findings: Findings) -> dict[str, Chart]:
+def charts_of(findings: Contents) -> dict[str, Chart]:
     """By the id of their place in the page. A chart with nothing to show is left out."""
 
     def top(name: str, by: str | None = None) -> list[Row]:
@@ -54,7 +54,7 @@ def _failure(row: Row) -> str:
     return f"{row['reason'] or 'no reason'}{code}"
 
 
-def _load(findings: Findings, resource: str) -> Chart | None:
+def _load(findings: Contents, resource: str) -> Chart | None:
     used, capacity = ([row[n] for row in findings.load] for n in (resource, f"{resource}_capacity"))
     if not any(used) and not any(capacity):
         return None

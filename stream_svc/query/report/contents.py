@@ -20,7 +20,7 @@ _MOST_DAYS_BY = {"hour": 45, "day": 3 * 366}
 
 
 @dataclass(frozen=True)
-class Findings:
+class Contents:
     scope: Scope
     totals: Row
     tables: dict[str, pa.Table]
@@ -37,7 +37,7 @@ class Findings:
         return not (self.totals["jobs"] or self.totals["runs"] or self.load)
 
 
-def findings_of(scope: Scope) -> Findings:
+def findings_of(scope: Scope) -> Contents:
     add_up_hours(scope, Grouping(_USAGE_BY))  # one reading of the runs serves them all
     apart = ("usage", "utilisation", "job-sets")
     tables = {name: ask(scope, name) for name in NAMED if name not in apart}
@@ -55,7 +55,7 @@ def findings_of(scope: Scope) -> Findings:
         remarks = caveats.stale_runs(scope)
     else:  # pool snapshots pass any filter on jobs
         remarks = [f"No job ran or ended in {scope}." if load else caveats.nothing_found(scope)]
-    return Findings(scope, totals, tables, has_every_set, step, load, completeness, remarks)
+    return Contents(scope, totals, tables, has_every_set, step, load, completeness, remarks)
 
 
 def _job_sets(scope: Scope) -> tuple[pa.Table, bool]:

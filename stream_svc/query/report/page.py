@@ -14,7 +14,7 @@ from stream_svc.query import formatting
 from stream_svc.query.database import rows_of
 from stream_svc.query.output import as_json
 from stream_svc.query.report.charts import charts_of
-from stream_svc.query.report.contents import Findings
+from stream_svc.query.report.contents import Contents
 from stream_svc.query.text_table import is_number
 
 
@@ -26,7 +26,7 @@ class Sheet(NamedTuple):
     left_out: int
 
 
-def page_of(findings: Findings, currency: str | None) -> str:
+def page_of(findings: Contents, currency: str | None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,

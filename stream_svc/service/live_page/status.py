@@ -89,7 +89,7 @@ class _Status:
         """This goes through every open job, so all viewers share one count."""
         async with self._counting:
             if (began := time.monotonic()) >= self._stale_at:
-                engines = [ledger.engine for ledger in self._context.ledgers.values()]
+                engines = [operator.engine for operator in self._context.operators.values()]
                 read = self._context.recorder.read
                 figures = await asyncio.to_thread(lambda: job_figures(read(engines, wall_micros())))
                 # A state stays once it was seen, or its column would come and go.
@@ -100,11 +100,11 @@ class _Status:
 
 
 def _partition(partition: Partition, gauges: Readings) -> dict[str, Any]:
-    feed, follower = partition.feed, partition.follower
+    feed, processor = partition.feed, partition.processor
     labels = (feed.topic, str(feed.partition))
     state = "halted" if partition.halt else "loading"
-    if follower and not partition.halt:
-        state = "paused" if follower.paused else "following"
+    if processor and not partition.halt:
+        state = "paused" if processor.paused else "following"
     return {
         "topic": feed.topic,
         "partition": feed.partition,

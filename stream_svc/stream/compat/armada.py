@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.columnar.arrays import as_ints, as_mask
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.model.tables import ARMADA_EVENTS, DOUBLE, EVENTS, INT
 from stream_svc.stream.trackers.tracker import Tracker
 
@@ -20,7 +20,7 @@ _AMOUNTS = {
 
 
 class ArmadaEvents(Tracker):
-    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         events = outcome.rows[EVENTS.name].as_batch()
         of_jobs = as_mask(events["task_id"].is_null())
         rows = events.filter(of_jobs & as_mask(pc.not_equal(events["event"], "usage")))

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.errors import SettingsError
 from stream_svc.metrics.catalog import Kind, Metric
 from stream_svc.metrics.grouping import Groups, Labels, label_value
@@ -50,7 +50,7 @@ class IceCubeMetrics(Tracker):
         """Of the open jobs that have had a run."""
         self._changed = False
 
-    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         groups: dict[Labels, int] = {}
         of_row, values = [], []
         for job, last_run_seconds in self._with_last_runs(outcome):
@@ -68,7 +68,7 @@ class IceCubeMetrics(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(list(self._last_run_seconds.items())) if changed else None
 
-    def _with_last_runs(self, outcome: Outcome) -> list[tuple[dict[str, Any], float]]:
+    def _with_last_runs(self, outcome: BatchResult) -> list[tuple[dict[str, Any], float]]:
         """The ended jobs. An id can be reused within a batch, so runs and ends go by time."""
         runs, jobs = outcome.rows["runs"].as_batch(), outcome.rows["jobs"].as_batch()
         ran = runs.filter(runs["started_at"].is_valid())

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from stream_svc.columnar.arrays import as_ints
 from stream_svc.engine.engine import Engine
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.recorder import Recorder
@@ -59,7 +59,7 @@ class JQueuerMetrics(Tracker):
         self._samples: list[Sample] = []
         self._most_series = self._dropped = 0
 
-    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         recorder, experiments = self._profile.recorder, self._experiments
         self._changed |= experiments.expire(wall)
         in_all = sum(stream.series_count for stream in list(self._profile.streams))
@@ -117,11 +117,11 @@ class JQueuerMetrics(Tracker):
                     readings[metric][declared.job_set, declared.service_name or ""] = value
         return readings
 
-    def _events(self, outcome: Outcome) -> list[Row]:
+    def _events(self, outcome: BatchResult) -> list[Row]:
         events = outcome.rows["events"].as_batch()
         return self._described(events.filter(pc.not_equal(events["event"], "usage")))
 
-    def _runs_of_late_members(self, outcome: Outcome) -> list[Row]:
+    def _runs_of_late_members(self, outcome: BatchResult) -> list[Row]:
         """As `running` events. A job can start before the `submitted` that names its set comes."""
         events = outcome.rows["events"].as_batch()
         rows = events.filter(events["late"])
@@ -142,7 +142,7 @@ class JQueuerMetrics(Tracker):
         rows = rows.append_column("service_name", pc.coalesce(*services))
         return _plain(rows, "time", ["event", "late", "node", "worker", "service_name"])
 
-    def _ended(self, outcome: Outcome, table: str) -> list[Row]:
+    def _ended(self, outcome: BatchResult, table: str) -> list[Row]:
         rows = outcome.rows[table].as_batch()
         if table == "jobs":
             rows = rows.append_column("task_id", pa.nulls(len(rows), pa.string()))

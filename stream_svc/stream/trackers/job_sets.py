@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
 from stream_svc.engine.engine import Engine
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.state.blocks import Block
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.auxiliary import Declaration, Other
+from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import ENDED, State
 from stream_svc.stream.trackers.job_set_progress import JobSet, Progress, Tally
@@ -43,7 +43,7 @@ class JobSets(Tracker):
     def declared(self) -> dict[SetKey, JobSet]:
         return self._view[0]
 
-    def take(self, records: list[Other], wall: int) -> None:
+    def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
         declarations = [record for record in records if isinstance(record, Declaration)]
         if not declarations:
             return
@@ -68,7 +68,7 @@ class JobSets(Tracker):
         self._changed = True
         self._publish(dict(list(sets.items())[-_MOST_SETS:]))
 
-    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         if not self.declared:
             return {}
         sets, tasks = (

@@ -8,7 +8,7 @@ import msgspec
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.auxiliary import Other, PoolSnapshot
+from stream_svc.model.auxiliary import AuxiliaryRecord, PoolSnapshot
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.stream.trackers.tracker import Moment, Tracker
 
@@ -37,7 +37,7 @@ class Pools(Tracker):
         self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])
         self._changed = False
 
-    def take(self, records: list[Other], wall: int) -> None:
+    def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
         latest = {c: h for c, h in self._latest.items() if wall - h.heard_at < _FORGOTTEN_AFTER}
         for snapshot in records:
             if not isinstance(snapshot, PoolSnapshot):

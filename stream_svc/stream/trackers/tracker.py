@@ -4,10 +4,10 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from stream_svc.engine.outputs import Outcome
+from stream_svc.engine.outputs import BatchResult
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.auxiliary import Other
+from stream_svc.model.auxiliary import AuxiliaryRecord
 
 
 class Moment(NamedTuple):
@@ -24,10 +24,10 @@ class Tracker:
     note: ClassVar[str] = ""
     """The name of its note, which is part of the stored format."""
 
-    def take(self, records: list[Other], wall: int) -> None:
+    def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
         """Records that are not about one job, and are no duplicates."""
 
-    def observe(self, outcome: Outcome, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         """Return rows to add, by table."""
         return {}
 

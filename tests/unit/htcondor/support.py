@@ -10,7 +10,7 @@ import pytest
 from stream_svc.adapters.base import Command, Options, Piece, Remarks
 from stream_svc.adapters.htcondor import HTCondor
 from stream_svc.model.auxiliary import PoolSnapshot
-from stream_svc.model.event import Unreadable
+from stream_svc.model.event import Reject
 from tests.support.engine import Driver
 from tests.support.oracle import SECOND, Oracle
 
@@ -124,7 +124,7 @@ class Feed:
     def _finish(self, adapter, items):
         items += adapter.flush()
         self.saved = json.loads(json.dumps(adapter.save()))
-        self.rejects += [(line, *v) for _, line, v in items if isinstance(v, Unreadable)]
+        self.rejects += [(line, *v) for _, line, v in items if isinstance(v, Reject)]
         self.snapshots += [item.value for item in items if isinstance(item.value, PoolSnapshot)]
         if events := [item.value for item in items if isinstance(item.value, dict)]:
             self.events += events

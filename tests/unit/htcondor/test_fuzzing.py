@@ -8,7 +8,7 @@ import pytest
 
 from stream_svc.adapters.base import Options
 from stream_svc.adapters.translator import Translator
-from stream_svc.codecs.wire import encode_other
+from stream_svc.codecs.wire import encode_auxiliary
 from tests.unit.htcondor.support import capture, piece
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
@@ -62,6 +62,6 @@ def test_damaged_files(name):
             items += adapter.read(piece(data, SAMPLES[sample], first_line=chance.choice([1, 9])))
         items += adapter.flush()
         for chunk in translator.chunks(items, 0):
-            assert all(encode_other(other.value) for other in chunk.others)
+            assert all(encode_auxiliary(other.value) for other in chunk.others)
         assert "job.sh" not in repr(items)
         saved = translator.save()
