@@ -13,9 +13,9 @@ from stream_svc.maintenance.findings import Kind
 from stream_svc.model.tables import REJECTS
 from tests.simulation.clock import run_in_simulated_time
 from tests.simulation.world import Connection, World
+from tests.support.maintenance import compact, verify
 from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import expected_rows, follow, globbed, rows_of
-from tests.support.upkeep import compact, verify
 
 RECORDS = (12, 4)
 """By partition. The second is soon quiet, so its newest commit's files get merged."""

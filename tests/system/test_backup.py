@@ -14,8 +14,8 @@ from stream_svc.lake import commit_log, writer
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
+from tests.support.maintenance import compact, findings
 from tests.support.toy_stream import expected_rows, follow, globbed
-from tests.support.upkeep import compact, findings
 
 TRIM = Path(__file__).parents[2] / "deploy" / "trim_backup.py"
 

@@ -4,7 +4,7 @@ import signal
 import subprocess
 from contextlib import chdir
 
-from tests.answers.lakes import command
+from tests.query.lakes import command
 from tests.support.commands import COMMAND, metric
 from tests.support.events import simulated
 from tests.support.oracle import Oracle

@@ -2,7 +2,7 @@ import gzip
 
 from tests.support.commands import cli
 from tests.support.rows import lake_rows
-from tests.unit.htcondor.support import CAPTURES, capture
+from tests.unit.adapters.htcondor.support import CAPTURES, capture
 
 FOLDER = CAPTURES / "htcondor"
 

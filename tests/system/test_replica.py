@@ -22,11 +22,11 @@ from stream_svc.service.replica import Replica
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service
 from tests.support.events import as_json, event, produce, simulated
+from tests.support.maintenance import compact, findings
 from tests.support.memory_store import MemoryStore
 from tests.support.oracle import Oracle
 from tests.support.rows import assert_lake_equals, lake_rows
 from tests.support.toy_stream import expected_rows, follow, globbed
-from tests.support.upkeep import compact, findings
 from tests.testbed.process import wait_until
 
 SESSION_TIMEOUT_SECONDS = 10

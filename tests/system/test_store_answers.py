@@ -10,8 +10,8 @@ from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
 from tests.support.commands import cli
+from tests.support.maintenance import compact, findings
 from tests.support.toy_stream import expected_rows, follow, globbed
-from tests.support.upkeep import compact, findings
 from tests.testbed.fake_s3 import error, success
 from tests.testbed.install import installed
 from tests.testbed.seaweedfs import SeaweedFs, racy_weed

@@ -26,9 +26,9 @@ from stream_svc.service.topic_binding import Binder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import T0, as_json, event
+from tests.support.maintenance import findings
 from tests.support.memory_store import MemoryStore
 from tests.support.rows import lake_rows
-from tests.support.upkeep import findings
 from tests.testbed.install import installed
 from tests.testbed.servers import Kafka
 
