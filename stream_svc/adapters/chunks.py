@@ -23,13 +23,15 @@ class Chunk(NamedTuple):
 
     events: pa.RecordBatch
     rejects: pa.RecordBatch
-    others: list[Translated]
+    auxiliary: list[Translated]
     """The records that are not about one job."""
 
 
 def joined(chunks: Iterable[Chunk]) -> Chunk:
-    events, rejects, others = zip(_chunk_of("", [], None, 0), *chunks, strict=True)
-    return Chunk(concat(list(events)), concat(list(rejects)), [x for some in others for x in some])
+    events, rejects, auxiliary = zip(_chunk_of("", [], None, 0), *chunks, strict=True)
+    return Chunk(
+        concat(list(events)), concat(list(rejects)), [x for some in auxiliary for x in some]
+    )
 
 
 def in_chunks(items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
@@ -60,7 +62,7 @@ def _chunk_of(
 ) -> Chunk:
     refused = [(line, value) for _, line, value in singles if isinstance(value, Reject)]
     given = [(line, value) for _, line, value in singles if isinstance(value, dict)]
-    others = [one for one in singles if not isinstance(one.value, dict | Reject)]
+    auxiliary = [one for one in singles if not isinstance(one.value, dict | Reject)]
     try:
         events = _as_batch([event for _, event in given])
     except (pa.ArrowException, OverflowError, UnicodeError):
@@ -83,7 +85,7 @@ def _chunk_of(
     refused.sort(key=lambda pair: pair[0])
     bad_lines, times = np.array([at for at, _ in refused]), np.full(len(refused), received_at)
     rejects = reject_rows([record for _, record in refused], source, None, bad_lines, times)
-    return Chunk(with_source(events, source, None, lines), rejects, others)
+    return Chunk(with_source(events, source, None, lines), rejects, auxiliary)
 
 
 def _as_batch(events: list[Event]) -> pa.RecordBatch:

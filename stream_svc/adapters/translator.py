@@ -38,7 +38,7 @@ def _detected(head: bytes, kinds: Iterable[type[Adapter]]) -> str | None:
 class ReadReport:
     events: int = 0
     rejects: int = 0
-    others: int = 0
+    auxiliary: int = 0
     examples: list[str] = field(default_factory=list)
     """The first few rejects, each with its file, line and reason."""
     has_usable: dict[str, bool] = field(default_factory=dict)
@@ -53,13 +53,13 @@ class ReadReport:
     def add(self, chunk: Chunk) -> None:
         self.events += len(chunk.events)
         self.rejects += len(chunk.rejects)
-        self.others += len(chunk.others)
+        self.auxiliary += len(chunk.auxiliary)
         shown = chunk.rejects.select(["source", "source_offset", "reason"])
         for row in shown[: max(_SHOWN_REJECTS - len(self.examples), 0)].to_pylist():
             self.examples.append("{source}:{source_offset}: {reason}".format(**row))
         for source in chunk.rejects["source"][:1].to_pylist():
             self.has_usable.setdefault(source, False)
-        for source in chunk.events["source"][:1].to_pylist() + [o.source for o in chunk.others]:
+        for source in chunk.events["source"][:1].to_pylist() + [o.source for o in chunk.auxiliary]:
             self.has_usable[source] = True
 
 

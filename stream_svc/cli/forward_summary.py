@@ -8,7 +8,7 @@ from stream_svc.settings.forward import ForwardSettings
 
 def report_forwarding(outcome: Forwarded, settings: ForwardSettings) -> None:
     read, records = outcome.read, outcome.records
-    noun = "record" if read.others else "event"
+    noun = "record" if read.auxiliary else "event"
     say(f"Sent {plural(records['sent'], noun)} to {settings.topic}.")
     if earlier := records["already_sent"]:
         say(f"Left out {plural(earlier, 'record')} that an earlier call had sent.")
@@ -24,6 +24,6 @@ def report_forwarding(outcome: Forwarded, settings: ForwardSettings) -> None:
     conclude(read, read.rejects + outcome.too_large, settings)
     if outcome.problems:
         raise ServiceError("; ".join(outcome.problems))
-    has_usable = read.events + read.others > outcome.too_large or read.remarks.understood
+    has_usable = read.events + read.auxiliary > outcome.too_large or read.remarks.understood
     if read.rejects + outcome.too_large and not (has_usable or outcome.was_stopped):
         raise ServiceError("no usable record: every one was rejected")

@@ -16,7 +16,7 @@ _SHOWN_REMARKS = 10
 def report_import(read: ReadReport, imported: Imported, settings: IngestSettings) -> None:
     results = ("accepted", "late", "duplicate", "rejected")
     counts = ", ".join(f"{imported.records[result]:,} {result}" for result in results)
-    say(f"Read {plural(read.events + read.rejects + read.others, 'record')}: {counts}.")
+    say(f"Read {plural(read.events + read.rejects + read.auxiliary, 'record')}: {counts}.")
     added = ", ".join(f"{table} {n:,}" for table in TABLES if (n := imported.rows[table]))
     say(f"Rows added to {settings.lake}: {added or 'none'}.")
     if known := read.rejects - imported.records["rejected"]:

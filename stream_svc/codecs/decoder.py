@@ -48,7 +48,7 @@ class Decoded:
     events: pa.RecordBatch
     positions: Ints
     refused: dict[int, Reject]
-    others: dict[int, AuxiliaryRecord]
+    auxiliary: dict[int, AuxiliaryRecord]
 
 
 class Decoder:
@@ -99,7 +99,7 @@ class Decoder:
         events, positions_of_events = _checked_in_order(parts)
         for position, reason in parts.refusals.items():
             refused[position] = Reject(reason, framed.values[position].as_py())
-        return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.others)
+        return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.auxiliary)
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))

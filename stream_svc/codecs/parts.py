@@ -21,7 +21,7 @@ class Parts:
 
     batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
-    others: dict[int, AuxiliaryRecord] = field(default_factory=dict)
+    auxiliary: dict[int, AuxiliaryRecord] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
 
     def add_one(
@@ -35,7 +35,7 @@ class Parts:
         if isinstance(value, dict):
             self.singles[position] = value
         else:
-            self.others[position] = value
+            self.auxiliary[position] = value
 
     def all_batches(self) -> list[tuple[Ints, pa.RecordBatch]]:
         if not self.singles:

@@ -99,7 +99,7 @@ class Engine:
 
         If their rows would be very large it applies only some, and sets `has_more_due`.
         """
-        outcomes = []
+        results = []
         held, places = self.reorder_buffer.due(self.clock, at_least)
         count = self._count_to_look_up(held, places)
         places, self.has_more_due = places[:count], count < len(places)
@@ -114,12 +114,12 @@ class Engine:
             plan, heard_at = plan_events(events, entities, self._rules)
             repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
             planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
-            outcomes.append(self._fold(planned, held, entities, repeats))
+            results.append(self._fold(planned, held, entities, repeats))
         silent = self.jobs.silent_since(self._watermark - self._rules.lost_after)
         if len(silent) and self.jobs.has_large_values:
             first, *others = portions(self.jobs.bytes_to_find(silent))
             silent, self.has_more_due = silent[first], self.has_more_due or bool(others)
-        return outcomes + self._lose(silent)
+        return results + self._lose(silent)
 
     def silences(self) -> Ints:
         """When each open job or task was last heard, in no order."""
@@ -232,7 +232,7 @@ class Engine:
             carried = Carried(line)
             runs = RunTotals(line, carried)
             lives = life_states(line, carried, runs, entities, planned.heard_at, self._rules)
-            outcome = result_of(line, carried, runs, lives, duplicates)
+            result = result_of(line, carried, runs, lives, duplicates)
 
         entity = planned.plan.entity[line.lives.first]
         latest = Segments.of_equal(entity).last
@@ -241,4 +241,4 @@ class Engine:
         stored = (state != State.UNKNOWN) | (entities.found.row_of_key[entity[latest]] != UNKNOWN)
         kept = latest[stored]
         self.jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
-        return outcome
+        return result

@@ -101,7 +101,7 @@ def as_events(events: pa.RecordBatch) -> Iterator[Event]:
 
 def other_messages(chunk: Chunk, places: Sequence[str] | None = None) -> list[Message]:
     """Of all but its events. With `places`, a reject's line is an index into them."""
-    records: list[Any] = [other.value for other in chunk.others]
+    records: list[Any] = [other.value for other in chunk.auxiliary]
     messages = [
         Message(wire.auxiliary_key(record), wire.encode_auxiliary(record)) for record in records
     ]

@@ -48,8 +48,10 @@ class Translation:
             chunk = with_samples_placed(chunk, self.translator.report.remarks)
             messages = other_messages(chunk, places)
             batches = in_time_order(chunk.events)
-            self.translator.report.others += len(chunk.others)
-            self._report(len(chunk.events), messages[len(chunk.others) :], chunk.rejects["reason"])
+            self.translator.report.auxiliary += len(chunk.auxiliary)
+            self._report(
+                len(chunk.events), messages[len(chunk.auxiliary) :], chunk.rejects["reason"]
+            )
         self._message_places.clear()
         for events in batches:
             messages += self.keys.messages(self.since.kept(as_events(events), is_current=False))

@@ -87,5 +87,5 @@ def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
 
 def _latest_time(read: Spool) -> int:
     """A file's records are history, so ages and deadlines count from the latest of them."""
-    declared = (one.value.time for one in read.others if isinstance(one.value, AuxiliaryRecord))
+    declared = (one.value.time for one in read.auxiliary if isinstance(one.value, AuxiliaryRecord))
     return max([int(read.histories.time.max(initial=0)), *declared])

@@ -69,15 +69,15 @@ class Import:
         self._writing: asyncio.Task[None] | None = None
         self.imported = Imported()
 
-    async def run(self, read: Spool, notes: dict[str, bytes], now: int) -> StreamOperator:
+    async def run(self, read: Spool, side_state: dict[str, bytes], now: int) -> StreamOperator:
         """Return the operator as it is left. Imports that overlap in time take turns.
 
-        `notes` go with the last commit, so that a killed import is read the same way again.
+        `side_state` go with the last commit, so that a killed import is read the same way again.
         """
         backoff = Backoff(_LONGEST_PAUSE_SECONDS)
         for _ in range(_ATTEMPTS):
             try:
-                operator = await self._attempt(read, notes, now)
+                operator = await self._attempt(read, side_state, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 await backoff.pause()
@@ -88,14 +88,16 @@ class Import:
                     await asyncio.gather(self._writing, return_exceptions=True)
                     self._writing = None
             records = self.imported.records
-            already_held = len(read) + len(read.rejects) + len(read.others) - records.pop("read", 0)
-            records["duplicate"] += already_held
-            self._recorder.count(catalog.RECORDS, "duplicate", by=already_held)
+            already_stored = (
+                len(read) + len(read.rejects) + len(read.auxiliary) - records.pop("read", 0)
+            )
+            records["duplicate"] += already_stored
+            self._recorder.count(catalog.RECORDS, "duplicate", by=already_stored)
             return operator
         raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
 
-    async def _attempt(self, read: Spool, notes: dict[str, bytes], now: int) -> StreamOperator:
-        histories, rejects, others = read.histories, read.rejects, read.others
+    async def _attempt(self, read: Spool, side_state: dict[str, bytes], now: int) -> StreamOperator:
+        histories, rejects, auxiliary = read.histories, read.rejects, read.auxiliary
         writer = StreamWriter(self._store, INGEST_STREAM)
         await writer.claim()
         # Any window will do: all of a call's events share one stamp, so none is due before another.
@@ -113,7 +115,7 @@ class Import:
         operator.reject(await overlap.new_rejects(self._store, rejects))
         arrived = [
             Arrived(one, at, None, line)
-            for at, line, one in others
+            for at, line, one in auxiliary
             if isinstance(one, AuxiliaryRecord)
         ]
         if arrived := await not_in_the_lake(self._store, arrived):
@@ -123,7 +125,7 @@ class Import:
         # The streams before the tables, so that a job that ends meanwhile is in one or the other.
         followed = await overlap.jobs_open_in_kafka(self._store, histories)
         self.imported.left_to_kafka = int(np.count_nonzero(followed))
-        held = await overlap.events_held(self._store, histories, engine)
+        held = await overlap.events_in_the_lake(self._store, histories, engine)
         new = ~held & ~histories.events_of(followed)
         self._on_progress(int(np.count_nonzero(~new)))
         size, to_come = min(_SLICE_EVENTS, self._settings.flush_rows), int(np.count_nonzero(new))
@@ -137,7 +139,7 @@ class Import:
         await self._finish_writing()
         evict_beyond(self._settings.max_open_jobs, [operator], self._recorder)
         self.imported.open_bytes = outsized_open_bytes(self._settings, [operator], self._recorder)
-        operator.note(writer.changed_side_state(notes))
+        operator.note(writer.changed_side_state(side_state))
         if operator.changed_at is not None:
             await self._flush(writer, operator)
             await writer.clean()

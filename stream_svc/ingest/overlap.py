@@ -32,13 +32,13 @@ _REQUEUED_WITHIN = 30 * 86400 * MICROS_PER_SECOND
 _TIMES = ("submitted_at", "started_at", "open_leased_at", "last_time")
 
 
-async def events_held(store: Store, histories: Histories, engine: Engine) -> Mask:
+async def events_in_the_lake(store: Store, histories: Histories, engine: Engine) -> Mask:
     """The events that equal a row, and all those of a job whose ending the lake has."""
     # What continues a job that is still open is not the earlier job of the same id.
     open_keys = [rows["key"] for rows in engine.jobs.open_jobs(["key"])]
     is_open = np.isin(histories.job_key, np.concatenate([np.empty(0, np.uint64), *open_keys]))
     continues = is_open & (histories.submitted_at == UNKNOWN)
-    held = histories.events_of(await _jobs_held(store, histories) & ~continues)
+    held = histories.events_of(await _jobs_in_the_lake(store, histories) & ~continues)
     order = np.argsort(histories.event_key)
     keys = histories.event_key[order]
     dates = _dates(histories.time)
@@ -50,7 +50,7 @@ async def events_held(store: Store, histories: Histories, engine: Engine) -> Mas
     return held
 
 
-async def _jobs_held(store: Store, histories: Histories) -> Mask:
+async def _jobs_in_the_lake(store: Store, histories: Histories) -> Mask:
     """Those that ended as a stored one did, and those cut off in the midst of a stored one."""
     ended_at, submitted_at = histories.ended_at, histories.submitted_at
     has_ended = ended_at != UNKNOWN

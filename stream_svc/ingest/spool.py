@@ -89,7 +89,7 @@ class Spool:
             self._large_bytes.append(large_bytes(chunk.events))
             time, identity = Timed.of(chunk.events)
             keys.append((time, *identity))
-        _, self.rejects, self.others = joined(rest)
+        _, self.rejects, self.auxiliary = joined(rest)
         times, *identities = map(np.concatenate, zip(*keys, strict=True))
         del keys
         pa.default_memory_pool().release_unused()
@@ -101,7 +101,7 @@ class Spool:
 
     def whole(self) -> Chunk:
         events = concat([self._packer.unpack(packed) for _, packed in self._packed])
-        return Chunk(events, self.rejects, self.others)
+        return Chunk(events, self.rejects, self.auxiliary)
 
     def large_bytes(self) -> Ints | None:
         """What each event's large values take. None if no batch has any."""

@@ -48,7 +48,7 @@ class Flush:
     snapshot: bool
     """Whether `state` is whole, or only what changed since the last flush."""
     progress: SourcePosition
-    notes: dict[str, bytes]
+    side_state: dict[str, bytes]
     """Those that changed."""
 
 
@@ -113,8 +113,8 @@ class StreamWriter:
         return engine
 
     async def load_side_state(self) -> dict[str, bytes]:
-        notes = [file for file in self.last.state if file.part == "note"]
-        return {file.name: decode_side_state(await self._read(file)) for file in notes}
+        side_state = [file for file in self.last.state if file.part == "note"]
+        return {file.name: decode_side_state(await self._read(file)) for file in side_state}
 
     async def peek_side_state(self) -> dict[str, bytes]:
         """The newest commit's, with no claim."""
@@ -123,11 +123,11 @@ class StreamWriter:
             with suppress(FencedError):
                 return await self.load_side_state()
 
-    def changed_side_state(self, notes: dict[str, bytes]) -> dict[str, bytes]:
+    def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
         stored = {(file.name, file.sha256) for file in self.last.state}
         return {
             name: note
-            for name, note in notes.items()
+            for name, note in side_state.items()
             if (name, fmt.checksum(encode_side_state(note))) not in stored
         }
 
@@ -189,7 +189,7 @@ class _Draft:
             file
             for file in successor.state
             if (file.part in ("jobs", "seen") and not flush.snapshot)
-            or (file.part == "note" and file.name not in flush.notes)
+            or (file.part == "note" and file.name not in flush.side_state)
         ]
         self._keys = (fmt.staged_key(stream, successor.seq, successor.token, n) for n in count())
         self._objects = chain(self._encoded_rows(), self._encoded_state())
@@ -226,7 +226,7 @@ class _Draft:
                 yield key, data
 
     def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
-        for name, note in self._flush.notes.items():
+        for name, note in self._flush.side_state.items():
             yield self._state_file("note", encode_side_state(note), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)

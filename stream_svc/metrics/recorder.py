@@ -41,19 +41,19 @@ class Recorder:
     def count(self, metric: Metric, *labels: str, by: int = 1) -> None:
         self._add(metric, [(labels, by)])
 
-    def observe(self, outcome: BatchResult) -> None:
-        events, runs = outcome.rows["events"], outcome.rows["runs"]
+    def observe(self, result: BatchResult) -> None:
+        events, runs = result.rows["events"], result.rows["runs"]
         groups = group_rows(events, self.job_labels)
         self.add_up(m.EVENTS, groups.by(events["event"]), np.ones(len(events)))
-        self.add_up(m.STATE_SECONDS, groups.by(outcome.state_left), outcome.stay_seconds)
+        self.add_up(m.STATE_SECONDS, groups.by(result.state_left), result.stay_seconds)
         self.distribute(
-            m.JOB_WAIT, group_rows(outcome.started, self.job_labels), outcome.wait_seconds
+            m.JOB_WAIT, group_rows(result.started, self.job_labels), result.wait_seconds
         )
         for table, finished, run_time in (
             ("jobs", m.JOBS_FINISHED, m.JOB_RUN),
             ("tasks", m.TASKS_FINISHED, m.TASK_RUN),
         ):
-            ended = outcome.rows[table]
+            ended = result.rows[table]
             groups = group_rows(ended, self.job_labels)
             self.add_up(finished, groups.by(ended["state"]), np.ones(len(ended)))
             self.distribute(run_time, groups, ended["run_seconds"])

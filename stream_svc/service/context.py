@@ -66,8 +66,8 @@ class Context:
     def budget(self) -> Budget:
         return Budget(self.settings.memory_budget)
 
-    def new_operator(self, engine: Engine, notes: dict[str, bytes]) -> StreamOperator:
-        return self._tracking.new_operator(engine, notes)
+    def new_operator(self, engine: Engine, side_state: dict[str, bytes]) -> StreamOperator:
+        return self._tracking.new_operator(engine, side_state)
 
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once: it runs before any that is queued later."""

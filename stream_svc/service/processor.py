@@ -171,7 +171,7 @@ class PartitionProcessor:
         self.operator.admit_auxiliary(
             [
                 Arrived(record, topic, partition, int(records.offsets[position]))
-                for position, record in decoded.others.items()
+                for position, record in decoded.auxiliary.items()
             ]
         )
         if refused := decoded.refused:

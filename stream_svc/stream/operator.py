@@ -43,7 +43,7 @@ class StreamOperator:
         self.engine, self._recorder, self.trackers = engine, recorder, trackers
         self._rows: dict[str, list[Frame | pa.RecordBatch]] = {}
         self._records: Counter[str] = Counter()
-        self._notes: dict[str, bytes] = {}
+        self._side_state: dict[str, bytes] = {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
@@ -73,24 +73,24 @@ class StreamOperator:
         self._count("rejected", len(rejects))
         self._add_rows(REJECTS.name, rejects)
 
-    def note(self, notes: dict[str, bytes]) -> None:
-        if notes:
-            self._notes |= notes
+    def note(self, side_state: dict[str, bytes]) -> None:
+        if side_state:
+            self._side_state |= side_state
             self.touch()
 
     def apply(self, at_least: int = 0) -> None:
         self.add(self.engine.apply(at_least))
 
-    def add(self, outcomes: list[BatchResult]) -> None:
-        for outcome in outcomes:
-            events = outcome.rows[EVENTS.name]
+    def add(self, results: list[BatchResult]) -> None:
+        for result in results:
+            events = result.rows[EVENTS.name]
             late = int(np.count_nonzero(events["late"]))
             self._count("accepted", len(events) - late)
             self._count("late", late)
-            self._count("duplicate", outcome.duplicates)
-            self._recorder.observe(outcome)
-            derived = [tracker.observe(outcome, wall_micros()) for tracker in self.trackers]
-            for tables in (outcome.rows, *derived):
+            self._count("duplicate", result.duplicates)
+            self._recorder.observe(result)
+            derived = [tracker.observe(result, wall_micros()) for tracker in self.trackers]
+            for tables in (result.rows, *derived):
                 for table, rows in tables.items():
                     self._add_rows(table, rows)
             self.touch()
@@ -111,9 +111,9 @@ class StreamOperator:
         state = self.engine.checkpoint(everything=snapshot)
         for tracker in self.trackers:
             if (note := tracker.save(wall_micros())) is not None:
-                self._notes[tracker.note] = note
-        flush = Flush(self._rows, self._records, state, snapshot, progress, self._notes)
-        self._rows, self._records, self._notes = {}, Counter(), {}
+                self._side_state[tracker.note] = note
+        flush = Flush(self._rows, self._records, state, snapshot, progress, self._side_state)
+        self._rows, self._records, self._side_state = {}, Counter(), {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at = None
         if self.engine.forget_beyond(remember_bytes):

@@ -29,9 +29,9 @@ class Tracking:
         if "condor-graphite" in self._profiles and not settings.graphite:
             log.warning("--compat condor-graphite sends nothing without --graphite")
 
-    def new_operator(self, engine: Engine, notes: Mapping[str, bytes]) -> StreamOperator:
-        sets = JobSets(engine, notes.get(JobSets.note), self._ttl)
-        pools = Pools(notes.get(Pools.note))
+    def new_operator(self, engine: Engine, side_state: Mapping[str, bytes]) -> StreamOperator:
+        sets = JobSets(engine, side_state.get(JobSets.note), self._ttl)
+        pools = Pools(side_state.get(Pools.note))
         trackers: list[Tracker] = [sets, pools]
         if self._is_pushing:
             trackers.append(Inherited(self.recorder.census([engine], now_micros=0)))
@@ -41,9 +41,9 @@ class Tracking:
             trackers.append(CondorPaths(pools))
         if "icecube" in self._profiles:
             trackers.append(
-                IceCubeMetrics(self.recorder, self._sites, notes.get(IceCubeMetrics.note))
+                IceCubeMetrics(self.recorder, self._sites, side_state.get(IceCubeMetrics.note))
             )
         if "jqueuer" in self._profiles:
-            saved = notes.get(JQueuerMetrics.note)
+            saved = side_state.get(JQueuerMetrics.note)
             trackers.append(JQueuerMetrics(self._jqueuer, engine, sets, saved))
         return StreamOperator(engine, self.recorder, trackers)

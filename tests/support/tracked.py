@@ -51,7 +51,7 @@ class Tracked:
         self.settings = settings = IngestSettings(lake="-", **flags)
         self.recorder = Recorder(settings.metric_label, settings.max_series, 10**6)
         self._tracking = Tracking(settings, self.recorder)
-        self._rules, self.notes, self.tables = rules_of(settings, 1), {}, {}
+        self._rules, self.side_state, self.tables = rules_of(settings, 1), {}, {}
         self.operator = self._tracking.new_operator(Engine(self._rules), {})
 
     def send(self, *records):
@@ -60,7 +60,7 @@ class Tracked:
         events = with_source(decoded.events, "t", 0, decoded.positions)
         self.operator.admit(events, np.full(len(records), T0 * SECOND), decoded.positions)
         self.operator.admit_auxiliary(
-            [Arrived(one, "t", 0, at) for at, one in decoded.others.items()]
+            [Arrived(one, "t", 0, at) for at, one in decoded.auxiliary.items()]
         )
         self.operator.apply(at_least=len(self.operator.engine.reorder_buffer))
         return self
@@ -71,8 +71,10 @@ class Tracked:
             for rows in batches:
                 batch = rows.as_batch() if isinstance(rows, Frame) else rows
                 self.tables.setdefault(table, []).extend(plain_rows(batch))
-        self.notes |= flush.notes
-        self.operator = self._tracking.new_operator(Engine(self._rules, flush.state), self.notes)
+        self.side_state |= flush.side_state
+        self.operator = self._tracking.new_operator(
+            Engine(self._rules, flush.state), self.side_state
+        )
         return self
 
     def moment(self, seconds=0, later=0):

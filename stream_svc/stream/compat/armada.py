@@ -20,8 +20,8 @@ _AMOUNTS = {
 
 
 class ArmadaEvents(Tracker):
-    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
-        events = outcome.rows[EVENTS.name].as_batch()
+    def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
+        events = result.rows[EVENTS.name].as_batch()
         of_jobs = as_mask(events["task_id"].is_null())
         rows = events.filter(of_jobs & as_mask(pc.not_equal(events["event"], "usage")))
         columns = {

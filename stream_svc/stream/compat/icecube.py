@@ -50,10 +50,10 @@ class IceCubeMetrics(Tracker):
         """Of the open jobs that have had a run."""
         self._changed = False
 
-    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         groups: dict[Labels, int] = {}
         of_row, values = [], []
-        for job, last_run_seconds in self._with_last_runs(outcome):
+        for job, last_run_seconds in self._with_last_runs(result):
             attributes = {key.lower(): value for key, value in job["labels"] if value}
             if attributes.get("dagman") != "true":
                 labels, numbers = self._measure(job, attributes, last_run_seconds)
@@ -68,9 +68,9 @@ class IceCubeMetrics(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(list(self._last_run_seconds.items())) if changed else None
 
-    def _with_last_runs(self, outcome: BatchResult) -> list[tuple[dict[str, Any], float]]:
+    def _with_last_runs(self, result: BatchResult) -> list[tuple[dict[str, Any], float]]:
         """The ended jobs. An id can be reused within a batch, so runs and ends go by time."""
-        runs, jobs = outcome.rows["runs"].as_batch(), outcome.rows["jobs"].as_batch()
+        runs, jobs = result.rows["runs"].as_batch(), result.rows["jobs"].as_batch()
         ran = runs.filter(runs["started_at"].is_valid())
         timeline = sorted(
             [

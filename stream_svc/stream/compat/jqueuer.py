@@ -59,15 +59,15 @@ class JQueuerMetrics(Tracker):
         self._samples: list[Sample] = []
         self._most_series = self._dropped = 0
 
-    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         recorder, experiments = self._profile.recorder, self._experiments
         self._changed |= experiments.expire(wall)
         in_all = sum(stream.series_count for stream in list(self._profile.streams))
         self._most_series = self._profile.max_series - in_all + experiments.series_count
         ended = {
-            _ending(row): row for table in ("tasks", "jobs") for row in self._ended(outcome, table)
+            _ending(row): row for table in ("tasks", "jobs") for row in self._ended(result, table)
         }
-        rows = self._events(outcome)
+        rows = self._events(result)
         for event in rows:
             if event["event"] in _ENDINGS and not event["late"]:
                 event |= ended.pop(_ending(event), {})
@@ -75,7 +75,7 @@ class JQueuerMetrics(Tracker):
         rows += [row | {"event": "lost", "late": False} for row in ended.values()]
         for row in sorted(rows, key=lambda row: row["micros"]):
             self._follow(row, wall)
-        for row in self._runs_of_late_members(outcome):
+        for row in self._runs_of_late_members(result):
             known = experiments.by_key.get((row["cluster"], row["job_set"]))
             if not (known and known.open.get(series_key((row["job_id"], None)))):
                 self._follow(row, wall)
@@ -117,13 +117,13 @@ class JQueuerMetrics(Tracker):
                     readings[metric][declared.job_set, declared.service_name or ""] = value
         return readings
 
-    def _events(self, outcome: BatchResult) -> list[Row]:
-        events = outcome.rows["events"].as_batch()
+    def _events(self, result: BatchResult) -> list[Row]:
+        events = result.rows["events"].as_batch()
         return self._described(events.filter(pc.not_equal(events["event"], "usage")))
 
-    def _runs_of_late_members(self, outcome: BatchResult) -> list[Row]:
+    def _runs_of_late_members(self, result: BatchResult) -> list[Row]:
         """As `running` events. A job can start before the `submitted` that names its set comes."""
-        events = outcome.rows["events"].as_batch()
+        events = result.rows["events"].as_batch()
         rows = events.filter(events["late"])
         rows = rows.filter(pc.and_(pc.equal(rows["event"], "submitted"), rows["task_id"].is_null()))
         if not len(rows):
@@ -142,8 +142,8 @@ class JQueuerMetrics(Tracker):
         rows = rows.append_column("service_name", pc.coalesce(*services))
         return _plain(rows, "time", ["event", "late", "node", "worker", "service_name"])
 
-    def _ended(self, outcome: BatchResult, table: str) -> list[Row]:
-        rows = outcome.rows[table].as_batch()
+    def _ended(self, result: BatchResult, table: str) -> list[Row]:
+        rows = result.rows[table].as_batch()
         if table == "jobs":
             rows = rows.append_column("task_id", pa.nulls(len(rows), pa.string()))
         return _plain(self._of_experiments(rows), "ended_at", ["run_seconds"])

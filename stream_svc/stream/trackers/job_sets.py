@@ -68,15 +68,15 @@ class JobSets(Tracker):
         self._changed = True
         self._publish(dict(list(sets.items())[-_MOST_SETS:]))
 
-    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         if not self.declared:
             return {}
         sets, tasks = (
             dict(self.declared),
-            with_job_sets(outcome.rows["tasks"].as_batch(), self._engine.jobs),
+            with_job_sets(result.rows["tasks"].as_batch(), self._engine.jobs),
         )
         names = pa.array([name for _, name in sets])
-        for field, ended in (("jobs", outcome.rows["jobs"].as_batch()), ("tasks", tasks)):
+        for field, ended in (("jobs", result.rows["jobs"].as_batch()), ("tasks", tasks)):
             rows = ended.filter(pc.is_in(ended["job_set"], names))
             micros = pc.multiply(rows["run_seconds"], MICROS_PER_SECOND)
             for key, tally in _tallies(rows, micros, rows["ended_at"]):

@@ -27,7 +27,7 @@ class Tracker:
     def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
         """Records that are not about one job, and are no duplicates."""
 
-    def observe(self, outcome: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
+    def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         """Return rows to add, by table."""
         return {}
 

@@ -92,7 +92,7 @@ def decoded(**fields):
 def test_a_declaration_is_read_as_people_write_it():
     [record] = decoded(
         kind=" Job_Set", time="2026-09-21T14:13:20Z", job_set=12, replicas_max="4", deadline_at=""
-    ).others.values()
+    ).auxiliary.values()
     assert (record.time, record.cluster, record.job_set) == (T0 * SECOND, "default", "12")
     assert (record.replicas_max, record.deadline_at) == (4, None)
     assert len(decoded(**event("running", kind="job_set")).events) == 1
@@ -101,14 +101,14 @@ def test_a_declaration_is_read_as_people_write_it():
 @pytest.mark.parametrize("empty", [None, ""])
 def test_an_export_with_every_column_still_holds_a_declaration(empty):
     fields = {"Kind": "job_set", "event": empty, "job_id": empty, "replicas_max": " 4 "}
-    [record] = decoded(time=T0, job_set=" e", **fields).others.values()
+    [record] = decoded(time=T0, job_set=" e", **fields).auxiliary.values()
     assert (record.job_set, record.replicas_max) == (" e", 4)
 
 
 def test_a_slot_is_read_as_people_write_it():
     [record] = decoded(
         kind="pool", time=T0, slots=[{"name": 7, "CPU": "8", "gpu": ""}]
-    ).others.values()
+    ).auxiliary.values()
     assert [(slot.name, slot.cpu, slot.gpu) for slot in record.slots] == [("7", 8, None)]
 
 

@@ -62,6 +62,6 @@ def test_damaged_files(name):
             items += adapter.read(piece(data, SAMPLES[sample], first_line=chance.choice([1, 9])))
         items += adapter.flush()
         for chunk in translator.chunks(items, 0):
-            assert all(encode_auxiliary(other.value) for other in chunk.others)
+            assert all(encode_auxiliary(other.value) for other in chunk.auxiliary)
         assert "job.sh" not in repr(items)
         saved = translator.save()

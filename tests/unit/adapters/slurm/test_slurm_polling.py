@@ -53,7 +53,7 @@ class Forwarder(Feed):
                     items.append(step)
         read = joined(translator.chunks([*items, *translator.flush()], 0))
         assert not len(read.rejects)
-        self.saved, [self.snapshot] = translator.save(), [one.value for one in read.others]
+        self.saved, [self.snapshot] = translator.save(), [one.value for one in read.auxiliary]
         self.events += (new := plain_rows(read.events, SOURCE))
         return story(new)
 
