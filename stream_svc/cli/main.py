@@ -13,8 +13,8 @@ from stream_svc.cli import forward, maintenance, query
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import exit_on_ctrl_c, exit_with, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
-from stream_svc.settings.simulate import SimulateSettings
+from stream_svc.settings.demo import DemoSettings, SimulateSettings
+from stream_svc.settings.engine import IngestSettings, RunSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -18,8 +18,8 @@ from stream_svc.engine.state.tables import JOB
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
+from stream_svc.lake.table_reader import read_rows
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import EventType

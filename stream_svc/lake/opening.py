@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +50,30 @@ async def open_existing_lake(url: str) -> Lake:
     return Lake(store, decode(LAKE_KEY, data, LakeInfo).lake_id)
 
 
+def patient_store(
+    backend: Backend, patience_seconds: float, on_retry: Callable[[], None] = lambda: None
+) -> Store:
+    """One that waits out an outage for this long, and warns of it meanwhile."""
+    from stream_svc.logs import ThrottledWarning  # slow to import, and queries log nothing
+
+    warn = ThrottledWarning("the lake is unavailable; retrying")
+
+    def on_failure(cause: str) -> None:
+        on_retry()
+        warn(cause=cause)
+
+    return Store(backend, on_failure, patience_seconds)
+
+
+@contextmanager
+def reporting_an_outage() -> Iterator[None]:
+    """For a command that ends, once its store has run out of patience."""
+    try:
+        yield
+    except UnavailableError as error:
+        raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
+
+
 def _is_s3(url: str) -> bool:
     return url.startswith("s3://")
 
@@ -79,7 +103,7 @@ async def _lake_id(store: Store) -> str:
 
 
 async def _check_put_if_absent(backend: Backend, store: Store) -> None:
-    """`store` is the same place, with retries."""
+    """Every fence rests on it. `store` is the same place as `backend`, with retries."""
     keys = [f"_meta/tmp/probe-{secrets.token_hex(8)}" for _ in range(1 + _RACES)]
     await store.create(keys[0], b"first")
     overwrites = await store.create(keys[0], b"second")

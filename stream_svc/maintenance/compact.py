@@ -24,8 +24,8 @@ from stream_svc.lake.compaction_log import (
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.reader import downloaded
 from stream_svc.lake.store import Store
+from stream_svc.lake.table_reader import downloaded
 from stream_svc.maintenance.findings import flaw_of
 from stream_svc.maintenance.folder_audit import (
     FolderAudit,

@@ -14,9 +14,9 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Published
 from stream_svc.lake.listing import stream_names
-from stream_svc.lake.reader import downloaded
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.doubles import (
+from stream_svc.lake.table_reader import downloaded
+from stream_svc.maintenance.duplicates import (
     ENDING_COLUMNS,
     POSITION_COLUMNS,
     Endings,

@@ -13,7 +13,6 @@ from stream_svc.settings.base import (
     FileSettings,
     OutageSettings,
     ReadingSettings,
-    Settings,
     setting,
 )
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
@@ -88,11 +87,3 @@ class IngestSettings(FileSettings, EngineSettings):
     metrics_file: Annotated[Path, t.Shown("PATH")] | None = setting(
         "Write the metrics here at the end, in Prometheus's text format.", None
     )
-
-
-class DemoSettings(Settings):
-    lake: t.LakeUrl | None = setting(f"{LAKE} By default, a new temporary directory.", None)
-    http: t.Listen = setting(*HTTP)
-    duration: t.Duration | None = setting("Stop after this long, instead of at Ctrl-C.", None)
-    history: t.Duration = setting("How much of the simulated cluster's past to start with.", "3d")
-    seed: Annotated[int, t.Shown("N")] = setting("The same seed gives the same jobs.", 1)

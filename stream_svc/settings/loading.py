@@ -12,9 +12,9 @@ from pydantic.fields import FieldInfo
 from stream_svc.errors import SettingsError
 from stream_svc.settings import maintenance, query
 from stream_svc.settings.base import Settings
-from stream_svc.settings.engine import DemoSettings, IngestSettings, RunSettings
+from stream_svc.settings.demo import DemoSettings, SimulateSettings
+from stream_svc.settings.engine import IngestSettings, RunSettings
 from stream_svc.settings.forward import ForwardSettings
-from stream_svc.settings.simulate import SimulateSettings
 from stream_svc.settings.types import Shown, nearest
 
 COMMANDS: dict[str, type[Settings]] = {

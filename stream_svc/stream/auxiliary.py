@@ -10,8 +10,8 @@ from xxhash import xxh3_64_intdigest
 from stream_svc.codecs.wire import encode_auxiliary
 from stream_svc.columnar.arrays import Keys
 from stream_svc.lake.encoding import date_text, days_of
-from stream_svc.lake.reader import read_rows
 from stream_svc.lake.store import Store
+from stream_svc.lake.table_reader import read_rows
 from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.tables import JOB_SETS, SLOTS, Table
 

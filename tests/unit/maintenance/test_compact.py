@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_svc.errors import FencedError, HaltError
-from stream_svc.lake import commit_log, reader
+from stream_svc.lake import commit_log, table_reader
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.listing import table_files
 from stream_svc.model.tables import REJECTS
@@ -35,7 +35,7 @@ async def store(monkeypatch):
 
 
 async def read(store):
-    batches = reader.read_rows(store, REJECTS, REJECTS.schema.names, lambda _: True)
+    batches = table_reader.read_rows(store, REJECTS, REJECTS.schema.names, lambda _: True)
     return sorted([row async for batch in batches for row in rows_of(batch)])
 
 
@@ -146,7 +146,7 @@ async def test_a_reader_starts_a_date_over_if_it_is_merged_meanwhile(store, monk
         return doing(lambda: compact(MemoryStore(objects)), objects, lambda _, key: key == third)
 
     assert await read(disturbed()) == EXPECTED
-    monkeypatch.setattr(reader, "_MOST_WITHHELD_BYTES", 0)
+    monkeypatch.setattr(table_reader, "_MOST_WITHHELD_BYTES", 0)
     with pytest.raises(FencedError):
         await read(disturbed())
 
