@@ -1,19 +1,25 @@
 """What `ingest` and `forward` say at the end, on stderr, and whether they then fail."""
 
-import click
+from typing import TYPE_CHECKING
 
 from stream_svc.adapters.translator import ReadReport
+from stream_svc.cli.process import say
 from stream_svc.codecs.times import ASSUMED_UTC
 from stream_svc.errors import ServiceError
-from stream_svc.ingest.importer import Imported
 from stream_svc.model.tables import TABLES
+from stream_svc.query.formatting import plural
 from stream_svc.settings.base import FileSettings
 from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.forward import ForwardSettings
+
+if TYPE_CHECKING:  # neither command loads the other
+    from stream_svc.forward.command import Forwarded
+    from stream_svc.ingest.importer import Imported
 
 _SHOWN_REMARKS = 10
 
 
-def report_import(read: ReadReport, imported: Imported, settings: IngestSettings) -> None:
+def report_import(read: ReadReport, imported: "Imported", settings: IngestSettings) -> None:
     results = ("accepted", "late", "duplicate", "rejected")
     counts = ", ".join(f"{imported.records[result]:,} {result}" for result in results)
     say(f"Read {plural(read.events + read.rejects + read.auxiliary, 'record')}: {counts}.")
@@ -21,10 +27,10 @@ def report_import(read: ReadReport, imported: Imported, settings: IngestSettings
     say(f"Rows added to {settings.lake}: {added or 'none'}.")
     if known := read.rejects - imported.records["rejected"]:
         say(f"The lake already held {plural(known, 'bad record')}, counted here as duplicate.")
-    conclude(read, read.rejects, settings)
+    _conclude(read, read.rejects, settings)
 
 
-def conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
+def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
     for what, count in read.remarks.passed_over.most_common(_SHOWN_REMARKS):
         say(f"Passed over {what} ({plural(count, 'time')}).")
     for warning, count in read.remarks.warnings.most_common(_SHOWN_REMARKS):
@@ -43,10 +49,25 @@ def conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
         raise ServiceError(f"{plural(rejects, 'record')} rejected, and --strict is set")
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def say(text: str) -> None:
-    """A reason can quote a user's text, which must not drive the terminal."""
-    click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), err=True)
+def report_forwarding(forwarded: "Forwarded", settings: ForwardSettings) -> None:
+    """What `forward` says at the end."""
+    read, records = forwarded.read, forwarded.records
+    noun = "record" if read.auxiliary else "event"
+    say(f"Sent {plural(records['sent'], noun)} to {settings.topic}.")
+    if earlier := records["already_sent"]:
+        say(f"Left out {plural(earlier, 'record')} that an earlier call had sent.")
+    if skipped := records["skipped"]:
+        say(f"Skipped {plural(skipped, 'event')} of jobs that ended before {settings.since}.")
+    if unknown := forwarded.jobs_of_unknown_set:
+        say(
+            f"Warning: {plural(unknown, 'job')} began before these files, with no job_set here. "
+            "Keyed by job_id, they may miss their earlier events: give job_set on every event."
+        )
+    if forwarded.too_large:
+        read.examples.append(f"{plural(forwarded.too_large, 'event')} too large for the broker")
+    _conclude(read, read.rejects + forwarded.too_large, settings)
+    if forwarded.problems:
+        raise ServiceError("; ".join(forwarded.problems))
+    has_usable = read.events + read.auxiliary > forwarded.too_large or read.remarks.understood
+    if read.rejects + forwarded.too_large and not (has_usable or forwarded.was_stopped):
+        raise ServiceError("no usable record: every one was rejected")

@@ -4,17 +4,20 @@ import asyncio
 import gc
 import os
 import signal
+from functools import partial
 from typing import Any
 
 import click
 
 from stream_svc import __version__
-from stream_svc.cli import forward, maintenance, query
+from stream_svc.cli import query
 from stream_svc.cli.options import flags_of, settings_from
-from stream_svc.cli.process import exit_on_ctrl_c, exit_with, share_one_heap
+from stream_svc.cli.process import exit_with, interruptible_display, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.demo import DemoSettings, SimulateSettings
 from stream_svc.settings.engine import IngestSettings, RunSettings
+from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.maintenance import CompactSettings, VerifySettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -67,17 +70,62 @@ def ingest(files: tuple[str, ...], **flags: Any) -> None:
     settings = settings_from(IngestSettings, flags)
     share_one_heap()
     from stream_svc.cli.input_summary import report_import
-    from stream_svc.files.progress import Display
     from stream_svc.ingest import command
 
-    with Display() as display:
-        exit_on_ctrl_c(display.close)
+    with interruptible_display() as display:
         read, imported = asyncio.run(command.ingest(settings, list(files), display))
     report_import(read, imported, settings)
 
 
-for _group in (forward.commands, query.commands, maintenance.commands):
-    commands.commands.update(_group.commands)
+@commands.command()
+@click.argument("sources", nargs=-1, required=True)
+@flags_of(ForwardSettings)
+def forward(sources: tuple[str, ...], **flags: Any) -> None:
+    """Send a scheduler's files or live feed to Kafka.
+
+    \b
+    Each of the SOURCES is one of:
+      FILE, or - for stdin
+      kafka://HOST:PORT/TOPIC[,TOPIC], or kafka:///TOPIC at --brokers
+      redis://... or amqp://..., a Celery broker
+      poll:slurm or poll:htcondor
+    """
+    settings = settings_from(ForwardSettings, flags)
+    from stream_svc.cli.input_summary import report_forwarding
+    from stream_svc.forward import command
+
+    with interruptible_display() as display:
+        forwarded = asyncio.run(command.forward(settings, list(sources), display))
+    report_forwarding(forwarded, settings)
+
+
+@commands.command()
+@flags_of(VerifySettings)
+def verify(**flags: Any) -> None:
+    """Account for every record and file of the lake. Exit 1 if any problem is found."""
+    settings = settings_from(VerifySettings, flags)
+    from stream_svc.cli.maintenance_summary import report_verification
+    from stream_svc.maintenance import command
+
+    with interruptible_display() as display:
+        report = asyncio.run(command.verify(settings, partial(display.bar, "Verifying")))
+    report_verification(report, settings)
+
+
+@commands.command()
+@flags_of(CompactSettings)
+def compact(**flags: Any) -> None:
+    """Merge the lake's small files into a few sorted ones. Safe beside running replicas."""
+    settings = settings_from(CompactSettings, flags)
+    from stream_svc.cli.maintenance_summary import report_compaction
+    from stream_svc.maintenance import command
+
+    with interruptible_display() as display:
+        compacted = asyncio.run(command.compact(settings, partial(display.bar, "Compacting")))
+    report_compaction(compacted)
+
+
+commands.commands.update(query.commands.commands)
 
 
 def main() -> None:

@@ -1,14 +1,17 @@
 """What `verify` and `compact` print, and whether they then fail."""
 
-import click
+from functools import partial
 
-from stream_svc.cli.input_summary import plural
+from stream_svc.cli.process import say
 from stream_svc.errors import ServiceError
 from stream_svc.maintenance.compact import Compacted
-from stream_svc.maintenance.findings import REMEDIES, Kind
+from stream_svc.maintenance.findings import REMEDIES, FindingKind
 from stream_svc.maintenance.stream_audit import RESULTS, StreamAudit
 from stream_svc.maintenance.verify import VerifyReport
+from stream_svc.query.formatting import plural
 from stream_svc.settings.maintenance import VerifySettings
+
+_show = partial(say, on_stderr=False)
 
 
 def report_verification(report: VerifyReport, settings: VerifySettings) -> None:
@@ -25,7 +28,7 @@ def report_verification(report: VerifyReport, settings: VerifySettings) -> None:
     if report.without_checksum:
         files = plural(report.without_checksum, "file")
         _show(f"note: no checksum is on record for {files}, so only their rows were counted")
-    for kind in filter(report.counts.get, Kind):
+    for kind in filter(report.counts.get, FindingKind):
         shown = [finding for finding in report.findings if finding.kind == kind]
         for finding in shown:
             _show(f"{kind}: {finding.text}")
@@ -56,7 +59,12 @@ def _line_of(audit: StreamAudit) -> list[str]:
     first, end = audit.commit.progress.first_offset, audit.commit.progress.next_offset
     offsets = "" if not end or end == first else f"{'?' if first is None else first}-{end - 1}"
     counts = (f"{audit.records(name):,}" for name in ("read", *RESULTS))
-    return [audit.stream, offsets, *counts, "?" if audit.held is None else f"{audit.held:,}"]
+    return [
+        audit.stream,
+        offsets,
+        *counts,
+        "?" if audit.buffered is None else f"{audit.buffered:,}",
+    ]
 
 
 def _show_table(header: list[str], lines: list[list[str]]) -> None:
@@ -65,8 +73,3 @@ def _show_table(header: list[str], lines: list[list[str]]) -> None:
         for name, *figures in (header, *lines):
             _show("  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]))
         _show("")
-
-
-def _show(text: str) -> None:
-    """The name of a job or of a stray file must not drive the terminal."""
-    click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))

@@ -1,12 +1,18 @@
-"""The process itself: how it allocates memory, and how it ends."""
+"""The process itself: its memory, its terminal, and how it ends."""
 
 import ctypes
 import os
 import platform
 import signal
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from stream_svc.files.progress import Display
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Each batch reuses what the last one freed, so handing that back at once only costs page faults.
@@ -14,15 +20,19 @@ _GLIBC = {_M_ARENA_MAX: 1, _M_MMAP_THRESHOLD: 32 * 2**20, _M_TRIM_THRESHOLD: 64 
 _JEMALLOC = "narenas:1,dirty_decay_ms:2000"
 
 
-def exit_on_ctrl_c(tidy_up: Callable[[], None]) -> None:
-    """At once, which is safe at any point. asyncio would wait for a read of stdin to return."""
+@contextmanager
+def interruptible_display() -> Iterator["Display"]:
+    """Ctrl-C exits at once, which is always safe. asyncio would wait for a read of stdin."""
+    from stream_svc.files.progress import Display
 
     def interrupted(*_: object) -> None:
-        tidy_up()
+        display.close()
         os.write(2, b"Interrupted. To finish, run the same command again.\n")
         os._exit(128 + signal.SIGINT)
 
-    signal.signal(signal.SIGINT, interrupted)
+    with Display() as display:
+        signal.signal(signal.SIGINT, interrupted)
+        yield display
 
 
 def exit_with(status: int) -> NoReturn:
@@ -35,7 +45,10 @@ def exit_with(status: int) -> NoReturn:
 
 
 def share_one_heap() -> None:
-    """By default each thread keeps what it frees, which nearly doubles the peak."""
+    """By default each thread keeps what it frees, which nearly doubles the peak.
+
+    Call it before pyarrow is imported.
+    """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's, which would only spin
     if sys.platform == "linux":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
@@ -43,3 +56,8 @@ def share_one_heap() -> None:
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         for parameter, value in _GLIBC.items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def say(text: str, *, on_stderr: bool = True) -> None:
+    """It can quote a user's text or a file's name, which must not drive the terminal."""
+    click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), err=on_stderr)

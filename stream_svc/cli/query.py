@@ -55,13 +55,13 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
 
     if name:
         _refuse_idle_flags(name, flags)
-        rows, notes = command.named_query(settings, name)
+        rows, caveats = command.named_query(settings, name)
         _show(settings, True, rows.schema, iter(rows.to_batches()))
     else:
         if " " in sql.strip():  # a mistyped name gets a better message
             _refuse_idle_flags(None, flags)
-        notes = command.sql_query(settings, sql, partial(_show, settings, False))
-    _say(notes)
+        caveats = command.sql_query(settings, sql, partial(_show, settings, False))
+    _say(caveats)
 
 
 @commands.command()
@@ -189,6 +189,6 @@ def _colour() -> bool | None:
     return False if os.environ.get("NO_COLOR") else None
 
 
-def _say(notes: Iterable[str]) -> None:
-    for note in notes:
+def _say(caveats: Iterable[str]) -> None:
+    for note in caveats:
         click.echo(inert(note), err=True)
