@@ -21,6 +21,10 @@ class Backoff:
     def is_exhausted(self) -> bool:
         return self.is_outage and time.monotonic() >= self._deadline
 
-    async def pause(self) -> None:
-        await asyncio.sleep(self._pause * random.uniform(0.5, 1))
+    def next_pause_seconds(self) -> float:
+        seconds = self._pause * random.uniform(0.5, 1)
         self._pause, self.is_outage = min(self._pause * 2, self._longest), True
+        return seconds
+
+    async def pause(self) -> None:
+        await asyncio.sleep(self.next_pause_seconds())

@@ -12,13 +12,13 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store as Bucket
 from pyarrow import fs
 
+from stream_svc.backoff import Backoff
 from stream_svc.lake.stores.s3_client import bucket_at, cause_of
 
 T = TypeVar("T")
 _TAIL_BYTES = 64 * 2**10
 """What pyarrow reads first, in the hope that it holds the footer."""
-_RETRY_DELAYS_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4)
-_PATIENCE_SECONDS = 10
+_LONGEST_PAUSE_SECONDS, _PATIENCE_SECONDS = 4, 10
 _with_pyarrow: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -84,7 +84,7 @@ def _wait_for_pyarrow() -> None:
 
 def _get(bucket: Bucket, key: str, span: Any) -> tuple[bytes, int]:
     """The bytes, and the size of the whole file."""
-    delays, deadline = iter(_RETRY_DELAYS_SECONDS), time.monotonic() + _PATIENCE_SECONDS
+    backoff = Backoff(_LONGEST_PAUSE_SECONDS, _PATIENCE_SECONDS)
     while True:
         try:
             answer = bucket.get(key, options={"range": span})
@@ -93,6 +93,6 @@ def _get(bucket: Bucket, key: str, span: Any) -> tuple[bytes, int]:
         except (BaseError, OSError) as error:
             if "NoSuchKey" in str(error):
                 raise FileNotFoundError(f"the lake has no file {key}") from None
-            if (delay := next(delays, None)) is None or time.monotonic() > deadline:
+            if backoff.is_exhausted:
                 raise OSError(f"cannot read the lake: {cause_of(error)}") from None
-        time.sleep(delay)
+        time.sleep(backoff.next_pause_seconds())
