@@ -14,7 +14,7 @@ class UnavailableError(ServiceError):
 
 
 class HaltError(ServiceError):
-    """Going on would lose or double rows: stop this stream until an operator acts."""
+    """Going on would lose or double rows: stop this stream until an administrator acts."""
 
 
 class FencedError(ServiceError):

@@ -118,7 +118,10 @@ Open http://{http}/ in a browser. In a few seconds, try these in another termina
 
 @contextmanager
 def _embedded_broker(topic: str) -> Iterator[str]:
-    """Yield its address on loopback. It lives as long as the producer that made it."""
+    """librdkafka's broker, which keeps a few megabytes in memory. Yields its address on loopback.
+
+    It lives as long as the producer that made it.
+    """
     owner = Producer({"test.mock.num.brokers": 1, "log_level": 0, "enable.metrics.push": False})
     try:
         [broker] = owner.list_topics(topic, timeout=10).brokers.values()  # this creates the topic

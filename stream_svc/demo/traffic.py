@@ -24,10 +24,6 @@ _PAST_SNAPSHOT_MICROS, _LIVE_SNAPSHOT_MICROS = 3600 * MICROS_PER_SECOND, 30 * MI
 
 _Snapshot = int
 """A pool snapshot's time. It is taken once the events before it are known."""
-QUEUE = "sweep"
-_PAUSE_SECONDS, _JOBS, _TASKS_PER_JOB, _TASK_SECONDS = 120, 200, 2, 8.0
-# The deadline is about right for five workers, so a sweep with three or four will miss it.
-_DEADLINE_SECONDS, _WORKERS, _MOST_WORKERS = 720, (3, 4, 6, 6, 8, 8), 12
 
 
 class Traffic:
@@ -69,8 +65,8 @@ class Traffic:
             if isinstance(record, dict):
                 due.append(self._of_event(record))
             else:
-                other = self._pool.snapshot(record) if isinstance(record, int) else record
-                due.append(_of_other(other))
+                auxiliary = self._pool.snapshot(record) if isinstance(record, int) else record
+                due.append(_of_auxiliary(auxiliary))
         return due
 
     def shut_down(self, now: int) -> list[Message]:
@@ -86,11 +82,11 @@ class Traffic:
     def _of_event(self, event: Event) -> Message:
         self._pool.follow(event)
         self.events += 1
-        key = wire.event_key(event, "job_set" if event.get("queue") == QUEUE else "job_id")
+        key = wire.event_key(event, "job_set" if event.get("queue") == _SWEEP_QUEUE else "job_id")
         return Message(key, wire.encode_event(event))
 
 
-def _of_other(record: AuxiliaryRecord) -> Message:
+def _of_auxiliary(record: AuxiliaryRecord) -> Message:
     return Message(wire.auxiliary_key(record), wire.encode_auxiliary(record))
 
 
@@ -166,8 +162,17 @@ def _slot(node: str, size: _Size, used: dict[str, float]) -> Slot:
     )
 
 
+_SWEEP_QUEUE = "sweep"
+_PAUSE_SECONDS, _JOBS, _TASKS_PER_JOB, _TASK_SECONDS = 120, 200, 2, 8.0
+# The deadline is about right for five workers, so a sweep with three or four will miss it.
+_DEADLINE_SECONDS, _WORKERS, _MOST_WORKERS = 720, (3, 4, 6, 6, 8, 8), 12
+
+
 def _sweeps(seed: int, start_micros: int, prefix: str) -> Iterator[Declaration | Event]:
-    """An endless series in order of time. `prefix` goes before each job set's name."""
+    """Declared job sets, in order of time: equal jobs for a few workers, with a deadline.
+
+    `prefix` goes before each set's name.
+    """
     rng, start = random.Random(seed), start_micros
     for number in itertools.count(1):
         end = yield from _sweep(rng, f"{prefix}sweep-{number}", start)
@@ -191,7 +196,12 @@ def _sweep(rng: random.Random, name: str, start: int) -> Generator[Declaration |
     events: list[Event] = []
     free = [(start + 1000, worker) for worker in range(workers)]
     for number in range(_JOBS):
-        job = {"cluster": CLUSTER, "job_id": f"{name}.{number}", "job_set": name, "queue": QUEUE}
+        job = {
+            "cluster": CLUSTER,
+            "job_id": f"{name}.{number}",
+            "job_set": name,
+            "queue": _SWEEP_QUEUE,
+        }
         asked = {"owner": "user01", "account": "climate", "name": "sweep", "cpu": 1.0}
         events.append(job | asked | {"time": start, "event": "submitted"})
         now, worker = heapq.heappop(free)

@@ -160,8 +160,8 @@ def decode_state(files: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         yield from pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
-def encode_side_state(note: bytes) -> bytes:
-    return bytes(cramjam.zstd.compress(note, level=3))
+def encode_side_state(side_state: bytes) -> bytes:
+    return bytes(cramjam.zstd.compress(side_state, level=3))
 
 
 def decode_side_state(data: bytes) -> bytes:

@@ -21,6 +21,7 @@ COMPACTION_FOLDER = "_meta/compaction"
 MERGES_STAGED_FOLDER = f"{COMPACTION_FOLDER}/staged"
 
 StatePart = Literal["held", "jobs", "seen", "note"]
+"""The stored names of the reorder buffer, the jobs, the dedup index and side state."""
 
 
 class Versioned(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,7 +47,7 @@ class StateFile(msgspec.Struct, frozen=True):
     sha256: str
     snapshot: bool
     name: str = ""
-    """Of a note: state that is not the engine's, and is replaced whole. It is zstd."""
+    """Of side state: state that is not the engine's, and is replaced whole. It is zstd."""
 
 
 class DataFile(msgspec.Struct, frozen=True):
@@ -126,7 +127,7 @@ class Commit(Versioned, frozen=True, kw_only=True):
     progress: SourcePosition = SourcePosition()
     arrival_clock_micros: int = -1
     records: dict[str, int] = {}
-    """By result, and `read` for all of them. The difference is still held."""
+    """By result, and `read` for all of them. The difference is in the reorder buffer."""
     rows: dict[str, dict[str, int]] = {}
     """By table and date."""
     state: tuple[StateFile, ...] = ()

@@ -1,7 +1,5 @@
 """`verify` and `compact`."""
 
-from collections.abc import Callable
-
 from stream_svc.lake.opening import (
     open_existing_lake,
     open_lake,
@@ -9,25 +7,24 @@ from stream_svc.lake.opening import (
     reporting_an_outage,
 )
 from stream_svc.logs import log
-from stream_svc.maintenance import findings
 from stream_svc.maintenance.compact import Compacted, Compaction
+from stream_svc.maintenance.findings import ACKNOWLEDGED_KEY
+from stream_svc.maintenance.folder_audit import ProgressBar
 from stream_svc.maintenance.verify import Verification, VerifyReport
 from stream_svc.settings.maintenance import CompactSettings, VerifySettings
 
-Progress = Callable[[int], Callable[[int], None]]
 
-
-async def verify(settings: VerifySettings, progress: Progress) -> VerifyReport:
+async def verify(settings: VerifySettings, progress: ProgressBar) -> VerifyReport:
     store = patient_store((await open_existing_lake(settings.lake)).store, settings.give_up_after)
     with reporting_an_outage():
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
         report = await verification.run(progress)
     if report.acknowledged:
-        log.warning("jobs ended twice", count=report.acknowledged, known_from=findings.KEY)
+        log.warning("jobs ended twice", count=report.acknowledged, known_from=ACKNOWLEDGED_KEY)
     return report
 
 
-async def compact(settings: CompactSettings, progress: Progress) -> Compacted:
+async def compact(settings: CompactSettings, progress: ProgressBar) -> Compacted:
     await open_existing_lake(settings.lake)  # a mistyped --lake must not become a new lake
     store = patient_store((await open_lake(settings.lake)).store, settings.give_up_after)
     with reporting_an_outage():

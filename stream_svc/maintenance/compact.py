@@ -1,11 +1,12 @@
 """Merges each folder's small files. It may run beside anything, and be killed at any point."""
 
 import asyncio
+import heapq
 import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -21,19 +22,19 @@ from stream_svc.lake.compaction_log import (
     finish_interrupted,
     finish_merge,
 )
-from stream_svc.lake.encoding import from_parquet
-from stream_svc.lake.format import Commit, Intent, Merged, Published
+from stream_svc.lake.encoding import as_parquet, from_parquet
+from stream_svc.lake.format import Commit, Covered, Intent, Merged, Published, streams_of
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import downloaded
-from stream_svc.maintenance.findings import flaw_of
+from stream_svc.maintenance.findings import damage_of
 from stream_svc.maintenance.folder_audit import (
     FolderAudit,
     FolderAuditor,
+    ProgressBar,
     is_stream,
     present_folders,
 )
-from stream_svc.maintenance.merging import intent_after, merged, next_inputs
 from stream_svc.model.tables import TABLES, Table
 
 _BYTES_PER_PIECE = 2**15  # what a table of no rows costs
@@ -65,8 +66,7 @@ class Compaction:
         self._done = Compacted()
         self._ours: set[str] = set()
 
-    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> Compacted:
-        """`progress` takes the number of folders, and gives what to call with each count done."""
+    async def run(self, progress: ProgressBar) -> Compacted:
         with suppress(HaltError):  # it is met again, and reported, in its folder
             self._done.finished = await finish_interrupted(self._store)
         commits = {s: c for s, c in (await newest_commits(self._store)).items() if is_stream(s)}
@@ -78,13 +78,13 @@ class Compaction:
         folders = sorted(one for one in auditor.committed_folders() | present if one[1] in TABLES)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            flaws = await auditor.turn_to(date)
+            damages = await auditor.load_date(date)
             intents = {}
             for _, table in of_the_date:
                 folder = fmt.table_folder(table, date)
                 try:
-                    if flaws:  # without the checksums, a damaged file would be merged unnoticed
-                        raise HaltError(flaws[0].text)
+                    if damages:  # without the checksums, a damaged file would be merged unnoticed
+                        raise HaltError(damages[0].text)
                     intents[folder] = await self._compact(auditor, TABLES[table], folder)
                 except HaltError as error:
                     self._done.left_alone[folder] = str(error)
@@ -141,7 +141,7 @@ class Compaction:
             await self._store.delete(audit.replaced)
             self._done.removed_again += len(audit.replaced)
             return True
-        if inputs := next_inputs(audit.files.values(), self._written_by, self._most_bytes):
+        if inputs := _next_inputs(audit.files.values(), self._written_by, self._most_bytes):
             await self._merge(table, audit, inputs)
         return bool(inputs)
 
@@ -152,7 +152,7 @@ class Compaction:
         visible = fmt.visible_key(table.name, fmt.date_of(folder), fmt.COMPACTED, seq)
         output, data = await asyncio.to_thread(merged, table, visible, inputs, pieces)
         key = fmt.staged_merge_key(folder, seq, secrets.token_hex(8))
-        intent = intent_after(audit.intent, inputs, output, await self._store.stage(key, data))
+        intent = _intent_after(audit.intent, inputs, output, await self._store.stage(key, data))
         await commit_intent(self._store, folder, intent)
         await carry_out(self._store, folder, intent)
         again = sum(file.visible in self._ours for file in inputs)
@@ -172,8 +172,8 @@ class Compaction:
 
     async def _whole(self, file: Published, data: bytes | None) -> bytes:
         """Merging a damaged file would give its rows a checksum that fits."""
-        if flaw := await asyncio.to_thread(flaw_of, file.visible, data, file):
-            raise HaltError(flaw.text)
+        if damage := await asyncio.to_thread(damage_of, file.visible, data, file):
+            raise HaltError(damage.text)
         return data or b""
 
     async def _remove_manifests(self, auditor: FolderAuditor, intents: dict[str, Intent]) -> None:
@@ -183,3 +183,68 @@ class Compaction:
         manifests = auditor.manifests.items()
         if spent := [key for key, manifest in manifests if all(map(is_merged, manifest.files))]:
             await self._store.delete(spent)
+
+
+def _next_inputs(files: Iterable[Published], written_by: float, most_bytes: int) -> list[Published]:
+    """Files of which any first few may be merged, oldest first; none if that gains nothing.
+
+    An intent covers a stream's files up to a number, so each stream's are taken in order.
+    """
+    small: list[Published] = []
+    by_stream: dict[str, list[Published]] = {}
+    too_young = set()
+    for file in sorted(files, key=lambda file: fmt.origin_of(file.visible)):
+        stream = fmt.origin_of(file.visible).stream
+        if isinstance(file, Merged):
+            small += [file] if file.memory_bytes < most_bytes // 2 else []
+        elif stream in too_young or (file.written_at or 0) > written_by:
+            too_young.add(stream)
+        else:
+            by_stream.setdefault(stream, []).append(file)
+    in_order = heapq.merge(*by_stream.values(), key=lambda file: file.written_at or 0)
+    return next((group for group in _by_incarnation([*small, *in_order]) if len(group) > 1), [])
+
+
+def _by_incarnation(files: list[Published]) -> list[list[Published]]:
+    """Groups in each of which a topic and a partition name one stream."""
+    groups: list[tuple[dict[object, str], list[Published]]] = []
+    for file in files:
+        places = {fmt.kafka_partition(stream) or stream: stream for stream in streams_of(file)}
+        for streams, group in groups:
+            if all(streams.get(place, stream) == stream for place, stream in places.items()):
+                streams.update(places.items())
+                group.append(file)
+                break
+        else:
+            groups.append((dict(places.items()), [file]))
+    return [group for _, group in groups]
+
+
+def merged(
+    table: Table, visible: str, inputs: list[Published], pieces: list[pa.Table]
+) -> tuple[Merged, bytes]:
+    """Empties `pieces`, to free their memory. Rows of equal time keep their order."""
+    # A column that only some releases wrote is kept, and is null in the others' rows.
+    rows = pa.concat_tables(pieces, promote_options="default")
+    pieces.clear()
+    rows = rows.sort_by(table.date_column)
+    data = as_parquet(rows, rows.schema)
+    return Merged(
+        visible,
+        len(rows),
+        len(data),
+        fmt.checksum(data),
+        round(time.time(), 3),
+        streams=tuple(sorted({stream for file in inputs for stream in streams_of(file)})),
+        memory_bytes=rows.nbytes,
+    ), data
+
+
+def _intent_after(last: Intent, inputs: list[Published], output: Merged, staged: str) -> Intent:
+    covered = dict(last.covered)
+    for file in inputs:
+        if not isinstance(file, Merged):
+            stream, seq = fmt.origin_of(file.visible)
+            covered[stream] = Covered(seq, covered.get(stream, Covered()).rows + file.rows)
+    kept = (file for file in last.files if file not in inputs)
+    return Intent(seq=last.seq + 1, staged=staged, files=(*kept, output), covered=covered)

@@ -11,7 +11,7 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Published
-from stream_svc.maintenance.findings import Finding, Kind
+from stream_svc.maintenance.findings import Finding, FindingKind
 from stream_svc.model.event import MICROS_PER_SECOND
 
 POSITION_COLUMNS = ["source", "source_partition", "source_offset"]
@@ -40,7 +40,7 @@ def doubled_positions(
         if len(twice):
             more = f", and so have {len(twice) - 1:,} more" * (len(twice) > 1)
             text = f"offset {twice[0]} of {stream} has a second row in {file.visible}{more}"
-            yield Finding(Kind.DOUBLED, text)
+            yield Finding(FindingKind.DOUBLED, text)
 
 
 def _mark(seen: Pages, stream: str, offsets: Ints) -> Mask:

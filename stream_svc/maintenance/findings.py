@@ -8,21 +8,11 @@ from stream_svc.errors import HaltError
 from stream_svc.lake.format import Published, StateFile, checksum
 from stream_svc.lake.store import Store
 
-KEY = "_meta/ended-twice.txt"
+ACKNOWLEDGED_KEY = "_meta/ended-twice.txt"
 _LINE = re.compile(r"^ended twice: ([0-9]{4}-[0-9]{2}-[0-9]{2}) has ([0-9]{1,18})\b", re.MULTILINE)
 
 
-def finding_text(date: str, count: int, examples: list[str]) -> str:
-    return f"{date} has {count}: {'; '.join(examples)}{'; and more' * (count > len(examples))}"
-
-
-async def acknowledged_counts(store: Store) -> dict[str, int]:
-    """By date. The file has lines of `verify`'s output, and any other line is a remark."""
-    text = (await store.get(KEY) or b"").decode("utf-8-sig", errors="replace")
-    return dict(sorted((date, int(count)) for date, count in _LINE.findall(text)))
-
-
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     MISSING = "missing"
     DAMAGED = "damaged"
     STRAY = "stray"
@@ -33,23 +23,24 @@ class Kind(StrEnum):
 
 
 class Finding(NamedTuple):
-    kind: Kind
+    kind: FindingKind
     text: str
     """Names the file, the stream or the job."""
 
 
 _RESTORE = "Restore the file from a backup, or build a new lake from Kafka or the original files."
 REMEDIES = {
-    Kind.MISSING: _RESTORE,
-    Kind.DAMAGED: _RESTORE,
-    Kind.STRAY: "Move the file out of the lake; but if commits were lost, put those back instead.",
-    Kind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
-    Kind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were already "
-    "merged; otherwise build a new lake.",
-    Kind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows stay. "
-    f"Bill each once, then acknowledge them: add the lines above to {KEY} in the "
-    "lake. Use `forward --since` where a backfill meets a live feed.",
-    Kind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
+    FindingKind.MISSING: _RESTORE,
+    FindingKind.DAMAGED: _RESTORE,
+    FindingKind.STRAY: "Move the file out of the lake; but if commits were lost, put those back "
+    "instead.",
+    FindingKind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
+    FindingKind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were "
+    "already merged; otherwise build a new lake.",
+    FindingKind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows "
+    f"stay. Bill each once, then acknowledge them: add the lines above to {ACKNOWLEDGED_KEY} in "
+    "the lake. Use `forward --since` where a backfill meets a live feed.",
+    FindingKind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }
 
 
@@ -57,15 +48,29 @@ def unreadable(error: HaltError) -> Finding:
     """Raises it again for a newer format, which a backup must not be restored over."""
     if str(error).endswith("upgrade stream-svc"):
         raise error
-    return Finding(Kind.DAMAGED, str(error))
+    return Finding(FindingKind.DAMAGED, str(error))
 
 
-def flaw_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:
+def damage_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:
     if data is None:
-        return Finding(Kind.MISSING, f"{key} was committed, and is not there")
+        return Finding(FindingKind.MISSING, f"{key} was committed, and is not there")
     if len(data) != committed.size_bytes:
         sizes = f"{len(data):,} bytes, and was committed with {committed.size_bytes:,}"
-        return Finding(Kind.DAMAGED, f"{key} has {sizes}")
+        return Finding(FindingKind.DAMAGED, f"{key} has {sizes}")
     if checksum(data) != committed.sha256:
-        return Finding(Kind.DAMAGED, f"{key} does not have the checksum that was committed")
+        return Finding(FindingKind.DAMAGED, f"{key} does not have the checksum that was committed")
     return None
+
+
+def ended_twice_text(date: str, count: int, examples: list[str]) -> str:
+    return f"{date} has {count}: {'; '.join(examples)}{'; and more' * (count > len(examples))}"
+
+
+async def acknowledged_counts(store: Store) -> dict[str, int]:
+    """The jobs that an administrator knows to have ended twice, counted by date.
+
+    One more such job is then a finding again. The file has lines of `verify`'s output, and any
+    other line is a remark.
+    """
+    text = (await store.get(ACKNOWLEDGED_KEY) or b"").decode("utf-8-sig", errors="replace")
+    return dict(sorted((date, int(count)) for date, count in _LINE.findall(text)))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stream_svc.errors import HaltError
@@ -13,7 +14,10 @@ from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.findings import Finding, Kind, unreadable
+from stream_svc.maintenance.findings import Finding, FindingKind, unreadable
+
+ProgressBar = Callable[[int], Callable[[int], None]]
+"""Takes the number of folders, and gives what to call with each count done."""
 
 
 @dataclass
@@ -33,7 +37,7 @@ class FolderAudit:
 
     @property
     def lacks_files(self) -> bool:
-        return any(finding.kind == Kind.MISSING for finding in self.findings)
+        return any(finding.kind == FindingKind.MISSING for finding in self.findings)
 
     def agrees_with(self, later: "FolderAudit") -> bool:
         """Whether its findings stand, or may come of a writer's work between two of its calls."""
@@ -67,7 +71,7 @@ class FolderAuditor:
         tables = (item for commit in self._commits.values() for item in commit.rows.items())
         return {(date, table) for table, dates in tables for date in dates}
 
-    async def turn_to(self, date: str) -> list[Finding]:
+    async def load_date(self, date: str) -> list[Finding]:
         keys = await self._store.list(fmt.manifests_folder(date))
         self.manifests, self._listed, findings = {}, {}, []
         for key, data in zip(keys, await in_parallel(self._store.get, keys), strict=True):
@@ -96,12 +100,12 @@ class FolderAuditor:
                 audit.files[readable] = file
             else:
                 audit.findings.append(
-                    Finding(Kind.MISSING, f"{key} was committed, and is not there")
+                    Finding(FindingKind.MISSING, f"{key} was committed, and is not there")
                 )
         for key in sorted(present - committed.keys()):
             await self._explain(key, audit, shortfalls)
         audit.findings += [
-            Finding(Kind.UNBALANCED, f"{folder} has {_too(rows)} of {stream}")
+            Finding(FindingKind.UNBALANCED, f"{folder} has {_too(rows)} of {stream}")
             for stream, rows in shortfalls.items()
             if rows
         ]
@@ -135,7 +139,7 @@ class FolderAuditor:
             if not await self._has_reached(stream, covered.seq):
                 commit = fmt.commit_key(stream, covered.seq)
                 text = f"{audit.folder} has rows of {commit}, which is newer than any commit"
-                audit.findings.append(Finding(Kind.UNBALANCED, text))
+                audit.findings.append(Finding(FindingKind.UNBALANCED, text))
         return {stream: count for stream, count in sorted(rows.items()) if count}
 
     async def _explain(self, key: str, audit: FolderAudit, shortfalls: dict[str, int]) -> None:
@@ -153,7 +157,7 @@ class FolderAuditor:
         elif stream == fmt.COMPACTED and (shortfalls or audit.lacks_files):
             # It may be the only copy of those rows, and its intent explains what else is missing.
             text = f"{fmt.intent_key(audit.folder, seq)} is not there, and {key} comes of it"
-            audit.findings.insert(0, Finding(Kind.MISSING, text))
+            audit.findings.insert(0, Finding(FindingKind.MISSING, text))
         elif self._is_in_commits(key) or not await self._has_reached(stream, seq):
             audit.findings.append(stray(key))
 
@@ -166,7 +170,7 @@ class FolderAuditor:
 
 
 def stray(key: str) -> Finding:
-    return Finding(Kind.STRAY, f"{key} was published by no commit")
+    return Finding(FindingKind.STRAY, f"{key} was published by no commit")
 
 
 def _too(shortfall: int) -> str:
@@ -174,7 +178,7 @@ def _too(shortfall: int) -> str:
 
 
 def is_stream(name: str) -> bool:
-    """Not so a copy of a stream's folder, such as an operator makes before a repair."""
+    """Not so a copy of a stream's folder, such as an administrator makes before a repair."""
     return name == fmt.INGEST_STREAM or fmt.kafka_partition(name) is not None
 
 

@@ -7,7 +7,7 @@ from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.encoding import decode_state
 from stream_svc.lake.format import Commit
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.findings import Finding, Kind, flaw_of
+from stream_svc.maintenance.findings import Finding, FindingKind, damage_of
 from stream_svc.model.tables import EVENTS, REJECTS
 
 RESULTS = ("accepted", "late", "duplicate", "rejected")
@@ -17,8 +17,8 @@ RESULTS = ("accepted", "late", "duplicate", "rejected")
 class StreamAudit:
     stream: str
     commit: Commit
-    held: int | None = 0
-    """Records that wait in the state for their turn. None if that state is unreadable."""
+    buffered: int | None = 0
+    """Events in the stored reorder buffer. None if that state is unreadable."""
     findings: list[Finding] = field(default_factory=list)
 
     def records(self, result: str) -> int:
@@ -39,7 +39,7 @@ async def audit_stream(store: Store, stream: str) -> StreamAudit:
         if not audit.findings or (newer := await log.peek()).seq == audit.commit.seq:
             break
         audit = StreamAudit(stream, newer)
-    audit.findings += [Finding(Kind.UNBALANCED, f"{stream} {x}") for x in _imbalances(audit)]
+    audit.findings += [Finding(FindingKind.UNBALANCED, f"{stream} {x}") for x in _imbalances(audit)]
     return audit
 
 
@@ -48,19 +48,19 @@ async def _check_state(store: Store, audit: StreamAudit, whole: set[str]) -> Non
         if file.key in whole and file.part != "held":
             continue
         data = await store.get(file.key)
-        if flaw := await asyncio.to_thread(flaw_of, file.key, data, file):
-            audit.findings.append(flaw)
-            audit.held = None if file.part == "held" else audit.held
+        if damage := await asyncio.to_thread(damage_of, file.key, data, file):
+            audit.findings.append(damage)
+            audit.buffered = None if file.part == "held" else audit.buffered
         elif file.part == "held" and data:
-            audit.held = sum(map(len, decode_state([data])))
+            audit.buffered = sum(map(len, decode_state([data])))
         else:
             whole.add(file.key)
 
 
 def _imbalances(audit: StreamAudit) -> list[str]:
     read, found = audit.records("read"), []
-    if audit.held is not None:
-        explained = sum(map(audit.records, RESULTS)) + audit.held
+    if audit.buffered is not None:
+        explained = sum(map(audit.records, RESULTS)) + audit.buffered
         if explained != read:
             found.append(f"has read {read:,} records, and accounts for {explained:,}")
     events = audit.records("accepted") + audit.records("late") - audit.records("other")

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -25,15 +25,16 @@ from stream_svc.maintenance.duplicates import (
 )
 from stream_svc.maintenance.findings import (
     Finding,
-    Kind,
+    FindingKind,
     acknowledged_counts,
-    finding_text,
-    flaw_of,
+    damage_of,
+    ended_twice_text,
     unreadable,
 )
 from stream_svc.maintenance.folder_audit import (
     FolderAudit,
     FolderAuditor,
+    ProgressBar,
     is_stream,
     present_folders,
     stray,
@@ -54,8 +55,8 @@ class VerifyReport:
     """Like `files`, by table, and only of files that are whole."""
     without_checksum: int = 0
     acknowledged: int = 0
-    """Jobs that ended twice, and are no finding because the operator knows."""
-    counts: Counter[Kind] = field(default_factory=Counter)
+    """Jobs that ended twice, and are no finding because they are acknowledged."""
+    counts: Counter[FindingKind] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     """The first of each kind."""
 
@@ -67,7 +68,7 @@ class VerifyReport:
 
 
 @dataclass
-class _Reading:
+class _FolderPass:
     """What one pass over a folder found. It is dropped if the folder changed meanwhile."""
 
     seen: ChainMap[tuple[str, int], bytes]
@@ -85,14 +86,15 @@ class Verification:
         self._acknowledged: dict[str, int] = {}
         self._deadlines: dict[fmt.Origin | str, float] = {}
 
-    async def run(self, progress: Callable[[int], Callable[[int], None]]) -> VerifyReport:
-        """`progress` takes the number of folders, and gives what to call with each count done."""
+    async def run(self, progress: ProgressBar) -> VerifyReport:
         report, damaged = self._report, set()
         self._acknowledged = await acknowledged_counts(self._store)
         for stream in await stream_names(self._store):
             if not is_stream(stream):
                 if await self._store.list(fmt.commits_folder(stream)):
-                    report.add([Finding(Kind.STRAY, f"_meta/{stream} is a copy, and no stream")])
+                    report.add(
+                        [Finding(FindingKind.STRAY, f"_meta/{stream} is a copy, and no stream")]
+                    )
                 continue
             try:
                 audit = await audit_stream(self._store, stream)
@@ -111,7 +113,7 @@ class Verification:
         folders = sorted(one for one in committed | present if one[0] >= self._first_date)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            report.add(await auditor.turn_to(date))
+            report.add(await auditor.load_date(date))
             for _, table in of_the_date:
                 try:
                     await self._check_folder(auditor, table, fmt.table_folder(table, date))
@@ -127,21 +129,23 @@ class Verification:
                 await asyncio.sleep(_RECHECK_SECONDS)
                 audit = await auditor.audit(folder)
                 continue
-            reading = await self._read(table, audit)
-            if not reading.findings or audit.agrees_with(later := await auditor.audit(folder)):
+            folder_pass = await self._read(table, audit)
+            if not folder_pass.findings or audit.agrees_with(later := await auditor.audit(folder)):
                 break
             audit = later
-        self._seen.update(reading.seen.maps[0])
-        self._report.files[table] += reading.files
-        self._report.rows[table] += reading.rows
+        self._seen.update(folder_pass.seen.maps[0])
+        self._report.files[table] += folder_pass.files
+        self._report.rows[table] += folder_pass.rows
         self._report.without_checksum += audit.without_checksum
-        self._report.add(reading.findings)
-        self._check_endings(fmt.date_of(folder), reading.endings)
+        self._report.add(folder_pass.findings)
+        self._check_endings(fmt.date_of(folder), folder_pass.endings)
 
     def _check_endings(self, date: str, endings: list[pa.Table]) -> None:
         count, examples = self._endings.ended_twice(endings)
         if count > self._acknowledged.get(date, 0):
-            self._report.add([Finding(Kind.ENDED_TWICE, finding_text(date, count, examples))])
+            self._report.add(
+                [Finding(FindingKind.ENDED_TWICE, ended_twice_text(date, count, examples))]
+            )
         else:
             self._report.acknowledged += count
 
@@ -159,33 +163,39 @@ class Verification:
             self._deadlines[work] = time.monotonic() + patience - age
         return time.monotonic() < self._deadlines[work]
 
-    async def _read(self, table: str, audit: FolderAudit) -> _Reading:
-        reading = _Reading(ChainMap({}, self._seen), findings=list(audit.findings))
+    async def _read(self, table: str, audit: FolderAudit) -> _FolderPass:
+        folder_pass = _FolderPass(ChainMap({}, self._seen), findings=list(audit.findings))
         unpublished = [file.visible for file in audit.unpublished]
-        reading.findings += [
-            Finding(Kind.UNFINISHED, f"{key} is committed, and not yet published")
+        folder_pass.findings += [
+            Finding(FindingKind.UNFINISHED, f"{key} is committed, and not yet published")
             for key in unpublished
         ]
         # While a merged file is away, those that it replaces may be the only copy of its rows.
         if all(file.visible in audit.files for file in audit.intent.files):
-            reading.findings += [
-                Finding(Kind.DOUBLED, f"{key} is there although it was merged into another file")
+            folder_pass.findings += [
+                Finding(
+                    FindingKind.DOUBLED, f"{key} is there although it was merged into another file"
+                )
                 for key in audit.replaced
             ]
         async for key, file, data in downloaded(self._store, audit.files.items()):
-            await asyncio.to_thread(_inspect, table, key, file, data, reading)
-        return reading
+            await asyncio.to_thread(_inspect, table, key, file, data, folder_pass)
+        return folder_pass
 
 
-def _inspect(table: str, key: str, file: Published, data: bytes | None, reading: _Reading) -> None:
-    if flaw := flaw_of(key, data, file):
-        reading.findings.append(flaw)
+def _inspect(
+    table: str, key: str, file: Published, data: bytes | None, folder_pass: _FolderPass
+) -> None:
+    if damage := damage_of(key, data, file):
+        folder_pass.findings.append(damage)
         return
     assert data is not None
-    reading.files, reading.rows = reading.files + 1, reading.rows + file.rows
+    folder_pass.files, folder_pass.rows = folder_pass.files + 1, folder_pass.rows + file.rows
     if table == JOBS.name:
-        reading.endings.append(from_parquet(key, data, ENDING_COLUMNS))
+        folder_pass.endings.append(from_parquet(key, data, ENDING_COLUMNS))
     elif table in TABLES and "source_offset" in TABLES[table].schema.names:
         rows = from_parquet(key, data, POSITION_COLUMNS)
         one_row_each = table in (EVENTS.name, REJECTS.name)
-        reading.findings += doubled_positions(reading.seen, file, rows, one_row_each=one_row_each)
+        folder_pass.findings += doubled_positions(
+            folder_pass.seen, file, rows, one_row_each=one_row_each
+        )

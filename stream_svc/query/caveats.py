@@ -25,8 +25,8 @@ def empty_lake(database: Database) -> str:
 
 def nothing_found(scope: Scope) -> str:
     whole = extent(scope.database, scope.period.zone)
-    held = f"The lake has events of {whole}." if whole else "The lake has no events."
-    return f"Nothing was found for {scope}. {held}"
+    has = f"The lake has events of {whole}." if whole else "The lake has no events."
+    return f"Nothing was found for {scope}. {has}"
 
 
 def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:

@@ -31,7 +31,7 @@ from stream_svc.settings.query import (
 
 T = TypeVar("T")
 Show = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
-_HELD_BACK_BYTES = 32 * 2**20
+_WITHHELD_BYTES = 32 * 2**20
 
 
 def open_lake(url: str) -> duckdb.DuckDBPyConnection:
@@ -68,13 +68,13 @@ def sql_query(settings: QuerySettings, sql: str, show: Show) -> list[str]:
             raise ServiceError(str(MovedError()))
         reader = run_sql(database, sql)
         # Most results fit here, so an error or a second attempt comes before any output.
-        first, held_bytes = [], 0
+        first, withheld_bytes = [], 0
         for batch in reader:
             first.append(batch)
-            if (held_bytes := held_bytes + batch.nbytes) > _HELD_BACK_BYTES:
+            if (withheld_bytes := withheld_bytes + batch.nbytes) > _WITHHELD_BYTES:
                 break
         shown = True
-        show(reader.schema, chain(first, reader if held_bytes > _HELD_BACK_BYTES else ()))
+        show(reader.schema, chain(first, reader if withheld_bytes > _WITHHELD_BYTES else ()))
         return [caveats.empty_lake(database)] if caveats.is_empty(database) else []
 
     return _read(settings, read)
@@ -97,7 +97,7 @@ def job(settings: JobSettings, job_id: str, now: datetime) -> list[History]:
 
 
 def report(settings: ReportSettings) -> list[str]:
-    from stream_svc.query.report.contents import findings_of
+    from stream_svc.query.report.contents import contents_of
     from stream_svc.query.report.page import page_of
 
     out = Path(settings.out).expanduser().absolute()
@@ -108,10 +108,10 @@ def report(settings: ReportSettings) -> list[str]:
     def read(database: Database) -> tuple[str, list[str]]:
         if caveats.is_empty(database):
             raise ServiceError(f"there is nothing to report. {caveats.empty_lake(database)}")
-        findings = findings_of(_scope(database, settings))
-        return page_of(findings, settings.currency), [
-            f"Wrote {settings.out} for {findings.scope}.",
-            *findings.notes,
+        contents = contents_of(_scope(database, settings))
+        return page_of(contents, settings.currency), [
+            f"Wrote {settings.out} for {contents.scope}.",
+            *contents.notes,
         ]
 
     page, said = _read(settings, read)

@@ -9,7 +9,7 @@ from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
-from stream_svc.maintenance.findings import Kind
+from stream_svc.maintenance.findings import FindingKind
 from stream_svc.model.tables import REJECTS
 from tests.simulation.clock import run_in_simulated_time
 from tests.simulation.world import Connection, World
@@ -100,7 +100,7 @@ class Schedule:
 
     async def _verify(self, store):
         verdict = await verify(store)
-        assert verdict.counts.keys() <= {Kind.UNFINISHED}, verdict.findings
+        assert verdict.counts.keys() <= {FindingKind.UNFINISHED}, verdict.findings
 
     async def _in_the_end(self, store):
         """With no more faults, a replica alone must make the glob exact."""

@@ -1,4 +1,4 @@
-"""The keys that sign requests to S3, kept fresh for as long as the process runs."""
+"""AWS's settings and keys, found as its CLI finds them, and kept fresh while the process runs."""
 
 import getpass
 import logging

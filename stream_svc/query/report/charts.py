@@ -12,14 +12,14 @@ _MOST_BARS = 10
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
 
 
-def charts_of(findings: Contents) -> dict[str, Chart]:
+def charts_of(contents: Contents) -> dict[str, Chart]:
     """By the id of their place in the page. A chart with nothing to show is left out."""
 
     def top(name: str, by: str | None = None) -> list[Row]:
-        table = findings.tables[name]
+        table = contents.tables[name]
         return rows_of((table.sort_by([(by, "descending")]) if by else table)[:_MOST_BARS])
 
-    charts = {"cpu": _load(findings, "cpu"), "gpu": _load(findings, "gpu")}
+    charts = {"cpu": _load(contents, "cpu"), "gpu": _load(contents, "gpu")}
     for group in ("account", "owner", "queue", "cluster"):
         for hours in ("cpu_hours", "gpu_hours"):
             rows = [row for row in top(f"usage by {group}", hours) if row[hours]]
@@ -54,15 +54,15 @@ def _failure(row: Row) -> str:
     return f"{row['reason'] or 'no reason'}{code}"
 
 
-def _load(findings: Contents, resource: str) -> Chart | None:
-    used, capacity = ([row[n] for row in findings.load] for n in (resource, f"{resource}_capacity"))
+def _load(contents: Contents, resource: str) -> Chart | None:
+    used, capacity = ([row[n] for row in contents.load] for n in (resource, f"{resource}_capacity"))
     if not any(used) and not any(capacity):
         return None
     return {
         "kind": "load",
         "colour": resource,
         # With no offset, or the browser would decide the zone.
-        "times": [f"{row['time']:%Y-%m-%d %H:%M}" for row in findings.load],
+        "times": [f"{row['time']:%Y-%m-%d %H:%M}" for row in contents.load],
         "used": used,
         "capacity": capacity if any(capacity) else None,
     }

@@ -37,7 +37,7 @@ class Contents:
         return not (self.totals["jobs"] or self.totals["runs"] or self.load)
 
 
-def findings_of(scope: Scope) -> Contents:
+def contents_of(scope: Scope) -> Contents:
     add_up_hours(scope, Grouping(_USAGE_BY))  # one reading of the runs serves them all
     apart = ("usage", "utilisation", "job-sets")
     tables = {name: ask(scope, name) for name in NAMED if name not in apart}

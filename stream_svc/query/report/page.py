@@ -1,4 +1,4 @@
-"""Puts the findings, the charts' data and plotly.js into one file."""
+"""Puts the contents, the charts' data and plotly.js into one file."""
 
 import base64
 import hashlib
@@ -26,7 +26,7 @@ class Sheet(NamedTuple):
     left_out: int
 
 
-def page_of(findings: Contents, currency: str | None) -> str:
+def page_of(contents: Contents, currency: str | None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -35,11 +35,11 @@ def page_of(findings: Contents, currency: str | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"sheet": _sheet, "inert": formatting.inert, "amount": _amount}
-    charts = charts_of(findings)
+    charts = charts_of(contents)
     sources = [files("plotly") / "package_data" / "plotly.min.js", files(__package__) / "report.js"]
     scripts = [source.read_text(encoding="utf-8") for source in sources] if charts else []
     return environment.get_template("report.html").render(
-        findings=findings,
+        contents=contents,
         charts=charts,
         currency=currency or "",
         version=__version__,

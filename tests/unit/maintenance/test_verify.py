@@ -257,14 +257,18 @@ async def test_acknowledged_endings_are_no_finding_until_there_is_one_more():
     first, second = await findings(store)
     assert first.startswith("ended twice: 1970-01-01 has 12: job 0 of cluster c, at 1970-01-01T")
     assert first.endswith("; and more")
-    store.objects[acknowledged.KEY] = f"\ufeff{first}\r\nBilled once.\n".encode() + b"\xff\n"
+    store.objects[acknowledged.ACKNOWLEDGED_KEY] = (
+        f"\ufeff{first}\r\nBilled once.\n".encode() + b"\xff\n"
+    )
     assert await findings(store) == [second]
-    store.objects[acknowledged.KEY] += second.encode()
+    store.objects[acknowledged.ACKNOWLEDGED_KEY] += second.encode()
     await compact(store)
     verdict = await verify(store)
     assert (verdict.findings, verdict.acknowledged) == ([], 13)
     await end_twice(12)
     [third] = await findings(store)
     assert third.startswith("ended twice: 1970-01-01 has 13:")
-    store.objects[acknowledged.KEY] = f"{third}\n".encode() + store.objects[acknowledged.KEY]
+    store.objects[acknowledged.ACKNOWLEDGED_KEY] = (
+        f"{third}\n".encode() + store.objects[acknowledged.ACKNOWLEDGED_KEY]
+    )
     assert not await findings(store)
