@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.adapters.base import Columns, Item, Translated
+from stream_svc.adapters.kit.base import Columns, Item, Translated
 from stream_svc.codecs.checks import check_events
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import concat, empty_batch

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.adapters.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
 from stream_svc.codecs import avro_container, wire
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import frame

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stream_svc.adapters import known
-from stream_svc.adapters.base import Adapter, Item, Options, Remarks
 from stream_svc.adapters.chunks import Chunk, in_chunks
+from stream_svc.adapters.kit.base import Adapter, Item, Options, Remarks
 from stream_svc.errors import ServiceError, SettingsError
 
 _SHOWN_REJECTS = 5

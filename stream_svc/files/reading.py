@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from stream_svc.adapters.base import Columns, Item, Options, Piece, Translated
 from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.kit.base import Columns, Item, Options, Piece, Translated
 from stream_svc.adapters.translator import Translator, schedulers_format
 from stream_svc.errors import ServiceError
 from stream_svc.files.opening import HEAD_BYTES, Damage, open_plain

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_svc.adapters.base import Item
+from stream_svc.adapters.kit.base import Item
 from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Keys, Mask
 from stream_svc.columnar.segments import among

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from stream_svc.adapters.base import Item, Piece, Translated
 from stream_svc.adapters.chunks import in_chunks, joined
+from stream_svc.adapters.kit.base import Item, Piece, Translated
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from stream_svc.adapters.base import Remarks
 from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.kit.base import Remarks
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport

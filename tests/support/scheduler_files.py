@@ -5,8 +5,8 @@ import json
 import random
 from pathlib import Path
 
-from stream_svc.adapters.base import Options, Piece
 from stream_svc.adapters.chunks import joined
+from stream_svc.adapters.kit.base import Options, Piece
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError

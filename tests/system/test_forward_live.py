@@ -11,7 +11,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.errors import KafkaConnectionError
 
 from stream_svc.adapters import known
-from stream_svc.adapters.base import Adapter, Command, Translated
+from stream_svc.adapters.kit.base import Adapter, Command, Translated
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import metrics, whole_files
 from stream_svc.kafka.sender import Sender

@@ -11,7 +11,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from stream_svc.adapters.armada import fields, framing
 from stream_svc.adapters.armada.history import Note, RunEnd, events_of
 from stream_svc.adapters.armada.messages import MEMBERS_THAT_MOVE_NO_JOB, message_class
-from stream_svc.adapters.base import Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import (

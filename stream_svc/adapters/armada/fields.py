@@ -8,7 +8,7 @@ from typing import Any
 
 from stream_svc.adapters.armada.messages import ERROR_KINDS
 from stream_svc.adapters.armada.quantity import parse_quantity
-from stream_svc.adapters.text import as_text
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 

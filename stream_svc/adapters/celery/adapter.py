@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.adapters.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.celery.history import ENDINGS, Step, meanings
 from stream_svc.adapters.celery.notes import TASK_TYPES, Note, note_of
-from stream_svc.adapters.text import as_text
+from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.codecs.json_split import split_json
 from stream_svc.codecs.lenient import Event
 from stream_svc.codecs.times import TimeReader

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from stream_svc.adapters.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.gridengine.meaning import RERUN
 from stream_svc.adapters.gridengine.records import Record, harmless_part, is_record, is_title, parse
 from stream_svc.adapters.gridengine.runs import Attempt, Part, events_of, neighbours
-from stream_svc.adapters.text import BOM, as_text, numbered_lines
+from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.text import BOM, as_text, numbered_lines
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import Reject
 

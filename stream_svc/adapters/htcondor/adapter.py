@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.htcondor import attributes, detecting, splitting
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.adapters.htcondor.combining import Teller, Turn
@@ -20,6 +19,7 @@ from stream_svc.adapters.htcondor.logs import Logs
 from stream_svc.adapters.htcondor.memory import Memory
 from stream_svc.adapters.htcondor.pool import Pool, is_slot
 from stream_svc.adapters.htcondor.queries import Queries
+from stream_svc.adapters.kit.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND, Reject
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from stream_svc.adapters.base import Remarks
 from stream_svc.adapters.htcondor import ad_story, log_story
 from stream_svc.adapters.htcondor.attributes import merged
 from stream_svc.adapters.htcondor.job_ads import JobAd
 from stream_svc.adapters.htcondor.log_records import Step
 from stream_svc.adapters.htcondor.memory import ENDINGS, IN_A_RUN, Memory, Told
+from stream_svc.adapters.kit.base import Remarks
 from stream_svc.codecs.lenient import Event
 
 OTHER_ZONE = (

@@ -11,7 +11,7 @@ from stream_svc.adapters.htcondor import attributes
 from stream_svc.adapters.htcondor.attributes import KIB, MIB, known, merged, scaled
 from stream_svc.adapters.htcondor.classads import Ad, Source
 from stream_svc.adapters.htcondor.splitting import TextRecord, attribute_of
-from stream_svc.adapters.text import as_text
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 

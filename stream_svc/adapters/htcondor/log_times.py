@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from stream_svc.adapters.base import Options, Piece, Remarks, Translated
 from stream_svc.adapters.htcondor import log_records, log_times, splitting
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.adapters.htcondor.log_records import Header, Step
 from stream_svc.adapters.htcondor.log_times import Wall
 from stream_svc.adapters.htcondor.memory import ENDINGS, Cursor, Memory
 from stream_svc.adapters.htcondor.splitting import TextRecord
-from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.kit.base import Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND, Reject
 

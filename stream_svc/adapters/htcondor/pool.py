@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stream_svc.adapters.base import Translated
 from stream_svc.adapters.htcondor.attributes import MIB, scaled
 from stream_svc.adapters.htcondor.classads import Ad, as_amount
 from stream_svc.adapters.htcondor.job_ads import ENDED, JobAd, Status
+from stream_svc.adapters.kit.base import Translated
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND

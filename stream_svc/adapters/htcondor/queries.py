@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from stream_svc.adapters.base import Command
 from stream_svc.adapters.htcondor import attributes, job_ads, pool
+from stream_svc.adapters.kit.base import Command
 
 MAX_NAMED_JOBS = 200
 _LEAVING_SECONDS = 600

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from stream_svc.adapters.base import Piece
 from stream_svc.adapters.htcondor.classads import Ad, Source
-from stream_svc.adapters.text import as_text, numbered_lines
+from stream_svc.adapters.kit.base import Piece
+from stream_svc.adapters.kit.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from stream_svc.adapters.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.text import BOM
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.documents import Documents, format_of_document, whole_documents
@@ -17,7 +18,6 @@ from stream_svc.adapters.slurm.records import Origin
 from stream_svc.adapters.slurm.sacct import Block, Table
 from stream_svc.adapters.slurm.sacct_json import row_of_job
 from stream_svc.adapters.slurm.telling import tell
-from stream_svc.adapters.text import BOM
 from stream_svc.model.event import Reject
 
 _HEAD_BYTES = 65536

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.base import Options, Remarks, Translated
-from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.kit.base import Options, Remarks, Translated
+from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
 from stream_svc.adapters.slurm.sacct import Block
 from stream_svc.adapters.slurm.texts import Row, Texts

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stream_svc.adapters.base import Command
+from stream_svc.adapters.kit.base import Command
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.adapters.slurm.pool import slot
 from stream_svc.adapters.slurm.sacct import FORMAT
-from stream_svc.adapters.text import as_text
 from stream_svc.model.auxiliary import Slot
 
 # A job's name can hold any printable character, and line ends.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stream_svc.adapters.base import Piece
+from stream_svc.adapters.kit.base import Piece
 from stream_svc.adapters.slurm.json_values import text
 from stream_svc.model.event import MAX_RECORD_BYTES
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.base import Columns
+from stream_svc.adapters.kit.base import Columns
 from stream_svc.adapters.slurm.hostlist import LONGEST_NAME, expand_column
 from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
 from stream_svc.adapters.slurm.states import RUN_ENDINGS

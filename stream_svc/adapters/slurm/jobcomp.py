@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stream_svc.adapters.base import Piece
+from stream_svc.adapters.kit.base import Piece
+from stream_svc.adapters.kit.text import as_text, numbered_lines
 from stream_svc.adapters.slurm.json_values import display_id, number, text
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Row
-from stream_svc.adapters.text import as_text, numbered_lines
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.adapters.slurm.values import NO_VALUE
-from stream_svc.adapters.text import as_text
 
 
 def at(value: Any, *path: str) -> Any:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from stream_svc.adapters.kit.text import BOM, as_text
 from stream_svc.adapters.slurm.hostlist import HOST_LIST
 from stream_svc.adapters.slurm.records import JOB_ID
 from stream_svc.adapters.slurm.states import OUTCOMES
 from stream_svc.adapters.slurm.texts import COLUMNS, NEVER_KEPT
-from stream_svc.adapters.text import BOM, as_text
 
 XDMOD_ORDER = (
     *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),

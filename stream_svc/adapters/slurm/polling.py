@@ -8,7 +8,7 @@ would make the record's events late. squeue's own account of an ending is the la
 from collections.abc import Generator, Iterator
 from io import BufferedReader, BytesIO
 
-from stream_svc.adapters.base import Command, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Command, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.slurm import commands, values
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.memory import Job, Memory, job_key

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stream_svc.adapters.base import Translated
+from stream_svc.adapters.kit.base import Translated
 from stream_svc.adapters.slurm.json_values import at, listed, number, text, words
 from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.sacct_json import state_of

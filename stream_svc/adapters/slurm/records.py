@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.local_time import LocalTimes
+from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.hostlist import count_hosts
 from stream_svc.adapters.slurm.states import RUN_ENDINGS, Outcome, outcome_of

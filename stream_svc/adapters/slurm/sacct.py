@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from stream_svc.adapters.base import Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.text import BOM, as_text, numbered_lines
 from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimiter_of_row
 from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
-from stream_svc.adapters.text import BOM, as_text, numbered_lines
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.errors import ServiceError
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.base import Columns
+from stream_svc.adapters.kit.base import Columns
 from stream_svc.adapters.slurm.backlog import Backlog
 from stream_svc.adapters.slurm.events import Moments, events_of
 from stream_svc.adapters.slurm.memory import Memory

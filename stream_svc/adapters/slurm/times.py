@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.local_time import EPOCH, LocalTimes
+from stream_svc.adapters.kit.local_time import EPOCH, LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.texts import Texts
 from stream_svc.columnar.arrays import Floats, Mask, as_floats, as_mask, lengths

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.adapters.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.text import BOM, numbered_lines
 from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
 from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader
 from stream_svc.adapters.tacc_stats.usage import increments, memory_used, ran_between
-from stream_svc.adapters.text import BOM, numbered_lines
 from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import Reject
 from stream_svc.model.tables import EVENT

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.base import Remarks
 from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.kit.base import Remarks
 from stream_svc.columnar.arrays import Mask, as_mask
 from stream_svc.model.event import MAX_HOSTS, MAX_TIME_MICROS, MICROS_PER_SECOND
 

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import msgspec
 
-from stream_svc.adapters.base import Remarks
+from stream_svc.adapters.kit.base import Remarks
+from stream_svc.adapters.kit.text import as_text
 from stream_svc.adapters.tacc_stats.schema import schema_of
-from stream_svc.adapters.text import as_text
 from stream_svc.codecs.lenient import shown
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND, Reject

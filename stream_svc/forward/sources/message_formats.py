@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from stream_svc.adapters.base import Translated
 from stream_svc.adapters.events import Events
+from stream_svc.adapters.kit.base import Translated
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs.framing import HEADER_BYTES, REGISTRY_MAGICS, frame
 from stream_svc.errors import ServiceError

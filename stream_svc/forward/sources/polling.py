@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from stream_svc.adapters.base import Adapter, Command, Item
+from stream_svc.adapters.kit.base import Adapter, Command, Item
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import metrics
 from stream_svc.forward.metrics import Meter

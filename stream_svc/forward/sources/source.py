@@ -4,7 +4,7 @@ import io
 from abc import ABC, abstractmethod
 from typing import Any
 
-from stream_svc.adapters.base import Piece, Translated
+from stream_svc.adapters.kit.base import Piece, Translated
 from stream_svc.files.opening import HEAD_BYTES
 from stream_svc.forward.metrics import SOURCE_FAILURES, SOURCE_GAPS, SOURCE_UP, Meter
 from stream_svc.logs import ThrottledWarning, log

@@ -3,8 +3,8 @@
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 
 from stream_svc.adapters.armada import framing
-from stream_svc.adapters.base import Piece
-from stream_svc.adapters.text import BOM
+from stream_svc.adapters.kit.base import Piece
+from stream_svc.adapters.kit.text import BOM
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs import avro_container
 from stream_svc.errors import ServiceError

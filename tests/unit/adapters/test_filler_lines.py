@@ -7,8 +7,8 @@ from io import BufferedReader, BytesIO
 
 import pytest
 
-from stream_svc.adapters import text
-from stream_svc.adapters.base import Options, Piece
+from stream_svc.adapters.kit import text
+from stream_svc.adapters.kit.base import Options, Piece
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs.json_split import split_json

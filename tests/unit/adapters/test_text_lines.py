@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from stream_svc.adapters import text
-from stream_svc.adapters.base import Piece
+from stream_svc.adapters.kit import text
+from stream_svc.adapters.kit.base import Piece
 
 
 @pytest.mark.parametrize("block_bytes", [1, 2, 5, 8])

@@ -8,8 +8,8 @@ import shutil
 
 import pytest
 
-from stream_svc.adapters.base import Options
 from stream_svc.adapters.chunks import joined
+from stream_svc.adapters.kit.base import Options
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
 from stream_svc.forward import metrics

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from stream_svc.adapters import chunks
-from stream_svc.adapters.base import Options, Translated
+from stream_svc.adapters.kit.base import Options, Translated
 from stream_svc.adapters.slurm import adapter as slurm
 from stream_svc.adapters.translator import Translator
 from stream_svc.columnar import sizes

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_svc.adapters.base import Translated
 from stream_svc.adapters.chunks import in_chunks
+from stream_svc.adapters.kit.base import Translated
 from stream_svc.ingest import importer, spool
 from stream_svc.lake.writer import StreamWriter
 from tests.support.events import event, json_lines, simulated

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from stream_svc.adapters.base import Options
+from stream_svc.adapters.kit.base import Options
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs.wire import encode_auxiliary
 from tests.unit.adapters.htcondor.support import capture, piece

@@ -9,7 +9,7 @@ import pytest
 
 from stream_svc.adapters.htcondor import log_records, log_times, splitting
 from stream_svc.adapters.htcondor.combining import OTHER_ZONE
-from stream_svc.adapters.local_time import AMBIGUOUS
+from stream_svc.adapters.kit.local_time import AMBIGUOUS
 from tests.support.oracle import SECOND
 from tests.unit.adapters.htcondor.support import (
     CAPTURES,

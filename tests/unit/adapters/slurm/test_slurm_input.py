@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from ClusterShell.NodeSet import NodeSet
 
-from stream_svc.adapters.local_time import AMBIGUOUS
+from stream_svc.adapters.kit.local_time import AMBIGUOUS
 from stream_svc.adapters.slurm import Slurm
 from stream_svc.adapters.slurm.backlog import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.hostlist import count_hosts, expand_column, expand_hosts

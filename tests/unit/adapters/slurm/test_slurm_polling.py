@@ -4,8 +4,8 @@ from io import BufferedReader, BytesIO
 
 import pytest
 
-from stream_svc.adapters.base import Command, Options, Piece
 from stream_svc.adapters.chunks import joined
+from stream_svc.adapters.kit.base import Command, Options, Piece
 from stream_svc.adapters.slurm import commands
 from stream_svc.adapters.translator import Translator
 from stream_svc.model.auxiliary import Slot

@@ -1,17 +1,18 @@
-"""Lines of text as they really come."""
+"""Reads numbered lines, whatever their encoding, line ends, padding and length."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
 
 import numpy as np
 
-from stream_svc.adapters.base import Piece
+from stream_svc.adapters.kit.base import Piece
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.columnar.arrays import Ints, Mask
 from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Reject
 
 BOM = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 2**16
+_LINES_TRIED = 50
 _LINE_END, _COMMENT_SIGN = b"\n#"
 _BLANKS = b" \t\r\v\f\0"
 _SHORT_LINE_BYTES, _MANY_COMMENTS = 12, 128
@@ -25,6 +26,11 @@ def as_text(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         return data.decode("latin-1")
+
+
+def first_lines(head: bytes) -> list[str]:
+    """The lines at the top of a file that are worth trying to detect its format."""
+    return [as_text(line) for line in head.removeprefix(BOM).splitlines()[:_LINES_TRIED]]
 
 
 def numbered_lines(

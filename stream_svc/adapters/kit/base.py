@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -15,9 +15,16 @@ from stream_svc.columnar.arrays import Ints
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import Reject
 
+ENDINGS = ("succeeded", "failed", "cancelled")
+"""The events that end a job."""
+ON_A_NODE = ("running", "suspended", "resumed")
+"""The events after which a job holds a node."""
+
 
 @dataclass(frozen=True)
 class Options:
+    """The user's settings for reading a scheduler's files."""
+
     cluster: str | None = None
     """Set only if the user gave one."""
     zone: tzinfo | None = None
@@ -54,9 +61,25 @@ class Piece:
     is_message: bool = False
     """A message holds one record, without the framing that it has in a file."""
 
+    @classmethod
+    def of_bytes(cls, format: str, source: str, data: bytes, written_at: int) -> "Piece":
+        """A piece for bytes that are already in memory, such as a command's output."""
+        return cls(format, source, BufferedReader(BytesIO(data)), written_at)
+
+    @property
+    def starts_a_file(self) -> bool:
+        return self.first_line == 1 and not self.is_message
+
+    def reject(self, line: int, reason: str, payload: bytes | None = None) -> "Translated":
+        """Refuse the record at this line. The payload is stored, so it must hold no secret."""
+        return Translated(self.source, line, Reject(reason, payload))
+
 
 class Translated(NamedTuple):
-    """An event has its fields' own types, and times in microseconds. Its limits are checked."""
+    """One event, reject or auxiliary record, with the place that it was read from.
+
+    An event has its fields' own types, and times in microseconds. The caller checks its limits.
+    """
 
     source: str
     line: int
@@ -82,11 +105,15 @@ class Command(NamedTuple):
     """Added to the forwarder's own."""
 
 
+Poll = Generator[Command | Item, bytes, None]
+"""It yields a command and is sent its output, or it yields what it has found."""
+
+
 class Adapter(ABC):
     """Translates all of one scheduler's formats, so that it can combine them.
 
     A call reads its files, then flushes. A live feed repeats: read what is new, poll, flush. `save`
-    follows a flush. A bad record becomes an Unreadable; only a file that cannot be read at all,
+    follows a flush. A bad record becomes a Reject; only a file that cannot be read at all,
     such as one that lacks a column, raises ServiceError.
     """
 
@@ -96,6 +123,8 @@ class Adapter(ABC):
     def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
         """`saved` is what `save` last returned, perhaps in an earlier release."""
         self.options, self.remarks = options, remarks
+        self.cluster = options.cluster or self.name
+        """The cluster of records that name none."""
 
     @classmethod
     @abstractmethod
@@ -103,7 +132,8 @@ class Adapter(ABC):
         """The format of a file that starts with these bytes, up to 64 KiB, if it is one of ours."""
 
     @abstractmethod
-    def read(self, piece: Piece) -> Iterable[Item]: ...
+    def read(self, piece: Piece) -> Iterable[Item]:
+        """Translate a piece. What depends on other records may be kept back until `flush`."""
 
     def whole_records(self, format: str, data: bytes) -> int:
         """How many of the first bytes, which start a record, hold no half-written one."""
@@ -113,7 +143,7 @@ class Adapter(ABC):
         """About how many of the first bytes a live feed should take, if they expand a lot."""
         return len(data)
 
-    def poll(self, now: int) -> Generator[Command | Item, bytes, None] | None:
+    def poll(self, now: int) -> Poll | None:
         """Ask the scheduler what has changed; None if it cannot be asked."""
         return None
 

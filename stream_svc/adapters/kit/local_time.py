@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.adapters.base import Options, Remarks
+from stream_svc.adapters.kit.base import Options, Remarks
 from stream_svc.columnar.arrays import Floats, as_ints
 from stream_svc.model.event import MICROS_PER_SECOND
 

@@ -1,0 +1,1 @@
+"""The interface that every adapter implements, and the parts that adapters are built from."""
