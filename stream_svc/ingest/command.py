@@ -18,7 +18,7 @@ from stream_svc.ingest.importer import Import, Imported
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.opening import open_lake
-from stream_svc.lake.writer import StreamWriter
+from stream_svc.lake.stream_reader import newest_side_state
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
 from stream_svc.metrics.exporters.pusher import Gauges, pushing
@@ -47,9 +47,7 @@ async def ingest(
     tracking = Tracking(settings, recorder)
     store = retrying((await open_lake(settings.lake)).store, recorder, settings.give_up_after)
     try:
-        translator = translator_for(
-            settings, await StreamWriter(store, INGEST_STREAM).peek_side_state()
-        )
+        translator = translator_for(settings, await newest_side_state(store, INGEST_STREAM))
         read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
         importing = Import(store, settings, tracking, display.applying(len(read)))
         latest = _latest_time(read) or now

@@ -103,7 +103,7 @@ class Import:
         # Any window will do: all of a call's events share one stamp, so none is due before another.
         engine = await writer.load_engine(rules_of(self._settings, reorder_seconds=1))
         now = max(now, engine.clock)
-        operator = self._tracking.new_operator(engine, await writer.load_side_state())
+        operator = self._tracking.new_operator(engine, await writer.reader.side_state())
         if len(
             engine.reorder_buffer
         ):  # left by a killed call, and to be in the tables before comparing

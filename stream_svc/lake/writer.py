@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count
@@ -16,12 +15,9 @@ from msgspec.structs import replace
 from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.engine.engine import Checkpoint, Engine
 from stream_svc.engine.rules import Rules
-from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import (
-    decode_side_state,
-    decode_state,
     encode_side_state,
     encode_state,
     parquet_by_date,
@@ -30,10 +26,12 @@ from stream_svc.lake.format import Commit, DataFile, SourcePosition, StateFile, 
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store
+from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import TABLES
 
-_ENGINE_PARTS: tuple[StatePart, ...] = ("held", "jobs", "seen")
+_INCREMENTAL_PARTS: tuple[StatePart, ...] = ("jobs", "seen")
+"""These are stored as a snapshot and deltas. The other parts are always written whole."""
 _MOST_DELTAS = 64
 _CLEAN_EVERY_COMMITS = 10
 
@@ -90,38 +88,19 @@ class StreamWriter:
         await self.clean()
         return previous.token
 
-    async def load(self) -> Checkpoint:
-        parts = {
-            part: decode_state([await self._read(f) for f in self.last.state if f.part == part])
-            for part in _ENGINE_PARTS
-        }
-        return Checkpoint(self.last.arrival_clock_micros, **parts)
+    @property
+    def reader(self) -> StreamReader:
+        """A reader of the last commit's state."""
+        return StreamReader(self._store, self.stream, self.last)
 
-    async def load_by_file(self) -> AsyncIterator[Checkpoint]:
-        """What `load` gives, with only one file in memory at a time."""
-        for part in _ENGINE_PARTS:
-            for file in (file for file in self.last.state if file.part == part):
-                parts = dict.fromkeys(_ENGINE_PARTS, ()) | {
-                    part: decode_state([await self._read(file)])
-                }
-                yield Checkpoint(self.last.arrival_clock_micros, **parts)
+    def load_by_file(self) -> AsyncIterator[Checkpoint]:
+        return self.reader.checkpoints()
 
     async def load_engine(self, rules: Rules) -> Engine:
         engine = Engine(rules, Checkpoint(self.last.arrival_clock_micros, (), (), ()))
-        async for saved in self.load_by_file():
+        async for saved in self.reader.checkpoints():
             await (self._encoder.compute or asyncio.to_thread)(partial(engine.restore, saved))
         return engine
-
-    async def load_side_state(self) -> dict[str, bytes]:
-        side_state = [file for file in self.last.state if file.part == "note"]
-        return {file.name: decode_side_state(await self._read(file)) for file in side_state}
-
-    async def peek_side_state(self) -> dict[str, bytes]:
-        """The newest commit's, with no claim."""
-        while True:
-            self.last = await self._log.newest()
-            with suppress(FencedError):
-                return await self.load_side_state()
 
     def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
         stored = {(file.name, file.sha256) for file in self.last.state}
@@ -131,19 +110,9 @@ class StreamWriter:
             if (name, fmt.checksum(encode_side_state(note))) not in stored
         }
 
-    async def _read(self, file: StateFile) -> bytes:
-        data = await self._store.get(file.key)
-        if data is None or await asyncio.to_thread(fmt.checksum, data) != file.sha256:
-            await self._log.check_is_newest(self.last)
-            raise HaltError(
-                f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
-                "put an intact copy of it back, or build a new lake from Kafka"
-            )
-        return data
-
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
         """While state only grows, a snapshot would merely repeat the deltas."""
-        kept = [file for file in self.last.state if file.part in ("jobs", "seen")]
+        kept = [file for file in self.last.state if file.part in _INCREMENTAL_PARTS]
         deltas = [file for file in kept if not file.snapshot]
         delta_bytes = sum(file.size_bytes for file in deltas)
         outweigh = would_shrink and 2 * delta_bytes >= sum(file.size_bytes for file in kept)
@@ -188,7 +157,7 @@ class _Draft:
         self._state = [
             file
             for file in successor.state
-            if (file.part in ("jobs", "seen") and not flush.snapshot)
+            if (file.part in _INCREMENTAL_PARTS and not flush.snapshot)
             or (file.part == "note" and file.name not in flush.side_state)
         ]
         self._keys = (fmt.staged_key(stream, successor.seq, successor.token, n) for n in count())
@@ -230,7 +199,7 @@ class _Draft:
             yield self._state_file("note", encode_side_state(note), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)
-        for part in _ENGINE_PARTS[1:]:
+        for part in _INCREMENTAL_PARTS:
             batches = iter(getattr(self._flush.state, part))
             while data := encode_state(batches, BATCH_BYTES):
                 yield self._state_file(part, data, self._flush.snapshot)

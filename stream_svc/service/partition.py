@@ -101,7 +101,7 @@ class Partition:
         route = binding.route(self.feed.partition)
         self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
-        operator = self._context.new_operator(engine, await writer.load_side_state())
+        operator = self._context.new_operator(engine, await writer.reader.side_state())
         first, end = await self._patiently(self.feed.offset_range)
         progress = self._resumed(route.renumbered(writer.last.progress), first, end, operator)
         processor = PartitionProcessor(self.feed, writer, operator, progress, self._context, end)

@@ -1,7 +1,7 @@
 """The product's writer with a stand-in for the engine, which would cost a hundred times more.
 
 Each record becomes a row of `rejects` that depends on all the records before it, through the
-stored state. The last record of a flush is held until the next.
+stored state. The last record of a flush is buffered until the next.
 """
 
 import io
@@ -44,20 +44,20 @@ async def follow(store, partition, records, batch_size=lambda: 2, incarnation=1)
     """Claim the partition's stream, and write it up to that many records."""
     writer = StreamWriter(store, kafka_stream("t", partition, incarnation))
     await writer.claim()
-    saved = await writer.load()
-    held = [offset for batch in saved.held for offset in batch["n"].to_pylist()]
-    applied = [offset for batch in saved.jobs for offset in batch["n"].to_pylist()]
+    saved = [checkpoint async for checkpoint in writer.reader.checkpoints()]
+    buffered = [n for one in saved for batch in one.held for n in batch["n"].to_pylist()]
+    applied = [n for one in saved for batch in one.jobs for n in batch["n"].to_pylist()]
     position = writer.last.progress.next_offset or 0
-    while position < records or held:
+    while position < records or buffered:
         new = list(range(position, position := min(position + batch_size(), records)))
-        waiting, staying = held + new, position < records
-        due, held = waiting[: len(waiting) - staying], waiting[len(waiting) - staying :]
+        waiting, staying = buffered + new, position < records
+        due, buffered = waiting[: len(waiting) - staying], waiting[len(waiting) - staying :]
         rows = []
         for offset in due:
             applied.append(offset)
             rows.append(_row(partition, offset, str(sum(applied))))
         snapshot = writer.wants_snapshot()
-        state = Checkpoint(0, _numbers(held), _numbers(applied if snapshot else due), [])
+        state = Checkpoint(0, _numbers(buffered), _numbers(applied if snapshot else due), [])
         tables = {REJECTS.name: [pa.RecordBatch.from_pylist(rows, REJECTS.schema)]} if rows else {}
         counts = Counter(read=len(new), rejected=len(due))
         await writer.write(

@@ -10,7 +10,6 @@ import pytest
 from stream_svc import backoff
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.lake import commit_log
 from stream_svc.lake.format import SourcePosition
@@ -41,7 +40,7 @@ async def consume(store, per_flush=3):
     """What a replica does with a partition that holds EVENTS."""
     writer = StreamWriter(Store(store, lambda _: None), "s")
     await writer.claim()
-    operator = StreamOperator(Engine(Driver().rules, await writer.load()), Recorder((), 100, 100))
+    operator = StreamOperator(await writer.load_engine(Driver().rules), Recorder((), 100, 100))
     for start in range(writer.last.progress.next_offset or 0, len(EVENTS), per_flush):
         offsets = np.arange(start, min(start + per_flush, len(EVENTS)))
         decoded = Decoder("c").decode(frame([as_json(EVENTS[at]) for at in offsets]))

@@ -1,0 +1,57 @@
+"""Reads the state that one commit of a stream has stored. Nothing here writes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from stream_svc.engine.engine import Checkpoint
+from stream_svc.errors import FencedError, HaltError
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.encoding import decode_side_state, decode_state
+from stream_svc.lake.format import Commit, StateFile, StatePart, checksum
+from stream_svc.lake.store import Store
+
+_ENGINE_PARTS: tuple[StatePart, ...] = ("held", "jobs", "seen")
+
+
+class StreamReader:
+    """A writer may delete the commit's files at any time. Reading them then raises FencedError."""
+
+    def __init__(self, store: Store, stream: str, commit: Commit) -> None:
+        self._store, self._stream, self._commit = store, stream, commit
+
+    async def checkpoints(self) -> AsyncIterator[Checkpoint]:
+        """Yield the engine's state in the order in which to restore it, one file at a time."""
+        for part in _ENGINE_PARTS:
+            for file in self.files(part):
+                parts = dict.fromkeys(_ENGINE_PARTS, ()) | {
+                    part: decode_state([await self.read(file)])
+                }
+                yield Checkpoint(self._commit.arrival_clock_micros, **parts)
+
+    async def side_state(self) -> dict[str, bytes]:
+        """Return what the adapters and trackers have saved, by name."""
+        return {file.name: decode_side_state(await self.read(file)) for file in self.files("note")}
+
+    def files(self, part: StatePart) -> list[StateFile]:
+        """List the files of one part of the state, oldest first."""
+        return [file for file in self._commit.state if file.part == part]
+
+    async def read(self, file: StateFile) -> bytes:
+        """Return the file's contents, once they have been checked against its checksum."""
+        data = await self._store.get(file.key)
+        if data is None or await asyncio.to_thread(checksum, data) != file.sha256:
+            await CommitLog(self._store, self._stream).check_is_newest(self._commit)
+            raise HaltError(
+                f"the state file {file.key} is {'missing' if data is None else 'damaged'}: "
+                "put an intact copy of it back, or build a new lake from Kafka"
+            )
+        return data
+
+
+async def newest_side_state(store: Store, stream: str) -> dict[str, bytes]:
+    """Read the side state of the stream's newest commit, without claiming the stream."""
+    while True:
+        commit = await CommitLog(store, stream).newest()
+        with suppress(FencedError):
+            return await StreamReader(store, stream, commit).side_state()
