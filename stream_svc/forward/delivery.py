@@ -16,6 +16,7 @@ from stream_svc.columnar.arrays import Keys
 from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.forward import metrics
 from stream_svc.forward.metrics import Meter
+from stream_svc.kafka.aiokafka_internals import forbid_retries
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender
@@ -96,9 +97,7 @@ class Delivery:
             nonlocal in_doubt
             unsent = await self._missing(messages, offsets) if in_doubt else messages
             in_doubt = True
-            producer = await self._sender.connect()
-            # aiokafka would itself repeat a batch whose answer was lost, until that is this old.
-            producer._message_accumulator._batch_ttl = 0
+            forbid_retries(await self._sender.connect())
             try:
                 return await self._sender.send(unsent, _give_up)
             except UnavailableError:

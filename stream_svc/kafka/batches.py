@@ -15,37 +15,21 @@ import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from aiokafka import codec
 
 from stream_svc.codecs.avro_columns import ColumnReader
 from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka import schema_header
+from stream_svc.kafka.aiokafka_internals import DECOMPRESSORS, Batch
 from stream_svc.kafka.feed import Records
 
 # The base offset, the format's version, attributes, the first and greatest timestamp, the count.
 _HEADER = struct.Struct(">q8xb4xh4xqq14xi")
 _VERSION_AT, _VERSION = 16, 2
 _CODEC_BITS, _BROKER_TIME_BIT = 0x07, 0x08
-_DECOMPRESSORS: dict[int, Callable[[Any], Any]] = {
-    0: lambda body: body,
-    1: codec.gzip_decode,
-    2: codec.snappy_decode,
-    3: codec.lz4_decode,
-    4: codec.zstd_decode,
-}
+_DECOMPRESSORS: dict[int, Callable[[Any], Any]] = {0: lambda body: body, **DECOMPRESSORS}
 _BYTES_AT_ONCE, _LARGEST_BODY = 4 * 2**20, 64 * 2**20
 _MOST_HEADERS = 16
 _NULL = -1
-
-
-class Batch(NamedTuple):
-    """One that has passed its checksum and is to be delivered."""
-
-    data: memoryview
-    parsed: Any
-    """aiokafka's, which reads the records when it is iterated."""
-    wanted_from: int
-    """A fetch starts with the whole of the batch that has its offset."""
 
 
 class _Opened(NamedTuple):

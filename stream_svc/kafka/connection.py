@@ -1,4 +1,4 @@
-"""First contact with the brokers, and the words for when it fails."""
+"""Where the brokers are, how to connect to them, and how to disconnect."""
 
 import asyncio
 import ssl
@@ -7,11 +7,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka.conn import AIOKafkaConnection
 from aiokafka.errors import KafkaError
-from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_svc.errors import SettingsError, UnavailableError
+from stream_svc.kafka.aiokafka_internals import disconnect
 from stream_svc.kafka.diagnosis import Diagnosis
 from stream_svc.settings.access import KafkaAccess
 from stream_svc.settings.credentials import Secret, Tls
@@ -75,33 +74,6 @@ class _CurrentPassword:
         return self._secret.reveal().encode(encoding)
 
 
-class _CreatingNoTopic(AIOKafkaConnection):  # type: ignore[misc]
-    def send(self, request: Any, expect_response: bool = True) -> Any:
-        if isinstance(request, MetadataRequest):
-            request._allow_auto_topic_creation = False
-        return super().send(request, expect_response)
-
-
-def forbid_topic_creation(client: Any) -> None:
-    """aiokafka asks brokers to create any topic that it looks up, and has no setting for that.
-
-    Only this consumer or producer is changed: the process may be an application with its own.
-    """
-    inner = _inner_client(client)
-    connect = inner._get_conn
-
-    async def get_connection(*args: Any, **kwargs: Any) -> Any:
-        if (connection := await connect(*args, **kwargs)) is not None:
-            connection.__class__ = _CreatingNoTopic
-        return connection
-
-    inner._get_conn = get_connection
-
-
-def _inner_client(client: Any) -> Any:
-    return getattr(client, "client", None) or client._client
-
-
 @asynccontextmanager
 async def contacting(brokers: Brokers) -> AsyncIterator[None]:
     try:
@@ -134,4 +106,4 @@ async def _close(client: Any) -> None:
         await client.stop()
     except (*KAFKA_FAILURES, asyncio.CancelledError):
         # aiokafka lets the cancellation of its inner tasks escape, before it has disconnected.
-        await _inner_client(client).close()
+        await disconnect(client)

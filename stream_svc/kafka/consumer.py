@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     IllegalStateError,
@@ -16,18 +15,22 @@ from aiokafka.errors import (
 )
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
+from stream_svc.kafka.aiokafka_internals import (
+    IdentityLookup,
+    RoundRobinPartitionAssignor,
+    WholeBatches,
+    new_consumer,
+)
+from stream_svc.kafka.batches import read_batches
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
     Brokers,
     close_client,
     contacting,
-    forbid_topic_creation,
     what_is_wrong,
 )
 from stream_svc.kafka.feed import Records
-from stream_svc.kafka.fetching import InColumns
-from stream_svc.kafka.metadata import Identities
 from stream_svc.model.topic_identity import TopicIdentity
 
 T = TypeVar("T")
@@ -39,12 +42,12 @@ class TopicReplacedError(UnavailableError):
 
 
 class KafkaFeed:
-    """A PartitionFeed."""
+    """A `PartitionFeed` over the group's consumer."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, place: TopicPartition) -> None:
-        self._consumer, self.place = consumer, place
-        self.topic: str = place.topic
-        self.partition: int = place.partition
+    def __init__(self, consumer: AIOKafkaConsumer, tp: TopicPartition) -> None:
+        self._consumer, self.tp = consumer, tp
+        self.topic: str = tp.topic
+        self.partition: int = tp.partition
         self.revoked = False
         self.starts = 0
         self.identity, self.shift = TopicIdentity(), 0
@@ -53,8 +56,8 @@ class KafkaFeed:
         self._paused = True
         self._damaged_offset, self._damaged_fetches = -1, 0
         # aiokafka fetches from a partition once it is assigned, and fails if it has no offset.
-        consumer.pause(place)
-        consumer.seek(place, 0)
+        consumer.pause(tp)
+        consumer.seek(tp, 0)
 
     def bind(self, identity: TopicIdentity, shift: int) -> None:
         self.identity, self.shift = identity, shift
@@ -63,26 +66,26 @@ class KafkaFeed:
         return len(self._consumer.partitions_for_topic(self.topic) or ()) or None
 
     async def offset_range(self) -> tuple[int, int]:
-        first = await _answer(self._consumer.beginning_offsets([self.place]))
-        end = await _answer(self._consumer.end_offsets([self.place]))
-        return first[self.place] + self.shift, end[self.place] + self.shift
+        first = await _answer(self._consumer.beginning_offsets([self.tp]))
+        end = await _answer(self._consumer.end_offsets([self.tp]))
+        return first[self.tp] + self.shift, end[self.tp] + self.shift
 
     def start_at(self, offset: int) -> None:
         if self._is_assigned():
-            self._consumer.seek(self.place, offset - self.shift)
+            self._consumer.seek(self.tp, offset - self.shift)
             self.set_paused(False)
             self.starts, self.confirmed_to = self.starts + 1, offset
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
         if self._is_assigned():
-            (self._consumer.pause if paused else self._consumer.resume)(self.place)
+            (self._consumer.pause if paused else self._consumer.resume)(self.tp)
 
     async def acknowledge(self, offset: int) -> bool:
         try:
             async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
                 if self._is_assigned():
-                    await self._consumer.commit({self.place: max(offset - self.shift, 0)})
+                    await self._consumer.commit({self.tp: max(offset - self.shift, 0)})
         except (*KAFKA_FAILURES, IllegalStateError):
             return False
         return self._is_assigned()
@@ -92,17 +95,17 @@ class KafkaFeed:
         if not (self.starts and self._is_assigned()):
             return None
         # With a position set, this does not wait, so no poll can slip in between.
-        position = await self._consumer.position(self.place)
+        position = await self._consumer.position(self.tp)
         if position > self._damaged_offset:
             self._damaged_fetches = 0
-        end = self._consumer.last_stable_offset(self.place)
+        end = self._consumer.last_stable_offset(self.tp)
         return position + self.shift, None if end is None else end + self.shift
 
     def note_damage(self, offset: int) -> None:
         """Fetch it again after a rest: the network may be at fault, or the leader be changed."""
         before = self._damaged_fetches if offset == self._damaged_offset else 0
         self._damaged_offset, self._damaged_fetches = offset, before + 1
-        self._consumer.pause(self.place)
+        self._consumer.pause(self.tp)
         loop = asyncio.get_running_loop()
         loop.call_later(_REFETCH_SECONDS, lambda: self.set_paused(self._paused))
 
@@ -118,7 +121,7 @@ class KafkaFeed:
         )
 
     def _is_assigned(self) -> bool:
-        return not self.revoked and self.place in self._consumer.assignment()
+        return not self.revoked and self.tp in self._consumer.assignment()
 
 
 class GroupMember:
@@ -136,10 +139,12 @@ class GroupMember:
         self._bound: set[tuple[str, TopicIdentity]] = set()
         """Also of revoked feeds: the group takes away the partitions of a deleted topic."""
         self._feeds: dict[TopicPartition, KafkaFeed] = {}
-        self._consumer = consumer = AIOKafkaConsumer(
+        self._consumer = consumer = new_consumer(
             **brokers.client_options(),
             group_id=group,
-            value_deserializer=InColumns(lambda place, at: self._feeds[place].note_damage(at)),
+            value_deserializer=WholeBatches(
+                read_batches, lambda tp, at: self._feeds[tp].note_damage(at)
+            ),
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -150,13 +155,12 @@ class GroupMember:
             metadata_max_age_ms=30_000,
             retry_backoff_ms=250,
         )
-        forbid_topic_creation(consumer)
-        self._identities = Identities(consumer)
+        self._identities = IdentityLookup(consumer)
         feeds = self._feeds
 
         class Listener(ConsumerRebalanceListener):  # type: ignore[misc]
             def on_partitions_assigned(self, assigned: Any) -> None:
-                feeds.update({place: KafkaFeed(consumer, place) for place in sorted(assigned)})
+                feeds.update({tp: KafkaFeed(consumer, tp) for tp in sorted(assigned)})
                 on_assigned(list(feeds.values()))
 
             async def on_partitions_revoked(self, _: Any) -> None:
@@ -196,7 +200,7 @@ class GroupMember:
             raise HaltError(damages[0])
         try:
             fetched = await self._consumer.getmany(
-                *(feed.place for feed in among),
+                *(feed.tp for feed in among),
                 timeout_ms=wait_seconds * 1000,
             )
         except (GroupAuthorizationFailedError, TopicAuthorizationFailedError) as error:
@@ -209,12 +213,12 @@ class GroupMember:
             if (progress := await feed.progress()) and progress[0] != feed.confirmed_to
         }
         if moved:
-            self._compare(await _answer(self._identities.at_leaders([f.place for f in moved])))
+            self._compare(await _answer(self._identities.at_leaders([f.tp for f in moved])))
         delivered = {}
         for feed, (starts, position) in moved.items():
             if feed.starts == starts and not feed.revoked:  # either may change while asking
                 feed.confirmed_to = position
-                for records in fetched.get(feed.place, ()):
+                for records in fetched.get(feed.tp, ()):
                     delivered[feed] = replace(records, offsets=records.offsets + feed.shift)
         return delivered
 
@@ -230,7 +234,7 @@ class GroupMember:
             raise UnavailableError(await what_is_wrong(self._brokers, 2) or str(error)) from None
         for damage in filter(None, (feed.damage for feed in feeds.values())):
             raise UnavailableError(damage)
-        return {feeds[place]: end + feeds[place].shift for place, end in ends.items()}
+        return {feeds[tp]: end + feeds[tp].shift for tp, end in ends.items()}
 
     def _compare(self, identities: Iterable[tuple[str, TopicIdentity]]) -> None:
         self._bound |= {(feed.topic, feed.identity) for feed in self._feeds.values()}

@@ -12,17 +12,20 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from aiokafka.conn import create_conn, get_ip_port_afi
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed
-from aiokafka.protocol.admin import SaslHandShakeRequest
-from aiokafka.protocol.metadata import MetadataRequest
 
+from stream_svc.kafka.aiokafka_internals import (
+    MetadataRequest,
+    SaslHandShakeRequest,
+    create_conn,
+    get_ip_port_afi,
+)
 from stream_svc.kafka.tls_failures import client_certificate_failure, tls_failure
 from stream_svc.settings.access import KafkaAccess, protocol_named
 
 _FAILURES = (KafkaError, OSError)
 _CHECK_THE_ADDRESS = "Check the address, and that the broker is up."
-Place = tuple[str, int]
+_Address = tuple[str, int]
 
 
 class _Found(Exception):
@@ -33,41 +36,41 @@ class Diagnosis:
     def __init__(self, access: KafkaAccess, client_options: dict[str, Any]) -> None:
         self._access = access
         self._options = {n: v for n, v in client_options.items() if n != "bootstrap_servers"}
-        self._findings: dict[Place, str] = {}
+        self._findings: dict[_Address, str] = {}
 
-    async def of(self, addresses: Sequence[str], seconds: float) -> str | None:
+    async def of(self, bootstrap: Sequence[str], seconds: float) -> str | None:
         """None if nothing was found to be wrong in that time."""
-        places = list(dict.fromkeys(get_ip_port_afi(address)[:2] for address in addresses))
+        addresses = list(dict.fromkeys(get_ip_port_afi(server)[:2] for server in bootstrap))
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                named = await asyncio.gather(*map(self._examine, places))
-                advertised = {place for some in named for place in some}.difference(places)
+                named = await asyncio.gather(*map(self._examine, addresses))
+                advertised = {address for some in named for address in some}.difference(addresses)
                 await asyncio.gather(*map(self._examine, advertised))
         # A broker that turns us away says more than one that is down.
         ranked = sorted(self._findings.items(), key=lambda f: f[1].endswith(_CHECK_THE_ADDRESS))
         for (host, port), finding in ranked:
-            if (host, port) not in places:
+            if (host, port) not in addresses:
                 return f"its advertised.listeners lead to {host}:{port}, and there {finding}"
-            return finding if len(places) == 1 else f"at {host}:{port}, {finding}"
+            return finding if len(addresses) == 1 else f"at {host}:{port}, {finding}"
         return None
 
-    async def _examine(self, place: Place) -> list[Place]:
+    async def _examine(self, address: _Address) -> list[_Address]:
         """Return the brokers that it advertises."""
         try:
-            await self._check_protocol(place)
-            return await self._log_in(place)
+            await self._check_protocol(address)
+            return await self._log_in(address)
         except _Found as found:
-            self._findings[place] = str(found)
+            self._findings[address] = str(found)
         except _FAILURES:
             pass
         return []
 
-    async def _check_protocol(self, place: Place) -> None:
+    async def _check_protocol(self, address: _Address) -> None:
         access, context = self._access, self._options.get("ssl_context")
         try:
-            offered = await _mechanisms(place, context)
+            offered = await _mechanisms(address, context)
         except _FAILURES as error:
-            raise _Found(await self._why_not_connected(place, error)) from None
+            raise _Found(await self._why_not_connected(address, error)) from None
         if offered and not access.login:
             raise _Found(
                 f"it requires a SASL login ({', '.join(offered)}). {self._set(bool(context), True)}"
@@ -81,11 +84,11 @@ class Diagnosis:
                 f"{', '.join(offered)}. Set {access.spell('sasl_mechanism')}."
             )
 
-    async def _why_not_connected(self, place: Place, error: Exception) -> str:
+    async def _why_not_connected(self, address: _Address, error: Exception) -> str:
         tls, sasl = self._access.tls, bool(self._access.login)
         if isinstance(error, socket.gaierror):
             return f"the host name does not resolve. {_CHECK_THE_ADDRESS}"
-        if tls and (failure := tls_failure(error, tls, place[0])):
+        if tls and (failure := tls_failure(error, tls, address[0])):
             return failure
         if isinstance(error, OSError) and not isinstance(
             error, ConnectionResetError | ssl.SSLError
@@ -93,7 +96,7 @@ class Diagnosis:
             cause = os.strerror(error.errno).lower() if error.errno else "the connection failed"
             return f"{cause}. {_CHECK_THE_ADDRESS}"
         if not tls:
-            if await _speaks_tls(place):
+            if await _speaks_tls(address):
                 return f"this listener expects TLS, not plaintext. {self._set(True, sasl)}."
         elif isinstance(error, KafkaError):  # TLS 1.3 judges the client after the handshake
             return (
@@ -102,18 +105,18 @@ class Diagnosis:
             )
         else:
             with suppress(*_FAILURES):
-                remedy = self._set(False, bool(await _mechanisms(place, None)))
+                remedy = self._set(False, bool(await _mechanisms(address, None)))
                 return f"this listener speaks plaintext, not TLS. {remedy}, or use another port."
-            if await _speaks_tls(place):
+            if await _speaks_tls(address):
                 return (
                     "it hangs up during the TLS handshake, as a broker does that "
                     + client_certificate_failure(tls)
                 )
         return f"what answers there does not speak Kafka's protocol. {_CHECK_THE_ADDRESS}"
 
-    async def _log_in(self, place: Place) -> list[Place]:
+    async def _log_in(self, address: _Address) -> list[_Address]:
         try:
-            async with _connection(place, **self._options) as connection:
+            async with _connection(address, **self._options) as connection:
                 metadata = await connection.send(MetadataRequest([]))
         except SaslAuthenticationFailed:
             # The broker's own text is left out: it can quote what it was sent.
@@ -132,28 +135,28 @@ class Diagnosis:
 
 
 @asynccontextmanager
-async def _connection(place: Place, **options: Any) -> AsyncIterator[Any]:
-    connection = await create_conn(*place, **options)
+async def _connection(address: _Address, **options: Any) -> AsyncIterator[Any]:
+    connection = await create_conn(*address, **options)
     try:
         yield connection
     finally:
         connection.close()
 
 
-async def _mechanisms(place: Place, context: ssl.SSLContext | None) -> list[str]:
+async def _mechanisms(address: _Address, context: ssl.SSLContext | None) -> list[str]:
     """Those of SASL that the listener offers. It lists them when asked for one that it lacks."""
     protocol = "SSL" if context else "PLAINTEXT"
-    async with _connection(place, security_protocol=protocol, ssl_context=context) as connection:
+    async with _connection(address, security_protocol=protocol, ssl_context=context) as connection:
         with suppress(KafkaError, NotImplementedError):
             return sorted((await connection.send(SaslHandShakeRequest(""))).enabled_mechanisms)
     return []
 
 
-async def _speaks_tls(place: Place) -> bool:
+async def _speaks_tls(address: _Address) -> bool:
     """It trusts no CA, so a listener with TLS fails at its certificate, and gets no data."""
     try:
         _, writer = await asyncio.open_connection(
-            *place, ssl=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            *address, ssl=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         )
     except OSError as error:
         return isinstance(error, ssl.SSLCertVerificationError) or "ALERT" in str(error)

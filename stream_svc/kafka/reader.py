@@ -9,17 +9,21 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from stream_svc.errors import UnavailableError
+from stream_svc.kafka.aiokafka_internals import (
+    IdentityLookup,
+    WholeBatches,
+    new_consumer,
+    track_topics,
+)
+from stream_svc.kafka.batches import read_batches
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
     Brokers,
     close_client,
     contacting,
-    forbid_topic_creation,
 )
 from stream_svc.kafka.feed import Records
-from stream_svc.kafka.fetching import InColumns
-from stream_svc.kafka.metadata import Identities
 from stream_svc.model.topic_identity import TopicIdentity
 
 _FETCH_BYTES = 2**19  # for each partition, and compressed
@@ -39,7 +43,7 @@ class Reader:
         topics: Collection[str],
         *,
         committed_only: bool,
-        columns: InColumns | None = None,
+        columns: WholeBatches | None = None,
     ) -> None:
         self._brokers, self._topics, self._columns = brokers, topics, columns
         self._identities: dict[str, TopicIdentity] = {}
@@ -48,7 +52,7 @@ class Reader:
         self._next: dict[TopicPartition, int] = {}
 
     async def ends(self) -> dict[TopicPartition, int]:
-        """Of every partition, new ones included."""
+        """The end offset of every partition, new ones included."""
         async with self._connected() as consumer:
             return dict(await consumer.end_offsets(self._assigned(consumer)))
 
@@ -63,36 +67,36 @@ class Reader:
         async with self._connected() as consumer:
             if not starts.keys() <= set(self._assigned(consumer)):
                 raise UnknownTopicOrPartitionError
-            for place, start in starts.items():
-                if self._next.get(place) != start:
-                    consumer.seek(place, start)
+            for tp, start in starts.items():
+                if self._next.get(tp) != start:
+                    consumer.seek(tp, start)
             consumer.resume(*starts)
             try:
                 fetched = await consumer.getmany(*starts, timeout_ms=500)
             finally:
                 consumer.pause(*starts)  # or it would go on asking the broker
             # The position also passes transaction markers, which are no records.
-            self._next |= {place: await consumer.position(place) for place in starts}
-            return {place: (fetched.get(place, []), self._next[place]) for place in starts}
+            self._next |= {tp: await consumer.position(tp) for tp in starts}
+            return {tp: (fetched.get(tp, []), self._next[tp]) for tp in starts}
 
-    async def offset_at(self, place: TopicPartition, millis: int) -> int | None:
-        """Of the first record with this timestamp or a later one."""
+    async def offset_at(self, tp: TopicPartition, millis: int) -> int | None:
+        """The offset of the first record with this timestamp or a later one."""
         async with self._connected() as consumer:
-            found = (await consumer.offsets_for_times({place: millis}))[place]
+            found = (await consumer.offsets_for_times({tp: millis}))[tp]
             return found.offset if found else None
 
     async def identities(self) -> dict[str, TopicIdentity]:
         """By topic. It starts afresh once one changes: its partitions and buffers are stale."""
         async with self._connected():
-            before, self._identities = self._identities, await self._ask.of(self._topics)
+            before, self._identities = self._identities, await self._lookup.of(self._topics)
         if before and before != self._identities:
             await self.close()
         return self._identities
 
-    async def confirm(self, places: Collection[TopicPartition]) -> None:
+    async def confirm(self, tps: Collection[TopicPartition]) -> None:
         """Raise UnavailableError unless what was fetched is of the topics of `identities`."""
         async with self._connected():
-            answers = await self._ask.at_leaders(places)
+            answers = await self._lookup.at_leaders(tps)
         for topic, identity in answers:
             if identity.differs_from(self._identities[topic]):
                 raise UnavailableError(f"the topic {topic!r} was replaced while it was being read")
@@ -103,17 +107,17 @@ class Reader:
             await close_client(consumer)
 
     def _assigned(self, consumer: AIOKafkaConsumer) -> list[TopicPartition]:
-        places = {
+        tps = {
             TopicPartition(topic, number)
             for topic in self._topics
             for number in consumer.partitions_for_topic(topic) or ()
         }
-        if not places <= consumer.assignment():
-            consumer.assign(places | consumer.assignment())
+        if not tps <= consumer.assignment():
+            consumer.assign(tps | consumer.assignment())
             self._next = {}
-            for place in consumer.assignment():  # else it fetches at once, and has no offset
-                consumer.pause(place)
-                consumer.seek(place, 0)
+            for tp in consumer.assignment():  # else it fetches at once, and has no offset
+                consumer.pause(tp)
+                consumer.seek(tp, 0)
         return sorted(consumer.assignment())
 
     @asynccontextmanager
@@ -131,7 +135,7 @@ class Reader:
             raise UnavailableError(f"reading from {self._brokers} failed: {cause}") from None
 
     async def _connect(self) -> AIOKafkaConsumer:
-        consumer = AIOKafkaConsumer(
+        consumer = new_consumer(
             **self._brokers.client_options(),
             value_deserializer=self._columns,
             enable_auto_commit=False,
@@ -141,31 +145,30 @@ class Reader:
             fetch_max_wait_ms=20,  # other requests queue behind a fetch that waits
             metadata_max_age_ms=10_000,
         )
-        forbid_topic_creation(consumer)
         try:
             async with contacting(self._brokers):
                 await consumer.start()
-                known = await consumer._client.fetch_all_metadata()
-                if missing := [topic for topic in self._topics if topic not in known.topics()]:
+                known = await consumer.topics()
+                if missing := [topic for topic in self._topics if topic not in known]:
                     raise UnavailableError(
                         f"the topic {missing[0]!r} does not exist at {self._brokers}, or may not "
                         "be read"
                     )
-                await consumer._client.set_topics(list(self._topics))
+                await track_topics(consumer, self._topics)
         except BaseException:
             await close_client(consumer)
             raise
-        self._consumer, self._ask = consumer, Identities(consumer)
+        self._consumer, self._lookup = consumer, IdentityLookup(consumer)
         return consumer
 
 
 class KafkaHistory:
-    """A TopicHistory."""
+    """A `TopicHistory` that reads from the brokers."""
 
     def __init__(self, brokers: Brokers, topic: str) -> None:
         self._topic = topic
         self._damaged: set[tuple[TopicPartition, int]] = set()
-        columns = InColumns(lambda place, offset: self._damaged.add((place, offset)))
+        columns = WholeBatches(read_batches, lambda tp, offset: self._damaged.add((tp, offset)))
         self._reader = Reader(brokers, [topic], committed_only=True, columns=columns)
 
     async def identity(self) -> TopicIdentity:
@@ -173,15 +176,15 @@ class KafkaHistory:
 
     async def offset_ranges(self) -> dict[int, range]:
         firsts, ends = await self._reader.beginnings(), await self._reader.ends()
-        return {place.partition: range(first, ends[place]) for place, first in firsts.items()}
+        return {tp.partition: range(first, ends[tp]) for tp, first in firsts.items()}
 
     async def offset_at(self, partition: int, micros: int) -> int | None:
         return await self._reader.offset_at(TopicPartition(self._topic, partition), micros // 1000)
 
     async def read(self, partition: int, start: int, end: int) -> Records | None:
-        place, empty_fetches = TopicPartition(self._topic, partition), 0
-        while start < end and (place, start) not in self._damaged:
-            fetched, following = (await self._reader.fetch({place: start}))[place]
+        tp, empty_fetches = TopicPartition(self._topic, partition), 0
+        while start < end and (tp, start) not in self._damaged:
+            fetched, following = (await self._reader.fetch({tp: start}))[tp]
             if fetched:
                 return Records.concat(fetched)
             start, empty_fetches = following, empty_fetches + 1 if following == start else 0

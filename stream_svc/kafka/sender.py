@@ -14,13 +14,13 @@ from aiokafka.errors import (
 
 from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
+from stream_svc.kafka.aiokafka_internals import new_producer, track_topic
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,
     Brokers,
     close_client,
     contacting,
-    forbid_topic_creation,
 )
 from stream_svc.model.event import MAX_RECORD_BYTES
 
@@ -47,7 +47,7 @@ class Sender:
     async def connect(self) -> AIOKafkaProducer:
         """Raise UnavailableError unless the brokers and the topic are there."""
         if self._producer is None:
-            producer = AIOKafkaProducer(
+            producer = new_producer(
                 **self._brokers.client_options(),
                 acks="all",
                 compression_type="zstd",
@@ -55,7 +55,6 @@ class Sender:
                 max_request_size=2 * MAX_RECORD_BYTES,
                 request_timeout_ms=10_000,
             )
-            forbid_topic_creation(producer)
             try:
                 await self._start(producer)
             except BaseException:
@@ -96,7 +95,7 @@ class Sender:
     async def _start(self, producer: AIOKafkaProducer) -> None:
         async with contacting(self._brokers):
             await producer.start()
-            if not await producer.client.add_topic(self._topic):  # asks an advertised listener
+            if not await track_topic(producer, self._topic):
                 raise KafkaConnectionError
         try:
             async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):

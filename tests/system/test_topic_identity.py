@@ -14,7 +14,7 @@ from structlog.testing import capture_logs
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
-from stream_svc.kafka import metadata
+from stream_svc.kafka import aiokafka_internals as metadata
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
