@@ -11,9 +11,14 @@ FIRST_PAUSE_SECONDS = 0.1
 class Backoff:
     """Pauses double, with jitter. Make a new one for each thing that is attempted."""
 
-    def __init__(self, longest_pause_seconds: float, patience_seconds: float = math.inf) -> None:
+    def __init__(
+        self,
+        longest_pause_seconds: float,
+        patience_seconds: float = math.inf,
+        first_pause_seconds: float | None = None,
+    ) -> None:
         self._longest, self._deadline = longest_pause_seconds, time.monotonic() + patience_seconds
-        self._pause = FIRST_PAUSE_SECONDS
+        self._pause = first_pause_seconds or FIRST_PAUSE_SECONDS
         self.is_outage = False
         """Whether a retry has failed too. One closed connection is no outage."""
 

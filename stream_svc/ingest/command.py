@@ -1,7 +1,8 @@
-"""`ingest`: files into the lake."""
+"""The `ingest` command: reads files, imports their events into the lake, and reports metrics."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow.compute as pc
 
@@ -11,25 +12,26 @@ from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
-from stream_svc.errors import SettingsError, UnavailableError
+from stream_svc.errors import SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, translator_for
-from stream_svc.ingest.importer import Import, Imported
+from stream_svc.ingest.importer import Imported, Importer
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.format import INGEST_STREAM
-from stream_svc.lake.opening import open_lake
+from stream_svc.lake.opening import open_lake, patient_store, reporting_an_outage
 from stream_svc.lake.stream_reader import newest_side_state
+from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
 from stream_svc.metrics.exporters.pusher import Gauges, pushing
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.settings.engine import IngestSettings
-from stream_svc.stream.operator import OUTSIZED, StreamOperator
+from stream_svc.stream.limits import OUTSIZED
+from stream_svc.stream.operator import StreamOperator
+from stream_svc.stream.operator_factory import OperatorFactory
 from stream_svc.stream.readings import for_prometheus, for_pushing
-from stream_svc.stream.store import retrying
 from stream_svc.stream.trackers.tracker import Moment
-from stream_svc.stream.tracking import Tracking
 
 _LEFT_TO_KAFKA = (
     "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
@@ -44,46 +46,45 @@ async def ingest(
     on_read, now = display.reading(paths), wall_micros()
     if settings.metrics_file and not settings.metrics_file.absolute().parent.is_dir():
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
-    tracking = Tracking(settings, recorder)
-    store = retrying((await open_lake(settings.lake)).store, recorder, settings.give_up_after)
-    try:
+    factory = OperatorFactory(settings, recorder)
+    on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
+    store = patient_store((await open_lake(settings.lake)).store, settings.give_up_after, on_retry)
+    with reporting_an_outage():
         translator = translator_for(settings, await newest_side_state(store, INGEST_STREAM))
-        read = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
-        importing = Import(store, settings, tracking, display.applying(len(read)))
-        latest = _latest_time(read) or now
+        spool = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
+        importer = Importer(store, settings, factory, display.applying(len(spool)))
+        latest = _latest_time(spool) or now
         operators: dict[str, StreamOperator] = {}
 
         async def gauges(output: Output, _: bool) -> Gauges:
             return for_pushing(operators, recorder, Moment(latest, wall_micros()), output)
 
         async with pushing(settings, recorder, gauges, role="ingest"):
-            operators[INGEST_STREAM] = operator = await importing.run(read, translator.save(), now)
-    except UnavailableError as error:
-        raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
-    if left := importing.imported.left_to_kafka:
+            operators[INGEST_STREAM] = operator = await importer.run(spool, translator.save(), now)
+    if left := importer.imported.left_to_kafka:
         translator.report.remarks.warnings[_LEFT_TO_KAFKA] = left
-    if size := importing.imported.open_bytes:
+    if size := importer.imported.open_bytes:
         translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
     if settings.metrics_file:
         readings = for_prometheus([operator], recorder, Moment(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
-    return translator.report, importing.imported
+    return translator.report, importer.imported
 
 
 def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
     """Only TACC Stats' samples need all the events unpacked at once, to find their jobs."""
     has_samples = False
 
-    def note(chunk: Chunk) -> Chunk:
+    def look_for_samples(chunk: Chunk) -> Chunk:
         nonlocal has_samples
         has_samples |= pc.starts_with(chunk.events["event_id"], SAMPLE_ID).true_count > 0
         return chunk
 
-    spool = Spool(map(note, chunks))
+    spool = Spool(map(look_for_samples, chunks))
     return Spool([with_samples_placed(spool.whole(), remarks)]) if has_samples else spool
 
 
-def _latest_time(read: Spool) -> int:
+def _latest_time(spool: Spool) -> int:
     """A file's records are history, so ages and deadlines count from the latest of them."""
-    declared = (one.value.time for one in read.auxiliary if isinstance(one.value, AuxiliaryRecord))
-    return max([int(read.histories.time.max(initial=0)), *declared])
+    declared = (one.value.time for one in spool.auxiliary if isinstance(one.value, AuxiliaryRecord))
+    return max([int(spool.histories.time.max(initial=0)), *declared])

@@ -38,21 +38,24 @@ _CLEAN_EVERY_COMMITS = 10
 
 @dataclass(frozen=True)
 class Flush:
-    """Rows, state and progress, all as of one instant."""
+    """What one commit stores: rows, state and the source's position, all as of one instant."""
 
     rows: dict[str, list[Frame | pa.RecordBatch]]
     records: Counter[str]
     state: Checkpoint
     snapshot: bool
     """Whether `state` is whole, or only what changed since the last flush."""
-    progress: SourcePosition
+    position: SourcePosition
     side_state: dict[str, bytes]
-    """Those that changed."""
+    """Only the entries that have changed."""
+
+    def row_counts(self) -> dict[str, int]:
+        return {table: sum(map(len, batches)) for table, batches in self.rows.items()}
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Writers that share one take turns, which bounds their memory."""
+    """Where flushes are encoded. Writers that share one take turns, which bounds their memory."""
 
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None
     """Runs work on the engine's thread. In a backlog, a second would fight it for the GIL.
@@ -89,6 +92,11 @@ class StreamWriter:
         return previous.token
 
     @property
+    def outage(self) -> str | None:
+        """Why the store is unavailable, if it is."""
+        return self._store.outage
+
+    @property
     def reader(self) -> StreamReader:
         """A reader of the last commit's state."""
         return StreamReader(self._store, self.stream, self.last)
@@ -105,9 +113,9 @@ class StreamWriter:
     def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
         stored = {(file.name, file.sha256) for file in self.last.state}
         return {
-            name: note
-            for name, note in side_state.items()
-            if (name, fmt.checksum(encode_side_state(note))) not in stored
+            name: data
+            for name, data in side_state.items()
+            if (name, fmt.checksum(encode_side_state(data))) not in stored
         }
 
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
@@ -142,13 +150,13 @@ class StreamWriter:
         await self._log.clean(self.last)
 
     async def _stage(self, objects: dict[str, bytes]) -> dict[str, str]:
-        """Where each went."""
+        """Upload them, and return the key that each was given."""
         keys = await in_parallel(lambda key: self._store.stage(key, objects[key]), objects)
         return dict(zip(objects, keys, strict=True))
 
 
 class _Draft:
-    """A commit in the making. Its files are encoded a few at a time, and need not all be held."""
+    """A commit in the making. Its files are encoded a few at a time, to bound the memory."""
 
     def __init__(self, stream: str, successor: Commit, flush: Flush) -> None:
         self._stream, self._commit, self._flush = stream, successor, flush
@@ -176,7 +184,7 @@ class _Draft:
     def commit(self) -> Commit:
         return replace(
             self._commit,
-            progress=self._flush.progress,
+            progress=self._flush.position,
             arrival_clock_micros=self._flush.state.clock,
             records=dict(Counter(self._commit.records) + self._flush.records),
             rows=self._rows,
@@ -195,8 +203,8 @@ class _Draft:
                 yield key, data
 
     def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
-        for name, note in self._flush.side_state.items():
-            yield self._state_file("note", encode_side_state(note), True, name)
+        for name, data in self._flush.side_state.items():
+            yield self._state_file("note", encode_side_state(data), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)
         for part in _INCREMENTAL_PARTS:

@@ -15,14 +15,14 @@ from stream_svc.service.fetch_buffer import anchor_at
 _LATER_RECORDS_SEARCHED = 10_000  # producers' timestamps are only roughly in order
 
 
-class Sign(Enum):
+class AnchorMatch(Enum):
     SAME = auto()
-    OTHER = auto()
+    DIFFERENT = auto()
     UNKNOWN = auto()
     """It has read nothing, or retention or the log cleaner has taken the record."""
 
 
-class Mark(NamedTuple):
+class Cursor(NamedTuple):
     """How far one partition has been read, in the lake's offsets."""
 
     partition: int
@@ -36,25 +36,29 @@ class Anchors:
         """Ask for the offsets after reading the commits, or a live stream could be ahead."""
         self._history, self.offsets = history, offsets
 
-    async def sign(self, mark: Mark) -> Sign:
+    async def match(self, cursor: Cursor) -> AnchorMatch:
         """What the partition has at the offsets that were read."""
-        offsets, shift = self.offsets.get(mark.partition), mark.route.shift
-        if offsets is None or mark.next_offset - shift > offsets.stop:
-            return Sign.OTHER
-        if not mark.anchor or (offset := mark.anchor.offset - shift) not in offsets:
-            return Sign.UNKNOWN
-        records = await self._history.read(mark.partition, offset, offset + 1)
+        offsets, shift = self.offsets.get(cursor.partition), cursor.route.shift
+        if offsets is None or cursor.next_offset - shift > offsets.stop:
+            return AnchorMatch.DIFFERENT
+        if not cursor.anchor or (offset := cursor.anchor.offset - shift) not in offsets:
+            return AnchorMatch.UNKNOWN
+        records = await self._history.read(cursor.partition, offset, offset + 1)
         if not records or records.offsets[0] != offset:
-            return Sign.UNKNOWN
-        return Sign.SAME if _is_copy(anchor_at(records, 0), mark.anchor) else Sign.OTHER
+            return AnchorMatch.UNKNOWN
+        return (
+            AnchorMatch.SAME
+            if _is_copy(anchor_at(records, 0), cursor.anchor)
+            else AnchorMatch.DIFFERENT
+        )
 
-    async def find(self, mark: Mark) -> int | None:
+    async def find(self, cursor: Cursor) -> int | None:
         """The anchor's offset in a copy of the topic. Of two, the first: that loses nothing."""
-        anchor, partition = mark.anchor, mark.partition
+        anchor, partition = cursor.anchor, cursor.partition
         if not anchor or partition not in self.offsets:
             return None
-        if await self.sign(mark) is Sign.SAME:
-            return anchor.offset - mark.route.shift
+        if await self.match(cursor) is AnchorMatch.SAME:
+            return anchor.offset - cursor.route.shift
         start = await self._history.offset_at(partition, max(anchor.timestamp_micros, 0))
         end, later = self.offsets[partition].stop, 0
         while start is not None and later < _LATER_RECORDS_SEARCHED:
@@ -85,23 +89,23 @@ def _is_copy(one: Anchor, other: Anchor) -> bool:
 
 
 async def routes_in_mirror(
-    topic: str, marks: list[Mark], anchors: Anchors, *, skip_gaps: bool
+    topic: str, cursors: list[Cursor], anchors: Anchors, *, skip_gaps: bool
 ) -> dict[int, Route]:
     """Finds where each stream goes on in a mirror of its topic."""
-    found = {mark: at for mark in marks if (at := await anchors.find(mark)) is not None}
+    found = {cursor: at for cursor in cursors if (at := await anchors.find(cursor)) is not None}
     keeps_offsets = all(
         m.anchor and m.anchor.offset == at + m.route.shift for m, at in found.items()
     )
     routes = {}
-    for mark in marks:
-        partition, route, next_offset, anchor = mark
+    for cursor in cursors:
+        partition, route, next_offset, anchor = cursor
         offsets = anchors.offsets.get(partition)
         from_its_start = next_offset - (offsets.start if offsets is not None else 0)
         if not anchor:
             route = replace(route, shift=max(route.shift, from_its_start))
-        elif mark in found:
-            route = await _after_anchor(mark, found[mark], anchors)
-        elif keeps_offsets and await anchors.sign(mark) is Sign.UNKNOWN:
+        elif cursor in found:
+            route = await _after_anchor(cursor, found[cursor], anchors)
+        elif keeps_offsets and await anchors.match(cursor) is AnchorMatch.UNKNOWN:
             pass
         # With no anchor found at all, the mirror may have stamped its copies anew.
         elif found and offsets is not None and await anchors.starts_after(partition, anchor):
@@ -127,9 +131,9 @@ async def routes_in_mirror(
     return routes
 
 
-async def _after_anchor(mark: Mark, found_at: int, anchors: Anchors) -> Route:
+async def _after_anchor(cursor: Cursor, found_at: int, anchors: Anchors) -> Route:
     """The stream may have passed markers after its anchor, where the mirror has records."""
-    partition, route, next_offset, anchor = mark
+    partition, route, next_offset, anchor = cursor
     assert anchor
     shift = anchor.offset - found_at
     if await anchors.holds_no_record(partition, found_at + 1, next_offset - shift):

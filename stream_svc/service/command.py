@@ -1,4 +1,4 @@
-"""`run`: the service."""
+"""The `run` command: builds a replica with its HTTP routes and metric outputs, and runs it."""
 
 import asyncio
 import math
@@ -11,21 +11,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.files.schemas import schemas_in
-from stream_svc.kafka.from_settings import brokers_of, registry_of
-from stream_svc.lake.opening import open_lake
+from stream_svc.kafka.from_settings import registry_of
+from stream_svc.lake.opening import open_lake, patient_store
 from stream_svc.logs import log
+from stream_svc.metrics import catalog
 from stream_svc.metrics.exporters.http import serving
 from stream_svc.metrics.exporters.pusher import pushing
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.service.context import Context
 from stream_svc.service.gauges import pushed_gauges, scrape
 from stream_svc.service.live_page.page import live_routes
 from stream_svc.service.live_page.status import watching
+from stream_svc.service.operator_pool import OperatorPool
+from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.replica import Replica
 from stream_svc.settings.engine import RunSettings
 from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
-from stream_svc.stream.store import retrying
 
 T = TypeVar("T")
 
@@ -43,14 +44,16 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
     for header, schema in schemas_in(settings.schema_dir).items():
         decoder.add_schema(header, schema)
     lake = await open_lake(settings.lake)
-    store = retrying(lake.store, recorder, patience_seconds=math.inf)
+    on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
+    store = patient_store(lake.store, math.inf, on_retry)
     async with AsyncExitStack() as stack:
         registry = await stack.enter_async_context(registry_of(settings))
         thread = stack.enter_context(ThreadPoolExecutor(1, "engine"))
-        context = Context(settings, store, recorder, decoder, registry, thread)
-        replica = Replica(
-            context, brokers_of(settings), settings.group or f"stream-svc-{lake.lake_id}"
-        )
+        pool = OperatorPool(settings, recorder, thread)
+        record_decoder = RecordDecoder(decoder, registry, settings.schema_registry_wait)
+        group = settings.group or f"stream-svc-{lake.lake_id}"
+        replica = Replica(settings, store, recorder, record_decoder, pool, group)
+        status = watching(replica, recorder, pool.active, record_decoder.recent_rejects)
         http = await stack.enter_async_context(
             serving(
                 settings.http,
@@ -58,10 +61,10 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
                     lambda: scrape(replica.partitions, recorder, is_ready=not replica.problems())
                 ),
                 replica.problems,
-                live_routes(await stack.enter_async_context(watching(replica, context))),
+                live_routes(await stack.enter_async_context(status)),
             )
         )
-        gauges = partial(pushed_gauges, replica, context)
+        gauges = partial(pushed_gauges, replica, pool, recorder)
         await stack.enter_async_context(pushing(settings, recorder, gauges, role=str(http.port)))
         yield Service(replica, http)
 

@@ -9,7 +9,7 @@ from stream_svc.metrics.exporters.prometheus import exposition
 from stream_svc.metrics.exporters.pusher import Gauges
 from stream_svc.metrics.recorder import Readings, Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.service.context import Context
+from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
 from stream_svc.service.replica import Replica
 from stream_svc.stream.readings import for_prometheus, for_pushing
@@ -32,18 +32,18 @@ async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: b
 
 
 async def pushed_gauges(
-    replica: Replica, context: Context, output: m.Output, is_last: bool
+    replica: Replica, pool: OperatorPool, recorder: Recorder, output: m.Output, is_last: bool
 ) -> Gauges:
-    now, operators = wall_micros(), dict(context.operators)
-    released = {s: operator for s, (_, operator) in context.released.items() if s not in operators}
-    for stream, (at, operator) in list(context.released.items()):
+    now, operators = wall_micros(), dict(pool.active)
+    stopped = {s: operator for s, (_, operator) in pool.stopped.items() if s not in operators}
+    for stream, (at, operator) in list(pool.stopped.items()):
         if time.monotonic() - at > _LONGEST_EXIT_SECONDS or stream in operators:
-            del context.released[stream]
+            del pool.stopped[stream]
         elif is_last:
             operators[stream] = operator
     of_partitions = partition_gauges(replica.partitions, now)
     gauges = await asyncio.to_thread(
-        for_pushing, operators, context.recorder, Moment(now, now), output, released
+        for_pushing, operators, recorder, Moment(now, now), output, stopped
     )
     return gauges._replace(whole=gauges.whole | of_partitions)
 

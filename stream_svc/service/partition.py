@@ -1,29 +1,35 @@
-"""Holds one assigned partition: claims its stream, follows it, and reacts when that fails."""
+"""One assigned partition: claims its stream, runs its processor, and recovers when fenced."""
 
-import asyncio
-import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from stream_svc.backoff import Backoff
 from stream_svc.engine.engine import Engine
 from stream_svc.errors import FencedError, HaltError, UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
 from stream_svc.lake.format import Binding, SourcePosition
 from stream_svc.lake.rollback import RollbackCheck
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
-from stream_svc.service.context import Context
-from stream_svc.service.processor import PartitionProcessor
-from stream_svc.service.resume import checked_progress, recreated
-from stream_svc.service.topic_binding import Binder
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.operator_pool import OperatorPool
+from stream_svc.service.processor import PartitionProcessor, warn_of_outage
+from stream_svc.service.record_decoder import RecordDecoder
+from stream_svc.service.topic_binding import Binder, recreated
+from stream_svc.settings.engine import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
 
 T = TypeVar("T")
-_BACKOFF_SECONDS = (0.5, 1.5)
+
+
+def kafka_backoff() -> Backoff:
+    """Random pauses of 0.5 to 1.5 s. A fenced replica must wait that long before it asks Kafka."""
+    return Backoff(longest_pause_seconds=1.5, first_pause_seconds=1)
 
 
 class CachedState(NamedTuple):
@@ -37,15 +43,21 @@ class Partition:
     def __init__(
         self,
         feed: PartitionFeed,
-        context: Context,
+        *,
+        settings: RunSettings,
+        store: Store,
+        recorder: Recorder,
+        decoder: RecordDecoder,
+        pool: OperatorPool,
         binder: Binder,
         cached: CachedState | None = None,
         rollback: RollbackCheck | None = None,
     ) -> None:
-        self.feed, self._context, self._cached = feed, context, cached
+        self.feed, self._settings, self._store, self._recorder = feed, settings, store, recorder
+        self._decoder, self._pool, self._cached = decoder, pool, cached
         self._rollback = rollback  # like `cached`, it serves only the first claim
         self._binder, self._asked_at = binder, time.monotonic()
-        self._if_recreated = recreated(feed.topic, context.settings.incarnation.get(feed.topic, 1))
+        self._if_recreated = recreated(feed.topic, settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
         self._stopping = False
         self.processor: PartitionProcessor | None = None
@@ -76,16 +88,16 @@ class Partition:
         """Return the state if it stopped with nothing uncommitted."""
         while not self._stopping:
             try:
-                binding = await self._patiently(self._binding)
+                binding = await self._retrying(self._binding)
                 stream = binding.stream(self.feed.partition)
-                writer = StreamWriter(self._context.store, stream, self._context.encoder)
-                return await self._follow(writer, binding)
+                writer = StreamWriter(self._store, stream, self._pool.encoder)
+                return await self._process(writer, binding)
             except HaltError as error:
                 self.halt = error
                 self._log.error("partition halted", cause=str(error))
                 break
             except FencedError as error:
-                self._context.recorder.count(catalog.COMMIT_FAILURES, "fenced")
+                self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 self._log.warning("fenced; dropping uncommitted work", cause=str(error))
                 await self._until_confirmed(writer.last.progress.next_offset or 0)
                 self._asked_at = time.monotonic()
@@ -97,29 +109,41 @@ class Partition:
         finally:
             self._asked_at = time.monotonic()
 
-    async def _follow(self, writer: StreamWriter, binding: Binding) -> CachedState | None:
+    async def _process(self, writer: StreamWriter, binding: Binding) -> CachedState | None:
         route = binding.route(self.feed.partition)
         self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
-        operator = self._context.new_operator(engine, await writer.reader.side_state())
-        first, end = await self._patiently(self.feed.offset_range)
-        progress = self._resumed(route.renumbered(writer.last.progress), first, end, operator)
-        processor = PartitionProcessor(self.feed, writer, operator, progress, self._context, end)
-        anchor = progress.anchor
+        operator = self._pool.new_operator(engine, await writer.reader.side_state())
+        first, end = await self._retrying(self.feed.offset_range)
+        position = self._resume_position(
+            route.renumbered(writer.last.progress), first, end, operator
+        )
+        processor = PartitionProcessor(
+            self.feed,
+            writer,
+            operator,
+            position,
+            end,
+            settings=self._settings,
+            recorder=self._recorder,
+            decoder=self._decoder,
+            pool=self._pool,
+        )
+        anchor = position.anchor
         start = (
             anchor.offset if anchor and anchor.offset >= first else processor.fetch_buffer.position
         )
-        self.processor, self._context.operators[writer.stream] = processor, operator
+        self.processor, self._pool.active[writer.stream] = processor, operator
         self.feed.start_at(start)
-        self._log.info("following", offset=progress.next_offset, open_jobs=engine.open_count)
+        self._log.info("following", offset=position.next_offset, open_jobs=engine.open_count)
         try:
             await processor.run()
         finally:
             self.processor = None
-            del self._context.operators[writer.stream]
+            del self._pool.active[writer.stream]
             self.feed.set_paused(True)
         # Another partition's work can still evict jobs here, so let what is queued finish.
-        committed = await self._context.compute(lambda: operator.changed_at is None)
+        committed = await self._pool.compute(lambda: operator.changed_at is None)
         return CachedState(writer.last.token, engine) if committed else None
 
     async def _claim(self, writer: StreamWriter) -> Engine:
@@ -128,25 +152,33 @@ class Partition:
         previous_token = await writer.claim(self._beginning, rollback)
         if cached and cached.token == previous_token:
             return cached.engine
-        settings = self._context.settings
-        return await writer.load_engine(rules_of(settings, settings.reorder_window))
+        return await writer.load_engine(rules_of(self._settings, self._settings.reorder_window))
 
     async def _beginning(self) -> SourcePosition:
         """The claim records it, so that a gap before the first flush is noticed too."""
-        first, _ = await self._patiently(self.feed.offset_range)
+        first, _ = await self._retrying(self.feed.offset_range)
         return SourcePosition(first_offset=first, next_offset=first)
 
-    def _resumed(
+    def _resume_position(
         self, stored: SourcePosition, first: int, end: int, operator: StreamOperator
     ) -> SourcePosition:
-        skip_gaps = self._context.settings.skip_gaps
-        progress = checked_progress(
-            stored, first, end, skip_gaps=skip_gaps, if_recreated=self._if_recreated
-        )
-        if progress.gaps != stored.gaps:
-            self._context.recorder.count(catalog.OFFSET_GAPS)
+        """Compare what the lake has read with the offsets that Kafka has. Say where to go on."""
+        assert stored.next_offset is not None
+        if stored.next_offset > end:
+            raise self._if_recreated
+        position = stored
+        if stored.next_offset < first:
+            if not self._settings.skip_gaps:
+                raise HaltError(
+                    f"Kafka's retention deleted offsets {stored.next_offset} to {first - 1} before "
+                    "they were read. To accept the loss, record it and go on, restart with "
+                    "--skip-gaps."
+                )
+            gaps = (*stored.gaps, (stored.next_offset, first))
+            position = replace(stored, next_offset=first, gaps=gaps)
+            self._recorder.count(catalog.OFFSET_GAPS)
             self._log.warning("skipping deleted offsets", first=stored.next_offset, last=first - 1)
-            operator.touch()
+            operator.mark_changed()
         count = self.feed.partition_count() or stored.partition_count
         if stored.partition_count not in (None, count):
             self._log.warning(
@@ -154,19 +186,21 @@ class Partition:
                 before=stored.partition_count,
                 now=count,
             )
-        return replace(progress, partition_count=count)
+        return replace(position, partition_count=count)
 
-    async def _patiently(self, ask_kafka: Callable[[], Awaitable[T]]) -> T:
+    async def _retrying(self, ask_kafka: Callable[[], Awaitable[T]]) -> T:
+        backoff = kafka_backoff()
         while True:
             try:
                 return await ask_kafka()
             except UnavailableError as error:
-                self._context.warn_of_outage(cause=f"Kafka: {error}")
-                await asyncio.sleep(random.uniform(*_BACKOFF_SECONDS))
+                warn_of_outage(cause=f"Kafka: {error}")
+                await backoff.pause()
 
     async def _until_confirmed(self, offset: int) -> None:
         """A late claim by a replica that has lost the partition would fence its rightful owner."""
+        backoff = kafka_backoff()
         while not self._stopping:
-            await asyncio.sleep(random.uniform(*_BACKOFF_SECONDS))
+            await backoff.pause()
             if await self.feed.acknowledge(offset):
                 return

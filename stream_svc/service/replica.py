@@ -8,15 +8,21 @@ from functools import partial
 from typing import Any
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
-from stream_svc.kafka.connection import KAFKA_FAILURES, Brokers
+from stream_svc.kafka.connection import KAFKA_FAILURES
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
+from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
 from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.rollback import RollbackCheck
+from stream_svc.lake.store import Store
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.service.context import Context
-from stream_svc.service.partition import CachedState, Partition
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.operator_pool import OperatorPool
+from stream_svc.service.partition import CachedState, Partition, kafka_backoff
+from stream_svc.service.processor import warn_of_outage
+from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import Binder
+from stream_svc.settings.engine import RunSettings
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
@@ -25,9 +31,26 @@ _TRICKLE_BYTES, _TRICKLE_REST_SECONDS = 64 * 2**10, 0.05
 
 
 class Replica:
-    def __init__(self, context: Context, brokers: Brokers, group: str) -> None:
-        self._context, self._brokers, self.group = context, brokers, group
-        self._binder = Binder(context.store, context.settings, partial(KafkaHistory, brokers))
+    def __init__(
+        self,
+        settings: RunSettings,
+        store: Store,
+        recorder: Recorder,
+        decoder: RecordDecoder,
+        pool: OperatorPool,
+        group: str,
+    ) -> None:
+        self._settings, self._store, self.group = settings, store, group
+        self._brokers = brokers_of(settings)
+        self._new_partition = partial(
+            Partition,
+            settings=settings,
+            store=store,
+            recorder=recorder,
+            decoder=decoder,
+            pool=pool,
+            binder=Binder(store, settings, partial(KafkaHistory, self._brokers)),
+        )
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
         self._cached: dict[tuple[str, int], CachedState] = {}
@@ -42,25 +65,25 @@ class Replica:
         return list(self._partitions.values())
 
     def problems(self) -> list[str]:
-        """Why it is not ready."""
+        """List the reasons why it is not ready."""
         found = [] if self._assigned else ["waiting for the group's assignment"]
         for name, problem in (
             ("Kafka", self._kafka_outage),
-            ("the lake", self._context.store.outage),
+            ("the lake", self._store.outage),
             *((partition.name, partition.problem) for partition in self.partitions),
         ):
             found += [f"{name}: {problem}"] if problem else []
         return found
 
     async def run(self, stop: asyncio.Event, on_started: Callable[[], None]) -> None:
-        """Until `stop` is set, or it is idle. An outage is an error only at the first contact."""
-        settings, joined_once = self._context.settings, False
+        """Run until stopped or idle. An outage is an error only at the first contact."""
+        backoff, joined_once = kafka_backoff(), False
         asyncio.get_running_loop().set_exception_handler(_unless_abandoned_request)
         while not stop.is_set():
             member = GroupMember(self._brokers, self.group, self._on_assigned, self._release)
             self._leaving = False
             try:
-                await member.join(settings.topic)
+                await member.join(self._settings.topic)
                 if not joined_once:
                     on_started()
                 joined_once, self._kafka_outage = True, None
@@ -69,14 +92,14 @@ class Replica:
             except UnavailableError as error:
                 if not joined_once:
                     raise
-                self._note_outage(error)
+                self._record_outage(error)
             finally:
                 self._leaving = True
                 await self._release()
                 await member.leave()
             self._give_up_at_a_long_outage()
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 1)
+                await asyncio.wait_for(stop.wait(), backoff.next_pause_seconds())
 
     async def _serve(self, member: GroupMember, stop: asyncio.Event) -> None:
         endless = (self._poll(member), self._probe(member), self._finish_compactions())
@@ -93,11 +116,11 @@ class Replica:
     def _on_assigned(self, feeds: list[KafkaFeed]) -> None:
         if self._leaving:
             return
-        rollback = RollbackCheck(self._context.store)
+        rollback = RollbackCheck(self._store)
         for feed in feeds:
             cached = self._cached.get((feed.topic, feed.partition))
-            partition = self._partitions[feed] = Partition(
-                feed, self._context, self._binder, cached, rollback
+            partition = self._partitions[feed] = self._new_partition(
+                feed, cached=cached, rollback=rollback
             )
             self._tasks[partition] = asyncio.create_task(partition.run())
         self._cached, self._assigned = {}, True
@@ -132,8 +155,8 @@ class Replica:
             for feed, records in fetched.items():
                 self._partitions[feed].deliver(records)
             for feed, partition in list(self._partitions.items()):
-                if (processor := partition.processor) and (progress := await feed.progress()):
-                    processor.fetch_buffer.advance(*progress)
+                if (processor := partition.processor) and (offsets := await feed.progress()):
+                    processor.fetch_buffer.advance(*offsets)
             # A poll that has records waiting does not yield, and costs a request for topic ids.
             is_trickle = 0 < sum(records.nbytes for records in fetched.values()) < _TRICKLE_BYTES
             await asyncio.sleep(_TRICKLE_REST_SECONDS if is_trickle else 0)
@@ -147,7 +170,7 @@ class Replica:
             except TopicReplacedError:
                 raise
             except UnavailableError as error:
-                self._note_outage(error)
+                self._record_outage(error)
                 continue
             if self._kafka_outage:
                 log.info("Kafka is back")
@@ -161,24 +184,24 @@ class Replica:
         warn = ThrottledWarning("cannot finish a compaction", period_seconds=600)
         while True:
             try:
-                for folder in await finish_interrupted(self._context.store):
+                for folder in await finish_interrupted(self._store):
                     log.info("finished a compaction", folder=folder)
             except HaltError as error:
                 warn(cause=str(error))
             self._compactions_checked = True
             await asyncio.sleep(_COMPACTION_CHECK_SECONDS)
 
-    def _note_outage(self, error: UnavailableError) -> None:
+    def _record_outage(self, error: UnavailableError) -> None:
         self._kafka_outage = str(error)
-        self._context.warn_of_outage(cause=f"Kafka: {error}")
+        warn_of_outage(cause=f"Kafka: {error}")
 
     def _give_up_at_a_long_outage(self) -> None:
         """With --exit-when-idle it is a command that ends, and whoever called it must hear."""
-        settings, now = self._context.settings, time.monotonic()
+        settings, now = self._settings, time.monotonic()
         of_registry = (one.processor.outage for one in self.partitions if one.processor)
         for name, cause, allowed_seconds in (
             ("Kafka", self._kafka_outage, 0),
-            ("the lake", self._context.store.outage, 0),
+            ("the lake", self._store.outage, 0),
             ("the registry", next(filter(None, of_registry), None), settings.schema_registry_wait),
         ):
             if not cause or settings.exit_when_idle is None:
@@ -190,7 +213,7 @@ class Replica:
 
     async def _until_done(self) -> None:
         while True:
-            quiet_seconds = 0 if self.drain else self._context.settings.exit_when_idle
+            quiet_seconds = 0 if self.drain else self._settings.exit_when_idle
             await asyncio.sleep(_POLL_SECONDS if quiet_seconds is None else _WATCH_SECONDS)
             for task in self._tasks.values():
                 if task.done() and not task.cancelled():
@@ -213,14 +236,14 @@ class Replica:
             and not self._kafka_outage
             and len(processors) == len(partitions)
             and all(
-                f.is_caught_up and f.fetch_buffer.last_delivery_at <= quiet_since
-                for f in processors
+                one.is_caught_up and one.fetch_buffer.last_delivery_at <= quiet_since
+                for one in processors
             )
         )
         for processor in processors:
             processor.set_draining(idle)
         return idle and all(
-            f.is_committed and not len(f.operator.engine.reorder_buffer) for f in processors
+            one.is_committed and not len(one.operator.engine.reorder_buffer) for one in processors
         )
 
 

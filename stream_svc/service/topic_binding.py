@@ -21,8 +21,7 @@ from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
 from stream_svc.logs import log
 from stream_svc.model.topic_identity import TopicIdentity
-from stream_svc.service.anchors import Anchors, Mark, Sign, routes_in_mirror
-from stream_svc.service.resume import recreated
+from stream_svc.service.anchors import AnchorMatch, Anchors, Cursor, routes_in_mirror
 from stream_svc.settings.engine import RunSettings
 
 
@@ -93,17 +92,17 @@ class _Check:
         if bound.identity.is_surely(now):
             return bound
         if now.name and self._settings.moved_topic.get(topic) == now.name and now != bound.identity:
-            marks, anchors = await self._marks(bound)
+            cursors, anchors = await self._cursors(bound)
             routes = await routes_in_mirror(
-                topic, marks, anchors, skip_gaps=self._settings.skip_gaps
+                topic, cursors, anchors, skip_gaps=self._settings.skip_gaps
             )
             return replace(bound, identity=now, routes=routes)
         if bound.identity.differs_from(now):
             raise self._another_topic(bound, f"It is {now}, and the lake has read {bound.identity}")
-        marks, anchors = await self._marks(bound)
-        for mark in marks:
-            if await anchors.sign(mark) is Sign.OTHER:
-                raise self._another_topic(bound, f"Partition {mark.partition} differs")
+        cursors, anchors = await self._cursors(bound)
+        for cursor in cursors:
+            if await anchors.match(cursor) is AnchorMatch.DIFFERENT:
+                raise self._another_topic(bound, f"Partition {cursor.partition} differs")
         return bound if bound.identity.topic_id else replace(bound, identity=now)
 
     async def _implied(self, topic: str, incarnation: int) -> Binding:
@@ -118,20 +117,28 @@ class _Check:
         topic, was, now = bound.topic, bound.identity, self._now
         if was.differs_from(now) and was.cluster_id == now.cluster_id:
             return {}
-        marks, anchors = await self._marks(bound)
+        cursors, anchors = await self._cursors(bound)
         keep = f"Set --incarnation back to {topic}={bound.incarnation}"
-        signs = {} if was.differs_from(now) else {mark: await anchors.sign(mark) for mark in marks}
-        intact = {Sign.SAME, Sign.UNKNOWN} if was.is_surely(now) else {Sign.SAME}
-        routes = {mark.partition: mark.route for mark, sign in signs.items() if sign in intact}
+        matches = (
+            {}
+            if was.differs_from(now)
+            else {cursor: await anchors.match(cursor) for cursor in cursors}
+        )
+        intact = (
+            {AnchorMatch.SAME, AnchorMatch.UNKNOWN} if was.is_surely(now) else {AnchorMatch.SAME}
+        )
+        routes = {
+            cursor.partition: cursor.route for cursor, match in matches.items() if match in intact
+        }
         may_be_a_mirror = was.cluster_id != now.cluster_id and now.name
-        for mark in marks if may_be_a_mirror else ():
-            if mark.partition not in routes and await anchors.find(mark) is not None:
+        for cursor in cursors if may_be_a_mirror else ():
+            if cursor.partition not in routes and await anchors.find(cursor) is not None:
                 raise HaltError(
                     f"the topic {topic!r} holds copies of records that this lake has read, so a "
                     f"new incarnation would double rows. {keep} and give --moved-topic "
                     f"{topic}={now.name}, or delete the copies from the topic."
                 )
-        if routes and Sign.OTHER not in signs.values():
+        if routes and AnchorMatch.DIFFERENT not in matches.values():
             raise HaltError(
                 f"the topic {topic!r} was neither recreated nor truncated, so a new incarnation "
                 f"would double its rows. {keep}."
@@ -141,23 +148,27 @@ class _Check:
                 "reading truncated partitions from their start: records that survived in them "
                 "will have their rows twice",
                 topic=topic,
-                partitions=[mark.partition for mark in marks if mark.partition not in routes],
+                partitions=[
+                    cursor.partition for cursor in cursors if cursor.partition not in routes
+                ],
             )
         return routes
 
-    async def _marks(self, bound: Binding) -> tuple[list[Mark], Anchors]:
+    async def _cursors(self, bound: Binding) -> tuple[list[Cursor], Anchors]:
         places = {name: fmt.kafka_partition(name) for name in await stream_names(self._store)}
         numbers = sorted(at[1] for name, at in places.items() if at and bound.stream(at[1]) == name)
         commits = await in_parallel(
             lambda n: CommitLog(self._store, bound.stream(n)).peek(), numbers
         )
-        marks = []
+        cursors = []
         for number, commit in zip(numbers, commits, strict=True):
             route = bound.route(number)
-            progress = route.renumbered(commit.progress)
-            if progress.next_offset is not None:
-                marks.append(Mark(number, route, progress.next_offset, progress.anchor))
-        return marks, Anchors(self._history, await self._history.offset_ranges() if marks else {})
+            position = route.renumbered(commit.progress)
+            if position.next_offset is not None:
+                cursors.append(Cursor(number, route, position.next_offset, position.anchor))
+        return cursors, Anchors(
+            self._history, await self._history.offset_ranges() if cursors else {}
+        )
 
     def _another_topic(self, bound: Binding, evidence: str) -> HaltError:
         topic, now = bound.topic, self._now
@@ -182,3 +193,11 @@ async def _newest_binding(store: Store, topic: str) -> Binding | None:
 async def _offer_binding(store: Store, binding: Binding) -> None:
     """Another replica's may take its number instead: read the newest afterwards."""
     await store.create(fmt.binding_key(binding.topic, binding.seq), fmt.encode(binding))
+
+
+def recreated(topic: str, incarnation: int) -> HaltError:
+    return HaltError(
+        f"the topic {topic!r} does not hold the records that this lake read from it: it was "
+        "recreated or truncated, or --brokers names another cluster. To read it from its start, "
+        f"restart with --incarnation {topic}={incarnation + 1}."
+    )

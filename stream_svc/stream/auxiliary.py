@@ -1,4 +1,4 @@
-"""The rows and identities of the records that are not about one job."""
+"""The rows and identities of auxiliary records: job sets' declarations and pools' snapshots."""
 
 from typing import Any, NamedTuple
 
@@ -16,21 +16,23 @@ from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.tables import JOB_SETS, SLOTS, Table
 
 
-class Arrived(NamedTuple):
+class SourcedRecord(NamedTuple):
+    """An auxiliary record, and where it was read."""
+
     record: AuxiliaryRecord
     source: str
     source_partition: int | None
     source_offset: int
 
 
-def identities(arrived: list[Arrived]) -> Keys:
-    """Equal for duplicates. They are stored in the lake, among the events' hashes."""
-    return np.array([xxh3_64_intdigest(_identity(one.record)) for one in arrived], np.uint64)
+def identities(sourced: list[SourcedRecord]) -> Keys:
+    """Hash the records, to find duplicates. The lake stores these among the events' hashes."""
+    return np.array([xxh3_64_intdigest(_identity(one.record)) for one in sourced], np.uint64)
 
 
-def rows_of(arrived: list[Arrived]) -> dict[str, pa.RecordBatch]:
+def rows_of(sourced: list[SourcedRecord]) -> dict[str, pa.RecordBatch]:
     rows: dict[Table, list[dict[str, object]]] = {JOB_SETS: [], SLOTS: []}
-    for one in arrived:
+    for one in sourced:
         shared = asdict(one.record) | one._asdict()
         if isinstance(one.record, Declaration):
             rows[JOB_SETS].append(shared)
@@ -39,18 +41,18 @@ def rows_of(arrived: list[Arrived]) -> dict[str, pa.RecordBatch]:
     return {t.name: pa.RecordBatch.from_pylist(some, t.schema) for t, some in rows.items()}
 
 
-async def not_in_the_lake(store: Store, arrived: list[Arrived]) -> list[Arrived]:
-    if not arrived:
+async def not_in_the_lake(store: Store, sourced: list[SourcedRecord]) -> list[SourcedRecord]:
+    if not sourced:
         return []
-    days = days_of(np.array([one.record.time for one in arrived]))
+    days = days_of(np.array([one.record.time for one in sourced]))
     wanted = set(map(date_text, days.tolist())).__contains__
-    held: set[bytes] = set()
+    stored: set[bytes] = set()
     async for rows in read_rows(store, JOB_SETS, list(Declaration.__struct_fields__), wanted):
-        held.update(_identity(Declaration(**row)) for row in _plain(rows))
+        stored.update(_identity(Declaration(**row)) for row in _plain(rows))
     async for rows in read_rows(store, SLOTS, ["cluster", "time"], wanted):
         snapshots = pa.table(rows).group_by(["cluster", "time"], use_threads=False).aggregate([])
-        held.update(_of_a_snapshot(**row) for row in _plain(snapshots))
-    return [one for one in arrived if _identity(one.record) not in held]
+        stored.update(_of_a_snapshot(**row) for row in _plain(snapshots))
+    return [one for one in sourced if _identity(one.record) not in stored]
 
 
 def _identity(record: AuxiliaryRecord) -> bytes:

@@ -15,23 +15,16 @@ from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import Rules
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import Flush
-from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.settings.engine import EngineSettings
-from stream_svc.stream.auxiliary import Arrived, identities, rows_of
+from stream_svc.stream.auxiliary import SourcedRecord, identities, rows_of
 from stream_svc.stream.trackers.tracker import Tracker
 
 _LARGEST_FLUSH_BYTES = 2**30  # a column of text cannot pass 2 GiB
-_USUAL_OPEN_JOB_BYTES = 1024
-OUTSIZED = (
-    "open jobs take more memory than --memory-budget, and come on top of it: shorten their labels "
-    "and host lists, lower --max-open-jobs or --lost-after, or allow more memory"
-)
-_warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
 
 
 class StreamOperator:
@@ -52,31 +45,31 @@ class StreamOperator:
         duplicates = self.engine.admit(events, stamps, positions)
         self._records["read"] += len(events)
         self._count("duplicate", duplicates)
-        self.touch()
+        self.mark_changed()
 
-    def admit_auxiliary(self, arrived: list[Arrived]) -> None:
+    def admit_auxiliary(self, sourced: list[SourcedRecord]) -> None:
         """Declarations and snapshots apply at once. Call `admit` first: it moves the clock."""
-        if not arrived:
+        if not sourced:
             return
-        new = list(compress(arrived, ~self.engine.are_repeats(identities(arrived))))
-        self._records.update(read=len(arrived), other=len(new))
+        new = list(compress(sourced, ~self.engine.are_repeats(identities(sourced))))
+        self._records.update(read=len(sourced), other=len(new))
         self._count("accepted", len(new))
-        self._count("duplicate", len(arrived) - len(new))
+        self._count("duplicate", len(sourced) - len(new))
         for table, rows in rows_of(new).items():
             self._add_rows(table, rows)
         for tracker in self.trackers:
             tracker.take([one.record for one in new], wall_micros())
-        self.touch()
+        self.mark_changed()
 
     def reject(self, rejects: pa.RecordBatch) -> None:
         self._records["read"] += len(rejects)
         self._count("rejected", len(rejects))
         self._add_rows(REJECTS.name, rejects)
 
-    def note(self, side_state: dict[str, bytes]) -> None:
+    def set_side_state(self, side_state: dict[str, bytes]) -> None:
         if side_state:
             self._side_state |= side_state
-            self.touch()
+            self.mark_changed()
 
     def apply(self, at_least: int = 0) -> None:
         self.add(self.engine.apply(at_least))
@@ -93,7 +86,7 @@ class StreamOperator:
             for tables in (result.rows, *derived):
                 for table, rows in tables.items():
                     self._add_rows(table, rows)
-            self.touch()
+            self.mark_changed()
 
     def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
         return (
@@ -102,17 +95,17 @@ class StreamOperator:
             or self._memory_bytes > budget_bytes
         )
 
-    def touch(self) -> None:
+    def mark_changed(self) -> None:
         if self.changed_at is None:
             self.changed_at = time.monotonic()
 
-    def checkpoint(self, progress: SourcePosition, *, snapshot: bool, remember_bytes: int) -> Flush:
+    def checkpoint(self, position: SourcePosition, *, snapshot: bool, remember_bytes: int) -> Flush:
         """Hand over all that is uncommitted. If that flush fails, discard this operator."""
         state = self.engine.checkpoint(everything=snapshot)
         for tracker in self.trackers:
-            if (note := tracker.save(wall_micros())) is not None:
-                self._side_state[tracker.note] = note
-        flush = Flush(self._rows, self._records, state, snapshot, progress, self._side_state)
+            if (saved := tracker.save(wall_micros())) is not None:
+                self._side_state[tracker.note] = saved
+        flush = Flush(self._rows, self._records, state, snapshot, position, self._side_state)
         self._rows, self._records, self._side_state = {}, Counter(), {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at = None
@@ -131,50 +124,7 @@ class StreamOperator:
             size = rows.nbytes if isinstance(rows, Frame) else rows.get_total_buffer_size()
             self._memory_bytes += size
             self._plain_bytes += rows.plain_bytes if isinstance(rows, Frame) else size
-            self.touch()
-
-
-def evict_beyond(cap: int, operators: list[StreamOperator], recorder: Recorder) -> None:
-    """End the longest silent jobs of all these streams as lost, until they are within the cap."""
-    excess = sum(operator.engine.open_count for operator in operators) - cap
-    if excess <= 0:
-        return
-    excess += cap // 10_000  # so that the next batch need not search them all again
-    silences = [operator.engine.silences() for operator in operators]
-    cutoff = int(np.partition(np.concatenate(silences), excess - 1)[excess - 1])
-    ties = excess - sum(int(np.count_nonzero(heard < cutoff)) for heard in silences)
-    for operator, heard in zip(operators, silences, strict=True):
-        tied = min(ties, int(np.count_nonzero(heard == cutoff)))
-        ties -= tied
-        operator.add(operator.engine.evict(int(np.count_nonzero(heard < cutoff)) + tied, cutoff))
-    recorder.count(catalog.LIMITS_REACHED, "open_jobs")
-
-
-def outsized_open_bytes(
-    settings: EngineSettings, operators: list[StreamOperator], recorder: Recorder
-) -> int:
-    """What open jobs take, if it is more than the budget and than their number suggests; else 0.
-
-    Evicting them would spoil their bills, so they stay.
-    """
-    size = sum(operator.engine.open_bytes for operator in operators)
-    usual = _USUAL_OPEN_JOB_BYTES * sum(operator.engine.open_count for operator in operators)
-    if size <= max(settings.memory_budget, usual):
-        return 0
-    recorder.count(catalog.LIMITS_REACHED, "open_bytes")
-    return size
-
-
-def watch_open_bytes(
-    settings: EngineSettings, operators: list[StreamOperator], recorder: Recorder
-) -> None:
-    if size := outsized_open_bytes(settings, operators, recorder):
-        _warn_of_open_bytes(open_mib=size // 2**20, budget_mib=settings.memory_budget // 2**20)
-
-
-def count_committed(flush: Flush, recorder: Recorder) -> None:
-    for table, batches in flush.rows.items():
-        recorder.count(catalog.ROWS_COMMITTED, table, by=sum(map(len, batches)))
+            self.mark_changed()
 
 
 def rules_of(settings: EngineSettings, reorder_seconds: float) -> Rules:

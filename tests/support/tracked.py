@@ -12,11 +12,11 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import with_source
 from stream_svc.settings.engine import IngestSettings
-from stream_svc.stream.auxiliary import Arrived
+from stream_svc.stream.auxiliary import SourcedRecord as Arrived
 from stream_svc.stream.operator import rules_of
+from stream_svc.stream.operator_factory import OperatorFactory as Tracking
 from stream_svc.stream.readings import for_prometheus
 from stream_svc.stream.trackers.tracker import Moment
-from stream_svc.stream.tracking import Tracking
 from tests.support.events import T0, as_json, event
 from tests.support.oracle import SECOND
 from tests.support.rows import plain_rows

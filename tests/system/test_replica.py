@@ -12,19 +12,14 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 from structlog.testing import capture_logs
 
-from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
-from stream_svc.kafka.from_settings import brokers_of
-from stream_svc.lake.store import Store
-from stream_svc.metrics.recorder import Recorder
-from stream_svc.service.context import Context
-from stream_svc.service.replica import Replica
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service
 from tests.support.events import as_json, event, produce, simulated
 from tests.support.maintenance import compact, findings
 from tests.support.memory_store import MemoryStore
 from tests.support.oracle import Oracle
+from tests.support.replicas import replica_of
 from tests.support.rows import assert_lake_equals, lake_rows
 from tests.support.toy_stream import expected_rows, follow, globbed
 from tests.testbed.process import wait_until
@@ -37,9 +32,7 @@ async def running(kafka, topic, store):
     """A replica in this process. Leaving the block waits until it has committed everything."""
     settings = RunSettings(brokers=kafka.address, topic=topic, lake="-")
     with ThreadPoolExecutor(1) as thread:
-        retrying = Store(store, lambda _: None)
-        context = Context(settings, retrying, Recorder((), 100, 100), Decoder("c"), None, thread)
-        replica = Replica(context, brokers_of(settings), topic)
+        replica = replica_of(settings, store, thread, topic)
         task = asyncio.create_task(replica.run(asyncio.Event(), lambda: None))
         try:
             yield replica

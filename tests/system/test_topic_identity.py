@@ -12,22 +12,18 @@ from aiokafka.conn import AIOKafkaConnection
 from confluent_kafka import Producer, TopicPartition
 from structlog.testing import capture_logs
 
-from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import HaltError
-from stream_svc.kafka import aiokafka_internals as metadata
+from stream_svc.kafka.aiokafka_internals import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
-from stream_svc.lake.store import Store
-from stream_svc.metrics.recorder import Recorder
-from stream_svc.service.context import Context
-from stream_svc.service.replica import Replica
 from stream_svc.service.topic_binding import Binder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import T0, as_json, event
 from tests.support.maintenance import findings
 from tests.support.memory_store import MemoryStore
+from tests.support.replicas import replica_of
 from tests.support.rows import lake_rows
 from tests.testbed.install import installed
 from tests.testbed.servers import Kafka
@@ -68,10 +64,8 @@ def settings_of(kafka, topic, **flags):
 async def catch_up(kafka, topic, store, **flags):
     settings = settings_of(kafka, topic, **flags)
     with ThreadPoolExecutor(1) as thread:
-        retrying = Store(store, lambda _: None)
-        context = Context(settings, retrying, Recorder((), 100, 100), Decoder("c"), None, thread)
         async with asyncio.timeout(120):
-            await Replica(context, brokers_of(settings), topic).run(asyncio.Event(), lambda: None)
+            await replica_of(settings, store, thread, topic).run(asyncio.Event(), lambda: None)
 
 
 async def halt_of(kafka, topic, store, **flags):
@@ -95,7 +89,7 @@ def forget_ids(store):
 
 def speak_old_metadata(monkeypatch):
     """As with a broker from before topic ids."""
-    monkeypatch.setattr(metadata._IdsRequest, "_CLASSES", metadata._IdsRequest._CLASSES[:-1])
+    monkeypatch.setattr(_IdsRequest, "_CLASSES", _IdsRequest._CLASSES[:-1])
 
 
 @pytest.mark.parametrize("partitions", [1, 3], ids=["fewer", "more"])
@@ -275,7 +269,7 @@ async def test_the_requests_for_ids_do_not_grow_with_the_partitions(kafka, monke
     topic, asked, plain_send = kafka.create_topic(40), SimpleNamespace(n=0), AIOKafkaConnection.send
 
     def counting(connection, request, *args, **kwargs):
-        asked.n += isinstance(request, metadata._IdsRequest)
+        asked.n += isinstance(request, _IdsRequest)
         return plain_send(connection, request, *args, **kwargs)
 
     monkeypatch.setattr(AIOKafkaConnection, "send", counting)

@@ -5,7 +5,7 @@ import re
 import socket
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from itertools import pairwise
 from typing import Any
@@ -15,12 +15,14 @@ import numpy as np
 from stream_svc.clock import wall_micros
 from stream_svc.columnar.arrays import Floats
 from stream_svc.metrics import catalog as m
+from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.event import FIELDS, MICROS_PER_SECOND
-from stream_svc.service.context import Context
 from stream_svc.service.gauges import partition_gauges
 from stream_svc.service.partition import Partition
+from stream_svc.service.record_decoder import RecentReject
 from stream_svc.service.replica import Replica
+from stream_svc.stream.operator import StreamOperator
 
 _STEP_SECONDS, _STEPS = 5, 60
 _FRESH_SECONDS = 1
@@ -35,10 +37,13 @@ _BARE_NUMBER = re.compile(
 
 @asynccontextmanager
 async def watching(
-    replica: Replica, context: Context
+    replica: Replica,
+    recorder: Recorder,
+    operators: Mapping[str, StreamOperator],
+    recent_rejects: deque[RecentReject],
 ) -> AsyncIterator[Callable[[], Awaitable[dict[str, Any]]]]:
     """Yield what reads the status. Throughput is sampled meanwhile, whether anyone looks or not."""
-    status = _Status(replica, context)
+    status = _Status(replica, recorder, operators, recent_rejects)
     sampling = asyncio.create_task(status.keep_sampling())
     try:
         yield status.read
@@ -47,8 +52,15 @@ async def watching(
 
 
 class _Status:
-    def __init__(self, replica: Replica, context: Context) -> None:
-        self._replica, self._context = replica, context
+    def __init__(
+        self,
+        replica: Replica,
+        recorder: Recorder,
+        operators: Mapping[str, StreamOperator],
+        recent_rejects: deque[RecentReject],
+    ) -> None:
+        self._replica, self._recorder = replica, recorder
+        self._operators, self._recent_rejects = operators, recent_rejects
         self._started_at = time.time()
         self._samples: deque[tuple[float, float]] = deque(maxlen=_STEPS + 1)
         self._counting = asyncio.Lock()
@@ -57,7 +69,7 @@ class _Status:
 
     async def keep_sampling(self) -> None:
         while True:
-            records = self._context.recorder.totals()[m.RECORDS]
+            records = self._recorder.totals()[m.RECORDS]
             self._samples.append((time.monotonic(), float(sum(records.values()))))
             await asyncio.sleep(_STEP_SECONDS)
 
@@ -80,7 +92,7 @@ class _Status:
                 reject._asdict()
                 | {"received_at": reject.received_at / MICROS_PER_SECOND}
                 | {"reason": without_quotations(reject.reason)}
-                for reject in reversed(self._context.recent_rejects.copy())
+                for reject in reversed(self._recent_rejects.copy())
             ],
             **figures,
         }
@@ -89,8 +101,8 @@ class _Status:
         """This goes through every open job, so all viewers share one count."""
         async with self._counting:
             if (began := time.monotonic()) >= self._stale_at:
-                engines = [operator.engine for operator in self._context.operators.values()]
-                read = self._context.recorder.read
+                engines = [operator.engine for operator in self._operators.values()]
+                read = self._recorder.read
                 figures = await asyncio.to_thread(lambda: job_figures(read(engines, wall_micros())))
                 # A state stays once it was seen, or its column would come and go.
                 figures["jobs"] = dict.fromkeys(self._figures.get("jobs", ()), 0) | figures["jobs"]

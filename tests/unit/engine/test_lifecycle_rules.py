@@ -5,7 +5,8 @@ import pytest
 
 from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.stream.operator import StreamOperator, evict_beyond
+from stream_svc.stream.limits import evict_beyond
+from stream_svc.stream.operator import StreamOperator
 from tests.support.engine import Driver
 from tests.support.events import T0, event
 from tests.support.oracle import SECOND

@@ -16,9 +16,10 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.topic_identity import TopicIdentity
-from stream_svc.service.context import Context
 from stream_svc.service.gauges import scrape
+from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
+from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import Binder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
@@ -65,13 +66,19 @@ class FakeHistory:
 
 
 class Rig:
-    def __init__(self, thread, settings):
+    def __init__(self, thread, settings, registry):
         self.store, self.feed = MemoryStore(), FakeFeed()
         self.recorder = Recorder((), 100, 100)
         store = Store(self.store, lambda _: None)
-        self.context = Context(settings, store, self.recorder, Decoder("c"), None, thread)
+        self.pool = OperatorPool(settings, self.recorder, thread)
         self.partition = Partition(
-            self.feed, self.context, Binder(store, settings, lambda _: FakeHistory())
+            self.feed,
+            settings=settings,
+            store=store,
+            recorder=self.recorder,
+            decoder=RecordDecoder(Decoder("c"), registry, settings.schema_registry_wait),
+            pool=self.pool,
+            binder=Binder(store, settings, lambda _: FakeHistory()),
         )
 
     def send(self, events):
@@ -99,10 +106,10 @@ class Rig:
 
 
 @asynccontextmanager
-async def following(**flags):
+async def following(registry=None, **flags):
     flags = {"brokers": "b:1", "topic": "t", "lake": "-", "reorder_window": 0} | flags
     with ThreadPoolExecutor(1) as thread:
-        rig = Rig(thread, RunSettings(**flags))
+        rig = Rig(thread, RunSettings(**flags), registry)
         task = asyncio.create_task(rig.partition.run())
         await rig.until(lambda: rig.partition.processor)
         try:
@@ -144,11 +151,11 @@ async def test_an_idle_partition_commits_nothing():
     assert len(await rig.store.list("_meta")) == 2  # the binding and the claim
 
 
-async def test_held_events_beyond_the_budget_apply_early():
+async def test_buffered_events_beyond_the_budget_apply_early():
     async with following(reorder_window="1d", memory_budget="200kB") as rig:
         rig.send(simulated(500))
         await rig.until(lambda: rig.partition.processor.operator.engine.open_count)
-        await rig.context.compute(lambda: None)  # the batch that opened them is then done
+        await rig.pool.compute(lambda: None)  # the batch that opened them is then done
         assert 0 < await rig.metric("held_events") < 100
         assert await rig.metric("limits_reached_total", limit="held") == 1
 
@@ -201,8 +208,8 @@ async def test_a_first_record_that_waits_for_its_successor_does_not_stay_paused(
                 raise UnavailableError("away")
             return SCHEMA
 
-    async with following(flush_interval=0) as rig:
-        rig.context.registry = registry = Registry()
+    registry = Registry()
+    async with following(registry, flush_interval=0) as rig:
         rig.feed.values.append(confluent(event("running"), 1))
         await rig.until(lambda: rig.partition.processor.paused)
         rig.send([event("succeeded", 7)])

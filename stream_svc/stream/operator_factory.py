@@ -1,4 +1,4 @@
-"""Gives each stream the trackers that the settings ask for."""
+"""Builds each stream's operator, with the trackers that the settings ask for."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ from stream_svc.stream.trackers.pool import Pools
 from stream_svc.stream.trackers.tracker import Inherited, Tracker
 
 
-class Tracking:
+class OperatorFactory:
     def __init__(self, settings: EngineSettings, recorder: Recorder) -> None:
         self._profiles, self.recorder = settings.compat, recorder
         self._ttl = round(settings.job_set_ttl * MICROS_PER_SECOND)

@@ -1,0 +1,90 @@
+"""A replica's operators, which take turns on one thread and stay within one memory budget."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from stream_svc.lake.format import SourcePosition
+from stream_svc.lake.writer import Encoder, Flush
+from stream_svc.logs import ThrottledWarning
+from stream_svc.metrics import catalog
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.job_set_spread import SpreadWatch
+from stream_svc.settings.engine import RunSettings
+from stream_svc.stream.limits import OUTSIZED, Budget, evict_beyond, outsized_open_bytes
+from stream_svc.stream.operator import StreamOperator
+from stream_svc.stream.operator_factory import OperatorFactory
+
+T = TypeVar("T")
+
+
+class OperatorPool:
+    def __init__(
+        self, settings: RunSettings, recorder: Recorder, thread: ThreadPoolExecutor
+    ) -> None:
+        """`thread` has one worker. It keeps the event loop free, and is every operator's lock."""
+        self._settings, self._recorder, self._thread = settings, recorder, thread
+        self._budget = Budget(settings.memory_budget)
+        self._spread_watch = SpreadWatch(recorder)
+        self._warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
+        self.new_operator = OperatorFactory(settings, recorder).new_operator
+        self.encoder = Encoder(self.compute)
+        self.active: dict[str, StreamOperator] = {}
+        """The operators of the partitions that are being read, by stream."""
+        self.stopped: dict[str, tuple[float, StreamOperator]] = {}
+        """Operators that have just stopped, and when: the last push before an exit reports them."""
+
+    def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Queue work for the thread at once, so that it runs before any that is queued later."""
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def keep_for_last_push(self, stream: str) -> None:
+        if self._settings.graphite or self._settings.dogstatsd:
+            self.stopped[stream] = (time.monotonic(), self.active[stream])
+
+    def reorder_room_bytes(self, operator: StreamOperator) -> int:
+        """How large its reorder buffer may grow, given the size of its peers' buffers."""
+        peers = self._peers_of(operator)
+        return self._budget.for_reordering([peer.engine.reorder_buffer.nbytes for peer in peers])
+
+    def has_enough_rows(self, operator: StreamOperator) -> bool:
+        return operator.has_enough_rows(self._settings, self._budget.for_rows(len(self.active)))
+
+    async def apply(self, operator: StreamOperator, at_least: int, room_bytes: int) -> None:
+        """Apply its due events and its oldest `at_least`, and then enforce the limits."""
+        engine, operators = operator.engine, [operator, *self._peers_of(operator)]
+
+        def apply_within_limits() -> None:
+            operator.apply(at_least)
+            if not engine.has_more_due and (size := engine.reorder_buffer.nbytes) > room_bytes:
+                staying = len(engine.reorder_buffer) * room_bytes // (2 * size)
+                operator.apply(len(engine.reorder_buffer) - staying)
+                self._recorder.count(catalog.LIMITS_REACHED, "held")
+            evict_beyond(self._settings.max_open_jobs, operators, self._recorder)
+            self.check_open_bytes(operators)
+
+        await self.compute(apply_within_limits)
+
+    def checkpoint(
+        self, operator: StreamOperator, partition: int, position: SourcePosition, *, snapshot: bool
+    ) -> asyncio.Future[Flush]:
+        """Queue its checkpoint, which leaves it only its share of the memory for duplicates."""
+        peers = self._peers_of(operator)
+        budget = self._budget.for_remembering([peer.engine.remembered_bytes for peer in peers])
+
+        def take_checkpoint() -> Flush:
+            self._spread_watch.check(operator, peers, partition, position.partition_count or 1)
+            return operator.checkpoint(position, snapshot=snapshot, remember_bytes=budget)
+
+        return self.compute(take_checkpoint)
+
+    def check_open_bytes(self, operators: list[StreamOperator]) -> None:
+        if size := outsized_open_bytes(self._settings, operators, self._recorder):
+            budget_mib = self._settings.memory_budget // 2**20
+            self._warn_of_open_bytes(open_mib=size // 2**20, budget_mib=budget_mib)
+
+    def _peers_of(self, operator: StreamOperator) -> list[StreamOperator]:
+        """Call it on the event loop, which is where `active` changes."""
+        return [peer for peer in self.active.values() if peer is not operator]

@@ -1,0 +1,67 @@
+"""Decodes the records of all a replica's partitions, and reports those that it has to reject."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.codecs.decoder import Decoded, Decoder
+from stream_svc.codecs.framing import Framed
+from stream_svc.codecs.times import ASSUMED_UTC
+from stream_svc.columnar.arrays import Ints
+from stream_svc.kafka.registry import Registry
+from stream_svc.kafka.writer_schemas import WriterSchemas
+from stream_svc.logs import ThrottledWarning, log
+from stream_svc.model.tables import reject_rows
+
+_RECENT_REJECTS = 20
+
+
+class RecentReject(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    received_at: int
+    reason: str
+
+
+class RecordDecoder:
+    def __init__(
+        self, decoder: Decoder, registry: Registry | None = None, schema_wait_seconds: float = 0
+    ) -> None:
+        self._decoder = decoder
+        self._schemas = WriterSchemas(registry, decoder, schema_wait_seconds) if registry else None
+        self._warn_of_rejects = ThrottledWarning("records were refused; see the rejects table")
+        self.recent_rejects: deque[RecentReject] = deque(maxlen=_RECENT_REJECTS)
+
+    async def fetch_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
+        """Fetch the schemas that these records need. `no_schema` gets why any does not exist."""
+        if self._schemas:
+            await self._schemas.fetch(framed, no_schema)
+
+    def decode(self, framed: Framed, no_schema: dict[bytes, str]) -> Decoded:
+        warned = self._decoder.times.assumed_utc
+        decoded = self._decoder.decode(framed, no_schema)
+        if self._decoder.times.assumed_utc and not warned:
+            log.warning(ASSUMED_UTC)
+        return decoded
+
+    def report_rejects(
+        self, decoded: Decoded, topic: str, partition: int, offsets: Ints, stamps: Ints
+    ) -> pa.RecordBatch:
+        """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
+        refused = decoded.refused
+        rows = np.array(list(refused))
+        self.recent_rejects.extend(
+            RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), refused[row].reason)
+            for row in rows[-_RECENT_REJECTS:]
+        )
+        self._warn_of_rejects(
+            len(rows),
+            example=refused[rows[0]].reason,
+            topic=topic,
+            partition=partition,
+            offset=int(offsets[rows[0]]),
+        )
+        return reject_rows(refused.values(), topic, partition, offsets[rows], stamps[rows])
