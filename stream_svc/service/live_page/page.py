@@ -42,7 +42,7 @@ class LivePage:
         environment = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        environment.filters |= FILTERS
+        environment.filters |= _FILTERS
         constants = {"style": Markup(style), "script": Markup(script), "version": __version__}
         self._template = environment.from_string(_asset("live.html"), constants)
 
@@ -114,23 +114,23 @@ def wait_bars(counts: Sequence[int], bounds: Sequence[float]) -> list[tuple[str,
     ]
 
 
-def _axis_top(values: Sequence[float | None]) -> float:
+def axis_top(values: Sequence[float | None]) -> float:
     """A round number that none exceeds, and whose half is round too."""
     highest = max(1, *(value or 0 for value in values))
     power: int = 10 ** math.floor(math.log10(highest))
     return next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= highest)
 
 
-def _shown_states(jobs: dict[str, int]) -> list[str]:
+def shown_states(jobs: dict[str, int]) -> list[str]:
     """Most schedulers have only some of the states."""
     return [one for one in _OPEN_STATES if one in ("running", "queued") or one in jobs]
 
 
-def _open_count(jobs: dict[str, int]) -> int:
+def open_count(jobs: dict[str, int]) -> int:
     return sum(jobs.get(state, 0) for state in _OPEN_STATES)
 
 
 _OF_VALUES = (inert, amount, duration, clock, percentile)
-FILTERS: dict[str, Callable[..., Any]] = {
-    one.__name__: one for one in (*_OF_VALUES, wait_bars, _axis_top, _shown_states, _open_count)
+_FILTERS: dict[str, Callable[..., Any]] = {
+    one.__name__: one for one in (*_OF_VALUES, wait_bars, axis_top, shown_states, open_count)
 }
