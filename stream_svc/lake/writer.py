@@ -113,9 +113,9 @@ class StreamWriter:
     def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
         stored = {(file.name, file.sha256) for file in self.last.state}
         return {
-            name: data
-            for name, data in side_state.items()
-            if (name, fmt.checksum(encode_side_state(data))) not in stored
+            name: saved
+            for name, saved in side_state.items()
+            if (name, fmt.checksum(encode_side_state(saved))) not in stored
         }
 
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
@@ -203,8 +203,8 @@ class _Draft:
                 yield key, data
 
     def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
-        for name, data in self._flush.side_state.items():
-            yield self._state_file("note", encode_side_state(data), True, name)
+        for name, saved in self._flush.side_state.items():
+            yield self._state_file("note", encode_side_state(saved), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)
         for part in _INCREMENTAL_PARTS:
