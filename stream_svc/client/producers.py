@@ -1,24 +1,70 @@
 """The sync and the async producer."""
 
 import asyncio
+import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from numbers import Integral, Real
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from stream_svc.client.activities import Activity, Job
 from stream_svc.client.fields import EventFields, EventName, JobSetFields
 from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
-from stream_svc.client.security import SecurityOptions, access_from
 from stream_svc.codecs import wire
 from stream_svc.codecs.auxiliary import read_other
 from stream_svc.codecs.lenient import LenientDecoder
 from stream_svc.codecs.times import TimeReader
+from stream_svc.errors import SettingsError
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import MAX_STRING_BYTES
+from stream_svc.settings.access import KafkaAccess
+from stream_svc.settings.credentials import Options
+
+_File = str | os.PathLike[str] | None
+
+
+class SecurityOptions(TypedDict, total=False):
+    """Each defaults to its variable, such as STREAM_SVC_SASL_PASSWORD."""
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None
+    sasl_username: str | None
+    sasl_password: str | None
+    sasl_password_file: _File
+    tls_ca_file: _File
+    tls_cert_file: _File
+    tls_key_file: _File
+    tls_key_password: str | None
+    tls_key_password_file: _File
+
+
+def access_from(keywords: Mapping[str, Any]) -> KafkaAccess:
+    """Files are not read here: one that is missing on some node must not break the job there."""
+    for name in keywords.keys() - SecurityOptions.__annotations__:
+        raise TypeError(f"a producer has no keyword {name!r}")
+    given = {name: value for name, value in keywords.items() if value is not None}
+    variables = {
+        name: os.environ.get(f"STREAM_SVC_{name.upper()}")
+        for name in SecurityOptions.__annotations__
+        if not _is_overruled(name, given)
+    }
+    try:
+        return KafkaAccess.of(Options(variables | given, spell=str))
+    except SettingsError as error:
+        raise ValueError(str(error)) from None
+
+
+def _is_overruled(name: str, given: Mapping[str, Any]) -> bool:
+    """By the other way to give that secret, or by a protocol that has no use for it."""
+    if given.keys() & {name.removesuffix("_file"), f"{name}_file"}:
+        return True
+    protocol = str(given.get("security_protocol", "SASL_SSL")).upper()
+    if name.startswith("tls_"):
+        return not protocol.endswith("SSL")
+    return name.startswith("sasl_") and not protocol.startswith("SASL")
 
 
 class _BaseProducer:
@@ -46,7 +92,7 @@ class _BaseProducer:
             max_buffered_events,
             max_buffered_bytes,
         )
-        self._reader = LenientDecoder(TimeReader(), cluster)
+        self._decoder = LenientDecoder(TimeReader(), cluster)
         self._cluster, self._key_by = cluster, key_by
         self._warned_of_key = False
         self._last_now = threading.local()
@@ -80,7 +126,7 @@ class _BaseProducer:
         try:
             given = {key: value for key, value in fields.items() if value is not None}
             given = {"time": self._now(), "job_id": job_id, "event": name} | given
-            event = self._reader.read({key: _plain(value) for key, value in given.items()})
+            event = self._decoder.read({key: _plain(value) for key, value in given.items()})
             if "reason" in event:  # a whole traceback must not cost the job its ending
                 event["reason"] = (
                     event["reason"].encode()[:MAX_STRING_BYTES].decode(errors="ignore")

@@ -19,11 +19,12 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, source_name, translator_for
 from stream_svc.files.schemas import schemas_in
-from stream_svc.forward import metrics, whole_files
+from stream_svc.forward import metrics, sorting
 from stream_svc.forward.delivery import Delivery
 from stream_svc.forward.forwarder import Forwarder
+from stream_svc.forward.message_builder import MessageBuilder
 from stream_svc.forward.messages import JobKeys
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.position import (
     Position,
     PositionFile,
@@ -31,17 +32,16 @@ from stream_svc.forward.position import (
     default_path,
     forget_old_calls,
 )
-from stream_svc.forward.since import Since
+from stream_svc.forward.since import SinceFilter
 from stream_svc.forward.sources import polling
-from stream_svc.forward.sources.arguments import Named, named_by, version_of
-from stream_svc.forward.sources.celery import CeleryBroker, CeleryEvents
+from stream_svc.forward.sources.arguments import SourceList, parse_sources, version_of
+from stream_svc.forward.sources.celery import CeleryBroker, CelerySource
 from stream_svc.forward.sources.message_formats import MessageFormats
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
 from stream_svc.forward.sources.tail import FileTail
-from stream_svc.forward.sources.topics import Topics
-from stream_svc.forward.translation import Translation
+from stream_svc.forward.sources.topics import TopicSource
 from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.kafka.registry import Registry
 from stream_svc.logs import log
@@ -53,6 +53,8 @@ from stream_svc.signals import stop_on_signals
 
 
 class Forwarded(NamedTuple):
+    """What a call did, for its summary."""
+
     read: ReadReport
     records: dict[str, int]
     """By result."""
@@ -63,28 +65,30 @@ class Forwarded(NamedTuple):
 
 
 class Forwarding(NamedTuple):
+    """The parts of a connected forwarder."""
+
     forwarder: Forwarder
-    translation: Translation
+    builder: MessageBuilder
     delivery: Delivery
-    meter: Meter
+    recorder: ForwardRecorder
     file: PositionFile | None
-    named: Named
+    source_list: SourceList
 
 
 async def forward(settings: ForwardSettings, arguments: list[str], display: Display) -> Forwarded:
     # Without --follow a signal ends the process at once, which is as safe.
     stop = stop_on_signals() if settings.follow else asyncio.Event()
     async with forwarding(settings, arguments, stop) as parts:
-        forwarder, translation, delivery, meter, file, named = parts
+        forwarder, builder, delivery, recorder, file, source_list = parts
         if stop.is_set() or await _send_whole_files(parts, display, again=settings.resend):
             await forwarder.run(follow=settings.follow)
-        if file and not named.keeps_position:
+        if file and not source_list.keeps_position:
             forget_old_calls(file.path.parent)
     return Forwarded(
-        translation.translator.report,
-        {result: int(meter.value(metrics.RECORDS, result)) for result in metrics.RESULTS},
+        builder.translator.report,
+        {result: int(recorder.value(metrics.RECORDS, result)) for result in metrics.RESULTS},
         delivery.too_large,
-        translation.keys.jobs_of_unknown_set,
+        builder.keys.jobs_of_unknown_set,
         [] if settings.follow else forwarder.problems(),
         stop.is_set(),
     )
@@ -95,59 +99,61 @@ async def forwarding(
     settings: ForwardSettings, arguments: list[str], stop: asyncio.Event
 ) -> AsyncIterator[Forwarding]:
     """A forwarder that is connected, has finished any interrupted round, and is ready to be run."""
-    named, meter = named_by(arguments, settings), Meter()
-    for source in named.kafka:
+    source_list, recorder = parse_sources(arguments, settings), ForwardRecorder()
+    for source in source_list.kafka:
         if set(source.brokers.addresses) & set(settings.brokers):
             _refuse_a_loop(source.topics, settings)
     async with AsyncExitStack() as stack:
         position, pending = Position(topic=settings.topic), None
-        if file := _locked_file(named, settings):
+        if file := _locked_file(source_list, settings):
             stack.callback(file.unlock)
             position, pending = file.load(settings.topic)
             position = pending.then if pending else position
         registry = await stack.enter_async_context(registry_of(settings))
         patience_seconds = math.inf if settings.follow else settings.give_up_after
-        delivery = Delivery(brokers_of(settings), settings.topic, meter, patience_seconds)
+        delivery = Delivery(brokers_of(settings), settings.topic, recorder, patience_seconds)
         stack.push_async_callback(delivery.close)
         try:
-            translation = _translation(settings, position)
-            sources = _sources_of(named, settings, translation.translator, registry, meter)
+            builder = _message_builder(settings, position)
+            sources = _live_sources(source_list, settings, builder.translator, registry, recorder)
             await delivery.connect()
             for live in sources:
                 stack.push_async_callback(live.close)
                 await _open(live, position, delivery, settings)
         except msgspec.ValidationError as error:
             raise damaged(file.path if file else "", error) from None
-        forwarder = Forwarder(sources, translation, delivery, file, position, meter, stop)
+        forwarder = Forwarder(sources, builder, delivery, file, position, recorder, stop)
         if settings.follow and file:
-            http = await _serve(stack, settings.http, forwarder, meter)
+            http = await _serve(stack, settings.http, forwarder, recorder)
             log.info("started", http=str(http), position=str(file.path), new=not position.round)
         if pending:
             await forwarder.resume(pending)
-        yield Forwarding(forwarder, translation, delivery, meter, file, named)
+        yield Forwarding(forwarder, builder, delivery, recorder, file, source_list)
 
 
-def _locked_file(named: Named, settings: ForwardSettings) -> PositionFile | None:
-    identity = [*sorted(named.identity), *sorted(settings.brokers), settings.topic]
+def _locked_file(source_list: SourceList, settings: ForwardSettings) -> PositionFile | None:
+    identity = [*sorted(source_list.identity), *sorted(settings.brokers), settings.topic]
     identity += [settings.cluster] * ("cluster" in settings.model_fields_set)
     try:
         file = PositionFile(
             settings.position_file
-            or default_path(min(named.identity), identity, of_whole_files=not named.keeps_position)
+            or default_path(
+                min(source_list.identity), identity, of_whole_files=not source_list.keeps_position
+            )
         )
         file.lock()
     except ServiceError as error:
-        if named.keeps_position:
+        if source_list.keeps_position:
             raise
         log.debug("going on with no position", cause=str(error))
         return None
     return file
 
 
-def _translation(settings: ForwardSettings, position: Position) -> Translation:
+def _message_builder(settings: ForwardSettings, position: Position) -> MessageBuilder:
     saved = {key: bytes(state) for key, state in position.adapters.items()}
     translator, times = translator_for(settings, saved), TimeReader(settings.timezone)
-    # Now, since one may have held records back, and its source may stay quiet.
+    # Restore adapters now: one may have kept records back, and its source may stay quiet.
     for kind in known.ADAPTERS:
         if any(key.startswith(f"adapter/{kind.name}/") for key in saved):
             translator.adapter(kind.formats[0])
@@ -157,14 +163,16 @@ def _translation(settings: ForwardSettings, position: Position) -> Translation:
         raise SettingsError(f"--since: {settings.since!r} {error}") from None
     translator.report.remarks.assumed_utc = times.assumed_utc
     keys = JobKeys(settings.key_by, position.job_keys)
-    return Translation(translator, keys, Since(since, position.since), follow=settings.follow)
+    return MessageBuilder(
+        translator, keys, SinceFilter(since, position.since), follow=settings.follow
+    )
 
 
 async def _open(
     source: Source, position: Position, delivery: Delivery, settings: ForwardSettings
 ) -> None:
     await source.open(position.sources.get(source.key))
-    if isinstance(source, Topics) and settings.topic in source.topics:
+    if isinstance(source, TopicSource) and settings.topic in source.topics:
         theirs = source.identities[settings.topic]
         if theirs.name and theirs == delivery.identity:
             _refuse_a_loop(source.topics, settings)
@@ -178,29 +186,29 @@ def _refuse_a_loop(topics: tuple[str, ...], settings: ForwardSettings) -> None:
 
 
 async def _send_whole_files(parts: Forwarding, display: Display, *, again: bool) -> bool:
-    """Those that the position does not have as they are now. False if stopped."""
-    forwarder, translation, _, meter, _, named = parts
+    """Send the files that are new, or have changed since they were sent. False if stopped."""
+    forwarder, builder, _, recorder, _, source_list = parts
     paths, versions = [], {}
-    for path in named.whole_files:
+    for path in source_list.whole_files:
         key, version = source_name(os.path.abspath(path)), version_of(path)  # noqa: PTH100
         if again or not version or forwarder.position.sources.get(key) != version:
             paths.append(path)
             versions[key] = version
     if not paths:
         return True
-    chunks = read_files(paths, translation.translator, wall_micros(), display.reading(paths))
-    batches = whole_files.messages_of(chunks, translation, meter)
-    return await forwarder.send_whole(
-        batches, versions if named.keeps_position else None, again=again
+    chunks = read_files(paths, builder.translator, wall_micros(), display.reading(paths))
+    batches = sorting.messages_of(chunks, builder, recorder)
+    return await forwarder.send_whole_files(
+        batches, versions if source_list.keeps_position else None, again=again
     )
 
 
 async def _serve(
-    stack: AsyncExitStack, address: Address | None, forwarder: Forwarder, meter: Meter
+    stack: AsyncExitStack, address: Address | None, forwarder: Forwarder, recorder: ForwardRecorder
 ) -> Address:
     async def at(address: Address) -> Address:
         return await stack.enter_async_context(
-            serving(address, meter.exposition, forwarder.problems)
+            serving(address, recorder.exposition, forwarder.problems)
         )
 
     for port in () if address else HTTP_PORTS:
@@ -209,39 +217,38 @@ async def _serve(
     return await at(address or Address("127.0.0.1", 0))
 
 
-def _sources_of(
-    named: Named,
+def _live_sources(
+    source_list: SourceList,
     settings: ForwardSettings,
     translator: Translator,
     registry: Registry | None,
-    meter: Meter,
+    recorder: ForwardRecorder,
 ) -> list[Source]:
-    """Builds the live sources of `forward`."""
-    follow, paths = settings.follow, named.whole_files + named.growing_files
+    follow, paths = settings.follow, source_list.whole_files + source_list.growing_files
     if position := settings.position_file:
         paths += [str(position), f"{position}.pending"]
     sources: list[Source] = [
-        FileTail(path, translator, meter, follow=follow, other_paths=paths)
-        for path in named.growing_files
+        FileTail(path, translator, recorder, follow=follow, other_paths=paths)
+        for path in source_list.growing_files
     ]
-    sources += [Pipe(path, translator, meter) for path in named.pipes]
-    for name, brokers, topics in named.kafka:
+    sources += [Pipe(path, translator, recorder) for path in source_list.pipes]
+    for name, brokers, topics in source_list.kafka:
         formats = MessageFormats(
             translator, settings.format, registry, settings.schema_registry_wait
         )
-        sources.append(Topics(name, brokers, topics, formats, meter, follow=follow))
-    if named.kafka:
+        sources.append(TopicSource(name, brokers, topics, formats, recorder, follow=follow))
+    if source_list.kafka:
         decoder = cast(Events, translator.adapter("events")).message_decoder
         for header, schema in schemas_in(settings.schema_dir).items():
             decoder.add_schema(header, schema)
     sources += [
-        CeleryEvents(_celery_broker(url, settings), meter, follow=follow)
-        for url in named.celery_urls
+        CelerySource(_celery_broker(url, settings), recorder, follow=follow)
+        for url in source_list.celery_urls
     ]
-    for scheduler in named.polled:
+    for scheduler in source_list.polled:
         adapter = translator.adapter(polling.FORMATS[scheduler])
         timing = settings.poll_interval, settings.poll_timeout
-        sources.append(Poller(f"poll:{scheduler}", adapter, meter, *timing))
+        sources.append(Poller(f"poll:{scheduler}", adapter, recorder, *timing))
     return sources
 
 

@@ -1,4 +1,4 @@
-"""Gets each message into the topic once: after any doubt, it looks at what is there."""
+"""Gets each message into the topic once: when in doubt, it reads the topic back."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Keys
 from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.forward import metrics
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.kafka.aiokafka_internals import forbid_retries
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
@@ -35,9 +35,11 @@ _OFFSETS_PATIENCE_SECONDS, _READ_PATIENCE_SECONDS = 2, 30
 class Delivery:
     """Waits out an outage. The service's dedup window is no help after a long one."""
 
-    def __init__(self, brokers: Brokers, topic: str, meter: Meter, patience_seconds: float) -> None:
+    def __init__(
+        self, brokers: Brokers, topic: str, recorder: ForwardRecorder, patience_seconds: float
+    ) -> None:
         self._patience_seconds = patience_seconds
-        self._sender, self._meter = Sender(brokers, topic), meter
+        self._sender, self._recorder = Sender(brokers, topic), recorder
         self.reader = Reader(brokers, [topic], committed_only=False)
         self._warn = ThrottledWarning("Kafka is unavailable; retrying")
         self._warn_refused = ThrottledWarning("cannot read the topic back, so records may double")
@@ -66,17 +68,19 @@ class Delivery:
     async def send(self, messages: Sequence[Message], offsets: Offsets) -> None:
         """`offsets` are from before the messages were first sent."""
         for start in range(0, len(messages), _MESSAGES_AT_ONCE):
-            self._meter.set(metrics.UNACKNOWLEDGED, len(messages) - start)
+            self._recorder.set(metrics.UNACKNOWLEDGED, len(messages) - start)
             some = messages[start : start + _MESSAGES_AT_ONCE]
             too_large = await self._send(some, offsets)
             if too_large:
-                await self._send(await self.missing([*map(_stand_in, too_large)], offsets), offsets)
+                await self._send(
+                    await self.missing([*map(_too_large_reject, too_large)], offsets), offsets
+                )
             large_events = len(too_large) - _count_rejects(too_large)
             rejects = _count_rejects(some) + large_events
             self.too_large += large_events
-            self._meter.count(metrics.RECORDS, "rejected", by=rejects)
-            self._meter.count(metrics.RECORDS, "sent", by=len(some) - rejects)
-        self._meter.set(metrics.UNACKNOWLEDGED, 0)
+            self._recorder.count(metrics.RECORDS, "rejected", by=rejects)
+            self._recorder.count(metrics.RECORDS, "sent", by=len(some) - rejects)
+        self._recorder.set(metrics.UNACKNOWLEDGED, 0)
 
     async def missing(self, messages: Sequence[Message], offsets: Offsets) -> list[Message]:
         return await self._retrying(lambda: self._missing(messages, offsets))
@@ -84,7 +88,7 @@ class Delivery:
     async def fingerprints_since(self, offsets: Offsets) -> Keys:
         async def read() -> Keys:
             found = array("Q")
-            async for some in self._tail(offsets):
+            async for some in self._read_back(offsets):
                 found.extend(some)
             return np.array(found, np.uint64)
 
@@ -109,13 +113,13 @@ class Delivery:
     async def _missing(self, messages: Sequence[Message], offsets: Offsets) -> list[Message]:
         wanted = [_fingerprint(*message) for message in messages]
         unseen = set(wanted)
-        async for some in self._tail(offsets):
+        async for some in self._read_back(offsets):
             unseen.difference_update(some)
             if not unseen:
                 break
-        return [m for m, mark in zip(messages, wanted, strict=True) if mark in unseen]
+        return [m for m, fingerprint in zip(messages, wanted, strict=True) if fingerprint in unseen]
 
-    async def _tail(self, offsets: Offsets) -> AsyncIterator[list[int]]:
+    async def _read_back(self, offsets: Offsets) -> AsyncIterator[list[int]]:
         if self.identity.differs_from((await self.reader.identities())[self._topic]):
             offsets = {}
         beginnings = await self.reader.beginnings()
@@ -125,20 +129,20 @@ class Delivery:
         at = {p: max(offsets.get(p.partition, 0), beginnings.get(p, 0)) for p in ends}
         moved_at = time.monotonic()
         try:
-            while at := {place: offset for place, offset in at.items() if offset < ends[place]}:
+            while at := {tp: offset for tp, offset in at.items() if offset < ends[tp]}:
                 if time.monotonic() - moved_at > _READ_PATIENCE_SECONDS:
                     await self.reader.close()
                     raise UnavailableError("reading the topic back gives no records")
-                for place, (records, following) in (await self.reader.fetch(at)).items():
-                    if following > at[place]:
-                        at[place], moved_at = following, time.monotonic()
+                for tp, (records, following) in (await self.reader.fetch(at)).items():
+                    if following > at[tp]:
+                        at[tp], moved_at = following, time.monotonic()
                     yield [_fingerprint(record.key, record.value) for record in records]
         except ReadRefusedError as error:
             self._warn_refused(cause=str(error))
 
     async def _refresh_ends(self) -> None:
         identity = (await self.reader.identities())[self._topic]
-        self._ends = {place.partition: end for place, end in (await self.reader.ends()).items()}
+        self._ends = {tp.partition: end for tp, end in (await self.reader.ends()).items()}
         self.identity = identity
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -152,7 +156,7 @@ class Delivery:
                         f"Kafka stayed unavailable: {str(error).rstrip('.')}. Run this again."
                     ) from None
                 self.problem = f"cannot send to Kafka: {error}"
-                self._meter.count(metrics.SEND_FAILURES)
+                self._recorder.count(metrics.SEND_FAILURES)
                 self._warn(cause=str(error))
                 await backoff.pause()
                 continue
@@ -179,7 +183,7 @@ def _count_rejects(messages: Sequence[Message]) -> int:
     return sum(value.startswith(wire.REFUSED_HEADER) for _, value in messages)
 
 
-def _stand_in(message: Message) -> Message:
+def _too_large_reject(message: Message) -> Message:
     key, value = message
     what = "a bad record" if value.startswith(wire.REFUSED_HEADER) else "the event"
     reason = (

@@ -1,4 +1,8 @@
-"""The order of work: read, poll, flush, write down, send, and only then save the position."""
+"""The forwarder's loop.
+
+Each round reads the sources, polls, and flushes the adapters. Its messages are written to disk as
+a pending round, then sent, and only then is the position saved.
+"""
 
 import asyncio
 import time
@@ -16,11 +20,11 @@ from stream_svc.columnar.arrays import Keys, Mask
 from stream_svc.columnar.segments import among
 from stream_svc.forward import metrics
 from stream_svc.forward.delivery import Delivery, Offsets, fingerprints
-from stream_svc.forward.metrics import Meter
-from stream_svc.forward.position import Pending, Position, PositionFile, SentFiles
+from stream_svc.forward.message_builder import MessageBuilder
+from stream_svc.forward.metrics import ForwardRecorder
+from stream_svc.forward.position import PendingRound, Position, PositionFile, SentFiles
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
-from stream_svc.forward.translation import Translation
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import log
 
@@ -33,17 +37,17 @@ class Forwarder:
     def __init__(
         self,
         sources: Sequence[Source],
-        translation: Translation,
+        builder: MessageBuilder,
         delivery: Delivery,
         file: PositionFile | None,
         position: Position,
-        meter: Meter,
+        recorder: ForwardRecorder,
         stop: asyncio.Event,
     ) -> None:
-        """`position` is the one that the sources and the translation start from."""
-        self.sources, self._translation, self._delivery = sources, translation, delivery
-        self._file, self.position, self._meter = file, position, meter
-        self._pending: Pending | None = None
+        """`position` is the one that the sources and the builder start from."""
+        self.sources, self._builder, self._delivery = sources, builder, delivery
+        self._file, self.position, self._recorder = file, position, recorder
+        self._pending: PendingRound | None = None
         self._saving_seconds = 0.0
         self._stop = stop
 
@@ -51,7 +55,7 @@ class Forwarder:
         found = [self._delivery.problem, *(source.problem for source in self.sources)]
         return [problem for problem in found if problem]
 
-    async def resume(self, pending: Pending) -> None:
+    async def resume(self, pending: PendingRound) -> None:
         """Finish the round that an earlier process was stopped in."""
         if self._adopt_topic():
             pending = msgspec.structs.replace(pending, offsets={})
@@ -59,44 +63,46 @@ class Forwarder:
         async def send() -> None:
             unsent = await self._delivery.missing(pending.messages, pending.offsets)
             found = len(pending.messages) - len(unsent)
-            self._meter.count(metrics.RECORDS, "already_sent", by=found)
+            self._recorder.count(metrics.RECORDS, "already_sent", by=found)
             log.info("finishing an interrupted round", already_sent=found, to_send=len(unsent))
             await self._delivery.send(unsent, pending.offsets)
 
         self._pending = pending
-        await self._settle(send())
+        await self._finish_round(send())
 
-    async def send_whole(
+    async def send_whole_files(
         self, batches: Iterator[list[Message]], versions: dict[str, Any] | None, *, again: bool
     ) -> bool:
-        """Leave out what an earlier call sent of them, unless `again`. False if stopped.
+        """Send the batches, but for what an earlier call sent, unless `again`. False if stopped.
 
         The files are remembered by their `versions` or else, at 8 bytes each, by their messages.
         """
-        marks: list[Keys] = [np.empty(0, np.uint64)]
+        hashes: list[Keys] = [np.empty(0, np.uint64)]
 
         async def send() -> None:
-            earlier = marks[0] if again else await self._sent_of_whole_files()
+            earlier = hashes[0] if again else await self._sent_of_whole_files()
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
-                marks.append(fingerprints(messages))
-                unsent = list(compress(messages, ~_were_sent(messages, marks[-1], earlier)))
-                self._meter.count(metrics.RECORDS, "already_sent", by=len(messages) - len(unsent))
+                hashes.append(fingerprints(messages))
+                unsent = list(compress(messages, ~_were_sent(messages, hashes[-1], earlier)))
+                self._recorder.count(
+                    metrics.RECORDS, "already_sent", by=len(messages) - len(unsent)
+                )
                 if unsent:
                     offsets = await self._offsets()
                     if self.position.files_began_at is None:
-                        await self._save(self._next(files_began_at=offsets))
+                        await self._save(self._next_position(files_began_at=offsets))
                     await self._delivery.send(unsent, offsets)
 
         if not await self._unless_stopped(send(), patience=0):
             return False
         if versions is None:
-            packed = np.concatenate(marks).astype("<u8").tobytes()
+            packed = np.concatenate(hashes).astype("<u8").tobytes()
             sent = SentFiles(await self._offsets(), packed)
-            await self._save(self._next(files_began_at=None, files_sent=sent))
+            await self._save(self._next_position(files_began_at=None, files_sent=sent))
         else:
             sources = self.position.sources | versions
-            self.position = self._next(files_began_at=None, sources=sources)
-            await self._save(await asyncio.to_thread(self._snapshot))
+            self.position = self._next_position(files_began_at=None, sources=sources)
+            await self._save(await asyncio.to_thread(self._current_position))
         return True
 
     async def run(self, *, follow: bool) -> None:
@@ -121,24 +127,24 @@ class Forwarder:
                 await self.step(volatile)
 
     async def step(self, only: Sequence[Source] | None = None) -> None:
-        """One round. If it is stopped while Kafka is away, the round stays written down."""
-        translation, sources = self._translation, self.sources if only is None else only
-        readings = [reading for source in sources for reading in await source.read()]
-        items = await asyncio.to_thread(translation.items_of, readings) if readings else []
+        """One round. If it is stopped while Kafka is away, the round stays pending on disk."""
+        builder, sources = self._builder, self.sources if only is None else only
+        inputs = [raw for source in sources for raw in await source.read()]
+        items = await asyncio.to_thread(builder.items_of, inputs) if inputs else []
         is_behind = any(source.is_behind for source in self.sources)
         has_polled = await self._poll(sources, items, is_behind)
         is_caught_up = only is None and not (is_behind or any(one.problem for one in sources))
         messages = await asyncio.to_thread(
-            translation.flush, items, time.time_ns() // 1000, is_caught_up=is_caught_up
+            builder.flush, items, time.time_ns() // 1000, is_caught_up=is_caught_up
         )
         has_moved = self._source_positions() != self.position.sources
-        if messages or items or readings or has_polled or has_moved:
+        if messages or items or inputs or has_polled or has_moved:
             await self._commit(messages)
         if not self._pending:
             for source in sources:
                 await source.acknowledge()
-            self._meter.set(metrics.LAST_ROUND, time.time())
-        self._report()
+            self._recorder.set(metrics.LAST_ROUND, time.time())
+        self._update_metrics()
 
     async def _sent_of_whole_files(self) -> Keys:
         known = [np.empty(0, np.uint64)]
@@ -157,7 +163,7 @@ class Forwarder:
         return offsets
 
     def _adopt_topic(self) -> bool:
-        """True if it is not the position's. What it has of whole files is then looked up."""
+        """Note the topic's identity. True if it was recreated since the position was saved."""
         position, now = self.position, self._delivery.identity
         self.position = msgspec.structs.replace(position, identity=now)
         if not position.identity.differs_from(now):
@@ -180,24 +186,24 @@ class Forwarder:
 
     async def _commit(self, messages: list[Message]) -> None:
         started = time.monotonic()
-        self.position = position = await asyncio.to_thread(self._snapshot)
+        self.position = position = await asyncio.to_thread(self._current_position)
         if earlier := self._pending:
-            await self._write_down(earlier.offsets, earlier.messages + messages)
+            await self._write_pending(earlier.offsets, earlier.messages + messages)
         elif messages:
             self._saving_seconds = time.monotonic() - started
             offsets = await self._offsets()
-            await self._write_down(offsets, messages)
-            await self._settle(self._delivery.send(messages, offsets))
+            await self._write_pending(offsets, messages)
+            await self._finish_round(self._delivery.send(messages, offsets))
         else:
             await self._save(position)
             self._saving_seconds = time.monotonic() - started
 
-    async def _write_down(self, offsets: dict[int, int], messages: list[Message]) -> None:
-        self._pending = Pending(offsets=offsets, messages=messages, then=self.position)
+    async def _write_pending(self, offsets: dict[int, int], messages: list[Message]) -> None:
+        self._pending = PendingRound(offsets=offsets, messages=messages, then=self.position)
         if self._file:
             await asyncio.to_thread(self._file.write_pending, self._pending)
 
-    async def _settle(self, sending: Coroutine[Any, Any, None]) -> None:
+    async def _finish_round(self, sending: Coroutine[Any, Any, None]) -> None:
         if await self._unless_stopped(sending, _STOP_PATIENCE_SECONDS):
             await self._save(self.position)
             self._pending = None
@@ -222,39 +228,39 @@ class Forwarder:
             stopped.cancel()
             await asyncio.wait([working, stopped])
 
-    def _snapshot(self) -> Position:
-        translation = self._translation
-        states = {key: msgspec.Raw(state) for key, state in translation.translator.save().items()}
-        return self._next(
+    def _current_position(self) -> Position:
+        builder = self._builder
+        states = {key: msgspec.Raw(state) for key, state in builder.translator.save().items()}
+        return self._next_position(
             sources=self._source_positions(),
             adapters=self.position.adapters | states,
-            job_keys=translation.keys.save(),
-            since=translation.since.save(),
+            job_keys=builder.keys.save(),
+            since=builder.since.save(),
         )
 
-    def _next(self, **changes: Any) -> Position:
+    def _next_position(self, **changes: Any) -> Position:
         return msgspec.structs.replace(self.position, round=self.position.round + 1, **changes)
 
     def _source_positions(self) -> dict[str, Any]:
-        """Those of earlier calls are kept too: a source may be left out for a while."""
+        """Sources of earlier calls are kept too: a source may be left out for a while."""
         ours = {source.key: source.position() for source in self.sources}
         others = [(key, at) for key, at in self.position.sources.items() if key not in ours]
         return dict(others[-_REMEMBERED_SOURCES:]) | ours
 
-    def _report(self) -> None:
-        translation, meter = self._translation, self._meter
-        meter.count(metrics.RECORDS, "skipped", by=translation.since.skipped)
-        translation.since.skipped = 0
-        translation.log_new_remarks()
-        meter.set(metrics.PASSED_OVER, translation.translator.report.remarks.passed_over.total())
+    def _update_metrics(self) -> None:
+        builder, recorder = self._builder, self._recorder
+        recorder.count(metrics.RECORDS, "skipped", by=builder.since.skipped)
+        builder.since.skipped = 0
+        builder.log_new_remarks()
+        recorder.set(metrics.PASSED_OVER, builder.translator.report.remarks.passed_over.total())
 
 
-def _were_sent(messages: list[Message], marks: Keys, sorted_earlier: Keys) -> Mask:
-    """`marks` are the messages' own fingerprints. An event's changes when it gains a field."""
-    found = among(marks, sorted_earlier)
+def _were_sent(messages: list[Message], hashes: Keys, sorted_earlier: Keys) -> Mask:
+    """`hashes` are the messages' own fingerprints. An event's changes when it gains a field."""
+    found = among(hashes, sorted_earlier)
     if len(sorted_earlier):
-        for place in np.flatnonzero(~found).tolist():
-            key, value = messages[place]
+        for index in np.flatnonzero(~found).tolist():
+            key, value = messages[index]
             if olds := [Message(key, old) for old in wire.earlier_encodings(value)]:
-                found[place] = among(fingerprints(olds), sorted_earlier).any()
+                found[index] = among(fingerprints(olds), sorted_earlier).any()
     return found

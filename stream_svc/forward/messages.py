@@ -1,7 +1,6 @@
-"""Events, rejects and other records as keyed messages."""
+"""Encodes events, rejects and auxiliary records as keyed Kafka messages."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.adapters.chunks import Chunk
+from stream_svc.adapters.kit.base import ENDINGS
+from stream_svc.adapters.kit.state import keep_latest
 from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints, as_ints, as_mask
@@ -16,11 +17,10 @@ from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes, portions
 from stream_svc.engine.rules import IS_ENDING, steps_of
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import FIELDS, Reject
-from stream_svc.model.lifecycle import ENDINGS, EventType
+from stream_svc.model.lifecycle import EventType
 
 MAX_OPEN_JOBS, MAX_ENDED_JOBS = 500_000, 20_000
 _EVENTS_AT_ONCE, _GROWTH_IN_PYTHON = 10_000, 4
-_ENDINGS = {step.name.lower() for step in ENDINGS}
 
 
 class _SavedKeys(msgspec.Struct):
@@ -29,7 +29,7 @@ class _SavedKeys(msgspec.Struct):
 
 
 class JobKeys:
-    """A job names its set once, and must keep the key that it began with."""
+    """Chooses each event's key. A job names its set once, and must keep its first key."""
 
     def __init__(self, key_by: wire.KeyBy, saved: Any = None) -> None:
         self._key_by = key_by
@@ -38,8 +38,8 @@ class JobKeys:
 
     def messages(self, events: Iterable[Event]) -> list[Message]:
         messages = [Message(self._key(event), wire.encode_event(event)) for event in events]
-        keep_newest(self._known.open, MAX_OPEN_JOBS)
-        keep_newest(self._known.ended, MAX_ENDED_JOBS)
+        keep_latest(self._known.open, MAX_OPEN_JOBS)
+        keep_latest(self._known.ended, MAX_ENDED_JOBS)
         return messages
 
     def save(self) -> Any:
@@ -67,12 +67,7 @@ def job_of(event: Event) -> str:
 
 
 def ends_job(event: Event) -> bool:
-    return event["event"] in _ENDINGS and not event.get("task_id")
-
-
-def keep_newest(entries: dict[str, Any], count: int) -> None:
-    for key in list(islice(entries, max(len(entries) - count, 0))):
-        del entries[key]
+    return event["event"] in ENDINGS and not event.get("task_id")
 
 
 def time_order(events: pa.RecordBatch) -> Ints:
@@ -85,7 +80,7 @@ def time_order(events: pa.RecordBatch) -> Ints:
 
 
 def in_time_order(events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """A few at a time: as Python's objects they are many times larger."""
+    """Yield a few at a time: as Python's objects they are many times larger."""
     order, sizes = time_order(events), np.full(len(events), BATCH_BYTES // _EVENTS_AT_ONCE)
     if (large := large_bytes(events)) is not None:
         sizes = np.maximum(sizes, large[order] * _GROWTH_IN_PYTHON)
@@ -99,17 +94,17 @@ def as_events(events: pa.RecordBatch) -> Iterator[Event]:
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def other_messages(chunk: Chunk, places: Sequence[str] | None = None) -> list[Message]:
-    """Of all but its events. With `places`, a reject's line is an index into them."""
-    records: list[Any] = [other.value for other in chunk.auxiliary]
+def non_event_messages(chunk: Chunk, locations: Sequence[str] | None = None) -> list[Message]:
+    """Its auxiliary records, then its rejects. A reject's line may index `locations`."""
+    records: list[Any] = [record.value for record in chunk.auxiliary]
     messages = [
         Message(wire.auxiliary_key(record), wire.encode_auxiliary(record)) for record in records
     ]
     for row in chunk.rejects.drop_columns("received_at").to_pylist():
-        line = row["source_offset"]
-        place = f"{row['source']}:{line}" if places is None or row["source"] else places[line]
-        refused = Reject(f"{place}: {row['reason']}", row["payload"])
-        messages.append(Message(place.encode(), wire.encode_refused(refused)))
+        source, line = row["source"], row["source_offset"]
+        location = f"{source}:{line}" if locations is None or source else locations[line]
+        refused = Reject(f"{location}: {row['reason']}", row["payload"])
+        messages.append(Message(location.encode(), wire.encode_refused(refused)))
     return messages
 
 

@@ -1,12 +1,7 @@
-"""Every metric of `forward`, once."""
-
-from collections.abc import Iterator
-
-from prometheus_client import ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.core import Metric as Family
+"""The metrics of `forward`: their definitions and their values."""
 
 from stream_svc.metrics.catalog import Kind, Metric
+from stream_svc.metrics.exporters.prometheus import exposition
 
 PREFIX = "stream_svc_forward_"
 RESULTS = ("sent", "rejected", "skipped", "already_sent")
@@ -14,7 +9,7 @@ CATALOG: list[Metric] = []
 
 
 def _metric(name: str, kind: Kind, doc: str, *labels: str) -> Metric:
-    CATALOG.append(Metric(name, kind, doc, labels))
+    CATALOG.append(Metric(name, kind, doc, labels, prefix=PREFIX))
     return CATALOG[-1]
 
 
@@ -44,7 +39,9 @@ ROTATIONS = _metric("rotations_total", "counter", "Rotations and truncations of 
 LAST_POLL = _metric("last_poll_timestamp_seconds", "gauge", "When a poll last worked.", "source")
 
 
-class Meter:
+class ForwardRecorder:
+    """The current value of each metric, by its labels."""
+
     def __init__(self) -> None:
         self._values: dict[Metric, dict[tuple[str, ...], float]] = {
             metric: {} if metric.own_labels else {(): 0} for metric in CATALOG
@@ -61,13 +58,6 @@ class Meter:
         return self._values[metric].get(labels, 0)
 
     async def exposition(self) -> bytes:
-        return generate_latest(self)
-
-    def collect(self) -> Iterator[Family]:
-        for metric, values in self._values.items():
-            kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
-            family = kind(PREFIX + metric.name, metric.doc, labels=metric.own_labels)
-            for labels, value in sorted(values.copy().items()):
-                family.add_metric(labels, value)
-            yield family
-        yield from ProcessCollector(registry=None).collect()
+        # A copy, since a source's thread may add a series meanwhile.
+        readings = {metric: values.copy() for metric, values in self._values.items()}
+        return exposition(readings, (), with_process=True)

@@ -28,6 +28,8 @@ class SentFiles(msgspec.Struct):
 
 
 class Position(msgspec.Struct, kw_only=True):
+    """All that a forwarder needs to go on where it stopped."""
+
     version: int = VERSION
     topic: str
     identity: TopicIdentity = TopicIdentity()
@@ -42,14 +44,15 @@ class Position(msgspec.Struct, kw_only=True):
     files_sent: SentFiles | None = None
 
 
-class Pending(msgspec.Struct, kw_only=True):
-    """A round that is written down before it is sent, so that no source need replay it."""
+class PendingRound(msgspec.Struct, kw_only=True):
+    """A round that is written to disk before it is sent, so that no source need replay it."""
 
     version: int = VERSION
     offsets: dict[int, int]
     """Whichever of the messages are in the topic are at or after these."""
     messages: list[Message]
     then: Position
+    """The position to save once the messages are in the topic."""
 
 
 class _Versioned(msgspec.Struct):
@@ -87,9 +90,9 @@ class PositionFile:
             self._lock.close()
             self._lock = None
 
-    def load(self, topic: str) -> tuple[Position, Pending | None]:
+    def load(self, topic: str) -> tuple[Position, PendingRound | None]:
         position = self._read(self.path, Position) or Position(topic=topic)
-        pending = self._read(self._pending, Pending)
+        pending = self._read(self._pending, PendingRound)
         if pending and pending.then.round <= position.round:
             pending = None
         if (theirs := (pending.then if pending else position).topic) != topic:
@@ -99,7 +102,7 @@ class PositionFile:
             )
         return position, pending
 
-    def write_pending(self, pending: Pending) -> None:
+    def write_pending(self, pending: PendingRound) -> None:
         self._write(self._pending, pending)
 
     def write(self, position: Position) -> None:
@@ -136,7 +139,7 @@ class PositionFile:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise damaged(path, error) from None
 
-    def _write(self, path: Path, value: Position | Pending) -> None:
+    def _write(self, path: Path, value: Position | PendingRound) -> None:
         temporary = self.path.with_name(f"{self.path.name}.tmp")
         try:
             with open(temporary, "wb", opener=_for_the_owner) as file:

@@ -132,11 +132,13 @@ async def test_a_source_recreated_while_it_is_followed_is_not_skipped(kafka):
     source, topic = kafka.create_topic(2), kafka.create_topic()
     produce(kafka, source, map(as_json, ended("ab")))
     async with following(kafka, topic, f"kafka:///{source}") as parts:
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent") == 2)
+        await step_until(
+            parts.forwarder, lambda: parts.recorder.value(metrics.RECORDS, "sent") == 2
+        )
         kafka.recreate_topic(source)
         produce(kafka, source, map(as_json, ended("cde")))
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent") > 2)
-        assert parts.meter.value(metrics.SOURCE_GAPS, parts.forwarder.sources[0].name) == 1
+        await step_until(parts.forwarder, lambda: parts.recorder.value(metrics.RECORDS, "sent") > 2)
+        assert parts.recorder.value(metrics.SOURCE_GAPS, parts.forwarder.sources[0].name) == 1
     assert jobs_sent(kafka, topic) == "abcde"
 
 

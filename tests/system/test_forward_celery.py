@@ -11,7 +11,7 @@ from celery import Celery
 from stream_svc.errors import ServiceError, SettingsError, UnavailableError
 from stream_svc.forward import metrics
 from stream_svc.forward.sources import celery
-from stream_svc.forward.sources.celery import CeleryEvents
+from stream_svc.forward.sources.celery import CelerySource
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import Follower, following, forward_once, sent_to, step_until
 from tests.support.rows import lake_rows
@@ -80,7 +80,7 @@ async def test_what_was_received_is_sent_before_stopping_and_the_buffer_is_bound
     url = redis.url.replace(f":{PASSWORD}@", "")
     async with following(kafka, topic, url, stop=stop, celery_password=PASSWORD) as parts:
         first, _ = send_tasks(redis, "work", "work")
-        while not parts.meter.value(metrics.SOURCE_GAPS, url):
+        while not parts.recorder.value(metrics.SOURCE_GAPS, url):
             await asyncio.sleep(0.02)
         stop.set()
         await parts.forwarder.run(follow=True)
@@ -124,10 +124,10 @@ async def test_amqp_keeps_events_while_nobody_listens_and_none_comes_twice(
 
     topic = kafka.create_topic()
     with monkeypatch.context() as patch:
-        patch.setattr(CeleryEvents, "acknowledge", killed_first)
+        patch.setattr(CelerySource, "acknowledge", killed_first)
         async with following(kafka, topic, rabbitmq.url) as parts:
             ids = send_tasks(rabbitmq, *["work"] * 1800)
-            sent = lambda: parts.meter.value(metrics.RECORDS, "sent")  # noqa: E731
+            sent = lambda: parts.recorder.value(metrics.RECORDS, "sent")  # noqa: E731
             await step_until(parts.forwarder, lambda: sent() == 1800)
     ids += send_tasks(rabbitmq, *["work"] * 2500)
     for _ in range(2):

@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaConnectionError
 from stream_svc.adapters import known
 from stream_svc.adapters.kit.base import Adapter, Command, Translated
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.forward import metrics, whole_files
+from stream_svc.forward import metrics, sorting
 from stream_svc.kafka.sender import Sender
 from stream_svc.model.auxiliary import PoolSnapshot
 from tests.support.events import (
@@ -177,7 +177,7 @@ async def test_whole_files_leave_out_what_an_earlier_call_sent_to_this_topic(
 async def test_whole_files_too_large_to_sort_at_once_keep_each_jobs_order(
     kafka, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(whole_files, "SORT_BYTES", 1000)
+    monkeypatch.setattr(sorting, "SORT_BYTES", 1000)
     topic, jobs = kafka.create_topic(), [str(n) for n in range(8)]
     for name, seconds in (("succeeded", 9), ("running", 0), ("submitted", 0)):
         events = [event(name, seconds - 5 * (job == "0"), job) for job in jobs]
@@ -224,7 +224,7 @@ async def test_a_pipe_is_forwarded_as_it_is_written(kafka, tmp_path):
     async with following(kafka, topic, pipe) as parts:
         with pipe.open("wb", buffering=0) as writer:
             writer.write(json_lines([event("running")]) + b'{"cut')
-            await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent"))
+            await step_until(parts.forwarder, lambda: parts.recorder.value(metrics.RECORDS, "sent"))
             assert kafka.end_offsets(topic) == [1]
             with pytest.raises(ServiceError, match="another forwarder"):
                 async with following(kafka, topic, pipe):

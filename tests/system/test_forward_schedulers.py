@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 
 from stream_svc.adapters.armada import framing
 from stream_svc.files.progress import Display
-from stream_svc.forward import whole_files
+from stream_svc.forward import sorting
 from stream_svc.forward.sources import topics
 from stream_svc.ingest.command import ingest
 from stream_svc.settings.engine import IngestSettings
@@ -36,7 +36,7 @@ def slurm_records(path, field):
 
 
 async def test_every_way_in_gives_the_jobs_and_runs_of_an_import(kafka, tmp_path, monkeypatch):
-    monkeypatch.setattr(whole_files, "SORT_BYTES", 1000)
+    monkeypatch.setattr(sorting, "SORT_BYTES", 1000)
     monkeypatch.setattr(topics, "ROUND_MESSAGES", 5)
     topic, files = kafka.create_topic(partitions=3), {}
 

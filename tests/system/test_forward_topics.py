@@ -68,11 +68,11 @@ async def test_a_followed_topic_gives_only_committed_records_and_new_partitions(
             producer.produce(source, confluent(event(name), schema_id))
             producer.flush(60)
             end(60)
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent"))
+        await step_until(parts.forwarder, lambda: parts.recorder.value(metrics.RECORDS, "sent"))
         kafka.admin.create_partitions([NewPartitions(source, 2)])[source].result()
         produce_at(kafka, [(source, 1, 0, as_json(event("released", 1)))])
         await parts.forwarder.sources[0].close()  # spares the wait for its next metadata
-        await step_until(parts.forwarder, lambda: parts.meter.value(metrics.RECORDS, "sent") > 1)
+        await step_until(parts.forwarder, lambda: parts.recorder.value(metrics.RECORDS, "sent") > 1)
     assert steps(sent_to(kafka, topic)[0]) == [("1", "held"), ("1", "released")]
 
 

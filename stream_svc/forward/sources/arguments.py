@@ -1,4 +1,4 @@
-"""What the command line's sources name."""
+"""Parses the sources that are given on the command line."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from stream_svc.errors import SettingsError
 from stream_svc.files.opening import size_of
 from stream_svc.forward.sources import celery, polling
 from stream_svc.forward.sources.celery import without_secrets
-from stream_svc.forward.sources.splitter import is_packed
+from stream_svc.forward.sources.splitter import needs_whole_read
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.settings import types as t
@@ -32,7 +32,9 @@ class KafkaSource(NamedTuple):
 
 
 @dataclass
-class Named:
+class SourceList:
+    """A whole file is read once from start to end. A growing one is tailed from an offset."""
+
     keeps_position: bool
     """If not, it is all whole files, and the position only says what of them was sent."""
     whole_files: list[str] = field(default_factory=list)
@@ -45,18 +47,18 @@ class Named:
     """Each source, with no secret, and the same from any working directory."""
 
 
-def named_by(arguments: list[str], settings: ForwardSettings) -> Named:
+def parse_sources(arguments: list[str], settings: ForwardSettings) -> SourceList:
     has_feed = any(map(_is_feed, arguments))
-    named = Named(settings.follow or has_feed or settings.position_file is not None)
+    sources = SourceList(settings.follow or has_feed or settings.position_file is not None)
     for argument in arguments:
         if _is_feed(argument):
             identity = without_secrets(argument) if "://" in argument else argument
         else:
             identity = argument if argument == "-" else os.path.abspath(argument)  # noqa: PTH100
-        if identity not in named.identity:
-            named.identity.append(identity)
-            (_add_feed if _is_feed(argument) else _add_file)(named, argument, settings)
-    return named
+        if identity not in sources.identity:
+            sources.identity.append(identity)
+            (_add_feed if _is_feed(argument) else _add_file)(sources, argument, settings)
+    return sources
 
 
 def version_of(path: str) -> list[int] | None:
@@ -70,38 +72,38 @@ def _is_feed(argument: str) -> bool:
     return bool(re.match(r"poll:|[a-z][a-z0-9+]*://", argument))
 
 
-def _add_file(named: Named, path: str, settings: ForwardSettings) -> None:
+def _add_file(sources: SourceList, path: str, settings: ForwardSettings) -> None:
     if settings.follow and path != "-" and not os.path.exists(path):  # noqa: PTH110
-        named.growing_files.append(path)
+        sources.growing_files.append(path)
         return
     size_of(path)
     if version_of(path) is None:
-        (named.pipes if settings.follow else named.whole_files).append(path)
+        (sources.pipes if settings.follow else sources.whole_files).append(path)
         return
     try:
         with Path(path).open("rb") as file:
-            grows = named.keeps_position and not is_packed(file.read(4))
+            grows = sources.keeps_position and not needs_whole_read(file.read(4))
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-    (named.growing_files if grows else named.whole_files).append(path)
+    (sources.growing_files if grows else sources.whole_files).append(path)
 
 
-def _add_feed(named: Named, argument: str, settings: ForwardSettings) -> None:
+def _add_feed(sources: SourceList, argument: str, settings: ForwardSettings) -> None:
     scheme, _, rest = argument.partition(":")
     if scheme == "poll" and rest in polling.FORMATS:
-        named.polled.append(rest)
+        sources.polled.append(rest)
     elif scheme in celery.SCHEMES:
-        named.celery_urls.append(argument)
+        sources.celery_urls.append(argument)
     elif scheme == "kafka":
         source = _kafka_source(argument, settings)
         # One reader for each cluster, so that all its topics are merged.
-        for number, other in enumerate(named.kafka):
+        for number, other in enumerate(sources.kafka):
             if other.brokers == source.brokers:
                 added = [topic for topic in source.topics if topic not in other.topics]
                 name = ",".join([other.name, *added])
-                named.kafka[number] = KafkaSource(name, other.brokers, (*other.topics, *added))
+                sources.kafka[number] = KafkaSource(name, other.brokers, (*other.topics, *added))
                 return
-        named.kafka.append(source)
+        sources.kafka.append(source)
     else:
         shown = without_secrets(argument) if "://" in argument else argument
         raise SettingsError(f"unknown source {shown}: it must be {_KINDS}")

@@ -15,11 +15,11 @@ from xxhash import xxh3_64_hexdigest
 
 from stream_svc.errors import ServiceError, SettingsError, UnavailableError
 from stream_svc.forward import metrics
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources.source import (
     ROUND_BYTES,
     ROUND_MESSAGES,
-    Reading,
+    RawInput,
     Source,
     message_piece,
 )
@@ -48,11 +48,11 @@ class _Received(NamedTuple):
     """To acknowledge, where the broker keeps what is not."""
 
 
-class CeleryEvents(Source):
+class CelerySource(Source):
     """AMQP keeps events in a durable queue until they are in Kafka. Redis keeps nothing."""
 
-    def __init__(self, broker: CeleryBroker, meter: Meter, *, follow: bool) -> None:
-        super().__init__(without_secrets(broker.url), meter)
+    def __init__(self, broker: CeleryBroker, recorder: ForwardRecorder, *, follow: bool) -> None:
+        super().__init__(without_secrets(broker.url), recorder)
         self._broker, self._follow = broker, follow
         self.is_volatile = broker.url.startswith("redis")
         if self.is_volatile and not follow:
@@ -92,25 +92,25 @@ class CeleryEvents(Source):
         if self.problem or not self._contacted.is_set():
             raise UnavailableError(f"cannot reach {self.problem or self.name}")
 
-    async def read(self) -> list[Reading]:
-        readings: list[Reading] = []
+    async def read(self) -> list[RawInput]:
+        inputs: list[RawInput] = []
         recent, size = set(self._recent), 0
         with self._lock:
-            while self._received and len(readings) < ROUND_MESSAGES and size < ROUND_BYTES:
+            while self._received and len(inputs) < ROUND_MESSAGES and size < ROUND_BYTES:
                 body, at, self._last_read = self._received.popleft()
                 size, self._count = size + len(body), self._count + 1
                 if not self.is_volatile:
-                    if (mark := xxh3_64_hexdigest(body)) in recent:
+                    if (fingerprint := xxh3_64_hexdigest(body)) in recent:
                         continue
-                    self._recent.append(mark)
-                    recent.add(mark)
-                readings.append(message_piece("celery", f"{self.name}:{self._count}", body, at))
+                    self._recent.append(fingerprint)
+                    recent.add(fingerprint)
+                inputs.append(message_piece("celery", f"{self.name}:{self._count}", body, at))
             self._bytes -= size
-            self.is_behind = bool(self._received) or len(readings) >= _PREFETCH
+            self.is_behind = bool(self._received) or len(inputs) >= _PREFETCH
         if not (self._follow or self.problem or self.is_behind):
             self.is_behind = time.monotonic() - self._quiet_since < _QUIET_SECONDS
             await asyncio.sleep(_TURN_SECONDS)
-        return readings
+        return inputs
 
     def position(self) -> Any:
         return list(self._recent)
@@ -134,7 +134,7 @@ class CeleryEvents(Source):
             except Exception as error:  # each transport has its own
                 was_receiving = self._contacted.is_set() and not self.problem
                 if was_receiving and self.is_volatile:
-                    self._meter.count(metrics.SOURCE_GAPS, self.name)
+                    self._recorder.count(metrics.SOURCE_GAPS, self.name)
                 self._failed(self._scrubbed(str(error)) or type(error).__name__)
                 self._contacted.set()
                 self._stopping.wait(0 if was_receiving else _RETRY_SECONDS)
@@ -185,7 +185,7 @@ class CeleryEvents(Source):
         self._quiet_since = time.monotonic()
         with self._lock:
             if self.is_volatile and self._bytes > BUFFER_BYTES:
-                self._meter.count(metrics.SOURCE_GAPS, self.name)
+                self._recorder.count(metrics.SOURCE_GAPS, self.name)
                 self._warn_full(source=self.name)
                 return
             kept = None if self.is_volatile else message

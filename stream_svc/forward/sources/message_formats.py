@@ -12,7 +12,7 @@ from stream_svc.adapters.translator import Translator
 from stream_svc.codecs.framing import HEADER_BYTES, REGISTRY_MAGICS, frame
 from stream_svc.errors import ServiceError
 from stream_svc.files.opening import HEAD_BYTES
-from stream_svc.forward.sources.source import Reading, message_piece
+from stream_svc.forward.sources.source import RawInput, message_piece
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.schema_header import Headers, schema_id_of
 from stream_svc.kafka.writer_schemas import WriterSchemas
@@ -59,21 +59,21 @@ class MessageFormats:
             missing |= reasons
         self._no_schema.clear()
 
-    def reading(
-        self, topic: str, place: str, value: bytes | None, sent_at: int, headers: Headers
-    ) -> Reading:
+    def raw_input(
+        self, topic: str, location: str, value: bytes | None, sent_at: int, headers: Headers
+    ) -> RawInput:
         if not value:
-            return Translated(place, 1, Reject("the message is null or empty", None))
+            return Translated(location, 1, Reject("the message is null or empty", None))
         if self._takes_events and (schema_id := schema_id_of(value, headers)):
-            return message_piece("events", place, schema_id + value, sent_at)
+            return message_piece("events", location, schema_id + value, sent_at)
         format = self._format or self._detected(self.of_topic.get(topic), value[:HEAD_BYTES])
         if format and (format != "events" or self._format):
             self.of_topic[topic] = format
         # A scheduler's damaged record is for its own adapter, which keeps secrets out of rejects.
         if format := self.of_topic.get(topic, format):
-            return message_piece(format, place, value, sent_at)
+            return message_piece(format, location, value, sent_at)
         reason = "the message is in no known format: --format names one"
-        return Translated(place, 1, Reject(reason, None))
+        return Translated(location, 1, Reject(reason, None))
 
     @property
     def _events(self) -> Events:

@@ -13,8 +13,8 @@ from typing import Any
 from stream_svc.adapters.kit.base import Adapter, Command, Item
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import metrics
-from stream_svc.forward.metrics import Meter
-from stream_svc.forward.sources.source import Reading, Source
+from stream_svc.forward.metrics import ForwardRecorder
+from stream_svc.forward.sources.source import RawInput, Source
 
 FORMATS = {"slurm": "slurm-sacct", "htcondor": "htcondor-ads"}
 _SHORTEST_PAUSE_SECONDS, _LONGEST_RETRY_SECONDS = 1, 10
@@ -25,16 +25,21 @@ class Poller(Source):
     """It is asked to `poll` once the adapter has been given what the other sources read."""
 
     def __init__(
-        self, name: str, adapter: Adapter, meter: Meter, interval: float, timeout: float
+        self,
+        name: str,
+        adapter: Adapter,
+        recorder: ForwardRecorder,
+        interval: float,
+        timeout: float,
     ) -> None:
-        super().__init__(name, meter)
+        super().__init__(name, recorder)
         self._adapter, self._interval, self._timeout = adapter, interval, timeout
         self._ended_at = self._due_at = -math.inf
 
     async def open(self, saved: Any) -> None:
         pass
 
-    async def read(self) -> list[Reading]:
+    async def read(self) -> list[RawInput]:
         return []
 
     async def is_due(self, *, others_are_behind: bool) -> bool:
@@ -60,7 +65,7 @@ class Poller(Source):
             self._due_at = time.monotonic() + min(self._interval, _LONGEST_RETRY_SECONDS)
         else:
             self._works()
-            self._meter.set(metrics.LAST_POLL, time.time(), self.name)
+            self._recorder.set(metrics.LAST_POLL, time.time(), self.name)
             pause = min(self._interval, _SHORTEST_PAUSE_SECONDS)
             self._due_at = max(started + self._interval, time.monotonic() + pause)
         self._ended_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Knows a file again after it was renamed, copied or compressed, and finds its successors."""
+"""Recognizes a file after it was renamed, copied or compressed, and finds its successors."""
 
 import os
 import re
@@ -17,13 +17,13 @@ from stream_svc.files.opening import Damage, open_plain
 
 MARK_BYTES = 4096
 _REMEMBERED_FILES = 32
-_PACKED = re.compile(r"\.(gz|zst)$")
+_COMPRESSED = re.compile(r"\.(gz|zst)$")
 _ANY_SUFFIX = r"(?!.*(?:lock|tmp|swp|pid)$).+"
 _USUAL_SUFFIX = r"[._-](old\w*|\d[\dTZ._:-]*)"
 
 
 class Mark(msgspec.Struct, frozen=True):
-    """A place in a file, with hashes of the file's first bytes and of those just before it."""
+    """An offset in a file, with hashes of the file's first bytes and of those just before it."""
 
     offset: int = 0
     head: str = ""
@@ -36,8 +36,8 @@ class Sibling(NamedTuple):
     modified_ns: int
 
 
-class Place(msgspec.Struct):
-    """Where a follower is among the files that have had one name."""
+class TailPosition(msgspec.Struct):
+    """Where a tail is among the files that have had one name."""
 
     modified_ns: int
     """A rotated file that was last changed before this holds nothing new."""
@@ -74,18 +74,18 @@ class Place(msgspec.Struct):
 class OpenFile:
     """A compressed one is unpacked into a temporary file. Raises OSError."""
 
-    def __init__(self, path: Path, *, unpack: bool = False) -> None:
+    def __init__(self, path: Path, *, decompress: bool = False) -> None:
         self.path = path
         self._file = path.open("rb", buffering=0)
-        self._packed = os.fstat(self._file.fileno()) if unpack else None
-        if unpack:
+        self._compressed_stat = os.fstat(self._file.fileno()) if decompress else None
+        if decompress:
             self._file.close()
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             with suppress(SettingsError), open_plain(str(path), lambda _: None, Damage()) as plain:
                 shutil.copyfileobj(plain, self._file)
 
     def stat(self) -> os.stat_result:
-        return self._packed or os.fstat(self._file.fileno())
+        return self._compressed_stat or os.fstat(self._file.fileno())
 
     @property
     def size(self) -> int:
@@ -108,7 +108,7 @@ class OpenFile:
 
 
 def opened(sibling: Sibling) -> OpenFile:
-    return OpenFile(sibling.path, unpack=bool(_PACKED.search(sibling.path.name)))
+    return OpenFile(sibling.path, decompress=bool(_COMPRESSED.search(sibling.path.name)))
 
 
 def head_of(path: Path) -> bytes:
@@ -155,7 +155,7 @@ def rotated(
     With `any_suffix`, an example that adds an unusual one to the name admits every other.
     """
     patterns = [re.escape(path.name) + _USUAL_SUFFIX]
-    for example in (_PACKED.sub("", name) for name in examples if name != path.name):
+    for example in (_COMPRESSED.sub("", name) for name in examples if name != path.name):
         patterns.append(r"\d+".join(map(re.escape, re.split(r"\d+", example))))
         if any_suffix and example.startswith(path.name) and not re.fullmatch(patterns[0], example):
             patterns.append(re.escape(example[: len(path.name) + 1]) + _ANY_SUFFIX)
@@ -166,7 +166,7 @@ def rotated(
             one
             for name, one in found.items()
             # While it is being compressed, both are there.
-            if not (_PACKED.search(name) and _PACKED.sub("", name) in found)
+            if not (_COMPRESSED.search(name) and _COMPRESSED.sub("", name) in found)
             and one.modified_ns >= not_before_ns
         ),
         key=_age,
@@ -180,7 +180,7 @@ def _is_all_read(head: bytes, mark: Mark) -> bool:
 
 def _age(sibling: Sibling) -> tuple[int, int, str]:
     """At equal times, a higher count is older, and a higher date is newer."""
-    count = re.search(r"\.(\d{1,3})$", _PACKED.sub("", sibling.path.name))
+    count = re.search(r"\.(\d{1,3})$", _COMPRESSED.sub("", sibling.path.name))
     return sibling.modified_ns, -int(count[1]) if count else 0, sibling.path.name
 
 

@@ -1,4 +1,4 @@
-"""Cuts the bytes of a growing file or a pipe into pieces of whole records."""
+"""Splits the bytes of a growing file or a pipe into pieces of whole records."""
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 
@@ -13,7 +13,7 @@ from stream_svc.forward.sources.source import stream_of
 
 LONGEST_WAIT_BYTES = 64 * 2**20
 """A record that is still unfinished at this size never will be."""
-GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _QUIET_SECONDS = 5
 
 
@@ -22,12 +22,12 @@ class Splitter:
         self._translator = translator
         self.format, self.line = format, line
         self.has_more = False
-        """Whether the last cut stopped early, since its records expand to enough for a round."""
+        """Whether the last split stopped early, since its records expand to enough for a round."""
 
-    def cut(
+    def split(
         self, source: str, data: bytes, written_at: int, quiet_seconds: float, *, is_last: bool
     ) -> tuple[list[Piece], int]:
-        """A piece or none, and how many of the bytes are done with."""
+        """Return at most one piece, and the number of bytes that were consumed."""
         self.has_more = False
         if not data.removeprefix(BOM).strip():
             is_done = is_last or len(data) >= HEAD_BYTES
@@ -36,7 +36,7 @@ class Splitter:
         try:
             format = self.format or self._format_of(source, data)
         except ServiceError:
-            # The lines that tell the format may be yet to come.
+            # The lines that show the format may be yet to come.
             is_settled = quiet_seconds > _QUIET_SECONDS and data.endswith(b"\n")
             if is_last or is_settled or len(data) >= HEAD_BYTES:
                 raise
@@ -60,7 +60,7 @@ class Splitter:
         return [piece], size
 
     def _format_of(self, source: str, data: bytes) -> str:
-        if is_packed(data):
+        if needs_whole_read(data):
             raise ServiceError(
                 f"{source} is compressed, Avro or UTF-16, and cannot be read while it grows: "
                 "forward it when it is complete"
@@ -68,6 +68,6 @@ class Splitter:
         return self._translator.format_of(source, data[:HEAD_BYTES])
 
 
-def is_packed(head: bytes) -> bool:
+def needs_whole_read(head: bytes) -> bool:
     """Whether a file that starts so can only be read from its start."""
-    return head.startswith((GZIP, ZSTD, avro_container.MAGIC, BOM_UTF16_LE, BOM_UTF16_BE))
+    return head.startswith((_GZIP, _ZSTD, avro_container.MAGIC, BOM_UTF16_LE, BOM_UTF16_BE))

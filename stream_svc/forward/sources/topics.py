@@ -12,9 +12,9 @@ from aiokafka import TopicPartition
 
 from stream_svc.errors import UnavailableError
 from stream_svc.forward import metrics
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources.message_formats import MessageFormats
-from stream_svc.forward.sources.source import ROUND_BYTES, ROUND_MESSAGES, Reading, Source
+from stream_svc.forward.sources.source import ROUND_BYTES, ROUND_MESSAGES, RawInput, Source
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader
 from stream_svc.kafka.writer_schemas import SchemaAwaitedError
@@ -24,25 +24,25 @@ from stream_svc.model.topic_identity import TopicIdentity
 _FETCH_PATIENCE_SECONDS, _RETRY_SECONDS = 10, 2
 
 
-class _Place(msgspec.Struct):
+class _TopicsPosition(msgspec.Struct):
     offsets: dict[str, dict[int, int]] = {}
     """The next to read, by topic and partition."""
     formats: dict[str, str] = {}
     identities: dict[str, TopicIdentity] = {}
 
 
-class Topics(Source):
+class TopicSource(Source):
     def __init__(
         self,
         name: str,
         brokers: Brokers,
         topics: tuple[str, ...],
         formats: MessageFormats,
-        meter: Meter,
+        recorder: ForwardRecorder,
         *,
         follow: bool,
     ) -> None:
-        super().__init__(name, meter)
+        super().__init__(name, recorder)
         self.key = name.rpartition("/")[0] + "/"  # the cluster, so that topics can be added
         self.reader, self.topics = Reader(brokers, topics, committed_only=True), topics
         self._formats, self._follow = formats, follow
@@ -55,16 +55,16 @@ class Topics(Source):
         self._retry_at = 0.0
 
     async def open(self, saved: Any) -> None:
-        place = msgspec.convert(saved or {}, _Place, str_keys=True)
-        self._formats.of_topic, self.identities = place.formats, place.identities
+        position = msgspec.convert(saved or {}, _TopicsPosition, str_keys=True)
+        self._formats.of_topic, self.identities = position.formats, position.identities
         self._next = {
             TopicPartition(topic, number): offset
-            for topic, offsets in place.offsets.items()
+            for topic, offsets in position.offsets.items()
             for number, offset in offsets.items()
         }
         await self._check_range()
 
-    async def read(self) -> list[Reading]:
+    async def read(self) -> list[RawInput]:
         self.is_behind = False
         if time.monotonic() < self._retry_at:
             return []
@@ -81,18 +81,18 @@ class Topics(Source):
                 await asyncio.sleep(_RETRY_SECONDS)
             return []
         self._works()
-        readings = [self._reading(place, record) for place, record in self._merged()]
-        lag = sum(max(end - self._next[place], 0) for place, end in self._ends.items())
-        self._meter.set(metrics.LAG_RECORDS, lag, self.name)
+        inputs = [self._raw_input(tp, record) for tp, record in self._merged()]
+        lag = sum(max(end - self._next[tp], 0) for tp, end in self._ends.items())
+        self._recorder.set(metrics.LAG_RECORDS, lag, self.name)
         self.is_behind = lag > 0
-        return readings
+        return inputs
 
     def position(self) -> Any:
         offsets: dict[str, dict[int, int]] = {}
         for (topic, number), offset in sorted(self._next.items()):
             offsets.setdefault(topic, {})[number] = offset
-        place = _Place(offsets, self._formats.of_topic, self.identities)
-        return msgspec.to_builtins(place, str_keys=True)
+        position = _TopicsPosition(offsets, self._formats.of_topic, self.identities)
+        return msgspec.to_builtins(position, str_keys=True)
 
     async def close(self) -> None:
         await self.reader.close()
@@ -102,7 +102,7 @@ class Topics(Source):
         if any(now != self.identities[t] for t, now in (await self.reader.identities()).items()):
             return False
         self._ends = await self.reader.ends()
-        return all(0 <= self._next.get(place, -1) <= end for place, end in self._ends.items())
+        return all(0 <= self._next.get(tp, -1) <= end for tp, end in self._ends.items())
 
     async def _check_range(self) -> None:
         identities = await self.reader.identities()
@@ -111,17 +111,17 @@ class Topics(Source):
         for topic, now in identities.items():
             if self._was_replaced(topic, now, ends):
                 log.warning("a source topic was made anew: reading from its start", topic=topic)
-                self._meter.count(metrics.SOURCE_GAPS, self.name)
-                self._next = {place: at for place, at in self._next.items() if place.topic != topic}
+                self._recorder.count(metrics.SOURCE_GAPS, self.name)
+                self._next = {tp: at for tp, at in self._next.items() if tp.topic != topic}
         self.identities = self.identities | identities
-        for place, end in ends.items():
-            first = beginnings[place]
-            if not first <= (offset := self._next.setdefault(place, first)) <= end:
+        for tp, end in ends.items():
+            first = beginnings[tp]
+            if not first <= (offset := self._next.setdefault(tp, first)) <= end:
                 cause = "has deleted unread records" if offset < first else "was cut"
-                details = {"topic": place.topic, "partition": place.partition, "offset": offset}
+                details = {"topic": tp.topic, "partition": tp.partition, "offset": offset}
                 log.warning(f"a source topic {cause}: reading from its start", **details)
-                self._meter.count(metrics.SOURCE_GAPS, self.name)
-                self._next[place] = first
+                self._recorder.count(metrics.SOURCE_GAPS, self.name)
+                self._next[tp] = first
         self._ends = ends
 
     def _was_replaced(
@@ -136,50 +136,50 @@ class Topics(Source):
         """Until every partition that has more has its next record here, to be compared."""
         deadline = time.monotonic() + _FETCH_PATIENCE_SECONDS
         while starts := {
-            place: self._next[place]
-            for place, end in self._ends.items()
-            if place not in self._fetched and self._next[place] < end
+            tp: self._next[tp]
+            for tp, end in self._ends.items()
+            if tp not in self._fetched and self._next[tp] < end
         }:
             if time.monotonic() > deadline:
                 topic, number = next(iter(starts))
                 raise UnavailableError(f"partition {number} of {topic!r} gives no records")
             fetched = await self.reader.fetch(starts)
             await self.reader.confirm(starts)
-            for place, (records, following) in fetched.items():
+            for tp, (records, following) in fetched.items():
                 if records:
-                    self._fetched[place] = deque(records), following
-                elif following > self._next[place]:
-                    self._next[place] = following
+                    self._fetched[tp] = deque(records), following
+                elif following > self._next[tp]:
+                    self._next[tp] = following
                     deadline = time.monotonic() + _FETCH_PATIENCE_SECONDS
 
     def _merged(self) -> Iterator[tuple[TopicPartition, Any]]:
         """Only up to the known ends: beyond its own, another partition may have earlier records."""
         heads = [
-            (records[0].timestamp, place)
-            for place, (records, _) in self._fetched.items()
-            if self._has_more(place)
+            (records[0].timestamp, tp)
+            for tp, (records, _) in self._fetched.items()
+            if self._has_more(tp)
         ]
         heapq.heapify(heads)
         count = size = 0
         while heads and count < ROUND_MESSAGES and size < ROUND_BYTES:
-            _, place = heapq.heappop(heads)
-            records, following = self._fetched[place]
+            _, tp = heapq.heappop(heads)
+            records, following = self._fetched[tp]
             record = records.popleft()
             count, size = count + 1, size + len(record.value or b"")
-            yield place, record
+            yield tp, record
             if not records:
-                self._next[place] = following
-                del self._fetched[place]
-                if following < self._ends[place]:
+                self._next[tp] = following
+                del self._fetched[tp]
+                if following < self._ends[tp]:
                     return
-            elif self._has_more(place):
-                heapq.heappush(heads, (records[0].timestamp, place))
+            elif self._has_more(tp):
+                heapq.heappush(heads, (records[0].timestamp, tp))
 
-    def _has_more(self, place: TopicPartition) -> bool:
-        self._next[place] = self._fetched[place][0][0].offset
-        return self._next[place] < self._ends[place]
+    def _has_more(self, tp: TopicPartition) -> bool:
+        self._next[tp] = self._fetched[tp][0][0].offset
+        return self._next[tp] < self._ends[tp]
 
-    def _reading(self, place: TopicPartition, record: Any) -> Reading:
-        name = f"{place.topic}/{place.partition}:{record.offset}"
+    def _raw_input(self, tp: TopicPartition, record: Any) -> RawInput:
+        name = f"{tp.topic}/{tp.partition}:{record.offset}"
         sent_at = record.timestamp * 1000 if record.timestamp > 0 else time.time_ns() // 1000
-        return self._formats.reading(place.topic, name, record.value, sent_at, record.headers)
+        return self._formats.raw_input(tp.topic, name, record.value, sent_at, record.headers)

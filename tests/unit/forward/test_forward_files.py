@@ -13,9 +13,9 @@ from stream_svc.adapters.kit.base import Options
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
 from stream_svc.forward import metrics
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources import splitter
-from stream_svc.forward.sources import tail as growing
+from stream_svc.forward.sources import tail as tail_module
 from stream_svc.forward.sources.tail import FileTail
 from tests.support.events import event, json_lines
 from tests.support.forwarding import append
@@ -23,7 +23,7 @@ from tests.support.forwarding import append
 
 class Tail:
     def __init__(self, path, restarts):
-        self.path, self._restarts, self.meter = path, restarts, Meter()
+        self.path, self._restarts, self.recorder = path, restarts, ForwardRecorder()
         self._source = self._saved = None
         self.jobs, self.rejects = [], []
         self._written = 0
@@ -51,7 +51,7 @@ class Tail:
         if self._restarts or not self._source:
             await self.close()
             self._translator = Translator(Options(), None, {})
-            self._source = FileTail(str(self.path), self._translator, self.meter, follow=True)
+            self._source = FileTail(str(self.path), self._translator, self.recorder, follow=True)
             await self._source.open(self._saved)
         while True:
             for piece in await self._source.read():
@@ -76,7 +76,7 @@ class Tail:
 
 @pytest.fixture(params=[False, True], ids=["live", "restarted"])
 async def tail(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(growing, "_LAST_WRITES_SECONDS", 0)
+    monkeypatch.setattr(tail_module, "_LAST_WRITES_SECONDS", 0)
     tail = Tail(tmp_path / "events.log", restarts=request.param)
     yield tail
     await tail.close()
@@ -177,7 +177,7 @@ async def test_copytruncate_is_finished_from_the_copy(tail, size, regrown):
         tail.path.write_bytes(b"")
     tail.write(regrown)
     await tail.has_everything_once()
-    assert tail.meter.value(metrics.SOURCE_GAPS, str(tail.path)) == 0
+    assert tail.recorder.value(metrics.SOURCE_GAPS, str(tail.path)) == 0
 
 
 @sizes
@@ -197,7 +197,7 @@ async def test_a_truncated_file_is_read_from_its_start_and_the_gap_is_counted(ta
     await begun(tail, 5)
     tail.path.write_bytes(tail.lines(regrown))
     await tail.has_everything_once()
-    assert tail.meter.value(metrics.SOURCE_GAPS, str(tail.path)) == 1
+    assert tail.recorder.value(metrics.SOURCE_GAPS, str(tail.path)) == 1
 
 
 async def test_a_writer_that_keeps_its_offset_after_a_truncation(tail):
@@ -280,8 +280,8 @@ async def test_a_half_written_record_waits_wherever_it_is_cut(tmp_path, layout):
 async def test_a_backlog_comes_in_bounded_pieces_and_an_endless_record_is_given_up(
     tail, monkeypatch
 ):
-    monkeypatch.setattr(growing, "ROUND_BYTES", 1000)
-    for module in (growing, splitter):
+    monkeypatch.setattr(tail_module, "ROUND_BYTES", 1000)
+    for module in (tail_module, splitter):
         monkeypatch.setattr(module, "LONGEST_WAIT_BYTES", 4000)
     tail.write(50)
     append(tail.path, b'{"name": "' + b"x" * 9000 + b"\n")
@@ -294,10 +294,10 @@ async def test_a_backlog_comes_in_bounded_pieces_and_an_endless_record_is_given_
 async def test_without_follow_a_half_written_line_waits_until_the_file_is_abandoned(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(growing, "_LAST_WRITES_SECONDS", 0)
+    monkeypatch.setattr(tail_module, "_LAST_WRITES_SECONDS", 0)
     log = tmp_path / "log"
     log.write_bytes(json_lines([event("held")]) + b'{"cut')
-    source = FileTail(str(log), Translator(Options(), None, {}), Meter(), follow=False)
+    source = FileTail(str(log), Translator(Options(), None, {}), ForwardRecorder(), follow=False)
     await source.open(None)
     assert [piece.first_line for _ in range(2) for piece in await source.read()] == [1]
     os.utime(log, (0, 0))

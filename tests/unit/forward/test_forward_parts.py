@@ -10,14 +10,14 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import messages, since
 from stream_svc.forward.messages import JobKeys
 from stream_svc.forward.position import (
-    Pending,
+    PendingRound,
     Position,
     PositionFile,
     default_path,
     forget_old_calls,
 )
-from stream_svc.forward.since import Since
-from stream_svc.forward.sources.arguments import named_by
+from stream_svc.forward.since import SinceFilter
+from stream_svc.forward.sources.arguments import parse_sources
 from stream_svc.settings.forward import ForwardSettings
 from tests.support.events import event
 
@@ -45,7 +45,7 @@ def test_a_damaged_or_newer_position_is_an_error_and_is_left_alone(
 def test_a_pending_round_that_was_finished_is_not_resumed(tmp_path):
     file, position = PositionFile(tmp_path / "position"), Position(topic="t", round=4)
     file.write(position)
-    file.write_pending(Pending(offsets={0: 1}, messages=[], then=position))
+    file.write_pending(PendingRound(offsets={0: 1}, messages=[], then=position))
     assert file.load("t") == (position, None)
 
 
@@ -109,7 +109,7 @@ def test_ended_jobs_do_not_push_open_ones_out_of_the_key_memory(monkeypatch):
     }
 
 
-def test_since_holds_early_events_through_restarts_until_their_jobs_fate_is_known():
+def test_since_defers_early_events_through_restarts_until_their_jobs_fate_is_known():
     time, saved, kept = event("held", 10)["time"], None, []
     rounds = [
         [event("running", 0, job) for job in ("old", "later", "open")],
@@ -118,7 +118,7 @@ def test_since_holds_early_events_through_restarts_until_their_jobs_fate_is_know
         [],
     ]
     for events in rounds:
-        gate = Since(time, saved)
+        gate = SinceFilter(time, saved)
         kept.append([(e["job_id"], e["event"]) for e in gate.kept(events, is_current=not events)])
         saved = restored(gate.save())
     assert kept == [
@@ -129,11 +129,14 @@ def test_since_holds_early_events_through_restarts_until_their_jobs_fate_is_know
     ]
 
 
-def test_since_holds_a_bounded_number_and_none_once_the_flag_is_gone(monkeypatch):
-    monkeypatch.setattr(since, "MAX_HELD_EVENTS", 2)
-    gate, events = Since(event("held", 10)["time"]), [event("running", 0, job) for job in "abc"]
+def test_since_defers_a_bounded_number_and_none_once_the_flag_is_gone(monkeypatch):
+    monkeypatch.setattr(since, "MAX_DEFERRED_EVENTS", 2)
+    gate, events = (
+        SinceFilter(event("held", 10)["time"]),
+        [event("running", 0, job) for job in "abc"],
+    )
     assert gate.kept(events, is_current=False) == events[:1]
-    assert Since(None, restored(gate.save())).kept([], is_current=False) == events[1:]
+    assert SinceFilter(None, restored(gate.save())).kept([], is_current=False) == events[1:]
 
 
 SECURED = {"security_protocol": "SASL_PLAINTEXT", "sasl_username": "us", "sasl_password": "ours"}
@@ -143,7 +146,7 @@ def test_another_cluster_gets_only_its_own_credentials(tmp_path):
     config = tmp_path / "theirs.toml"
     config.write_text('security_protocol="SASL_PLAINTEXT"\nsasl_username="x"\nsasl_password="y"')
     urls = ["kafka:///a", "kafka://k:1/b,a", "kafka://open/c", f"kafka://d:2/d?config={config}"]
-    named = named_by(urls, ForwardSettings(brokers="k:1", topic="t", **SECURED))
+    named = parse_sources(urls, ForwardSettings(brokers="k:1", topic="t", **SECURED))
     assert [
         (str(brokers), topics, brokers.access.login and brokers.access.login.username)
         for _, brokers, topics in named.kafka
@@ -166,5 +169,5 @@ def test_another_cluster_gets_only_its_own_credentials(tmp_path):
 )
 def test_a_wrong_source_is_explained_with_no_secret(source, problem):
     with pytest.raises(SettingsError, match=problem) as raised:
-        named_by([source], ForwardSettings(brokers="k:1", topic="t"))
+        parse_sources([source], ForwardSettings(brokers="k:1", topic="t"))
     assert "cret" not in str(raised.value)

@@ -14,7 +14,7 @@ from stream_svc.columnar import sizes
 from stream_svc.engine import histories
 from stream_svc.engine.state import keyed_rows
 from stream_svc.errors import ServiceError
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.metrics import ForwardRecorder as Meter
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.ingest import spool
 from stream_svc.lake import encoding, writer

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from stream_svc.cli.main import commands
 from stream_svc.client import Producer
-from stream_svc.client.security import SecurityOptions, access_from
+from stream_svc.client.producers import SecurityOptions, access_from
 from stream_svc.errors import SettingsError, UnavailableError
 from stream_svc.kafka.from_settings import registry_of
 from stream_svc.kafka.registry import Wanted

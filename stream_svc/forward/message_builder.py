@@ -1,4 +1,4 @@
-"""What the sources read becomes messages, through the adapters."""
+"""Builds a round's Kafka messages from what the sources read, through the adapters."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,9 +9,9 @@ from stream_svc.adapters.kit.base import Item, Piece, Translated
 from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
-from stream_svc.forward.messages import JobKeys, as_events, in_time_order, other_messages
-from stream_svc.forward.since import Since
-from stream_svc.forward.sources.source import Reading
+from stream_svc.forward.messages import JobKeys, as_events, in_time_order, non_event_messages
+from stream_svc.forward.since import SinceFilter
+from stream_svc.forward.sources.source import RawInput
 from stream_svc.kafka.sender import Message
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.event import Reject
@@ -19,23 +19,23 @@ from stream_svc.model.event import Reject
 _LOGGED_REMARKS, _SHOWN_REJECTS = 100, 5
 
 
-class Translation:
+class MessageBuilder:
     def __init__(
-        self, translator: Translator, keys: JobKeys, since: Since, *, follow: bool
+        self, translator: Translator, keys: JobKeys, since: SinceFilter, *, follow: bool
     ) -> None:
         """Without `follow`, nothing is logged: the summary at the end says it."""
         self._follow = follow
         self.translator, self.keys, self.since = translator, keys, since
-        self._message_places: set[str] = set()
+        self._message_locations: set[str] = set()
         self._warn = ThrottledWarning("bad records go to the rejects table")
         self._logged: set[str] = set()
 
-    def items_of(self, readings: Iterable[Reading]) -> list[Item]:
+    def items_of(self, inputs: Iterable[RawInput]) -> list[Item]:
         items: list[Item] = []
-        for reading in readings:
-            items += self._read(reading) if isinstance(reading, Piece) else [reading]
-            if not isinstance(reading, Piece) or reading.is_message:
-                self._message_places.add(reading.source)
+        for raw in inputs:
+            items += self._read(raw) if isinstance(raw, Piece) else [raw]
+            if not isinstance(raw, Piece) or raw.is_message:
+                self._message_locations.add(raw.source)
         return items
 
     def flush(self, items: list[Item], now: int, *, is_caught_up: bool) -> list[Message]:
@@ -43,16 +43,16 @@ class Translation:
         messages: list[Message] = []
         batches: Iterable[pa.RecordBatch] = ()
         if items:
-            places: list[str] = []
-            chunk = joined(in_chunks(self._of_one_source(items, places), now))
+            locations: list[str] = []
+            chunk = joined(in_chunks(self._of_one_source(items, locations), now))
             chunk = with_samples_placed(chunk, self.translator.report.remarks)
-            messages = other_messages(chunk, places)
+            messages = non_event_messages(chunk, locations)
             batches = in_time_order(chunk.events)
             self.translator.report.auxiliary += len(chunk.auxiliary)
             self._report(
                 len(chunk.events), messages[len(chunk.auxiliary) :], chunk.rejects["reason"]
             )
-        self._message_places.clear()
+        self._message_locations.clear()
         for events in batches:
             messages += self.keys.messages(self.since.kept(as_events(events), is_current=False))
         is_current = is_caught_up and now >= (self.since.since or 0)
@@ -77,13 +77,13 @@ class Translation:
             # Unlike a file, it cannot be put right, and would stop its source for ever.
             yield Translated(piece.source, 1, Reject(str(error), None))
 
-    def _of_one_source(self, items: list[Item], places: list[str]) -> Iterator[Item]:
+    def _of_one_source(self, items: list[Item], locations: list[str]) -> Iterator[Item]:
         """A batch is made for each run of one source, and every message is a source of its own."""
         for item in items:
             if isinstance(item, Translated):
-                is_message = item.source in self._message_places
-                places.append(item.source if is_message else f"{item.source}:{item.line}")
-                yield Translated("", len(places) - 1, item.value)
+                is_message = item.source in self._message_locations
+                locations.append(item.source if is_message else f"{item.source}:{item.line}")
+                yield Translated("", len(locations) - 1, item.value)
             else:
                 yield item
 

@@ -1,4 +1,4 @@
-"""Whole files, with each job's events in the order of their times, in bounded memory."""
+"""Sorts each job's events by time, in bounded memory, for files that are read whole."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,38 +15,38 @@ from stream_svc.adapters.tacc_stats import with_samples_placed
 from stream_svc.columnar.arrays import Keys, concat
 from stream_svc.errors import ServiceError
 from stream_svc.forward import metrics
-from stream_svc.forward.messages import as_events, in_time_order, other_messages
-from stream_svc.forward.metrics import Meter
+from stream_svc.forward.message_builder import MessageBuilder
+from stream_svc.forward.messages import as_events, in_time_order, non_event_messages
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.since import without_jobs_ended_before
-from stream_svc.forward.translation import Translation
 from stream_svc.kafka.sender import Message
 from stream_svc.model.tables import EVENT
 
 SORT_BYTES = 128 * 2**20
-_SHARES = 64
+_BUCKETS = 64
 
 
 def messages_of(
-    chunks: Iterable[Chunk], translation: Translation, meter: Meter
+    chunks: Iterable[Chunk], builder: MessageBuilder, recorder: ForwardRecorder
 ) -> Iterator[list[Message]]:
-    keys, since = translation.keys, translation.since.since
+    keys, since = builder.keys, builder.since.since
     with ExitStack() as files:
         sorter = _Sorter(files)
         for chunk in chunks:
-            yield other_messages(chunk)
+            yield non_event_messages(chunk)
             sorter.add(chunk.events.select(EVENT.names))
-        for share in sorter.shares():
-            read = joined([])._replace(events=share)
-            events = with_samples_placed(read, translation.translator.report.remarks).events
+        for bucket in sorter.buckets():
+            read = joined([])._replace(events=bucket)
+            events = with_samples_placed(read, builder.translator.report.remarks).events
             if since is not None:
                 events = without_jobs_ended_before(since, events)
-            meter.count(metrics.RECORDS, "skipped", by=len(share) - len(events))
+            recorder.count(metrics.RECORDS, "skipped", by=len(bucket) - len(events))
             for some in in_time_order(events):
                 yield keys.messages(as_events(some))
 
 
 class _Sorter:
-    """What is too large to sort at once is shared out by job among temporary files."""
+    """What is too large to sort at once is spilled to temporary files, in buckets by job."""
 
     def __init__(self, files: ExitStack) -> None:
         self._files = files
@@ -61,8 +61,8 @@ class _Sorter:
         if self._bytes > SORT_BYTES:
             self._spill()
 
-    def shares(self) -> Iterator[pa.RecordBatch]:
-        """Each has all the events of its jobs."""
+    def buckets(self) -> Iterator[pa.RecordBatch]:
+        """Each bucket has all the events of its jobs."""
         if self._spilled:
             self._spill()
         elif self._batches:
@@ -78,15 +78,15 @@ class _Sorter:
 
     def _spill(self) -> None:
         try:
-            while len(self._spilled) < _SHARES:
+            while len(self._spilled) < _BUCKETS:
                 file = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
                 options = pa.ipc.IpcWriteOptions(compression="lz4")
                 writer = pa.ipc.new_stream(file, self._batches[0].schema, options=options)
                 self._spilled.append((file, self._files.enter_context(writer)))
             for events in self._take():
-                share = _array_hashes(events) % np.uint64(_SHARES)
+                bucket = _array_hashes(events) % np.uint64(_BUCKETS)
                 for number, (_, writer) in enumerate(self._spilled):
-                    writer.write_batch(events.filter(share == number))
+                    writer.write_batch(events.filter(bucket == number))
         except OSError as error:
             raise ServiceError(
                 f"cannot sort the events in {tempfile.gettempdir()}: {error}. Set TMPDIR to a "
