@@ -17,7 +17,7 @@ _TEXTS = ("cluster", "job_set", "service_name", "name", "node")
 _AMOUNTS = ("task_seconds_estimate", "replicas_min", "replicas_max", "replicas_running")
 
 
-def is_other(fields: Mapping[str, Any]) -> bool:
+def is_auxiliary(fields: Mapping[str, Any]) -> bool:
     """An event may have a field `kind` of its own, which becomes a label."""
     if fields.get("event") not in (None, ""):
         return False
@@ -27,7 +27,7 @@ def is_other(fields: Mapping[str, Any]) -> bool:
     )
 
 
-def read_other(
+def read_auxiliary(
     fields: Mapping[str, Any], times: TimeReader, default_cluster: str
 ) -> AuxiliaryRecord:
     given = _given(fields)
@@ -79,3 +79,6 @@ def _check(record: AuxiliaryRecord) -> None:
             raise BadRecordError(f"{name} is {value}: it must be finite and not negative")
     if record.replicas_max is not None and (record.replicas_min or 0) > record.replicas_max:
         raise BadRecordError("replicas_min is greater than replicas_max")
+
+
+read_other = read_auxiliary  # OLD NAMES

@@ -47,8 +47,12 @@ class Decoded:
 
     events: pa.RecordBatch
     positions: Ints
-    refused: dict[int, Reject]
+    rejects: dict[int, Reject]
     auxiliary: dict[int, AuxiliaryRecord]
+
+    @property
+    def refused(self) -> dict[int, Reject]:  # OLD NAMES
+        return self.rejects
 
 
 class Decoder:

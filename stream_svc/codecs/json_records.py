@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.auxiliary import is_other, read_other
+from stream_svc.codecs.auxiliary import is_auxiliary, read_auxiliary
 from stream_svc.codecs.lenient import Event, LenientDecoder
 from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import TimeReader
@@ -93,8 +93,8 @@ class JsonReader:
 
     def _read_loosely(self, record: bytes) -> Event | AuxiliaryRecord:
         fields = _parse_object(record)
-        if is_other(fields):
-            return read_other(fields, self._times, self._default_cluster)
+        if is_auxiliary(fields):
+            return read_auxiliary(fields, self._times, self._default_cluster)
         return self._lenient.read(fields)
 
 

@@ -171,3 +171,7 @@ def stable_order(values: NDArray[Any]) -> Ints:
 def pick(values: NDArray[Any], rows: NDArray[Any], missing: float = UNKNOWN) -> NDArray[Any]:
     """The values at those rows, and `missing` where a row is UNKNOWN."""
     return np.concatenate((values, np.array([missing], values.dtype))).take(rows)
+
+
+def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
+    return rows.set_column(rows.schema.names.index(name), name, values)

@@ -1,4 +1,4 @@
-"""Scans and totals over consecutive groups of rows."""
+"""Searches among sorted keys, and scans and totals over consecutive groups of rows."""
 
 from functools import cached_property
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, Keys, Mask, choose, only
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, Keys, Mask, choose, only, ranges
 
 
 def among(keys: Keys, sorted_keys: Keys) -> Mask:
@@ -15,6 +15,20 @@ def among(keys: Keys, sorted_keys: Keys) -> Mask:
         return np.zeros(len(keys), np.bool_)
     found: Mask = sorted_keys[np.searchsorted(sorted_keys[:-1], keys)] == keys
     return found
+
+
+def equal_pairs(keys: Keys, sorted_keys: Keys) -> tuple[Ints, Ints]:
+    """The places in the one and in the other, wherever they are equal."""
+    starts = np.searchsorted(sorted_keys, keys)
+    counts = np.searchsorted(sorted_keys, keys, side="right") - starts
+    return np.repeat(np.arange(len(keys)), counts), ranges(starts, counts)
+
+
+def is_last(keys: Keys) -> Mask:
+    """The rows whose key does not come again."""
+    last = np.zeros(len(keys), np.bool_)
+    last[::-1][np.unique(keys[::-1], return_index=True)[1]] = True
+    return last
 
 
 def distinct(keys: Keys) -> Keys:

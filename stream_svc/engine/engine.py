@@ -1,12 +1,12 @@
 """One stream's jobs: takes events as they arrive, and gives rows as they apply."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, pick, stable_order
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
 from stream_svc.columnar.segments import Segments
 from stream_svc.columnar.sizes import portions
 from stream_svc.engine.carry import Carried
@@ -18,8 +18,11 @@ from stream_svc.engine.plan import Entities
 from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
 from stream_svc.engine.row_sizes import count_within
 from stream_svc.engine.rules import IS_ENDING, Rules
+from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.tables import BUFFERED, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
+from stream_svc.engine.view import StateView
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import conformed
@@ -29,12 +32,21 @@ MOST_CARRIED_BYTES = 32 * 2**20
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """An engine's state. In `jobs` and `seen`, a later batch's row replaces an earlier one's."""
+    """An engine's state. Its parts have the names under which the lake stores them."""
 
     clock: int
     held: Iterable[pa.RecordBatch]
+    """The events in the reorder buffer."""
     jobs: Iterable[pa.RecordBatch]
+    """The job table. A later batch's row replaces an earlier one's."""
     seen: Iterable[pa.RecordBatch]
+    """The dedup index, likewise."""
+
+    def buffered_lifecycle_events(self) -> Iterator[tuple[Keys, Ints]]:
+        """The keys and times of the events in the reorder buffer, apart from `usage`."""
+        for events in self.held:
+            moves = as_ints(events["step"]) != EventType.USAGE
+            yield events["key"].to_numpy()[moves], as_ints(events["time"])[moves]
 
 
 class Engine:
@@ -47,8 +59,8 @@ class Engine:
         self.has_more_due = False
         self.remembered_bytes = 0
         """Of hashes and ended jobs, as of the last `forget_beyond`."""
-        self.jobs = JobTable()
-        self._seen = DedupIndex()
+        self._jobs = JobTable()
+        self._dedup = DedupIndex()
         if saved:
             self.restore(saved)
 
@@ -57,19 +69,15 @@ class Engine:
         self.clock = saved.clock
         for events in saved.held:
             self.reorder_buffer.add(Frame.of(conformed(events, BUFFERED)))
-        for table, batches in ((self.jobs, saved.jobs), (self._seen, saved.seen)):
+        for table, batches in ((self._jobs, saved.jobs), (self._dedup, saved.seen)):
             for rows in batches:
                 table.restore(rows)
         self._forget(self._watermark - self._rules.dedup_window)
 
     @property
-    def open_bytes(self) -> int:
-        return int(sum(block.alive_count * block.row_bytes for block in self.jobs.open_blocks))
-
-    @property
-    def open_count(self) -> int:
-        """Open jobs and tasks."""
-        return sum(block.alive_count for block in self.jobs.open_blocks)
+    def state(self) -> StateView:
+        """The jobs as of now. Any thread may ask for it."""
+        return StateView(*open_and_rest(self._jobs.blocks))
 
     def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> int:
         """Hold the events, which have their source columns, and return how many were duplicates.
@@ -83,7 +91,7 @@ class Engine:
             return 0
         frame = Frame.of(events)
         identity, arrivals = identify(frame), clocks[1:][positions]
-        repeats = self._seen.note(identity.event_key, arrivals, self._rules.dedup_window)
+        repeats = self._dedup.remember(identity.event_key, arrivals, self._rules.dedup_window)
         times = {"stamp": stamps[positions], "arrival": arrivals}
         held = Frame.from_columns(BUFFERED, frame.columns | identity._asdict() | times)
         self.reorder_buffer.add(held, unwanted=repeats)
@@ -92,7 +100,7 @@ class Engine:
     def are_repeats(self, keys: Keys) -> Mask:
         """Remember other records than events, by their hashes, and mark the duplicates."""
         arrivals = np.full(len(keys), self.clock)
-        return self._seen.note(keys, arrivals, self._rules.dedup_window)
+        return self._dedup.remember(keys, arrivals, self._rules.dedup_window)
 
     def apply(self, at_least: int = 0) -> list[BatchResult]:
         """Apply the held events that are due, and the oldest `at_least`; then lose the silent.
@@ -115,40 +123,35 @@ class Engine:
             repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
             planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
             results.append(self._fold(planned, held, entities, repeats))
-        silent = self.jobs.silent_since(self._watermark - self._rules.lost_after)
-        if len(silent) and self.jobs.has_large_values:
-            first, *others = portions(self.jobs.bytes_to_find(silent))
+        silent = self._jobs.silent_since(self._watermark - self._rules.lost_after)
+        if len(silent) and self._jobs.has_large_values:
+            first, *others = portions(self._jobs.bytes_to_find(silent))
             silent, self.has_more_due = silent[first], self.has_more_due or bool(others)
         return results + self._lose(silent)
 
-    def silences(self) -> Ints:
-        """When each open job or task was last heard, in no order."""
-        heard = (block.column("heard_at")[block.alive] for block in self.jobs.open_blocks)
-        return np.concatenate([np.empty(0, np.int64), *heard])
-
     def evict(self, count: int, heard_by: int) -> list[BatchResult]:
         """End as lost up to `count` that were last heard by then, the longest silent first."""
-        return self._lose(self.jobs.silent_since(heard_by)[:count])
+        return self._lose(self._jobs.silent_since(heard_by)[:count])
 
     def disown(self, job_keys: Keys) -> None:
         """Drop these jobs and their open tasks with no row: another stream follows them."""
-        found = self.jobs.find(np.union1d(job_keys, self.jobs.open_tasks_of(job_keys)))
+        found = self._jobs.find(np.union1d(job_keys, self._jobs.open_tasks_of(job_keys)))
         rows = found.rows.take(np.argsort(found.rows["key"]))
         unknown = {"state": np.full(len(rows), State.UNKNOWN, np.int8)}
-        self.jobs.put(Frame(rows.schema, rows.columns | unknown), found)
+        self._jobs.put(Frame(rows.schema, rows.columns | unknown), found)
 
     @property
-    def is_saved_loosely(self) -> bool:
+    def would_snapshot_shrink(self) -> bool:
         """Whether most of the rows saved since the last whole checkpoint are outdated."""
-        return self.jobs.is_saved_loosely or self._seen.is_saved_loosely
+        return self._jobs.would_snapshot_shrink or self._dedup.would_snapshot_shrink
 
     def checkpoint(self, *, everything: bool) -> Checkpoint:
         """The whole state, or what changed since the last call. It may be read later."""
         saved = Checkpoint(
             self.clock,
             self.reorder_buffer.save(),
-            self.jobs.save(everything=everything),
-            self._seen.save(everything=everything),
+            self._jobs.save(everything=everything),
+            self._dedup.save(everything=everything),
         )
         self._forget(self._watermark - self._rules.dedup_window)
         return saved
@@ -158,7 +161,7 @@ class Engine:
 
         Call it only right after `checkpoint`.
         """
-        blocks = (*self._seen.blocks, *self.jobs.ended_blocks)
+        _, blocks = open_and_rest(self._dedup.blocks + self._jobs.blocks)
         self.remembered_bytes = int(sum(b.alive_count * b.remembered_row_bytes for b in blocks))
         if self.remembered_bytes <= budget_bytes:
             return False
@@ -171,6 +174,36 @@ class Engine:
         self._forget(int(heard[newest_first[fitting]]) + 1)
         return True
 
+    def forget_all_ended(self) -> bool:
+        """Forget every hash and ended job without saving; say if there were any.
+
+        The next checkpoint must be of everything, since the changes so far are in no delta.
+        """
+        self.checkpoint(everything=False)
+        return self.forget_beyond(0)
+
+    # OLD NAMES, until their callers have moved.
+    @property
+    def jobs(self) -> "Engine":
+        return self
+
+    @property
+    def ended_blocks(self) -> list[Block]:
+        return open_and_rest(self._jobs.blocks)[1]
+
+    @property
+    def open_count(self) -> int:
+        return self.state.open_count
+
+    @property
+    def open_bytes(self) -> int:
+        return self.state.open_bytes
+
+    def silences(self) -> Ints:
+        return self.state.last_heard()
+
+    is_saved_loosely = would_snapshot_shrink
+
     @property
     def _watermark(self) -> int:
         """No event that is still to apply arrived before this."""
@@ -178,15 +211,15 @@ class Engine:
         return self.clock if first_held is None else first_held
 
     def _forget(self, heard_before: int) -> None:
-        self._seen.drop(heard_before)
-        self.jobs.drop(heard_before)
+        self._dedup.drop(heard_before)
+        self._jobs.drop(heard_before)
 
     def _count_to_look_up(self, events: Frame, places: Ints) -> int:
         """How many of the events at these places find no more than a batch of stored values."""
-        if not (len(places) and self.jobs.has_large_values):
+        if not (len(places) and self._jobs.has_large_values):
             return len(places)
         keys = np.column_stack([events[name].take(places) for name in ("key", "job_key")])
-        sizes = self.jobs.bytes_to_find(keys.ravel()).reshape(keys.shape).sum(axis=1)
+        sizes = self._jobs.bytes_to_find(keys.ravel()).reshape(keys.shape).sum(axis=1)
         return int(portions(sizes)[0].stop)
 
     def _entities_of(self, events: Frame) -> Entities:
@@ -194,8 +227,8 @@ class Engine:
         step, arrival = events["step"], events["arrival"]
         silent_by = int(arrival.max()) - self._rules.lost_after
         can_end = (keys == job_keys) & (IS_ENDING[step] | (step == EventType.SUBMITTED))
-        can_end |= (arrival <= silent_by) | np.isin(job_keys, self.jobs.silent_since(silent_by))
-        tasks = self.jobs.open_tasks_of(job_keys[can_end])
+        can_end |= (arrival <= silent_by) | np.isin(job_keys, self._jobs.silent_since(silent_by))
+        tasks = self._jobs.open_tasks_of(job_keys[can_end])
         return self._entities(np.concatenate([keys, job_keys[keys != job_keys], tasks]), events)
 
     def _entities(self, keys: Keys, events: Frame) -> Entities:
@@ -205,7 +238,7 @@ class Engine:
         number = np.empty(len(keys), np.int64)
         number[order] = equals.of_row
         keys = keys.take(order.take(equals.first))
-        found = self.jobs.find(keys)
+        found = self._jobs.find(keys)
         job = np.arange(len(keys))
         for rows in (found.rows, events):
             own, of_job = rows["key"], rows["job_key"]
@@ -216,8 +249,8 @@ class Engine:
     def _lose(self, keys: Keys) -> list[BatchResult]:
         if not len(keys):
             return []
-        their_jobs = self.jobs.find(np.sort(keys)).rows["job_key"]
-        involved = np.concatenate([keys, their_jobs, self.jobs.open_tasks_of(keys)])
+        their_jobs = self._jobs.find(np.sort(keys)).rows["job_key"]
+        involved = np.concatenate([keys, their_jobs, self._jobs.open_tasks_of(keys)])
         entities = self._entities(involved, NO_EVENTS)
         lost = np.searchsorted(entities.keys, keys)
         planned = plan_losses(lost, entities, self._rules, self.clock)
@@ -240,5 +273,5 @@ class Engine:
         # A row of no state is worth keeping only to cancel a stored one.
         stored = (state != State.UNKNOWN) | (entities.found.row_of_key[entity[latest]] != UNKNOWN)
         kept = latest[stored]
-        self.jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
+        self._jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
         return result

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_svc.columnar.arrays import Ints, Keys, as_ints, pick
 from stream_svc.columnar.coded import Coded
-from stream_svc.engine.rules import steps_of
+from stream_svc.engine.rules import event_types_of
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType
 
@@ -28,7 +28,7 @@ def identify(events: Frame | pa.RecordBatch) -> Identity:
     job_key = job_keys(events)
     task = _hashes(events["task_id"])
     key = np.where(task != 0, _mix(job_key, task), job_key)
-    step = steps_of(events["event"])
+    step = event_types_of(events["event"])
     node = _hashes(events["node"]) * (step == EventType.USAGE)
     moment = (as_ints(events["time"]) * 32 + step).astype(np.uint64)
     event_key = _mix(_mix(_mix(key, moment), _hashes(events["event_id"])), node)

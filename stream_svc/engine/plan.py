@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
-from stream_svc.engine.state.keyed_rows import Found
+from stream_svc.engine.state.blocks import Found
 
 
 class Disposition(IntEnum):

@@ -46,7 +46,7 @@ EVENT_NAMES = pa.array([None, *lifecycle.EVENTS], pa.string())
 STATE_NAMES = pa.array([state.name.lower() if state else None for state in State], pa.string())
 
 
-def steps_of(event_names: Coded | pa.Array) -> Ints:
+def event_types_of(event_names: Coded | pa.Array) -> Ints:
     coded = Coded.of(event_names)
     return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, EventType.NONE)
 
@@ -58,3 +58,6 @@ def event_names(steps: Ints) -> Coded:
 
 def state_names(states: Ints) -> Coded:
     return Coded(STATE_NAMES[1:], states.astype(np.int8) - 1)
+
+
+steps_of = event_types_of  # OLD NAMES

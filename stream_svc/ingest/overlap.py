@@ -1,20 +1,17 @@
-"""Finds what the lake already holds of an import, however old it is and however it got there."""
+"""Finds what the lake already has of an import, however old it is and however it got there."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, concat, ranges
-from stream_svc.columnar.segments import among
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, concat
+from stream_svc.columnar.segments import among, equal_pairs
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.histories import Histories
 from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify, job_keys
-from stream_svc.engine.rules import IS_OPEN
-from stream_svc.engine.state.stored_blocks import columns_of, places_of, rows_of
-from stream_svc.engine.state.tables import JOB
+from stream_svc.engine.view import StateView, excerpt
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
@@ -22,7 +19,7 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.lifecycle import EventType
+from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
 
 # Two formats of one scheduler can differ by a second about the same ending.
@@ -35,10 +32,10 @@ _TIMES = ("submitted_at", "started_at", "open_leased_at", "last_time")
 async def events_in_the_lake(store: Store, histories: Histories, engine: Engine) -> Mask:
     """The events that equal a row, and all those of a job whose ending the lake has."""
     # What continues a job that is still open is not the earlier job of the same id.
-    open_keys = [rows["key"] for rows in engine.jobs.open_jobs(["key"])]
+    open_keys = [rows["key"] for rows in engine.state.open_jobs(["key"])]
     is_open = np.isin(histories.job_key, np.concatenate([np.empty(0, np.uint64), *open_keys]))
     continues = is_open & (histories.submitted_at == UNKNOWN)
-    held = histories.events_of(await _jobs_in_the_lake(store, histories) & ~continues)
+    in_lake = histories.events_of(await _jobs_in_the_lake(store, histories) & ~continues)
     order = np.argsort(histories.event_key)
     keys = histories.event_key[order]
     dates = _dates(histories.time)
@@ -46,8 +43,8 @@ async def events_in_the_lake(store: Store, histories: Histories, engine: Engine)
     async for rows in read_rows(store, EVENTS, IDENTIFYING_COLUMNS, dates.__contains__):
         stored = identify(rows).event_key
         matches.append(stored[among(stored, keys)])
-    held[order] |= among(keys, np.sort(np.concatenate(matches)))
-    return held
+    in_lake[order] |= among(keys, np.sort(np.concatenate(matches)))
+    return in_lake
 
 
 async def _jobs_in_the_lake(store: Store, histories: Histories) -> Mask:
@@ -61,18 +58,18 @@ async def _jobs_in_the_lake(store: Store, histories: Histories) -> Mask:
     def wants(date: str) -> bool:
         return date in dates or (open_since is not None and date >= open_since)
 
-    held = np.zeros(len(ended_at), np.bool_)
+    in_lake = np.zeros(len(ended_at), np.bool_)
     columns = ["cluster", "job_id", "submitted_at", "ended_at"]
     async for rows in read_rows(store, JOBS, columns, wants):
-        row, job = _pairs(job_keys(rows), histories.job_key)
+        row, job = equal_pairs(job_keys(rows), histories.job_key)
         began, ended = as_ints(rows["submitted_at"])[row], as_ints(rows["ended_at"])[row]
         ends_alike = has_ended[job] & (np.abs(ended_at[job] - ended) <= _SAME_ENDING)
         is_within = (began != UNKNOWN) & (submitted_at[job] >= began - _REQUEUED_WITHIN)
         is_within &= (submitted_at[job] < ended) & (
             histories.last_time[job] <= ended + _SAME_ENDING
         )
-        held[job[ends_alike | (is_cut_off[job] & is_within)]] = True
-    return held
+        in_lake[job[ends_alike | (is_cut_off[job] & is_within)]] = True
+    return in_lake
 
 
 async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
@@ -85,47 +82,27 @@ async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
             reader = StreamWriter(store, stream)
             reader.last = commit
             keys, began = await _unfinished(reader, histories.job_key)
-            row, job = _pairs(keys, histories.job_key)
+            row, job = equal_pairs(keys, histories.job_key)
             followed[job[histories.ended_at[job] >= began[row] - _SAME_ENDING]] = True
     followed[histories.ended_at == UNKNOWN] = False
     return followed
 
 
 async def _unfinished(reader: StreamWriter, wanted: Keys) -> tuple[Keys, Ints]:
-    """Those of these jobs that are open or have events held, and since when."""
-    open_since: dict[int, int] = {}
-    found: list[tuple[Keys, Ints]] = []
-    async for state in reader.load_by_file():
-        for batch in state.jobs:
-            columns: dict[str, Any] = columns_of(
-                batch.select(places_of(batch.schema, ["state", *_TIMES]))
-            )
-            rows = rows_of(JOB, columns, np.flatnonzero(among(columns["key"], wanted)))
-            keys, is_open = rows["key"].to_numpy(), IS_OPEN[as_ints(rows["state"])]
-            for key in keys[~is_open].tolist():
-                open_since.pop(key, None)
-            open_since.update(
-                zip(keys[is_open].tolist(), _began(rows)[is_open].tolist(), strict=True)
-            )
-        for events in state.held:
-            moves = as_ints(events["step"]) != EventType.USAGE
-            found.append((events["key"].to_numpy()[moves], as_ints(events["time"])[moves]))
-    found.append((np.fromiter(open_since, np.uint64), np.fromiter(open_since.values(), np.int64)))
+    """Those of these jobs that are open or have events in the reorder buffer, and since when."""
+    found, excerpts = [(np.empty(0, np.uint64), np.empty(0, np.int64))], []
+    async for checkpoint in reader.load_by_file():
+        excerpts.append(excerpt(checkpoint.jobs, wanted, _TIMES))
+        found += checkpoint.buffered_lifecycle_events()
+    for jobs in StateView.of_files(excerpts).open_jobs(["key", *_TIMES]):
+        found.append((jobs["key"], _began(jobs)))
     return np.concatenate([keys for keys, _ in found]), np.concatenate([at for _, at in found])
 
 
-def _began(jobs: pa.RecordBatch) -> Ints:
+def _began(jobs: Frame | pa.RecordBatch) -> Ints:
     known = np.array([as_ints(jobs[name]) for name in _TIMES])
     earliest: Ints = np.where(known == UNKNOWN, known[-1], known).min(axis=0)
     return earliest
-
-
-def _pairs(keys: Keys, sorted_keys: Keys) -> tuple[Ints, Ints]:
-    """The places in the one and in the other, wherever they are equal."""
-    starts = np.searchsorted(sorted_keys, keys)
-    counts = np.searchsorted(sorted_keys, keys, side="right") - starts
-    rows = np.repeat(np.arange(len(keys)), counts)
-    return rows, ranges(starts, counts)
 
 
 async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
@@ -144,20 +121,20 @@ async def new_rejects(store: Store, rejects: pa.RecordBatch) -> pa.RecordBatch:
 
 async def jobs_seen_by_kafka(store: Store, engine: Engine) -> Keys:
     """The engine's open jobs of which a Kafka stream has an event that is not from before them."""
-    batches = [rows.as_batch() for rows in engine.jobs.open_jobs(["key", *_TIMES]) if len(rows)]
+    batches = [rows.as_batch() for rows in engine.state.open_jobs(["key", *_TIMES]) if len(rows)]
     if not batches:
         return np.empty(0, np.uint64)
     jobs = concat(batches).sort_by("key")
     keys, began = jobs["key"].to_numpy(), _began(jobs) - _SAME_ENDING
     first_date = date_text(int(days_of(began).min()))
-    seen = np.zeros(len(keys), np.bool_)
+    in_kafka = np.zeros(len(keys), np.bool_)
     columns = ["cluster", "job_id", "time", "source_partition"]
     async for rows in read_rows(store, EVENTS, columns, lambda date: date >= first_date):
         of_kafka = rows.filter(rows["source_partition"].is_valid())
         stored = job_keys(of_kafka)
         job = np.searchsorted(keys[:-1], stored)
-        seen[job[(keys[job] == stored) & (as_ints(of_kafka["time"]) >= began[job])]] = True
-    found: Keys = keys[seen]
+        in_kafka[job[(keys[job] == stored) & (as_ints(of_kafka["time"]) >= began[job])]] = True
+    found: Keys = keys[in_kafka]
     return found
 
 

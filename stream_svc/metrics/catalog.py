@@ -14,7 +14,7 @@ BUCKET_SECONDS = (
     *(hours * 3600 for hours in (1, 2, 4, 8, 12)),
     *(days * 86400 for days in (1, 2, 4, 7, 14, 30)),
 )
-Kind = Literal["counter", "gauge", "histogram"]
+MetricType = Literal["counter", "gauge", "histogram"]
 Output = Literal["prometheus", "graphite", "dogstatsd"]
 JOB_LABELS = ("cluster", "queue")
 
@@ -22,7 +22,7 @@ JOB_LABELS = ("cluster", "queue")
 @dataclass(frozen=True, eq=False)
 class Metric:
     name: str
-    kind: Kind
+    kind: MetricType
     doc: str
     own_labels: tuple[str, ...] = ()
     per_job: bool = False
@@ -44,12 +44,12 @@ class Metric:
 CATALOG: list[Metric] = []
 
 
-def _metric(name: str, kind: Kind, doc: str, *labels: str, per_job: bool = False) -> Metric:
+def _metric(name: str, kind: MetricType, doc: str, *labels: str, per_job: bool = False) -> Metric:
     CATALOG.append(Metric(name, kind, doc, labels, per_job))
     return CATALOG[-1]
 
 
-def _of_jobs(name: str, kind: Kind, doc: str, *labels: str) -> Metric:
+def _of_jobs(name: str, kind: MetricType, doc: str, *labels: str) -> Metric:
     return _metric(name, kind, doc, *labels, per_job=True)
 
 
@@ -173,3 +173,6 @@ def label_names(extra: tuple[str, ...]) -> dict[str, str]:
             raise SettingsError(f"--metric-label {source}: the name {name!r} is already in use")
         names[source] = name
     return names
+
+
+Kind = MetricType  # OLD NAMES

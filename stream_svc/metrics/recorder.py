@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from stream_svc.columnar.arrays import Floats
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import state_names
+from stream_svc.engine.view import StateView
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import OTHER, Metric
 from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
@@ -64,22 +65,25 @@ class Recorder:
                 seconds = runs[column].as_floats() * runs["run_seconds"]
             self.add_up(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
 
-    def read(self, engines: Iterable[Engine], now_micros: int) -> Readings:
-        """The counters and histograms, and the gauges that follow from these engines' state."""
-        return self.census(list(engines), now_micros) | self.constants | self.totals()
+    def read(self, states: Sequence[StateView | Engine], now_micros: int) -> Readings:
+        """The counters and histograms, and the gauges that follow from these streams' jobs."""
+        return self.job_gauges(states, now_micros) | self.constants | self.totals()
 
     def totals(self) -> Readings:
         with self._lock:
             self._expire()
             return {metric: dict(series.values) for metric, series in self._series.items()}
 
-    def census(self, engines: list[Engine], now_micros: int, shared_by: int = 1) -> Readings:
-        """The gauges of these engines' state, within that share of the cap."""
+    def job_gauges(
+        self, given: Sequence[StateView | Engine], now_micros: int, shared_by: int = 1
+    ) -> Readings:
+        """The gauges of these streams' open jobs, within that share of the cap on series."""
+        states = [one.state if isinstance(one, Engine) else one for one in given]  # OLD NAMES
         cap = max(self.max_series // shared_by, 1)
         jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
         columns = list({"state", "last_time"}.union(*map(columns_of, self.job_labels)))
-        for rows in (rows for engine in engines for rows in engine.jobs.open_jobs(columns)):
+        for rows in (rows for state in states for rows in state.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
             by_state = groups.by(state_names(rows["state"]))
             for labels, count in zip(by_state.labels, np.bincount(by_state.of_row), strict=True):
@@ -92,8 +96,10 @@ class Recorder:
                 labels, age = groups.labels[group], longest[group] / MICROS_PER_SECOND
                 folded[m.OLDEST_QUEUED] += oldest.add(labels, age) != labels
         self._add(m.DROPPED_SERIES, (((x.name,), n) for x, n in folded.items() if n))
-        open_count = sum(engine.open_count for engine in engines)
+        open_count = sum(state.open_count for state in states)
         return {m.JOBS: jobs.values, m.OLDEST_QUEUED: oldest.values, m.OPEN: {(): open_count}}
+
+    census = job_gauges  # OLD NAMES
 
     def add_up(self, metric: Metric, groups: Groups, values: Floats) -> None:
         known = np.isfinite(values)

@@ -9,8 +9,7 @@ from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.stream.operator import StreamOperator
-from stream_svc.stream.trackers.job_sets import JobSets
-from stream_svc.stream.trackers.members import SetKey, members_of
+from stream_svc.stream.trackers.job_sets import JobSets, SetKey
 
 _UNLIKELY_BITS = 24
 
@@ -55,7 +54,7 @@ def _declared(operator: StreamOperator) -> set[SetKey]:
 def _job_ids(operator: StreamOperator, sets: set[SetKey]) -> dict[SetKey, list[str]]:
     if not sets:
         return {}
-    members = pa.table(members_of(sets, operator.engine.jobs.blocks))
+    members = pa.table(operator.engine.state.members_of(name for _, name in sets))
     by_set = members.group_by(["cluster", "job_set"], use_threads=False)
     groups = by_set.aggregate([("job_id", "distinct")]).to_pylist()
     ids = {(group["cluster"], group["job_set"]): group["job_id_distinct"] for group in groups}

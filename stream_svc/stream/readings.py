@@ -8,24 +8,24 @@ from stream_svc.metrics.exporters.pusher import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.stream.operator import StreamOperator
-from stream_svc.stream.trackers.tracker import Inherited, Moment
+from stream_svc.stream.trackers.tracker import Inherited, ReadTime
 
 
-def for_prometheus(operators: list[StreamOperator], recorder: Recorder, moment: Moment) -> Readings:
-    tracked = _tracked(operators, recorder, moment, "prometheus")
-    return recorder.read([operator.engine for operator in operators], moment.now) | tracked
+def for_prometheus(operators: list[StreamOperator], recorder: Recorder, at: ReadTime) -> Readings:
+    tracked = _tracked(operators, recorder, at, "prometheus")
+    return recorder.read([operator.engine.state for operator in operators], at.now) | tracked
 
 
 def for_pushing(
     operators: Mapping[str, StreamOperator],
     recorder: Recorder,
-    moment: Moment,
+    at: ReadTime,
     output: catalog.Output,
     released: Mapping[str, StreamOperator] | None = None,
 ) -> Gauges:
-    def census(of: Mapping[str, StreamOperator]) -> dict[str, Readings]:
+    def by_stream(of: Mapping[str, StreamOperator]) -> dict[str, Readings]:
         return {
-            stream: recorder.census([operator.engine], moment.now, shared_by=len(of))
+            stream: recorder.job_gauges([operator.engine.state], at.now, shared_by=len(of))
             for stream, operator in of.items()
         }
 
@@ -35,16 +35,16 @@ def for_pushing(
         for tracker in operator.trackers
         if isinstance(tracker, Inherited)
     }
-    whole = _tracked(operators.values(), recorder, moment, output)
-    return Gauges(census(operators), whole, inherited, census(released or {}))
+    whole = _tracked(operators.values(), recorder, at, output)
+    return Gauges(by_stream(operators), whole, inherited, by_stream(released or {}))
 
 
 def _tracked(
-    operators: Iterable[StreamOperator], recorder: Recorder, moment: Moment, output: catalog.Output
+    operators: Iterable[StreamOperator], recorder: Recorder, at: ReadTime, output: catalog.Output
 ) -> Readings:
     merged: Readings = {}
     for tracker in (tracker for operator in operators for tracker in operator.trackers):
-        for metric, values in tracker.read(moment, output).items():
+        for metric, values in tracker.read(at, output).items():
             merged.setdefault(metric, {}).update(values)
     for metric, values in merged.items():
         # These cannot be summed into `_other`. The profiles' series have bounds of their own.

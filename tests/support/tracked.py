@@ -16,7 +16,7 @@ from stream_svc.stream.auxiliary import SourcedRecord as Arrived
 from stream_svc.stream.operator import rules_of
 from stream_svc.stream.operator_factory import OperatorFactory as Tracking
 from stream_svc.stream.readings import for_prometheus
-from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.trackers.tracker import ReadTime
 from tests.support.events import T0, as_json, event
 from tests.support.oracle import SECOND
 from tests.support.rows import plain_rows
@@ -56,7 +56,7 @@ class Tracked:
 
     def send(self, *records):
         decoded = Decoder("c").decode(frame([as_json(record) for record in records]))
-        assert not decoded.refused
+        assert not decoded.rejects
         events = with_source(decoded.events, "t", 0, decoded.positions)
         self.operator.admit(events, np.full(len(records), T0 * SECOND), decoded.positions)
         self.operator.admit_auxiliary(
@@ -78,7 +78,7 @@ class Tracked:
         return self
 
     def moment(self, seconds=0, later=0):
-        return Moment((T0 + seconds) * SECOND, wall_micros() + later * SECOND)
+        return ReadTime((T0 + seconds) * SECOND, wall_micros() + later * SECOND)
 
     def text(self, seconds=0, later=0):
         """As of `seconds` after T0, once the wall clock has gone on by `later`."""

@@ -1,6 +1,6 @@
 """Rows in the order of their keys, packed. A block is never changed in place."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.columnar.arrays import Ints, Keys, Mask, stable_order
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, stable_order
 from stream_svc.columnar.coded import Coded
+from stream_svc.engine.rules import IS_OPEN
 from stream_svc.engine.state.packing import (
     Packed,
     null_column,
@@ -41,6 +42,8 @@ class Block:
     child_rows: Ints
     """The rows whose `job_key` is not their own key, ordered by it."""
     child_parents: Keys
+    is_open: bool
+    """Whether its rows are open jobs and tasks. These never share a block with other rows."""
 
     @classmethod
     def merged(cls, blocks: Sequence["Block"]) -> "Block":
@@ -81,6 +84,7 @@ class Block:
             key_bits=np.packbits(bits, bitorder="little"),
             child_rows=children,
             child_parents=parents[children],
+            is_open="state" in columns and bool(IS_OPEN[columns["state"][0]]),
         )
 
     def __len__(self) -> int:
@@ -126,6 +130,30 @@ class Block:
         alive = self.alive.copy()
         alive[dead] = False
         return replace(self, alive=alive, alive_count=int(np.count_nonzero(alive)))
+
+
+@dataclass(frozen=True)
+class Found:
+    """The result of a look-up. It is valid until the next write."""
+
+    rows: Frame
+    row_of_key: Ints
+    """For each key asked for, its row here, or UNKNOWN."""
+    hits: dict[int, Ints]
+    """Their rows in each block, by its id."""
+
+
+def look_up(blocks: Iterable[Block], sorted_keys: Keys, no_rows: Frame) -> Found:
+    row_of_key = np.full(len(sorted_keys), UNKNOWN)
+    hits, pieces, count = {}, [], 0
+    for block in blocks:
+        asked, rows = block.find(sorted_keys)
+        if len(asked):
+            hits[id(block)] = rows
+            pieces.append(block.take(rows))
+            row_of_key[asked] = np.arange(count, count + len(asked))
+            count += len(asked)
+    return Found(Frame.concat(pieces or [no_rows]), row_of_key, hits)
 
 
 def _top_bits(keys: Keys, power_of_two: int) -> Ints:

@@ -4,15 +4,15 @@ Each write adds sorted blocks and marks the rows that they replace as dead. Smal
 merged. Blocks are never changed in place, so another thread can read `blocks` at any time.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, empty_batch
+from stream_svc.columnar.arrays import Ints, Keys, Mask, empty_batch
 from stream_svc.columnar.sizes import BATCH_BYTES
-from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.state.blocks import Block, Found, look_up
 from stream_svc.engine.state.packing import packed, subset
 from stream_svc.engine.state.stored_blocks import as_stored, columns_of, is_packed
 from stream_svc.model.frame import Frame
@@ -23,49 +23,23 @@ _FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
 _LARGEST_MERGE_ROWS, _LARGEST_MERGE_BYTES = 2**18, 96 * 2**20
 _MOST_DEAD_SHARE = 1 / 3
 
-Shelf = tuple[Block, ...]
-
-
-@dataclass(frozen=True)
-class Found:
-    """The result of a look-up. It is valid until the next write."""
-
-    rows: Frame
-    row_of_key: Ints
-    """For each key asked for, its row here, or UNKNOWN."""
-    hits: dict[int, Ints]
-    """Their rows in each block, by its id."""
-
 
 class KeyedRows:
     """The schema has the columns `key` and `heard_at`."""
 
-    def __init__(self, schema: pa.Schema, shelf_count: int = 1) -> None:
+    def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
         self._no_rows = Frame.of(empty_batch(schema))
-        self._shelves: tuple[Shelf, ...] = ((),) * shelf_count
+        self.blocks: tuple[Block, ...] = ()
         self._saved_count = 0
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return sum(self._shelves, ())
-
-    @property
-    def is_saved_loosely(self) -> bool:
+    def would_snapshot_shrink(self) -> bool:
         alive_count = sum(block.alive_count for block in self.blocks)
         return 2 * alive_count < self._saved_count
 
     def find(self, sorted_keys: Keys) -> Found:
-        row_of_key = np.full(len(sorted_keys), UNKNOWN)
-        hits, pieces, count = {}, [], 0
-        for block in self.blocks:
-            asked, rows = block.find(sorted_keys)
-            if len(asked):
-                hits[id(block)] = rows
-                pieces.append(block.take(rows))
-                row_of_key[asked] = np.arange(count, count + len(asked))
-                count += len(asked)
-        return Found(Frame.concat(pieces or [self._no_rows]), row_of_key, hits)
+        return look_up(self.blocks, sorted_keys, self._no_rows)
 
     @property
     def has_large_values(self) -> bool:
@@ -93,51 +67,39 @@ class KeyedRows:
         self._saved_count += len(keys)
 
     def drop(self, heard_before: int) -> None:
-        """Free old rows. Call it only after `save`: a restore would not know of the loss."""
-        self._shelves = tuple(without_older(shelf, heard_before) for shelf in self._shelves)
+        """Free old rows, but no open job. Call it only after `save`: a restore would not know."""
+        open_blocks, expiring = open_and_rest(self.blocks)
+        for place, block in enumerate(expiring):
+            if block.oldest < heard_before:
+                expiring[place] = block.without(block.column("heard_at") < heard_before)
+        self.blocks = (*open_blocks, *_rewritten(expiring))
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
         frozen = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
         earlier_count = 0 if everything else self._saved_count
         self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in frozen)
-        self._shelves = tuple(
-            tuple(replace(block, unsaved=np.broadcast_to(False, len(block))) for block in shelf)
-            for shelf in self._shelves
-        )
+        self.blocks = tuple(replace(b, unsaved=np.broadcast_to(False, len(b))) for b in self.blocks)
         return _as_stored([(block, rows) for block, rows in frozen if rows.any()])
 
-    def _shelved(self, rows: Frame) -> list[Frame]:
-        """The rows in parts that each belong on one shelf."""
+    def _split(self, rows: Frame) -> list[Frame]:
+        """The rows in parts that must not share a block."""
         return [rows]
 
-    def _shelf_of(self, block: Block) -> int:
-        """Blocks are merged only with others on their own shelf."""
-        return 0
-
     def _as_blocks(self, rows: Frame, *, unsaved: bool) -> list[Block]:
-        parts = filter(len, self._shelved(rows))
+        parts = filter(len, self._split(rows))
         return [Block.of(self._schema, packed(part.columns.items()), unsaved) for part in parts]
 
     def _put(
-        self, new: list[Block], hits: dict[int, Ints], tidy: Callable[[list[Block]], Shelf]
+        self, new: list[Block], hits: dict[int, Ints], tidy: Callable[[list[Block]], list[Block]]
     ) -> None:
-        shelves = [
-            [b.without(hits[id(b)]) if len(hits.get(id(b), ())) else b for b in shelf]
-            for shelf in self._shelves
-        ]
-        for block in new:
-            shelves[self._shelf_of(block)].append(block)
-        self._shelves = tuple(map(tidy, shelves))
+        old = [b.without(hits[id(b)]) if len(hits.get(id(b), ())) else b for b in self.blocks]
+        open_blocks, rest = open_and_rest(old + new)
+        self.blocks = (*tidy(open_blocks), *tidy(rest))
 
 
-def without_older(blocks: Shelf, heard_before: int) -> Shelf:
-    return _rewritten(
-        [
-            b.without(b.column("heard_at") < heard_before) if b.oldest < heard_before else b
-            for b in blocks
-        ]
-    )
+def open_and_rest(blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
+    return [b for b in blocks if b.is_open], [b for b in blocks if not b.is_open]
 
 
 def _as_stored(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
@@ -147,7 +109,7 @@ def _as_stored(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
         yield as_stored(block.schema, columns)
 
 
-def _tidied(blocks: list[Block]) -> Shelf:
+def _tidied(blocks: list[Block]) -> list[Block]:
     # One that is full of large values has few rows, and would stop every merge of the smallest.
     full = [block for block in blocks if _is_full(block)]
     blocks = [block for block in blocks if block.alive_count and not _is_full(block)]
@@ -162,12 +124,12 @@ def _is_full(block: Block) -> bool:
     return block.large_bytes > BATCH_BYTES // _MERGED_AT_ONCE
 
 
-def _rewritten(blocks: list[Block]) -> Shelf:
-    return tuple(
+def _rewritten(blocks: list[Block]) -> list[Block]:
+    return [
         Block.merged([block]) if block.alive_count < (1 - _MOST_DEAD_SHARE) * len(block) else block
         for block in blocks
         if block.alive_count
-    )
+    ]
 
 
 def _mergeable_tail(largest_first: list[Block]) -> int:

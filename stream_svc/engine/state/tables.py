@@ -1,15 +1,12 @@
 """What the engine keeps between batches. These schemas are part of the lake's stored format."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints, Keys, Mask, pick, ranges, stable_order
-from stream_svc.columnar.segments import Segments, among, distinct
+from stream_svc.columnar.arrays import Ints, Keys, Mask, pick, stable_order
+from stream_svc.columnar.segments import Segments, among, distinct, equal_pairs
 from stream_svc.engine.rules import IS_OPEN
-from stream_svc.engine.state.blocks import Block
-from stream_svc.engine.state.keyed_rows import KeyedRows, without_older
+from stream_svc.engine.state.keyed_rows import KeyedRows
 from stream_svc.model.event import CARRIED, OF_THE_RUN
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
@@ -29,7 +26,7 @@ BUFFERED = pa.schema(
     ]
 )
 
-SEEN = pa.schema([("key", KEY), ("heard_at", LONG)])
+_DEDUP_ROW = pa.schema([("key", KEY), ("heard_at", LONG)])
 
 JOB = pa.schema(
     [
@@ -75,9 +72,9 @@ class DedupIndex(KeyedRows):
     """When each recent event last arrived."""
 
     def __init__(self) -> None:
-        super().__init__(SEEN)
+        super().__init__(_DEDUP_ROW)
 
-    def note(self, event_keys: Keys, arrivals: Ints, window: int) -> Mask:
+    def remember(self, event_keys: Keys, arrivals: Ints, window: int) -> Mask:
         """Remember these events, and mark those that repeat one from within the window."""
         order = stable_order(event_keys)
         equals = Segments.of_equal(event_keys[order])
@@ -85,40 +82,28 @@ class DedupIndex(KeyedRows):
         found = self.find(keys)
         earlier = equals.previous(arrivals)
         earlier[equals.first] = pick(found.rows["heard_at"], found.row_of_key)
-        self.put(Frame(SEEN, {"key": keys, "heard_at": arrivals[equals.last]}), found)
+        self.put(Frame(_DEDUP_ROW, {"key": keys, "heard_at": arrivals[equals.last]}), found)
         repeats = np.empty(len(order), np.bool_)
         repeats[order] = (earlier >= 0) & (arrivals - earlier <= window)
         return repeats
 
 
 class JobTable(KeyedRows):
+    """Open and recently ended jobs and tasks, and rows of no state, which cancel stored ones."""
+
     def __init__(self) -> None:
-        super().__init__(JOB, shelf_count=2)
-
-    @property
-    def open_blocks(self) -> tuple[Block, ...]:
-        return self._shelves[0]
-
-    @property
-    def ended_blocks(self) -> tuple[Block, ...]:
-        """They also have the rows of no state, which cancel stored ones."""
-        return self._shelves[1]
-
-    def drop(self, heard_before: int) -> None:
-        """An open job is never dropped."""
-        self._shelves = (self.open_blocks, without_older(self.ended_blocks, heard_before))
+        super().__init__(JOB)
 
     def open_tasks_of(self, job_keys: Keys) -> Keys:
         job_keys = distinct(job_keys)
         keys = [np.empty(0, np.uint64)]
-        for block in self.open_blocks:
-            if len(block.child_rows):
+        for block in self.blocks:
+            if block.is_open and len(block.child_rows):
                 parents = block.child_parents
                 if len(parents) < len(job_keys):
                     places = np.flatnonzero(among(parents, job_keys))
                 else:
-                    starts = np.searchsorted(parents, job_keys)
-                    places = ranges(starts, np.searchsorted(parents, job_keys, "right") - starts)
+                    _, places = equal_pairs(job_keys, parents)
                 rows = block.child_rows[places]
                 keys.append(block.column("key")[rows[block.alive[rows]]])
         return np.concatenate(keys)
@@ -126,8 +111,8 @@ class JobTable(KeyedRows):
     def silent_since(self, heard_by: int) -> Keys:
         """The open jobs and tasks last heard no later than that, the longest silent first."""
         pieces = [(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.bool_))]
-        for block in self.open_blocks:
-            if block.oldest <= heard_by:
+        for block in self.blocks:
+            if block.is_open and block.oldest <= heard_by:
                 rows = np.flatnonzero(block.alive & (block.column("heard_at") <= heard_by))
                 key = block.column("key")[rows]
                 is_job = key == block.column("job_key")[rows]
@@ -136,18 +121,8 @@ class JobTable(KeyedRows):
         ordered: Keys = keys[np.lexsort((keys, is_job, heard))]
         return ordered
 
-    def open_jobs(self, columns: list[str]) -> Iterator[Frame]:
-        """Those columns of the open jobs, tasks left out. Safe to call from another thread."""
-        for block in self.open_blocks:
-            wanted = block.alive.copy()
-            wanted[block.child_rows] = False
-            yield block.take(np.flatnonzero(wanted), columns)
-
-    def _shelved(self, rows: Frame) -> list[Frame]:
+    def _split(self, rows: Frame) -> list[Frame]:
         """Ended rows are seldom replaced, so apart from the open ones they are seldom rewritten."""
         is_open = IS_OPEN.take(rows["state"])
         ended = rows.select(_KEPT_ONCE_ENDED).take(np.flatnonzero(~is_open))
         return [rows.take(np.flatnonzero(is_open)), ended]
-
-    def _shelf_of(self, block: Block) -> int:
-        return 0 if IS_OPEN[block.column("state")[0]] else 1

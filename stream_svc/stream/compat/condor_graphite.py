@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from stream_svc.metrics.catalog import Metric, Output
 from stream_svc.metrics.samples import Readings
 from stream_svc.stream.trackers.pool import Pools
-from stream_svc.stream.trackers.tracker import Moment, Tracker
+from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 _MIB = 2**20
 
@@ -26,9 +26,9 @@ class CondorPaths(Tracker):
     def __init__(self, pools: Pools) -> None:
         self._pools = pools
 
-    def read(self, moment: Moment, output: Output) -> Readings:
+    def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(Counter)
-        for snapshot in self._pools.current(moment) if output == "graphite" else ():
+        for snapshot in self._pools.current(at) if output == "graphite" else ():
             if snapshot.scheduler not in (None, "htcondor"):
                 continue
             if snapshot.slots is not None:

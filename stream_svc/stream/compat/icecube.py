@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.errors import SettingsError
-from stream_svc.metrics.catalog import Kind, Metric
+from stream_svc.metrics.catalog import Metric, MetricType
 from stream_svc.metrics.grouping import Groups, Labels, label_value
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.stream.trackers.tracker import Tracker
@@ -26,7 +26,7 @@ _GIB_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 20, 40)
 _OF_A_JOB = ["cluster", "job_id", "owner", "state", "cpu", "gpu", "memory_bytes", "node", "labels"]
 
 
-def _metric(name: str, kind: Kind, doc: str, buckets: tuple[float, ...] = ()) -> Metric:
+def _metric(name: str, kind: MetricType, doc: str, buckets: tuple[float, ...] = ()) -> Metric:
     return Metric(name, kind, doc, ("usage", "kind"), False, _FREE_LABELS, buckets, "condor_job_")
 
 
@@ -41,7 +41,8 @@ METRICS = (
 
 
 class IceCubeMetrics(Tracker):
-    note = "icecube"
+    side_state_name = "icecube"
+    note = side_state_name  # OLD NAMES
 
     def __init__(self, recorder: Recorder, sites: Mapping[str, str], saved: bytes | None) -> None:
         self._recorder, self._sites = recorder, sites

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import as_ints
+from stream_svc.columnar.arrays import as_ints, with_column
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.metrics import catalog
@@ -18,9 +18,8 @@ from stream_svc.metrics.samples import Readings, Sample, tags_of
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.stream.compat import jqueuer_catalog as names
 from stream_svc.stream.compat.jqueuer_series import Experiment, Experiments, labels_of, series_key
-from stream_svc.stream.trackers.job_sets import JobSets, as_seconds
-from stream_svc.stream.trackers.members import of_their_jobs, with_column, with_job_sets
-from stream_svc.stream.trackers.tracker import Moment, Tracker
+from stream_svc.stream.trackers.job_sets import JobSets, as_seconds, with_job_sets
+from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 Row = dict[str, Any]
 Tags = dict[str, str]
@@ -46,7 +45,8 @@ class JQueuer:
 
 
 class JQueuerMetrics(Tracker):
-    note = "jqueuer"
+    side_state_name = "jqueuer"
+    note = side_state_name  # OLD NAMES
 
     def __init__(
         self, profile: JQueuer, engine: Engine, sets: JobSets, saved: bytes | None
@@ -92,20 +92,20 @@ class JQueuerMetrics(Tracker):
         changed, self._changed = self._experiments.expire(wall) or self._changed, False
         return self._experiments.encode() if changed else None
 
-    def read(self, moment: Moment, output: Output) -> Readings:
+    def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(dict)
         # Each copy is made in one step, which the engine's thread cannot interrupt.
         for experiment in list(self._experiments.by_key.values()) * (output == "prometheus"):
-            if not self._experiments.has_expired(experiment, moment.wall):
+            if not self._experiments.has_expired(experiment, at.wall):
                 for name, values in experiment.series.copy().items():
                     series = {labels_of(key): value for key, value in values.copy().items()}
                     readings[names.OF_MEMBERS[name]] |= series
-        for progress in self._sets.progress(moment):
+        for progress in self._sets.progress(at):
             declared = progress.stored.declared
             for metric, value in (
                 (names.START, as_seconds(progress.stored.first_declared_at)),
                 (names.DEADLINE, as_seconds(declared.deadline_at)),
-                (names.NOW, as_seconds(moment.now)),
+                (names.NOW, as_seconds(at.now)),
                 (names.END, as_seconds(progress.ended_at)),
                 (names.REPLICAS_MIN, declared.replicas_min),
                 (names.REPLICAS_MAX, declared.replicas_max),
@@ -129,13 +129,13 @@ class JQueuerMetrics(Tracker):
         if not len(rows):
             return []
         for name, source in (("time", "open_started_at"), ("node", "node"), ("worker", "worker")):
-            rows = with_column(rows, name, of_their_jobs(rows, self._engine.jobs, source))
+            rows = with_column(rows, name, self._engine.state.of_jobs(rows, source))
         running = self._described(rows.filter(rows["time"].is_valid()))
         return [row | {"event": "running", "late": False} for row in running]
 
     def _described(self, events: pa.RecordBatch) -> list[Row]:
         rows = self._of_experiments(events)
-        jobs_labels = of_their_jobs(rows, self._engine.jobs, "labels")
+        jobs_labels = self._engine.state.of_jobs(rows, "labels")
         services = (
             pc.map_lookup(m, "service_name", "first") for m in (rows["labels"], jobs_labels)
         )
@@ -149,7 +149,7 @@ class JQueuerMetrics(Tracker):
         return _plain(self._of_experiments(rows), "ended_at", ["run_seconds"])
 
     def _of_experiments(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        rows = with_job_sets(rows, self._engine.jobs)
+        rows = with_job_sets(rows, self._engine.state)
         return rows.filter(rows["job_set"].is_valid())
 
     def _follow(self, row: Row, wall: int) -> None:

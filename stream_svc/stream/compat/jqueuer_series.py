@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from stream_svc.metrics.grouping import Labels
-from stream_svc.stream.trackers.members import SetKey
+from stream_svc.stream.trackers.job_sets import SetKey
 
 
 class Experiment(msgspec.Struct):

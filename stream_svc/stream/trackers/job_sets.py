@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
+from stream_svc.columnar.arrays import with_column
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
-from stream_svc.engine.state.blocks import Block
+from stream_svc.engine.view import StateView
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
@@ -20,18 +21,21 @@ from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import ENDED, State
 from stream_svc.stream.trackers.job_set_progress import JobSet, Progress, Tally
-from stream_svc.stream.trackers.members import SetKey, members_of, with_job_sets
-from stream_svc.stream.trackers.tracker import Moment, Tracker
+from stream_svc.stream.trackers.tracker import ReadTime, Tracker
+
+SetKey = tuple[str, str]
+"""The cluster and the job set."""
 
 _STATES = [state.name.lower() for state in State if state]
 _MOST_SETS = 10_000
 _FORGOTTEN_AFTER = 30 * 86400 * MICROS_PER_SECOND
-ENDED_NAMES = pa.array([state.name.lower() for state in ENDED])
-TASKS = "tasks"
+_ENDED_NAMES = pa.array([state.name.lower() for state in ENDED])
+_TASKS = "tasks"
 
 
 class JobSets(Tracker):
-    note = "job_sets"
+    side_state_name = "job_sets"
+    note = side_state_name  # OLD NAMES
 
     def __init__(self, engine: Engine, saved: bytes | None, ttl_micros: int) -> None:
         self._engine, self._ttl = engine, ttl_micros
@@ -41,7 +45,7 @@ class JobSets(Tracker):
 
     @property
     def declared(self) -> dict[SetKey, JobSet]:
-        return self._view[0]
+        return self._published[0]
 
     def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
         declarations = [record for record in records if isinstance(record, Declaration)]
@@ -59,8 +63,8 @@ class JobSets(Tracker):
                 sets.pop(_key(declaration), None), declaration, wall
             )
         if fresh := new - idle:  # their jobs may have come first
-            members = members_of(fresh, self._engine.jobs.blocks)
-            ended = members.filter(pc.is_in(members["state"], ENDED_NAMES))
+            members = self._engine.state.members_of(name for _, name in fresh)
+            ended = members.filter(pc.is_in(members["state"], _ENDED_NAMES))
             for field, rows in zip(("jobs", "tasks"), _jobs_and_tasks(ended), strict=True):
                 for key, tally in _tallies(rows, rows["run_micros"], rows["last_time"]):
                     if key in fresh:
@@ -71,10 +75,8 @@ class JobSets(Tracker):
     def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         if not self.declared:
             return {}
-        sets, tasks = (
-            dict(self.declared),
-            with_job_sets(result.rows["tasks"].as_batch(), self._engine.jobs),
-        )
+        sets = dict(self.declared)
+        tasks = with_job_sets(result.rows["tasks"].as_batch(), self._engine.state)
         names = pa.array([name for _, name in sets])
         for field, ended in (("jobs", result.rows["jobs"].as_batch()), ("tasks", tasks)):
             rows = ended.filter(pc.is_in(ended["job_set"], names))
@@ -95,26 +97,26 @@ class JobSets(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(list(sets.values())) if changed else None
 
-    def progress(self, moment: Moment) -> Iterator[Progress]:
+    def progress(self, at: ReadTime) -> Iterator[Progress]:
         """Of the sets that have not expired."""
-        sets, blocks = self._view
-        counts = _count_open(sets, blocks)
+        sets, state = self._published
+        counts = _count_open(sets, state)
         for key, stored in sets.items():
-            if key in counts or not self._is_idle(stored, moment.wall):
+            if key in counts or not self._is_idle(stored, at.wall):
                 by_state = counts.get(key, Counter())
-                open_tasks = by_state.pop(TASKS, 0)
-                yield Progress(stored, by_state, open_tasks, moment.now)
+                open_tasks = by_state.pop(_TASKS, 0)
+                yield Progress(stored, by_state, open_tasks, at.now)
 
-    def read(self, moment: Moment, output: Output) -> Readings:
+    def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(dict)
-        for progress in self.progress(moment):
+        for progress in self.progress(at):
             declared, ended = progress.stored.declared, progress.stored.jobs
             # A receiver of pushes keeps the last value, so a state with no jobs is given as 0.
             for state in _STATES:
                 count = progress.open_jobs[state] + ended.by_state.get(state, 0)
                 readings[m.SET_JOBS][*_key(declared), state] = count
             to_go = progress.micros_to_go
-            end = progress.ended_at or (None if to_go is None else moment.now + to_go)
+            end = progress.ended_at or (None if to_go is None else at.now + to_go)
             for metric, value in (
                 (m.SET_PROGRESS, ended.count / progress.jobs_seen if progress.jobs_seen else None),
                 (m.SET_DEADLINE, as_seconds(declared.deadline_at)),
@@ -131,13 +133,21 @@ class JobSets(Tracker):
 
     def _publish(self, sets: dict[SetKey, JobSet]) -> None:
         """As one value, so that a reader never finds a job both open and ended, or neither."""
-        self._view = (sets, self._engine.jobs.blocks if sets else ())
+        self._published = (sets, self._engine.state if sets else StateView())
 
     def _is_idle(self, job_set: JobSet, wall: int) -> bool:
         return wall - job_set.heard_at > self._ttl
 
     def _open_counts(self, keys: set[SetKey]) -> dict[SetKey, Counter[str]]:
-        return _count_open(keys, self._engine.jobs.blocks)
+        return _count_open(keys, self._engine.state)
+
+
+def with_job_sets(rows: pa.RecordBatch, state: StateView) -> pa.RecordBatch:
+    """The rows, in which a task with no `job_set` has its job's."""
+    if not rows["job_set"].null_count or rows["task_id"].null_count == len(rows):
+        return rows
+    inherited = pc.if_else(rows["task_id"].is_valid(), state.of_jobs(rows, "job_set"), None)
+    return with_column(rows, "job_set", pc.coalesce(rows["job_set"], inherited))
 
 
 def as_seconds(micros: Fraction | int | None) -> float | None:
@@ -161,13 +171,13 @@ def _jobs_and_tasks(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatc
     return rows.filter(rows["task_id"].is_null()), rows.filter(rows["task_id"].is_valid())
 
 
-def _count_open(keys: Collection[SetKey], blocks: tuple[Block, ...]) -> dict[SetKey, Counter[str]]:
-    """Jobs by state, and tasks under `TASKS`."""
+def _count_open(keys: Collection[SetKey], state: StateView) -> dict[SetKey, Counter[str]]:
+    """Jobs by state, and tasks under `_TASKS`."""
     counts: dict[SetKey, Counter[str]] = {}
     if keys:
-        members = members_of(keys, blocks)
-        rows = members.filter(pc.invert(pc.is_in(members["state"], ENDED_NAMES)))
-        states = pc.if_else(rows["task_id"].is_valid(), TASKS, rows["state"])
+        members = state.members_of(name for _, name in keys)
+        rows = members.filter(pc.invert(pc.is_in(members["state"], _ENDED_NAMES)))
+        states = pc.if_else(rows["task_id"].is_valid(), _TASKS, rows["state"])
         for group in _grouped(rows, {"state": states}, [([], "count_all")]):
             by_state = counts.setdefault((group["cluster"], group["job_set"]), Counter())
             by_state[group["state"]] = group["count_all"]

@@ -10,7 +10,7 @@ from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.auxiliary import AuxiliaryRecord, PoolSnapshot
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.stream.trackers.tracker import Moment, Tracker
+from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 _STALE_AFTER = 15 * 60 * MICROS_PER_SECOND
 _FORGOTTEN_AFTER = 7 * 86400 * MICROS_PER_SECOND
@@ -31,7 +31,8 @@ class _Heard(msgspec.Struct, frozen=True):
 
 
 class Pools(Tracker):
-    note = "pools"
+    side_state_name = "pools"
+    note = side_state_name  # OLD NAMES
 
     def __init__(self, saved: bytes | None) -> None:
         self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])
@@ -59,15 +60,15 @@ class Pools(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(self._latest) if changed else None
 
-    def current(self, moment: Moment) -> Iterator[PoolSnapshot]:
+    def current(self, at: ReadTime) -> Iterator[PoolSnapshot]:
         """Without those of clusters that have stopped reporting."""
-        return (heard.snapshot for heard in self._fresh(moment))
+        return (heard.snapshot for heard in self._fresh(at))
 
-    def read(self, moment: Moment, output: Output) -> Readings:
+    def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = {}
         for cluster, heard in self._latest.items():
             readings.setdefault(m.POOL_TIME, {})[cluster,] = heard.snapshot.time / MICROS_PER_SECOND
-        for heard in self._fresh(moment):
+        for heard in self._fresh(at):
             snapshot = heard.snapshot
             slots, values = snapshot.slots or [], {}
             for resource, fields in _RESOURCES.items():
@@ -84,8 +85,8 @@ class Pools(Tracker):
                 readings.setdefault(metric, {})[snapshot.cluster, label] = value
         return readings
 
-    def _fresh(self, moment: Moment) -> Iterator[_Heard]:
-        return (one for one in self._latest.values() if moment.wall - one.heard_at < _STALE_AFTER)
+    def _fresh(self, at: ReadTime) -> Iterator[_Heard]:
+        return (one for one in self._latest.values() if at.wall - one.heard_at < _STALE_AFTER)
 
 
 def _activities(snapshot: PoolSnapshot) -> Counter[str] | None:

@@ -1,4 +1,4 @@
-"""Something that follows one stream's records and rows, and may keep a note in its commits."""
+"""A tracker follows one stream's records and rows, and may keep side state in its commits."""
 
 from typing import ClassVar, NamedTuple
 
@@ -10,32 +10,36 @@ from stream_svc.metrics.samples import Readings
 from stream_svc.model.auxiliary import AuxiliaryRecord
 
 
-class Moment(NamedTuple):
-    """In microseconds."""
+class ReadTime(NamedTuple):
+    """When gauges are read, in microseconds."""
 
     now: int
     """For ages and deadlines: the wall clock or, for `ingest`, the time of the latest record."""
     wall: int
 
 
+Moment = ReadTime  # OLD NAMES
+
+
 class Tracker:
     """`read` may be called from any thread, and all else only from the engine's."""
 
-    note: ClassVar[str] = ""
-    """The name of its note, which is part of the stored format."""
+    note: ClassVar[str] = ""  # OLD NAMES
+    side_state_name: ClassVar[str] = ""
+    """The name under which it saves, which is part of the stored format."""
 
     def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
-        """Records that are not about one job, and are no duplicates."""
+        """Take declarations and pool snapshots. Duplicates are already left out."""
 
     def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
-        """Return rows to add, by table."""
+        """Take the rows of a batch that was applied, and return rows to add, by table."""
         return {}
 
     def save(self, wall: int) -> bytes | None:
-        """Its note, if that has changed since the last call."""
+        """Its side state, if that has changed since the last call."""
         return None
 
-    def read(self, moment: Moment, output: Output) -> Readings:
+    def read(self, at: ReadTime, output: Output) -> Readings:
         """Its gauges. It may spare itself those that the output does not take."""
         return {}
 

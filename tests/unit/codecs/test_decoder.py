@@ -35,8 +35,8 @@ def decode(records, schemas=(), zone=None):
         decoder.add_schema(header_of(schema), schema)
     decoded = decoder.decode(frame(records))
     decoded.events.validate(full=True)
-    assert sorted([*decoded.positions, *decoded.refused]) == list(range(len(records)))
-    return plain_rows(decoded.events), decoded.refused
+    assert sorted([*decoded.positions, *decoded.rejects]) == list(range(len(records)))
+    return plain_rows(decoded.events), decoded.rejects
 
 
 def json_with(**fields):

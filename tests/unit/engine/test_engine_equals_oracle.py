@@ -129,7 +129,7 @@ def test_any_batch_split_and_any_restart_give_the_oracles_rows(
         oracle, driver = run_oracle(arrivals, **settings), run_engine(arrivals, cuts, **settings)
     assert_same_rows(driver, oracle)
     assert driver.duplicates == oracle.duplicates
-    assert driver.engine.open_count == sum(job.is_open for job in oracle.jobs.values())
+    assert driver.engine.state.open_count == sum(job.is_open for job in oracle.jobs.values())
 
 
 @given(histories(), CUTS, st.randoms(use_true_random=True))

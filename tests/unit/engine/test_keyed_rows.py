@@ -83,7 +83,7 @@ def test_a_snapshot_is_worth_it_only_once_saved_rows_are_outdated():
     def save(keys, everything=False):
         put(table, rows_of(keys, 1))
         table.save(everything=everything)
-        return table.is_saved_loosely
+        return table.would_snapshot_shrink
 
     assert [save(range(start, start + 10)) for start in (0, 10, 20)] == [False] * 3
     assert [save(range(20)), save(range(20))] == [False, True]

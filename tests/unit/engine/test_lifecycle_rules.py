@@ -66,7 +66,7 @@ def test_a_late_submission_gives_what_the_job_lacks(submitted, wait):
 def test_usage_never_opens_a_job_and_counts_whatever_its_time():
     driver = Driver()
     driver.send(0, event("usage", 1, memory_used_bytes=99))
-    assert driver.engine.open_count == 0
+    assert driver.engine.state.open_count == 0
     driver.send(1, event("running", 10), event("usage", 20, cpu_seconds_used=8.0))
     driver.send(2, event("usage", 5, cpu_seconds_used=1.0, memory_used_bytes=7))
     driver.send(3, event("succeeded", 30))
@@ -107,7 +107,7 @@ def test_the_cap_evicts_the_longest_silent_of_all_streams():
     kept = [
         rows.array("job_id").to_pylist()
         for d in drivers
-        for rows in d.engine.jobs.open_jobs(["job_id"])
+        for rows in d.engine.state.open_jobs(["job_id"])
     ]
     assert sorted(job for jobs in kept for job in jobs) == ["0", "4", "5"]
 
@@ -120,7 +120,7 @@ def test_the_memory_budget_forgets_the_oldest_and_never_an_open_job():
     assert not driver.engine.forget_beyond(10**6)
     assert driver.engine.forget_beyond(5_000)
     driver.send(100, event("failed", 0, "0"), event("failed", 0, "99"))
-    assert (driver.duplicates, driver.engine.open_count) == (1, 100)
+    assert (driver.duplicates, driver.engine.state.open_count) == (1, 100)
 
 
 def test_a_job_keeps_its_first_1024_label_keys_and_later_ones_stay_on_their_event():

@@ -27,7 +27,7 @@ class Observed(Driver):
             self.recorder.observe(outcome)
 
     def text(self, seconds=0):
-        readings = self.recorder.read([self.engine], (T0 + seconds) * SECOND)
+        readings = self.recorder.read([self.engine.state], (T0 + seconds) * SECOND)
         return exposition(readings, self.recorder.job_labels.values(), with_process=False).decode()
 
 

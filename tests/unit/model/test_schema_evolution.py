@@ -58,7 +58,7 @@ def test_json_has_the_fields_and_their_checks():
     given = [SIZES, {"GPU_Type": "a100", "billing_units": "2.5"}, {"billing_units": -1}]
     found = decoded(*(as_json(event("running", **fields)) for fields in given))
     assert plain_rows(found.events) == [EMPTY | event("running", **SIZES)] * 2
-    assert "billing_units is -1" in found.refused[2].reason
+    assert "billing_units is -1" in found.rejects[2].reason
 
 
 @pytest.mark.parametrize("fields", [{}, {"gpu_type": None}])

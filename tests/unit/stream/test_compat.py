@@ -29,7 +29,7 @@ def test_profiles_that_are_off_give_nothing():
     stream = Tracked().send(*worked_example(), SNAPSHOT).restart()
     assert not re.search("^(jqueuer|condor)", stream.text(), re.MULTILINE)
     assert "armada_events" not in stream.tables
-    assert sorted(stream.notes) == ["job_sets", "pools"]
+    assert sorted(stream.side_state) == ["job_sets", "pools"]
 
 
 def test_armadas_table():

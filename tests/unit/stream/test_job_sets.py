@@ -130,7 +130,7 @@ def test_a_slot_is_read_as_people_write_it():
     ],
 )
 def test_a_bad_declaration_or_snapshot_is_a_reject(fields, reason):
-    [refused] = decoded(**declaration() | fields).refused.values()
+    [refused] = decoded(**declaration() | fields).rejects.values()
     assert reason in refused.reason
 
 

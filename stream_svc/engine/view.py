@@ -1,0 +1,176 @@
+"""The one way to read job state from outside the engine, whether it is live or stored."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.columnar.arrays import (
+    Ints,
+    Keys,
+    Mask,
+    as_ints,
+    as_mask,
+    concat,
+    empty_batch,
+    pick,
+    take,
+    with_column,
+)
+from stream_svc.columnar.coded import Coded
+from stream_svc.columnar.segments import among, is_last
+from stream_svc.engine.identity import job_keys
+from stream_svc.engine.rules import IS_OPEN, STATE_NAMES
+from stream_svc.engine.state.blocks import Block, look_up
+from stream_svc.engine.state.stored_blocks import columns_of, places_of, rows_of
+from stream_svc.engine.state.tables import JOB
+from stream_svc.model.frame import Frame
+from stream_svc.model.lifecycle import State
+
+_NO_JOBS = Frame.of(empty_batch(JOB))
+_OF_A_MEMBER = [
+    *("key", "job_key", "cluster", "job_set", "job_id", "task_id"),
+    *("state", "last_time", "run_micros"),
+]
+_NO_MEMBERS = empty_batch(JOB).select(_OF_A_MEMBER)
+
+
+class StateView:
+    """A stream's open and recently ended jobs and tasks, as of one instant.
+
+    It never changes, so any thread may read it without a lock.
+    """
+
+    SCHEMA = JOB
+
+    def __init__(
+        self, open_blocks: Iterable[Block] = (), ended_blocks: Iterable[Block] = ()
+    ) -> None:
+        self._open, self._ended = open_blocks, ended_blocks
+
+    @classmethod
+    def of_files(cls, files: list[bytes], only: Keys | None = None) -> "StateView":
+        """The state in a stream's files of the part `jobs`, oldest first, or only some keys of it.
+
+        The files are decoded one batch at a time, whenever the view is read.
+        """
+        batches = [batch for data in files for batch in _columns(data, "state")]
+        if not batches:
+            return cls()
+        keys, states = (np.concatenate([b[name] for b in batches]) for name in ("key", "state"))
+        current = np.ones(len(keys), np.bool_) if only is None else np.isin(keys, only)
+        current[current] = is_last(keys[current])
+        ends, is_open = np.cumsum([len(batch["key"]) for batch in batches]), IS_OPEN[states]
+        return cls(*(_InFiles(files, np.split(current & m, ends)) for m in (is_open, ~is_open)))
+
+    @property
+    def open_count(self) -> int:
+        """The number of open jobs and tasks."""
+        return sum(block.alive_count for block in self._open)
+
+    @property
+    def open_bytes(self) -> int:
+        return int(sum(block.alive_count * block.row_bytes for block in self._open))
+
+    def last_heard(self) -> Ints:
+        """When the latest event of each open job or task arrived, in no order."""
+        heard = (block.column("heard_at")[block.alive] for block in self._open)
+        return np.concatenate([np.empty(0, np.int64), *heard])
+
+    def has_ended_before(self, arrival: int) -> bool:
+        """Whether it has a job or task whose ending arrived before then."""
+        return any((b.alive & (b.column("heard_at") < arrival)).any() for b in self._ended)
+
+    def open_jobs(self, columns: Collection[str]) -> Iterator[Frame]:
+        """Those columns of the open jobs, a part at a time. Tasks are left out."""
+        for block in self._open:
+            wanted = block.alive.copy()
+            wanted[block.child_rows] = False
+            yield block.take(np.flatnonzero(wanted), columns)
+
+    def of_jobs(self, rows: pa.RecordBatch, column: str) -> pa.Array:
+        """That column of the job that each row's `cluster` and `job_id` name. Null if unknown."""
+        keys, place = np.unique(job_keys(rows), return_inverse=True)
+        found = look_up(self._blocks(), keys, _NO_JOBS)
+        return take(found.rows.array(column), found.row_of_key[place])
+
+    def members_of(self, job_sets: Iterable[str]) -> pa.RecordBatch:
+        """The jobs and tasks of the sets with these names, in any cluster, with `state` as text.
+
+        A task with no set has its job's.
+        """
+        names = pa.array(set(job_sets), pa.string())
+        named, unnamed_tasks = [_NO_MEMBERS], [_NO_MEMBERS]
+        for block in self._blocks():
+            job_set: Coded = block.column("job_set")
+            known = block.alive & (block.column("state") != State.UNKNOWN)
+            is_named = known & pick(as_mask(pc.is_in(job_set.values, names)), job_set.codes, False)
+            task_rows = block.child_rows[(known & ~job_set.is_set)[block.child_rows]]
+            for found, rows in ((named, np.flatnonzero(is_named)), (unnamed_tasks, task_rows)):
+                if len(rows):
+                    found.append(block.take(rows, _OF_A_MEMBER).as_batch())
+        members, tasks = concat(named), concat(unnamed_tasks)
+        inherited = members["job_set"].take(pc.index_in(tasks["job_key"], members["key"]))
+        tasks = with_column(tasks, "job_set", inherited).filter(inherited.is_valid())
+        members = concat([members, tasks])
+        return with_column(members, "state", STATE_NAMES.take(as_ints(members["state"])))
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from self._open
+        yield from self._ended
+
+
+def keys_with_id(job_id: str, files: Iterable[bytes]) -> Keys:
+    """The keys that have ever had this id or display id, in files of the part `jobs`."""
+    found = [np.empty(0, np.uint64)]
+    for data in files:
+        for batch in _columns(data, "job_id", "labels"):
+            ids, labels = batch["job_id"], batch["labels"]
+            shown = pc.map_lookup(labels.values, "display_id", "first")
+            for texts, codes in ((ids.values, ids.codes), (shown, labels.codes)):
+                found.append(batch["key"][pick(as_mask(pc.equal(texts, job_id)), codes, False)])
+    return np.concatenate(found)
+
+
+def excerpt(stored: Iterable[pa.RecordBatch], sorted_keys: Keys, columns: Iterable[str]) -> bytes:
+    """A file of the part `jobs` cut down to some keys and columns, for `StateView.of_files`.
+
+    It is for a caller that has no room for all of a stream's files at once.
+    """
+    schema = pa.schema(map(JOB.field, ("key", "heard_at", "state", *columns)))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, schema) as writer:
+        for batch in stored:
+            packed: dict[str, Any] = columns_of(batch.select(places_of(batch.schema, schema.names)))
+            rows = np.flatnonzero(among(packed["key"], sorted_keys))
+            writer.write_batch(rows_of(schema, packed, rows))
+    return bytes(sink.getvalue())
+
+
+@dataclass(frozen=True)
+class _InFiles:
+    """Blocks that are decoded as they are read. A batch with no wanted row is never decoded."""
+
+    files: list[bytes]
+    wanted: list[Mask]
+    """For each batch of the files, in order."""
+
+    def __iter__(self) -> Iterator[Block]:
+        masks = iter(self.wanted)
+        for data in self.files:
+            messages = pa.ipc.MessageReader.open_stream(data)
+            schema = pa.ipc.read_schema(messages.read_next_message())
+            for message in messages:
+                if (wanted := next(masks)).any():
+                    columns = columns_of(pa.ipc.read_record_batch(message, schema))
+                    yield Block.of(JOB, columns, unsaved=False).without(~wanted)
+
+
+def _columns(data: bytes, *names: str) -> Iterator[dict[str, Any]]:
+    """Those columns of each batch in a file, and `key`."""
+    needed = places_of(pa.ipc.open_stream(data).schema, list(names))
+    options = pa.ipc.IpcReadOptions(included_fields=needed, use_threads=False)
+    return map(columns_of, pa.ipc.open_stream(data, options=options))
