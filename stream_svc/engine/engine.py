@@ -18,7 +18,6 @@ from stream_svc.engine.plan import Entities
 from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
 from stream_svc.engine.row_sizes import count_within
 from stream_svc.engine.rules import IS_ENDING, Rules
-from stream_svc.engine.state.blocks import Block
 from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.tables import BUFFERED, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
@@ -181,28 +180,6 @@ class Engine:
         """
         self.checkpoint(everything=False)
         return self.forget_beyond(0)
-
-    # OLD NAMES, until their callers have moved.
-    @property
-    def jobs(self) -> "Engine":
-        return self
-
-    @property
-    def ended_blocks(self) -> list[Block]:
-        return open_and_rest(self._jobs.blocks)[1]
-
-    @property
-    def open_count(self) -> int:
-        return self.state.open_count
-
-    @property
-    def open_bytes(self) -> int:
-        return self.state.open_bytes
-
-    def silences(self) -> Ints:
-        return self.state.last_heard()
-
-    is_saved_loosely = would_snapshot_shrink
 
     @property
     def _watermark(self) -> int:

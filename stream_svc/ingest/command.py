@@ -31,7 +31,7 @@ from stream_svc.stream.limits import OUTSIZED
 from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.operator_factory import OperatorFactory
 from stream_svc.stream.readings import for_prometheus, for_pushing
-from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.trackers.tracker import ReadTime
 
 _LEFT_TO_KAFKA = (
     "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
@@ -57,7 +57,7 @@ async def ingest(
         operators: dict[str, StreamOperator] = {}
 
         async def gauges(output: Output, _: bool) -> Gauges:
-            return for_pushing(operators, recorder, Moment(latest, wall_micros()), output)
+            return for_pushing(operators, recorder, ReadTime(latest, wall_micros()), output)
 
         async with pushing(settings, recorder, gauges, role="ingest"):
             operators[INGEST_STREAM] = operator = await importer.run(spool, translator.save(), now)
@@ -66,7 +66,7 @@ async def ingest(
     if size := importer.imported.open_bytes:
         translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
     if settings.metrics_file:
-        readings = for_prometheus([operator], recorder, Moment(latest, wall_micros()))
+        readings = for_prometheus([operator], recorder, ReadTime(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
     return translator.report, importer.imported
 

@@ -165,17 +165,13 @@ class Importer:
 
         No later slice needs them, but it may need an earlier call's.
         """
-        has_earlier_ones = any(
-            (block.alive & (block.column("heard_at") < engine.clock)).any()
-            for block in engine.jobs.ended_blocks
-        )
+        has_earlier_ones = engine.state.has_ended_before(engine.clock)
         is_snapshot_cheap = (
-            engine.open_count <= _SLICE_EVENTS and engine.open_bytes <= 4 * BATCH_BYTES
+            engine.state.open_count <= _SLICE_EVENTS and engine.state.open_bytes <= 4 * BATCH_BYTES
         )
         if is_snapshot_cheap and not has_earlier_ones:
-            engine.checkpoint(everything=False)
             self._needs_snapshot = True  # those changes are in no delta
-            if engine.forget_beyond(0):
+            if engine.forget_all_ended():
                 self._recorder.count(catalog.LIMITS_REACHED, "dedup")
 
     async def _flush(self, flusher: Flusher, operator: StreamOperator) -> None:

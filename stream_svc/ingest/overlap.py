@@ -16,8 +16,8 @@ from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.store import Store
+from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.lake.table_reader import read_rows
-from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS
@@ -79,8 +79,7 @@ async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
         return followed
     for stream, commit in (await newest_commits(store)).items():
         if stream != INGEST_STREAM:
-            reader = StreamWriter(store, stream)
-            reader.last = commit
+            reader = StreamReader(store, stream, commit)
             keys, began = await _unfinished(reader, histories.job_key)
             row, job = equal_pairs(keys, histories.job_key)
             followed[job[histories.ended_at[job] >= began[row] - _SAME_ENDING]] = True
@@ -88,10 +87,10 @@ async def jobs_open_in_kafka(store: Store, histories: Histories) -> Mask:
     return followed
 
 
-async def _unfinished(reader: StreamWriter, wanted: Keys) -> tuple[Keys, Ints]:
+async def _unfinished(reader: StreamReader, wanted: Keys) -> tuple[Keys, Ints]:
     """Those of these jobs that are open or have events in the reorder buffer, and since when."""
     found, excerpts = [(np.empty(0, np.uint64), np.empty(0, np.int64))], []
-    async for checkpoint in reader.load_by_file():
+    async for checkpoint in reader.checkpoints():
         excerpts.append(excerpt(checkpoint.jobs, wanted, _TIMES))
         found += checkpoint.buffered_lifecycle_events()
     for jobs in StateView.of_files(excerpts).open_jobs(["key", *_TIMES]):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from stream_svc.columnar.arrays import Floats
-from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import state_names
 from stream_svc.engine.view import StateView
@@ -65,7 +64,7 @@ class Recorder:
                 seconds = runs[column].as_floats() * runs["run_seconds"]
             self.add_up(m.RESOURCE_SECONDS, groups._replace(labels=labels), seconds)
 
-    def read(self, states: Sequence[StateView | Engine], now_micros: int) -> Readings:
+    def read(self, states: Sequence[StateView], now_micros: int) -> Readings:
         """The counters and histograms, and the gauges that follow from these streams' jobs."""
         return self.job_gauges(states, now_micros) | self.constants | self.totals()
 
@@ -75,10 +74,9 @@ class Recorder:
             return {metric: dict(series.values) for metric, series in self._series.items()}
 
     def job_gauges(
-        self, given: Sequence[StateView | Engine], now_micros: int, shared_by: int = 1
+        self, states: Sequence[StateView], now_micros: int, shared_by: int = 1
     ) -> Readings:
         """The gauges of these streams' open jobs, within that share of the cap on series."""
-        states = [one.state if isinstance(one, Engine) else one for one in given]  # OLD NAMES
         cap = max(self.max_series // shared_by, 1)
         jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
@@ -98,8 +96,6 @@ class Recorder:
         self._add(m.DROPPED_SERIES, (((x.name,), n) for x, n in folded.items() if n))
         open_count = sum(state.open_count for state in states)
         return {m.JOBS: jobs.values, m.OLDEST_QUEUED: oldest.values, m.OPEN: {(): open_count}}
-
-    census = job_gauges  # OLD NAMES
 
     def add_up(self, metric: Metric, groups: Groups, values: Floats) -> None:
         known = np.isfinite(values)

@@ -13,7 +13,7 @@ from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
 from stream_svc.service.replica import Replica
 from stream_svc.stream.readings import for_prometheus, for_pushing
-from stream_svc.stream.trackers.tracker import Moment
+from stream_svc.stream.trackers.tracker import ReadTime
 
 _LONGEST_EXIT_SECONDS = 30
 
@@ -25,7 +25,7 @@ async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: b
     operators = [partition.processor.operator for partition in partitions if partition.processor]
 
     def render() -> bytes:
-        readings = for_prometheus(operators, recorder, Moment(now, now)) | gauges
+        readings = for_prometheus(operators, recorder, ReadTime(now, now)) | gauges
         return exposition(readings, recorder.job_labels.values(), with_process=True)
 
     return await asyncio.to_thread(render)
@@ -43,7 +43,7 @@ async def pushed_gauges(
             operators[stream] = operator
     of_partitions = partition_gauges(replica.partitions, now)
     gauges = await asyncio.to_thread(
-        for_pushing, operators, recorder, Moment(now, now), output, stopped
+        for_pushing, operators, recorder, ReadTime(now, now), output, stopped
     )
     return gauges._replace(whole=gauges.whole | of_partitions)
 

@@ -135,7 +135,7 @@ class Partition:
         )
         self.processor, self._pool.active[writer.stream] = processor, operator
         self.feed.start_at(start)
-        self._log.info("following", offset=position.next_offset, open_jobs=engine.open_count)
+        self._log.info("following", offset=position.next_offset, open_jobs=engine.state.open_count)
         try:
             await processor.run()
         finally:

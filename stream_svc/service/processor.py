@@ -173,7 +173,7 @@ class PartitionProcessor:
                 for position, record in decoded.auxiliary.items()
             ]
         )
-        if decoded.refused:
+        if decoded.rejects:
             self.operator.reject(
                 self._decoder.report_rejects(decoded, topic, partition, records.offsets, stamps)
             )
@@ -209,7 +209,9 @@ class PartitionProcessor:
 
     async def _start_flush(self) -> None:
         self._position = replace(self._position, next_offset=self.fetch_buffer.next_offset)
-        snapshot = self.writer.wants_snapshot(would_shrink=self.operator.engine.is_saved_loosely)
+        snapshot = self.writer.wants_snapshot(
+            would_shrink=self.operator.engine.would_snapshot_shrink
+        )
         in_a_backlog = self._pool.has_enough_rows(self.operator)  # a checkpoint takes the rows
         checkpoint = self._pool.checkpoint(
             self.operator, self._feed.partition, self._position, snapshot=snapshot

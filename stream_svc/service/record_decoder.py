@@ -51,7 +51,7 @@ class RecordDecoder:
         self, decoded: Decoded, topic: str, partition: int, offsets: Ints, stamps: Ints
     ) -> pa.RecordBatch:
         """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
-        refused = decoded.refused
+        refused = decoded.rejects
         rows = np.array(list(refused))
         self.recent_rejects.extend(
             RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), refused[row].reason)

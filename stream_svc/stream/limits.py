@@ -40,11 +40,11 @@ def _share(pool: int, peer_bytes: list[int]) -> int:
 
 def evict_beyond(cap: int, operators: list[StreamOperator], recorder: Recorder) -> None:
     """End the longest silent jobs of all these streams as lost, until they are within the cap."""
-    excess = sum(operator.engine.open_count for operator in operators) - cap
+    excess = sum(operator.engine.state.open_count for operator in operators) - cap
     if excess <= 0:
         return
     excess += cap // 10_000  # so that the next batch need not search them all again
-    silences = [operator.engine.silences() for operator in operators]
+    silences = [operator.engine.state.last_heard() for operator in operators]
     cutoff = int(np.partition(np.concatenate(silences), excess - 1)[excess - 1])
     ties = excess - sum(int(np.count_nonzero(heard < cutoff)) for heard in silences)
     for operator, heard in zip(operators, silences, strict=True):
@@ -61,8 +61,8 @@ def outsized_open_bytes(
 
     Evicting them would spoil their bills, so they stay.
     """
-    size = sum(operator.engine.open_bytes for operator in operators)
-    usual = _USUAL_OPEN_JOB_BYTES * sum(operator.engine.open_count for operator in operators)
+    size = sum(operator.engine.state.open_bytes for operator in operators)
+    usual = _USUAL_OPEN_JOB_BYTES * sum(operator.engine.state.open_count for operator in operators)
     if size <= max(settings.memory_budget, usual):
         return 0
     recorder.count(catalog.LIMITS_REACHED, "open_bytes")

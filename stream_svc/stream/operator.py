@@ -104,7 +104,7 @@ class StreamOperator:
         state = self.engine.checkpoint(everything=snapshot)
         for tracker in self.trackers:
             if (saved := tracker.save(wall_micros())) is not None:
-                self._side_state[tracker.note] = saved
+                self._side_state[tracker.side_state_name] = saved
         flush = Flush(self._rows, self._records, state, snapshot, position, self._side_state)
         self._rows, self._records, self._side_state = {}, Counter(), {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0

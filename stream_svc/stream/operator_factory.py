@@ -30,20 +30,22 @@ class OperatorFactory:
             log.warning("--compat condor-graphite sends nothing without --graphite")
 
     def new_operator(self, engine: Engine, side_state: Mapping[str, bytes]) -> StreamOperator:
-        sets = JobSets(engine, side_state.get(JobSets.note), self._ttl)
-        pools = Pools(side_state.get(Pools.note))
+        sets = JobSets(engine, side_state.get(JobSets.side_state_name), self._ttl)
+        pools = Pools(side_state.get(Pools.side_state_name))
         trackers: list[Tracker] = [sets, pools]
         if self._is_pushing:
-            trackers.append(Inherited(self.recorder.census([engine], now_micros=0)))
+            trackers.append(Inherited(self.recorder.job_gauges([engine.state], now_micros=0)))
         if "armada" in self._profiles:
             trackers.append(ArmadaEvents())
         if "condor-graphite" in self._profiles:
             trackers.append(CondorPaths(pools))
         if "icecube" in self._profiles:
             trackers.append(
-                IceCubeMetrics(self.recorder, self._sites, side_state.get(IceCubeMetrics.note))
+                IceCubeMetrics(
+                    self.recorder, self._sites, side_state.get(IceCubeMetrics.side_state_name)
+                )
             )
         if "jqueuer" in self._profiles:
-            saved = side_state.get(JQueuerMetrics.note)
+            saved = side_state.get(JQueuerMetrics.side_state_name)
             trackers.append(JQueuerMetrics(self._jqueuer, engine, sets, saved))
         return StreamOperator(engine, self.recorder, trackers)

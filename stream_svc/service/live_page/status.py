@@ -101,9 +101,9 @@ class _Status:
         """This goes through every open job, so all viewers share one count."""
         async with self._counting:
             if (began := time.monotonic()) >= self._stale_at:
-                engines = [operator.engine for operator in self._operators.values()]
+                states = [operator.engine.state for operator in self._operators.values()]
                 read = self._recorder.read
-                figures = await asyncio.to_thread(lambda: job_figures(read(engines, wall_micros())))
+                figures = await asyncio.to_thread(lambda: job_figures(read(states, wall_micros())))
                 # A state stays once it was seen, or its column would come and go.
                 figures["jobs"] = dict.fromkeys(self._figures.get("jobs", ()), 0) | figures["jobs"]
                 self._figures = figures

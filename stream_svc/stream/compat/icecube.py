@@ -42,7 +42,6 @@ METRICS = (
 
 class IceCubeMetrics(Tracker):
     side_state_name = "icecube"
-    note = side_state_name  # OLD NAMES
 
     def __init__(self, recorder: Recorder, sites: Mapping[str, str], saved: bytes | None) -> None:
         self._recorder, self._sites = recorder, sites

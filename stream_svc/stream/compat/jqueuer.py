@@ -46,7 +46,6 @@ class JQueuer:
 
 class JQueuerMetrics(Tracker):
     side_state_name = "jqueuer"
-    note = side_state_name  # OLD NAMES
 
     def __init__(
         self, profile: JQueuer, engine: Engine, sets: JobSets, saved: bytes | None

@@ -35,7 +35,6 @@ _TASKS = "tasks"
 
 class JobSets(Tracker):
     side_state_name = "job_sets"
-    note = side_state_name  # OLD NAMES
 
     def __init__(self, engine: Engine, saved: bytes | None, ttl_micros: int) -> None:
         self._engine, self._ttl = engine, ttl_micros

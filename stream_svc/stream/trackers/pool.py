@@ -32,7 +32,6 @@ class _Heard(msgspec.Struct, frozen=True):
 
 class Pools(Tracker):
     side_state_name = "pools"
-    note = side_state_name  # OLD NAMES
 
     def __init__(self, saved: bytes | None) -> None:
         self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])

@@ -18,13 +18,9 @@ class ReadTime(NamedTuple):
     wall: int
 
 
-Moment = ReadTime  # OLD NAMES
-
-
 class Tracker:
     """`read` may be called from any thread, and all else only from the engine's."""
 
-    note: ClassVar[str] = ""  # OLD NAMES
     side_state_name: ClassVar[str] = ""
     """The name under which it saves, which is part of the stored format."""
 

@@ -138,7 +138,7 @@ async def test_each_trigger_flushes_a_partition_that_then_stays_quiet(trigger):
 async def test_metrics_do_not_wait_for_a_flush_and_stopping_flushes():
     async with following(flush_interval="1d", reorder_window="0.2s") as rig:
         rig.send([event("running")])
-        await rig.until(lambda: rig.partition.processor.operator.engine.open_count)
+        await rig.until(lambda: rig.partition.processor.operator.engine.state.open_count)
         assert await rig.metric("jobs", state="running") == 1
         assert not rig.store.rows("events")
     assert len(rig.store.rows("events")) == 1
@@ -154,7 +154,7 @@ async def test_an_idle_partition_commits_nothing():
 async def test_buffered_events_beyond_the_budget_apply_early():
     async with following(reorder_window="1d", memory_budget="200kB") as rig:
         rig.send(simulated(500))
-        await rig.until(lambda: rig.partition.processor.operator.engine.open_count)
+        await rig.until(lambda: rig.partition.processor.operator.engine.state.open_count)
         await rig.pool.compute(lambda: None)  # the batch that opened them is then done
         assert 0 < await rig.metric("held_events") < 100
         assert await rig.metric("limits_reached_total", limit="held") == 1

@@ -20,7 +20,7 @@ from tests.support.events import as_json, event
 
 
 def shown_reason(record):
-    [refused] = Decoder("c").decode(frame([record])).refused.values()
+    [refused] = Decoder("c").decode(frame([record])).rejects.values()
     return refused.reason, without_quotations(refused.reason)
 
 
