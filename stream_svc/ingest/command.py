@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.kit.base import Remarks
 from stream_svc.adapters.tacc_stats import with_samples_placed
-from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
+from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
 from stream_svc.errors import SettingsError

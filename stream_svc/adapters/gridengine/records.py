@@ -113,8 +113,10 @@ def is_record(line: str) -> bool:
 
 
 def is_title(line: str) -> bool:
-    is_header = line.lower().startswith("qname:hostname:")
-    return is_header or (not line.startswith("{") and line.count(":") < 9)
+    """Whether the line is a title or the names of the fields, and not a record, even a bad one."""
+    if line.startswith("{") or _STARTS_LIKE_A_RECORD.match(line) or _LINE.fullmatch(line):
+        return False
+    return line.lower().startswith("qname:hostname:") or line.count(":") < 9
 
 
 def harmless_part(line: str) -> bytes | None:
@@ -128,7 +130,7 @@ def parse(line: str) -> Record:
     """Raises BadRecordError."""
     fields = _from_json(line) if line.startswith("{") else _LINE.fullmatch(line)
     if not fields:
-        raise BadRecordError(_problem(line))
+        raise BadRecordError(problem_of(line))
 
     def text(name: str) -> str | None:
         return None if (value := fields[name]) in (None, "", "NONE") else intern(value)
@@ -188,7 +190,8 @@ def _from_json(line: str) -> dict[str, str]:
     return fields
 
 
-def _problem(line: str) -> str:
+def problem_of(line: str) -> str:
+    """Why this line, which is not JSON, is no record."""
     values = line.split(":", len(_FIELDS))
     if len(values) < len(_FIELDS):
         return f"the line has {len(values)} fields of {len(_FIELDS)}: it is cut off, or no record"

@@ -57,14 +57,14 @@ def sacct(seconds_ago: int, job_ids: list[str] | None = None) -> Command:
     return Command(("sacct", *options, *period, which), _ENVIRONMENT)
 
 
-class Site(NamedTuple):
+class ClusterConfig(NamedTuple):
     cluster: str | None
     has_accounting: bool
     min_job_age: int
     """For how many seconds the queue goes on listing a job that has ended."""
 
     @classmethod
-    def of_config(cls, output: bytes) -> "Site":
+    def of_config(cls, output: bytes) -> "ClusterConfig":
         config = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", as_text(output)))
         age = config.get("MinJobAge", "")
         return cls(
@@ -79,10 +79,10 @@ def queue_rows(output: bytes) -> Iterator[dict[str, str] | None]:
     for fields in _rows(output, len(_SQUEUE_COLUMNS)):
         row = dict(zip(_SQUEUE_COLUMNS.values(), fields, strict=False))
         numbers = (row.get(name, "") for name in ("JobIDRaw", "Submit", "Restarts"))
-        if len(row) < len(_SQUEUE_COLUMNS) or any(whole(text) is None for text in numbers):
+        if len(row) < len(_SQUEUE_COLUMNS) or any(parse_int(text) is None for text in numbers):
             yield None
             continue
-        if (status := whole(row["ExitCode"])) is not None:  # as wait(2) gives it
+        if (status := parse_int(row["ExitCode"])) is not None:  # as wait(2) gives it
             row["ExitCode"] = f"{status >> 8 & 0xFF}:{status & 0x7F}"
         unset = {name: "" for name in ("Account", "QOS") if row[name] == "(null)"}
         yield row | unset | {"NodeList": row["NodeList"] or "(null)"}
@@ -94,18 +94,18 @@ def slots(output: bytes) -> list[Slot]:
     for fields in _rows(output, len(_SINFO_FIELDS)):
         if len(fields) == len(_SINFO_FIELDS):
             name, state, cpus, memory, memory_used, gres, gres_used = fields
-            allocated_to_total = [whole(count) for count in cpus.split("/")]
+            allocated_to_total = [parse_int(count) for count in cpus.split("/")]
             found[name] = slot(
                 name,
                 state.rstrip("*~#!%$@^-+").lower(),
                 (allocated_to_total[-1], allocated_to_total[0]),
-                (whole(memory), whole(memory_used)),
+                (parse_int(memory), parse_int(memory_used)),
                 (gres, gres_used),
             )
     return list(found.values())
 
 
-def whole(text: str) -> int | None:
+def parse_int(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 19 else None
 
 

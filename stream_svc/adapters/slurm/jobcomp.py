@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stream_svc.adapters.kit.base import Piece
+from stream_svc.adapters.kit.records import json_records, skip_title
 from stream_svc.adapters.kit.text import as_text, numbered_lines
 from stream_svc.adapters.slurm.json_values import display_id, number, text
-from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Row
-from stream_svc.codecs.json_split import split_json
+from stream_svc.adapters.slurm.text_columns import KEPT, NEVER_KEPT, Row
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 IS_TEXT = re.compile(r"^[\ufeff\0]*[^\S\n]*JobId=\d+ UserId=", re.MULTILINE)
@@ -21,6 +21,7 @@ _HEAD = re.compile(r"\s*JobId=(\S*) UserId=(.*?)\((\d+)\) GroupId=(.*?)\(\d+\) N
 _MIDDLE = re.compile(r" (JobState=\S* Partition=\S* TimeLimit=\S* StartTime=.{0,40}? EndTime=)")
 _MOST_TITLE_LINES = 100_000  # a small gzip file can hold a billion; later ones are rejects
 _KEY = re.compile(r" ([A-Za-z]+)=")
+_NOT_WHOLE = "the line is not one whole record of jobcomp/filetxt, from JobId= to ExitCode="
 _TEXT_COLUMNS = {
     **{name: name for name in ("Partition", "NodeList", "Account", "QOS", "Cluster", "ExitCode")},
     **{f"{name}Time": name for name in ("Submit", "Eligible", "Start", "End")},
@@ -50,17 +51,16 @@ Found = Iterator[tuple[int, Row | Reject]]
 
 
 def read_text(piece: Piece, kept: tuple[str, ...]) -> Found:
-    in_title = piece.first_line == 1 and not piece.is_message
-    for line, raw in numbered_lines(piece):
-        in_title = in_title and line <= _MOST_TITLE_LINES
+    lines = numbered_lines(piece)
+    for line, raw in skip_title(piece, lines, _is_text_title, most_lines=_MOST_TITLE_LINES):
         if isinstance(raw, Reject):
             yield line, raw
-        elif not in_title or b"JobId=" in raw or raw.count(b"=") > raw.count(b"==") * 2 + 4:
-            in_title = False
+        else:
             yield line, _of_line(as_text(raw), kept) or Reject(_NOT_WHOLE, raw)
 
 
-_NOT_WHOLE = "the line is not one whole record of jobcomp/filetxt, from JobId= to ExitCode="
+def _is_text_title(line: bytes) -> bool:
+    return b"JobId=" not in line and line.count(b"=") <= line.count(b"==") * 2 + 4
 
 
 def _of_line(line: str, kept: tuple[str, ...]) -> Row | None:
@@ -103,12 +103,12 @@ def _of_line(line: str, kept: tuple[str, ...]) -> Row | None:
 
 
 def read_json(piece: Piece, kept: tuple[str, ...]) -> Found:
-    records = [(1, piece.stream.read())] if piece.is_message else split_json(piece.stream)
-    in_title = piece.first_line == 1 and not piece.is_message
-    for line, raw in records:
-        in_title = in_title and not raw.startswith(b"{") and b'":' not in raw
-        if not in_title:
-            yield line + piece.first_line - 1, _of_json(raw, kept)
+    for line, raw in skip_title(piece, json_records(piece), _is_json_title):
+        yield line, raw if isinstance(raw, Reject) else _of_json(raw, kept)
+
+
+def _is_json_title(text: bytes) -> bool:
+    return not text.startswith(b"{") and b'":' not in text
 
 
 def _of_json(raw: bytes, kept: tuple[str, ...]) -> Row | Reject:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from stream_svc.adapters.kit.base import Translated
+from stream_svc.adapters.kit.units import MIB
+from stream_svc.adapters.slurm.job_states import queue_status
 from stream_svc.adapters.slurm.json_values import at, listed, number, text, words
 from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.sacct_json import state_of
-from stream_svc.adapters.slurm.states import queue_status
-from stream_svc.adapters.slurm.values import MIB, array_size, gres_gpus
+from stream_svc.adapters.slurm.values import array_size, gres_gpus
 from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
@@ -49,8 +50,8 @@ def slot(
 
 
 @dataclass
-class Listing:
-    """One file of `sinfo --json` or `squeue --json`, or one of each."""
+class SnapshotBuilder:
+    """Gathers one snapshot from the output of sinfo or of squeue, or of one of each."""
 
     source: str
     written_at: int
@@ -77,7 +78,7 @@ class Listing:
         if updated := _LAST_UPDATE.search(envelope):
             self.time = min(int(updated[1]) * MICROS_PER_SECOND, MAX_TIME_MICROS)
 
-    def absorb(self, other: "Listing") -> bool:
+    def absorb(self, other: "SnapshotBuilder") -> bool:
         """Take the other half of a snapshot, if that is what it is."""
         clusters = {self.cluster, other.cluster} - {None}
         has_both = (self.slots, other.slots).count(None) == (self.jobs, other.jobs).count(None) == 1

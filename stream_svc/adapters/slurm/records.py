@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.hostlist import count_hosts
-from stream_svc.adapters.slurm.states import RUN_ENDINGS, Outcome, outcome_of
-from stream_svc.adapters.slurm.texts import KEPT, Texts, first_known
+from stream_svc.adapters.slurm.job_states import RUN_ENDINGS, StateMapping, map_state
+from stream_svc.adapters.slurm.text_columns import KEPT, TextColumns, first_known
 from stream_svc.adapters.slurm.times import read_durations, read_times
 from stream_svc.columnar.arrays import Floats, Mask, as_arrow, as_mask, is_set, lengths
 from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
@@ -44,17 +44,17 @@ RECORD = pa.schema(
         ("nodes", TEXT),
     ]
 )
-"""`event` is the last that the record tells of. Times are in seconds; `start` is null if it never
+"""`event` is the last that the record implies. Times are in seconds; `start` is null if it never
 ran, and `end` if it has not ended."""
 
 
 def parse_records(
-    texts: Texts, cluster: str | None, local: LocalTimes
+    texts: TextColumns, cluster: str | None, local: LocalTimes
 ) -> tuple[dict[str, Any], Mask]:
     """The columns that the text gives, and which rows are steps. Bad rows go in its `problems`."""
     columns, is_step = _identity(texts, cluster)
-    outcomes, places = texts.distinct("State", outcome_of)
-    events, reasons = zip(*(outcome or Outcome("submitted") for outcome in outcomes), strict=True)
+    mappings, places = texts.distinct("State", map_state)
+    events, reasons = zip(*(found or StateMapping("submitted") for found in mappings), strict=True)
     event = np.array(events)[places]
     has_ended = np.isin(events, RUN_ENDINGS)[places]
     used = read_durations(texts, "TotalCPU")
@@ -77,13 +77,13 @@ def parse_records(
         ),
         # Without its steps, as with `sacct -X`, a job's total reads 0.
         "cpu_seconds_used": np.where(used > 0, used, np.nan),
-        "memory_used_bytes": _whole(texts.numbers("MaxRSS", values.size_bytes)),
+        "memory_used_bytes": _as_integers(texts.numbers("MaxRSS", values.size_bytes)),
         "labels": _as_maps(labels, texts.size),
     }
     return columns, is_step
 
 
-def _identity(texts: Texts, cluster: str | None) -> tuple[dict[str, Any], Mask]:
+def _identity(texts: TextColumns, cluster: str | None) -> tuple[dict[str, Any], Mask]:
     names = [name for name in ("JobIDRaw", "JobID") if name in texts.columns] or ["JobID"]
     for name in names:
         is_id = as_mask(pc.ascii_is_decimal(texts[name])) & (lengths(texts[name]) <= 10)
@@ -103,7 +103,7 @@ def _identity(texts: Texts, cluster: str | None) -> tuple[dict[str, Any], Mask]:
 
 
 def _run(
-    texts: Texts, local: LocalTimes, event: np.ndarray, has_ended: Mask, is_step: Mask
+    texts: TextColumns, local: LocalTimes, event: np.ndarray, has_ended: Mask, is_step: Mask
 ) -> dict[str, Any]:
     elapsed = read_durations(texts, "Elapsed" if "Elapsed" in texts.columns else "ElapsedRaw")
     suspended = texts.numbers("Suspended", values.seconds)
@@ -123,25 +123,25 @@ def _run(
     # Elapsed leaves suspension out. It can differ by a second for no reason.
     unexplained = np.where(end - start - elapsed > 1, end - start - elapsed, np.nan)
     return {
-        "submit": _whole(submit),
-        "eligible": _whole(eligible),
-        "start": _whole(start),
-        "end": _whole(end),
+        "submit": _as_integers(submit),
+        "eligible": _as_integers(eligible),
+        "start": _as_integers(start),
+        "end": _as_integers(end),
         "elapsed": elapsed,
         "suspended": first_known(suspended, unexplained),
         "nodes": pc.if_else(hosts > 0, texts["NodeList"], None),
-        "host_count": _whole(hosts, INT),
+        "host_count": _as_integers(hosts, INT),
     }
 
 
-@values.remembered
+@values.cached
 def _host_count(text: str) -> float | None:
     if text.lower() in _NO_NODES:
         return 0
     return None if text.lower() in values.NOTHING else count_hosts(text)
 
 
-def _resources(texts: Texts) -> dict[str, Any]:
+def _resources(texts: TextColumns) -> dict[str, Any]:
     """What was allocated; else what was asked for."""
 
     def counts(*names: str) -> list[Floats]:
@@ -162,15 +162,15 @@ def _resources(texts: Texts) -> dict[str, Any]:
     gpu = first_known(given_gpu, texts.numbers("AllocGRES", values.gres_gpus), asked_gpu)
     return {
         "cpu": cpu,
-        "memory_bytes": _whole(np.where(memory < 2**62, memory, np.nan)),
+        "memory_bytes": _as_integers(np.where(memory < 2**62, memory, np.nan)),
         "gpu": gpu,
-        "num_nodes": _whole(nodes, INT),
+        "num_nodes": _as_integers(nodes, INT),
         "gpu_type": _gpu_type(texts, gpu),
         "billing_units": first_known(given_billing, asked_billing),
     }
 
 
-def _gpu_type(texts: Texts, gpu: Floats) -> pa.Array:
+def _gpu_type(texts: TextColumns, gpu: Floats) -> pa.Array:
     """From the first list that has a model for all of the GPUs: a site may track only some."""
     choices = []
     for name, parse in (
@@ -185,7 +185,9 @@ def _gpu_type(texts: Texts, gpu: Floats) -> pa.Array:
     return pc.coalesce(*choices)
 
 
-def _ending(texts: Texts, event: np.ndarray, events: pa.Array, reasons: pa.Array) -> dict[str, Any]:
+def _ending(
+    texts: TextColumns, event: np.ndarray, events: pa.Array, reasons: pa.Array
+) -> dict[str, Any]:
     """Only a job that ended by itself has an exit code: the formats disagree about the others'."""
     code, signal = texts.tuples("ExitCode", values.exit_status)
     by_itself = (event == "succeeded") | as_mask(pc.equal(reasons, "error"))
@@ -195,11 +197,11 @@ def _ending(texts: Texts, event: np.ndarray, events: pa.Array, reasons: pa.Array
     return {
         "event": pc.if_else(status > 0, "failed", events),
         "reason": reasons,
-        "exit_code": _whole(status, INT),
+        "exit_code": _as_integers(status, INT),
     }
 
 
-def _whole(numbers: Floats, type_: pa.DataType = LONG) -> pa.Array:
+def _as_integers(numbers: Floats, type_: pa.DataType = LONG) -> pa.Array:
     return as_arrow(np.nan_to_num(numbers, nan=-1).astype(f"int{type_.bit_width}"), type_)
 
 

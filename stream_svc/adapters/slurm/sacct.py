@@ -13,8 +13,13 @@ from pyarrow import csv
 
 from stream_svc.adapters.kit.base import Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.text import BOM, as_text, numbered_lines
-from stream_svc.adapters.slurm.layout import READ, XDMOD_ORDER, Layout, delimiter_of_row
-from stream_svc.adapters.slurm.texts import KEPT, NEVER_KEPT, Texts
+from stream_svc.adapters.slurm.sacct_layout import (
+    COLUMN_NAMES,
+    XDMOD_ORDER,
+    Layout,
+    delimiter_of_row,
+)
+from stream_svc.adapters.slurm.text_columns import KEPT, NEVER_KEPT, TextColumns
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.errors import ServiceError
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
@@ -42,14 +47,14 @@ _NOT_DATA = re.compile(
 
 
 class Block(NamedTuple):
-    texts: Texts
+    texts: TextColumns
     lines: list[int]
     payloads: pa.Array | None
     """None if the rows as they came may hold secrets."""
 
 
-class Table:
-    """One piece of sacct's output. A header may come again, or change, at any line."""
+class SacctReader:
+    """Reads one piece of sacct's output. A header may come again, or change, at any line."""
 
     def __init__(
         self, piece: Piece, layout: Layout | None, options: Options, remarks: Remarks
@@ -82,8 +87,8 @@ class Table:
         yield from self._give_up_joining()
         yield from self._block()
         if self._title_line and not self.layout and self._piece.first_line == 1:
-            refused = Reject(f"the file has no rows of sacct's. {_REMEDY}", None)
-            yield Translated(self._piece.source, self._title_line, refused)
+            reason = f"the file has no rows of sacct's. {_REMEDY}"
+            yield self._piece.reject(self._title_line, reason)
 
     def _all_plain(self, data: bytes, number: int) -> Block | None:
         """The quick way, if every line is a row with its fields simply between delimiters."""
@@ -111,7 +116,7 @@ class Table:
         delimiters = b"|;,\t" + delimiter.encode()
         for number, raw in numbered_lines(part, comments=True, delimiters=delimiters):
             if isinstance(raw, Reject):
-                yield Translated(self._piece.source, number, raw._replace(payload=None))
+                yield self._piece.reject(number, raw.reason)
                 continue
             line = as_text(raw)
             is_plain = line.count(delimiter) == wanted and '"' not in line and _DIGIT.search(line)
@@ -138,7 +143,7 @@ class Table:
             # A title or a prompt, unless it is a damaged first row.
             if len(_FILLED.findall(line)) >= len(XDMOD_ORDER) // 2 and not _NOT_DATA.match(line):
                 reason = "the line is neither sacct's header nor a row with a state and a time"
-                yield Translated(self._piece.source, number, Reject(reason, None))
+                yield self._piece.reject(number, reason)
             elif not _NOT_DATA.match(line):
                 self._title_line = self._title_line or number
             return
@@ -200,7 +205,7 @@ class Table:
         found = line.count(layout.delimiter) + 1
         reason = f"the line has {found} fields, which do not fit the {len(layout.names)} columns"
         payload = None if layout.may_hold_secrets else line.encode()
-        return Translated(self._piece.source, number, Reject(reason, payload))
+        return self._piece.reject(number, reason, payload)
 
     def _block(self) -> Iterator[Block]:
         if not (layout := self.layout) or not self._rows:
@@ -221,7 +226,7 @@ class Table:
         kept = {name.lower(): KEPT + name for name in self._options.keep_attributes}
         return {
             wanted[name]: place
-            for wanted in (READ, kept)
+            for wanted in (COLUMN_NAMES, kept)
             for place, name in enumerate(layout.names)
             if name in wanted and name not in NEVER_KEPT
         }
@@ -230,12 +235,14 @@ class Table:
         self, layout: Layout, rows: pa.Array, lines: list[int], columns: dict[str, pa.Array]
     ) -> Block:
         self._check(layout)
-        texts = Texts({name: _trimmed(column) for name, column in columns.items()}, len(rows))
+        texts = TextColumns({name: _trimmed(column) for name, column in columns.items()}, len(rows))
         return Block(texts, lines, None if layout.may_hold_secrets else rows)
 
     def _check(self, layout: Layout) -> None:
         names = set(layout.names)
-        missing = [READ[name] for name in ("state", "submit", "start", "end") if name not in names]
+        missing = [
+            COLUMN_NAMES[name] for name in ("state", "submit", "start", "end") if name not in names
+        ]
         if names.isdisjoint(("jobid", "jobidraw")):
             missing = ["JobID", "JobIDRaw", *missing]
         if missing:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from stream_svc.adapters.slurm.job_states import RUN_ENDINGS, STATE_MAPPINGS
 from stream_svc.adapters.slurm.json_values import at, display_id, listed, number, text, words
-from stream_svc.adapters.slurm.states import OUTCOMES, RUN_ENDINGS
-from stream_svc.adapters.slurm.texts import Row
+from stream_svc.adapters.slurm.text_columns import Row
 
 _COLUMNS = {
     "JobIDRaw": ("job_id",),
@@ -59,7 +59,9 @@ def state_of(state_and_flags: list[str]) -> str | None:
     """A flag such as REQUEUED says more than the state PENDING that it comes with."""
     state, *flags = state_and_flags or [""]
     if state in ("PENDING", "RUNNING"):
-        ending = (f for f in flags if f in OUTCOMES and OUTCOMES[f].event in RUN_ENDINGS)
+        ending = (
+            f for f in flags if f in STATE_MAPPINGS and STATE_MAPPINGS[f].event in RUN_ENDINGS
+        )
         return next((flag for flag in ending if flag != "LAUNCH_FAILED"), state)
     return state
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from stream_svc.adapters.kit.local_time import EPOCH, LocalTimes
 from stream_svc.adapters.slurm import values
-from stream_svc.adapters.slurm.texts import Texts
+from stream_svc.adapters.slurm.text_columns import TextColumns
 from stream_svc.columnar.arrays import Floats, Mask, as_floats, as_mask, lengths
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
@@ -35,7 +35,7 @@ class Times(NamedTuple):
     end: Floats
 
 
-def read_times(texts: Texts, local: LocalTimes, span: Floats, is_job: Mask) -> Times:
+def read_times(texts: TextColumns, local: LocalTimes, span: Floats, is_job: Mask) -> Times:
     """`span` is the time from start to end, where other fields give it."""
     names = ("Submit", "Eligible", "Start", "End")
     first, second = np.stack([_readings(texts, name, local) for name in names], axis=1)
@@ -51,7 +51,7 @@ def read_times(texts: Texts, local: LocalTimes, span: Floats, is_job: Mask) -> T
     return Times(*first)
 
 
-def read_durations(texts: Texts, name: str) -> Floats:
+def read_durations(texts: TextColumns, name: str) -> Floats:
     """Nearly every one differs, so the two usual shapes are read without a call for each."""
     column, seconds = texts[name], np.full(texts.size, np.nan)
     others = lengths(column) > 0
@@ -70,7 +70,7 @@ def read_durations(texts: Texts, name: str) -> Floats:
     return seconds
 
 
-def _readings(texts: Texts, name: str, local: LocalTimes) -> Floats:
+def _readings(texts: TextColumns, name: str, local: LocalTimes) -> Floats:
     """Each row's first and second reading, which differ only in an hour that occurs twice."""
     column = texts[name]
     sizes, is_number = lengths(column), as_mask(pc.ascii_is_decimal(column))

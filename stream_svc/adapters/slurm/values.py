@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from stream_svc.adapters.kit.units import MIB, Amounts, parse_duration, powers
 from stream_svc.model.event import gpu_type_of
 
 NOTHING = frozenset(("", "unknown", "none", "n/a", "(null)", "null", "invalid"))
-MIB = 2**20
 NO_VALUE = 2**32 - 2
 """Slurm's mark of an unset number. The next one means infinite."""
 
 _NO_LIMIT = NOTHING | {"unlimited", "infinite", "partition_limit", "not_set"}
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)?)")
-_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)", re.IGNORECASE)
+_AMOUNTS = Amounts(float, powers(1024, "KMGTP") | powers(1024, "kmgtp"))
 _GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]+))??[:=](\d{1,9})(?=,|$)")
 _TRES_MODEL = re.compile(r"(?:^|,)gres/gpu:([^,=]+)=([^,]*)", re.IGNORECASE)
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
@@ -24,10 +24,10 @@ _PER_CPU_FLAG = 2**31 * MIB
 _Value = TypeVar("_Value")
 
 
-def remembered(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+def cached(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
     """For values that recur from block to block. Only short ones are kept."""
-    cached = lru_cache(maxsize=2**15)(parse)
-    return lambda text: cached(text) if len(text) < 200 else parse(text)
+    lookup = lru_cache(maxsize=2**15)(parse)
+    return lambda text: lookup(text) if len(text) < 200 else parse(text)
 
 
 class Resources(NamedTuple):
@@ -40,9 +40,8 @@ class Resources(NamedTuple):
 
 def seconds(text: str) -> float | None:
     """`[days-][hours:]minutes:seconds`, or plain seconds."""
-    if match := _DURATION.fullmatch(text):
-        days, hours, minutes, rest = match.groups("0")
-        return int(days) * 86400 + int(hours) * 3600 + int(minutes) * 60 + float(rest)
+    if (duration := parse_duration(text, _DURATION)) is not None:
+        return duration
     if text.lower() in _NO_LIMIT:
         return None
     if text.isdecimal() and len(text) <= 10:
@@ -81,7 +80,7 @@ def requested_memory(text: str) -> tuple[float | None, ...]:
     return tuple(size if place == scope else None for place in range(3))
 
 
-@remembered
+@cached
 def resources(text: str) -> Resources:
     """Trackable resources, such as `cpu=4,mem=62.50G,gres/gpu:a100=2,gres/gpu=2`."""
     if text.lower() in NOTHING:
@@ -111,7 +110,7 @@ def gres_gpu_type(text: str) -> tuple[str | None, float]:
     return _gpu_type(_gres_models(text))
 
 
-@remembered
+@cached
 def tres_gpu_type(text: str) -> tuple[str | None, float]:
     """The same for trackable resources."""
     return _gpu_type((model, count(number) or 0) for model, number in _TRES_MODEL.findall(text))
@@ -129,7 +128,7 @@ def _gpu_type(models: Iterable[tuple[str, float]]) -> tuple[str | None, float]:
 
 def _billing(text: str) -> float | None:
     """A job whose weight cannot be read is still worth its hours, so it is not refused."""
-    units = _amount(text, 1) if _AMOUNT.fullmatch(text) else None
+    units = _AMOUNTS.parse(text)
     return None if units is None or units >= NO_VALUE else units
 
 
@@ -149,9 +148,7 @@ def array_size(tasks: str) -> int:
 
 
 def _amount(text: str, plain_unit: int) -> float | None:
-    if match := _AMOUNT.fullmatch(text):
-        unit: int = 1024 ** ("KMGTP".index(match[2].upper()) + 1) if match[2] else plain_unit
-        return float(match[1]) * unit
-    if text.lower() in NOTHING:
-        return None
+    amount = _AMOUNTS.parse(text, plain_unit)
+    if amount is not None or text.lower() in NOTHING:
+        return amount
     raise ValueError("is not an amount, such as 4 or 2.50G")

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.state import SavedState, keep_latest
 from stream_svc.adapters.kit.text import BOM, numbered_lines
-from stream_svc.adapters.tacc_stats.placing import SAMPLE_ID
+from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
 from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader
 from stream_svc.adapters.tacc_stats.usage import increments, memory_used, ran_between
 from stream_svc.codecs.lenient import Event
@@ -27,14 +28,14 @@ _HOSTS_KEPT = 16
 _BATCH_EVENTS = 200  # each has hundreds of counters, which are far smaller in columns
 
 
-class _Kept(msgspec.Struct, omit_defaults=True):
-    headers: dict[str, Header] = {}
+class AdapterState(SavedState):
+    headers: dict[str, Header] = msgspec.field(default_factory=dict)
     """By source."""
-    latest: dict[str, Sample] = {}
+    latest: dict[str, Sample] = msgspec.field(default_factory=dict)
     """By host."""
 
 
-class _Edge(NamedTuple):
+class _Boundary(NamedTuple):
     """The first or last sample of a host's stretch in a file, packed: there may be thousands."""
 
     time: int
@@ -53,9 +54,9 @@ class TaccStats(Adapter):
 
     def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
         super().__init__(options, remarks)
-        self._kept = msgspec.convert(saved or {}, _Kept)
-        self._firsts: dict[str, list[_Edge]] = defaultdict(list)
-        self._lasts: dict[str, list[_Edge]] = defaultdict(list)
+        self._state = AdapterState.restore(saved)
+        self._firsts: dict[str, list[_Boundary]] = defaultdict(list)
+        self._lasts: dict[str, list[_Boundary]] = defaultdict(list)
 
     @classmethod
     def detect(cls, head: bytes) -> str | None:
@@ -67,29 +68,29 @@ class TaccStats(Adapter):
         return match.end() if (match := _UP_TO_THE_LAST_OPENING.match(data)) else 0
 
     def read(self, piece: Piece) -> Iterator[Item]:
-        header = self._kept.headers.pop(piece.source, None)
+        header = self._state.headers.pop(piece.source, None)
         reader = SampleReader(header if header and piece.first_line > 1 else Header(), self.remarks)
         yield from _in_batches(piece.source, self._events_within(piece, reader))
-        self._kept.headers[piece.source] = reader.header
-        _trim(self._kept.headers)
+        self._state.headers[piece.source] = reader.header
+        keep_latest(self._state.headers, _HOSTS_KEPT)
 
     def flush(self) -> Iterator[Item]:
-        latest = self._kept.latest
+        latest = self._state.latest
         for host in list(self._firsts):
             lasts = self._lasts.pop(host)
-            if kept := latest.pop(host, None):
-                lasts.append(_Edge(kept.time, msgspec.msgpack.encode(kept)))
+            if saved := latest.pop(host, None):
+                lasts.append(_Boundary(saved.time, msgspec.msgpack.encode(saved)))
             lasts.sort()
             for first in self._firsts.pop(host):
-                earlier = bisect_left(lasts, first.time, key=lambda edge: edge.time)
+                earlier = bisect_left(lasts, first.time, key=lambda boundary: boundary.time)
                 before = lasts[earlier - 1].sample if earlier else None
                 events = self._events(before, first.sample, set())
                 yield from _in_batches(first.source, ((first.line, event) for event in events))
             latest[host] = lasts[-1].sample
-            _trim(latest)
+            keep_latest(latest, _HOSTS_KEPT)
 
     def save(self) -> Any:
-        return msgspec.to_builtins(self._kept) or None
+        return self._state.save()
 
     def _events_within(
         self, piece: Piece, reader: SampleReader
@@ -106,14 +107,14 @@ class TaccStats(Adapter):
                 yield from ((line, event) for event in self._events(before, sample, counted))
             else:
                 packed = msgspec.msgpack.encode(sample)
-                self._firsts[sample.host].append(_Edge(sample.time, packed, piece.source, line))
+                self._firsts[sample.host].append(_Boundary(sample.time, packed, piece.source, line))
                 self._end_stretches([before] if before else [])
             latest[sample.host] = sample
         self._end_stretches(latest.values())
 
     def _end_stretches(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
-            self._lasts[sample.host].append(_Edge(sample.time, msgspec.msgpack.encode(sample)))
+            self._lasts[sample.host].append(_Boundary(sample.time, msgspec.msgpack.encode(sample)))
 
     def _events(self, before: Sample | None, sample: Sample, counted: set[str]) -> Iterator[Event]:
         """`counted` has the jobs that were given every counter, and so need no more zeros."""
@@ -123,7 +124,7 @@ class TaccStats(Adapter):
             mark = "-begin" * (job in sample.begins) + "-end" * (job in sample.ends)
             event = {
                 "time": sample.time,
-                "cluster": self.options.cluster or self.name,
+                "cluster": self.cluster,
                 "job_id": job,
                 "event": "usage",
                 "event_id": SAMPLE_ID + mark,
@@ -137,11 +138,6 @@ class TaccStats(Adapter):
                     event["counters"] = {name: n for name, n in used["counters"].items() if n}
                 counted.add(job)
             yield event
-
-
-def _trim(latest_last: dict[str, Any]) -> None:
-    if len(latest_last) > _HOSTS_KEPT:
-        del latest_last[next(iter(latest_last))]
 
 
 def _in_batches(source: str, found: Iterator[tuple[int, Event | Reject]]) -> Iterator[Item]:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stream_svc.adapters.tacc_stats.placing import UNPLACED
+from stream_svc.adapters.tacc_stats.job_matching import UNMATCHED
 from tests.support.gridengine import T, accounting
 from tests.support.scheduler_files import (
     PUBLIC,
@@ -89,7 +89,7 @@ async def test_daily_imports_with_slurms_accounting(lake, tmp_path):
         f"7.0|7.0|hpc||{T + 2}|{T + 2}|{T + 1799}|COMPLETED|0:0|n1|4|100K\n"
     )
     report, _ = await import_files(lake, monday, cluster="hpc")
-    assert report.remarks.warnings == {UNPLACED: 2}
+    assert report.remarks.warnings == {UNMATCHED: 2}
     await import_files(lake, tuesday, sacct, monday)
     (job,) = lake_jobs(lake)
     assert (job["cluster"], job["avg_gflops"], job["mem_25"]) == ("hpc", 4, 25)
@@ -162,7 +162,7 @@ def test_samples_find_their_job_among_reused_ids_and_array_tasks():
 
 def test_samples_without_their_job_are_kept_with_a_warning():
     feed = Feed().call(RAW, accounting(job=8))
-    assert feed.remarks.warnings == {UNPLACED: 4}
+    assert feed.remarks.warnings == {UNMATCHED: 4}
     assert sum(event["cluster"] == "tacc-stats" for event in feed.events) == 4
 
 

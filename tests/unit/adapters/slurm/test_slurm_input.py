@@ -13,8 +13,8 @@ from ClusterShell.NodeSet import NodeSet
 
 from stream_svc.adapters.kit.local_time import AMBIGUOUS
 from stream_svc.adapters.slurm import Slurm
-from stream_svc.adapters.slurm.backlog import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.hostlist import count_hosts, expand_column, expand_hosts
+from stream_svc.adapters.slurm.record_buffer import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.sacct import FORMAT, NO_CLUSTER
 from stream_svc.errors import ServiceError
 from tests.support.scheduler_files import CAPTURES, Feed, assert_survives_damage

@@ -1,10 +1,11 @@
-"""What a record says of its job: the requests in its category, and how its run ended."""
+"""The event fields that a record gives: the requests in its category, and how its run ended."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from stream_svc.adapters.gridengine.records import Record
+from stream_svc.adapters.kit.units import Amounts, parse_duration, powers
 from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
@@ -18,12 +19,10 @@ _OVER_A_LIMIT = 37
 _MEMORY = ("h_vmem", "m_mem_free", "mem_free", "h_rss", "h_data", "s_vmem", "virtual_free")
 _HARD_REQUESTS = re.compile(r"(?:^| )-l (\S+)")
 _ONE_MODEL = re.compile(r"\w[\w.+-]{0,255}", re.ASCII)  # not a pattern, such as P100|V100
-_AMOUNT = re.compile(r"(\d{1,15}(?:\.\d*)?)([kmgtKMGT]?)B?", re.ASCII)
-_UNITS = {"": 1} | {
-    letter: base**power
-    for base, letters in ((1000, "kmgt"), (1024, "KMGT"))
-    for power, letter in enumerate(letters, start=1)
-}
+_SCALES = {"": 1} | powers(1000, "kmgt") | powers(1024, "KMGT")
+_AMOUNTS = Amounts(
+    float, _SCALES | {f"{suffix}B": n for suffix, n in _SCALES.items()}, r"[0-9]{1,15}(?:\.[0-9]*)?"
+)
 _DURATION = re.compile(r"(?:(\d{0,9})[:\xff](\d{0,9})[:\xff])?(\d{0,12})", re.ASCII)
 
 
@@ -31,11 +30,10 @@ class _Requests(NamedTuple):
     bytes_per_slot: float | None
     gpus: float | None
     gpu_type: str | None
-    seconds: int | None
+    seconds: float | None
 
 
-def description(record: Record) -> Event:
-    """The carried fields."""
+def carried_fields(record: Record) -> Event:
     requests = _requests(record.category or "")
     memory = (requests.bytes_per_slot or 0) * record.slots
     labels = {
@@ -95,15 +93,13 @@ def _requests(category: str) -> _Requests:
     asked = dict(pair.partition("=")[::2] for some in lists for pair in some.split(","))
 
     def amount(*names: str) -> float | None:
-        found = filter(None, (_AMOUNT.fullmatch(asked.get(name, "")) for name in names))
-        return next((float(match[1]) * _UNITS[match[2]] for match in found), None)
+        found = (_AMOUNTS.parse(asked.get(name, "")) for name in names)
+        return next((amount for amount in found if amount is not None), None)
 
-    limit = _DURATION.fullmatch(asked.get("h_rt") or asked.get("s_rt", ""))
-    hours, minutes, seconds = (int(part or 0) for part in limit.groups()) if limit else (0, 0, 0)
     gpus, model = amount("gpu", "gpus", "ngpus"), asked.get("gpu_type", "")
     return _Requests(
         amount(*_MEMORY),
         gpus,
         model if gpus and _ONE_MODEL.fullmatch(model) else None,
-        hours * 3600 + minutes * 60 + seconds or None,
+        parse_duration(asked.get("h_rt") or asked.get("s_rt", ""), _DURATION) or None,
     )

@@ -1,17 +1,16 @@
-"""What is remembered of jobs from one flush to the next."""
-
-from typing import Any
+"""The state that the adapter saves from one flush to the next."""
 
 import msgspec
 
-from stream_svc.adapters.slurm.states import ENDINGS
+from stream_svc.adapters.kit.base import ENDINGS
+from stream_svc.adapters.kit.state import SavedState, keep_latest
 
 _MOST_OPEN, _MOST_ENDED = 500_000, 20_000
 _MOST_LAYOUTS = 32
 
 
-class Job(msgspec.Struct, array_like=True):
-    """How far a job's story has been told. Times are in seconds."""
+class JobProgress(msgspec.Struct, array_like=True):
+    """How far a job's events have been emitted. Times are in seconds."""
 
     owner: str | None
     first_submit: int
@@ -24,33 +23,29 @@ class Job(msgspec.Struct, array_like=True):
     suspended: int = 0
     """In this run, up to its last resumption."""
     earlier: tuple[int, ...] = ()
-    """The submit times of the last few runs of this id that have been told before that one."""
+    """The submit times of the last few runs of this id that were emitted before that one."""
 
     @property
     def has_ended(self) -> bool:
         return self.event in ENDINGS
 
 
-class Memory(msgspec.Struct, omit_defaults=True):
-    jobs: dict[str, Job] = {}
+class AdapterState(SavedState):
+    jobs: dict[str, JobProgress] = msgspec.field(default_factory=dict)
     """By `job_key`, the least recently changed first."""
-    layouts: dict[str, tuple[tuple[str, ...], str]] = {}
+    layouts: dict[str, tuple[tuple[str, ...], str]] = msgspec.field(default_factory=dict)
     """By source, for the later pieces of a growing file."""
     is_live: bool = False
-    """A live feed sends no event twice. An import tells each job in full, and the lake compares."""
+    """A live feed sends no event twice. An import emits each job in full, and the lake compares."""
     has_jobcomp: bool = False
     first_poll: int | None = None
     last_poll: int | None = None
     complete_until: int | None = None
     """No job that ended before this time has been missed by polling."""
-    awaited: dict[str, int] = {}
+    awaited: dict[str, int] = msgspec.field(default_factory=dict)
     """Since when each job's record has been overdue."""
 
-    @classmethod
-    def restore(cls, saved: Any) -> "Memory":
-        return msgspec.convert(saved or {}, cls)
-
-    def remember(self, key: str, job: Job) -> None:
+    def remember(self, key: str, job: JobProgress) -> None:
         self.jobs.pop(key, None)
         self.jobs[key] = job
 
@@ -60,11 +55,7 @@ class Memory(msgspec.Struct, omit_defaults=True):
             still_open = [key for key, job in self.jobs.items() if not job.has_ended]
             for key in ended[:-_MOST_ENDED] + still_open[:-_MOST_OPEN]:
                 del self.jobs[key]
-        for source in list(self.layouts)[:-_MOST_LAYOUTS]:
-            del self.layouts[source]
-
-    def saved(self) -> Any:
-        return msgspec.to_builtins(self) or None
+        keep_latest(self.layouts, _MOST_LAYOUTS)
 
 
 def job_key(cluster: str, job_id: str) -> str:

@@ -47,7 +47,7 @@ def whole_documents(data: bytes) -> int:
     return max((end.end() for end in ends), default=0)
 
 
-class Documents:
+class DocumentReader:
     def __init__(self, piece: Piece) -> None:
         self._stream, self._line = piece.stream, piece.first_line
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")

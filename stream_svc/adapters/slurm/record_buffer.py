@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from stream_svc.adapters.kit.base import Options, Remarks, Translated
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
-from stream_svc.adapters.slurm.sacct import Block
-from stream_svc.adapters.slurm.texts import Row, Texts
+from stream_svc.adapters.slurm.sacct import Block, SacctReader
+from stream_svc.adapters.slurm.text_columns import Row, TextColumns
 from stream_svc.columnar.arrays import batch_of, is_set
 from stream_svc.model.event import Reject
 from stream_svc.model.tables import INT
@@ -25,7 +25,7 @@ _BLOCK_ROWS = 10_000
 _OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
 
 
-class Backlog:
+class RecordBuffer:
     def __init__(self, options: Options, remarks: Remarks) -> None:
         self._cluster, self._local = options.cluster, LocalTimes(options, remarks)
         self._remarks = remarks
@@ -49,8 +49,18 @@ class Backlog:
     def parse_rows(self) -> Iterator[Translated]:
         waiting, self._rows = self._rows, {}
         for (source, origin), rows in waiting.items():
-            texts = Texts.of_rows([row for _, row in rows])
+            texts = TextColumns.of_rows([row for _, row in rows])
             yield from self.add_block(source, origin, Block(texts, [at for at, _ in rows], None))
+
+    def add_table(
+        self, source: str, reader: SacctReader, *, only_ended: bool = False
+    ) -> Iterator[Translated]:
+        """Add sacct's rows, and yield the rejects."""
+        for found in reader.read():
+            if isinstance(found, Block):
+                yield from self.add_block(source, Origin.SACCT, found, only_ended=only_ended)
+            else:
+                yield found
 
     def add_block(
         self,
@@ -61,7 +71,10 @@ class Backlog:
         *,
         only_ended: bool = False,
     ) -> Iterator[Translated]:
-        """`events` replace those of the rows' states, where they are not None."""
+        """Add rows, and yield the rejects.
+
+        `events` replace those of the rows' states, where they are not None.
+        """
         texts = block.texts
         columns, is_step = parse_records(texts, self._cluster, self._local)
         if events:

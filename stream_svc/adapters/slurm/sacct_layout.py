@@ -8,20 +8,22 @@ from functools import cached_property
 
 from stream_svc.adapters.kit.text import BOM, as_text
 from stream_svc.adapters.slurm.hostlist import HOST_LIST
+from stream_svc.adapters.slurm.job_states import STATE_MAPPINGS
 from stream_svc.adapters.slurm.records import JOB_ID
-from stream_svc.adapters.slurm.states import OUTCOMES
-from stream_svc.adapters.slurm.texts import COLUMNS, NEVER_KEPT
+from stream_svc.adapters.slurm.text_columns import COLUMNS, NEVER_KEPT
 
 XDMOD_ORDER = (
     *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),
     *("submit", "eligible", "start", "end", "elapsed", "exitcode", "state", "nnodes", "ncpus"),
     *("reqcpus", "reqmem", "reqtres", "alloctres", "timelimit", "nodelist", "jobname"),
 )
-READ = {name.lower(): name for name in COLUMNS}
+COLUMN_NAMES = {name.lower(): name for name in COLUMNS}
 _FREE_TEXT = NEVER_KEPT | {"jobname", "workdir", "constraints", "stdin", "stdout", "stderr"}
 _HEADER = re.compile(r'"?([A-Za-z_]+)"?([^\w"]{1,8})["\w]')
 _TIME = r"\d{4}-\d\d-\d\d.\d\d:\S+|\d{9,10}"
-_STATE = "(?:{})(?: by \\d+|\\+)?".format("|".join(re.escape(s) for s in OUTCOMES if len(s) > 3))
+_STATE = "(?:{})(?: by \\d+|\\+)?".format(
+    "|".join(re.escape(s) for s in STATE_MAPPINGS if len(s) > 3)
+)
 _ROW = re.compile(rf"(?:^|(?<=[|;,\t]))(?:{_STATE})(?=[|;,\t]|$)")
 _SHAPES = {
     name: re.compile(shape)
@@ -54,7 +56,7 @@ class Layout:
         delimiter = match[2].strip(" ") or " "
         fields = line.split() if delimiter == " " else line.lstrip("# ").split(delimiter)
         names = tuple(field.strip(' "').lower() for field in fields)
-        known = READ.keys() & names
+        known = COLUMN_NAMES.keys() & names
         enough = len(known) >= (2 if known & {"jobid", "jobidraw"} else 4)
         is_header = enough and all(re.fullmatch(r"[\w/]*", name) for name in names)
         return cls(names, delimiter) if is_header else None

@@ -1,4 +1,4 @@
-"""Joins raw files' samples to the jobs that the same call's accounting describes.
+"""Matches raw files' samples to the jobs that the same call's accounting describes.
 
 A raw file names no cluster, and its %begin and %end samples come from the prolog and the epilog,
 which are outside the times that the scheduler records.
@@ -14,18 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk
-from stream_svc.adapters.kit.base import Remarks
+from stream_svc.adapters.kit.base import ENDINGS, Remarks
 from stream_svc.columnar.arrays import Mask, as_mask
 from stream_svc.model.event import MAX_HOSTS, MAX_TIME_MICROS, MICROS_PER_SECOND
 
 SAMPLE_ID = "tacc-stats"
 """How a sample's `event_id` starts. It is also its cluster, if the user gave none."""
-UNPLACED = (
+UNMATCHED = (
     "TACC Stats samples name a job that no other file of this call has, and count only if that job "
     "is open under the same --cluster; import raw files together with their accounting"
 )
 _SLACK = 1200 * MICROS_PER_SECOND
-_ENDINGS = ("succeeded", "failed", "cancelled")
 
 _Row = dict[str, Any]
 
@@ -73,7 +72,7 @@ def with_samples_placed(read: Chunk, remarks: Remarks) -> Chunk:
         if nearest := _nearest(by_id.get(sample["job_id"]) or tasks, sample):
             nearest.samples.append(sample)
         else:
-            remarks.warnings[UNPLACED] += 1
+            remarks.warnings[UNMATCHED] += 1
 
     changes: dict[str, dict[int, Any]] = defaultdict(dict)
     for job in (job for jobs in by_id.values() for job in jobs if job.samples):
@@ -87,7 +86,7 @@ def with_samples_placed(read: Chunk, remarks: Remarks) -> Chunk:
 
 def _jobs(events: pa.RecordBatch, wanted: Mask) -> list[_Job]:
     rows = _rows(events, wanted, "event", "hosts")
-    rows.sort(key=lambda r: (r["time"], r["event"] != "submitted", r["event"] in _ENDINGS))
+    rows.sort(key=lambda r: (r["time"], r["event"] != "submitted", r["event"] in ENDINGS))
     latest: dict[tuple[str, str], _Job] = {}
     jobs = []
     for row in rows:
@@ -98,7 +97,7 @@ def _jobs(events: pa.RecordBatch, wanted: Mask) -> list[_Job]:
         job.rows.append(row)
         if row["event"] != "usage":
             job.first = min(job.first, row["time"])
-        if row["event"] in _ENDINGS:
+        if row["event"] in ENDINGS:
             job.end = min(job.end, row["time"])
         elif row["event"] == "running":
             job.start = row

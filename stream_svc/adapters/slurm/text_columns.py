@@ -17,7 +17,7 @@ COLUMNS = (
     *("ReqNodes", "ReqMem", "ReqTRES", "AllocTRES", "AllocGRES", "TotalCPU", "MaxRSS", "NodeList"),
     "JobName",
 )
-"""Those that are read."""
+"""The columns that are read."""
 NEVER_KEPT = frozenset(
     ("submitline", "submit_line", "script", "command", "environment", "comment", "extra")
 ) | {"admincomment", "admin_comment", "systemcomment", "system_comment"}
@@ -28,8 +28,8 @@ KEPT = "kept:"
 Row = dict[str, str | None]
 
 
-class Texts:
-    """A column that is absent reads as empty. `problems` has each bad row's first."""
+class TextColumns:
+    """A column that is absent reads as empty. `problems` has the first fault of each bad row."""
 
     def __init__(self, columns: Mapping[str, pa.Array], size: int) -> None:
         self.columns, self.size = columns, size
@@ -37,7 +37,7 @@ class Texts:
         self._empty = pa.repeat("", size)
 
     @classmethod
-    def of_rows(cls, rows: list[Row]) -> "Texts":
+    def of_rows(cls, rows: list[Row]) -> "TextColumns":
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {n: pa.array([row.get(n) or "" for row in rows], pa.string()) for n in names}
         return cls(columns, len(rows))
