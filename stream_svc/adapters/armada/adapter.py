@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from stream_svc.adapters.armada import fields, framing
-from stream_svc.adapters.armada.history import Note, RunEnd, events_of
+from stream_svc.adapters.armada.builder import ParsedEvent, RunEnd, build_events
 from stream_svc.adapters.armada.messages import MEMBERS_THAT_MOVE_NO_JOB, message_class
 from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.codecs.lenient import Event
@@ -34,7 +34,7 @@ class Armada(Adapter):
     def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
         super().__init__(options, remarks)
         self._ends = msgspec.convert(saved or {}, dict[str, list[RunEnd]])
-        self._notes: dict[str, list[Note]] = defaultdict(list)
+        self._arrived: dict[str, list[ParsedEvent]] = defaultdict(list)
         self._sequence = message_class("Sequence")
 
     @classmethod
@@ -54,15 +54,15 @@ class Armada(Adapter):
             if isinstance(message, Reject):
                 yield Translated(piece.source, line, message)
             else:
-                for problem in self._take(message, piece.source, line):
-                    yield Translated(piece.source, line, Reject(problem, None))
+                for problem in self._parse(message, piece.source, line):
+                    yield piece.reject(line, problem)
 
     def flush(self) -> Iterator[Item]:
-        for job_id in list(self._notes):
-            job = {"cluster": self.options.cluster or self.name, "job_id": job_id}
+        for job_id in list(self._arrived):
+            job = {"cluster": self.cluster, "job_id": job_id}
             ends = self._ends.pop(job_id, [])
-            for note, event in events_of(self._notes.pop(job_id), ends):
-                yield Translated(note.source, note.line, event | note.of_sequence | job)
+            for parsed, event in build_events(self._arrived.pop(job_id), ends):
+                yield Translated(parsed.source, parsed.line, event | parsed.of_sequence | job)
             if ends:
                 self._ends[job_id] = ends[-_ENDS_KEPT:]
         # Those that the scheduler has yet to answer are the last to go.
@@ -70,10 +70,10 @@ class Armada(Adapter):
         self._ends = dict(by_need[-_JOBS_KEPT:])
 
     def save(self) -> Any:
-        return msgspec.json.decode(msgspec.json.encode(self._ends)) or None
+        return msgspec.to_builtins(self._ends) or None
 
-    def _take(self, message: bytes, source: str, line: int) -> Iterator[str]:
-        """Yield what is wrong with the message's events, and note the others."""
+    def _parse(self, message: bytes, source: str, line: int) -> Iterator[str]:
+        """Yield what is wrong with the message's events, and keep the others for `flush`."""
         try:
             sequence = self._sequence.FromString(message)
         except DecodeError:
@@ -99,8 +99,10 @@ class Armada(Adapter):
                 if (own := self._fields(name, member, sequence)) is not None:
                     run_id = fields.text(getattr(member, "run_id", b"")[:_LONGEST_ID])
                     name = "submitted" if name == "submit" else name
-                    note = Note(_time(event.created), name, run_id, own, of_all, source, line)
-                    self._notes[job_id].append(note)
+                    parsed = ParsedEvent(
+                        _time(event.created), name, run_id, own, of_all, source, line
+                    )
+                    self._arrived[job_id].append(parsed)
                 self.remarks.understood.add(source)
             except BadRecordError as error:
                 yield f"the {name} event of job {job_id or '?'!a}: {error}"

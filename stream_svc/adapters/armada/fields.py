@@ -7,9 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from stream_svc.adapters.armada.messages import ERROR_KINDS
-from stream_svc.adapters.armada.quantity import parse_quantity
 from stream_svc.adapters.kit.text import as_text
-from stream_svc.codecs.lenient import Event
+from stream_svc.adapters.kit.units import Amounts, powers
+from stream_svc.codecs.lenient import Event, shown
 from stream_svc.errors import BadRecordError
 
 _CPU, _MEMORY, _GPU, _DISK = _USED = b"cpu", b"memory", b"nvidia.com/gpu", b"ephemeral-storage"
@@ -28,6 +28,13 @@ _REASONS = {
     "gangJobUnschedulable": "rejected",
     "jobRejected": "rejected",
 }
+_QUANTITIES = Amounts(
+    Decimal,
+    {"n": Decimal("1e-9"), "u": Decimal("1e-6"), "m": Decimal("1e-3"), "K": 1000}
+    | powers(1000, "kMGTPE")
+    | powers(1024, ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")),
+    number=r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?",
+)
 
 
 def text(value: bytes) -> str | None:
@@ -119,3 +126,10 @@ def _cores(amount: Decimal | None) -> float | None:
 
 def _bytes(amount: Decimal | None) -> int | None:
     return None if amount is None else math.ceil(amount)
+
+
+def parse_quantity(text: str) -> Decimal:
+    """Read a Kubernetes quantity, such as 500m, 8Gi or 1e9. Raises BadRecordError."""
+    if (amount := _QUANTITIES.parse(text)) is None:
+        raise BadRecordError(f"{shown(text)} is not a Kubernetes quantity, such as 500m or 8Gi")
+    return amount

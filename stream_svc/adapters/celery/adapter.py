@@ -1,4 +1,4 @@
-"""Finds Celery's events, and gathers them by task."""
+"""Reads Celery's events, and gathers them by task."""
 
 import json
 import re
@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.adapters.celery.history import ENDINGS, Step, meanings
-from stream_svc.adapters.celery.notes import TASK_TYPES, Note, note_of
-from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.celery.builder import Transition, build_events
+from stream_svc.adapters.celery.parser import TASK_TYPES, ParsedEvent, parse_event
+from stream_svc.adapters.kit.base import ENDINGS, Adapter, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.records import json_records, skip_title
+from stream_svc.adapters.kit.state import keep_latest
 from stream_svc.adapters.kit.text import as_text
-from stream_svc.codecs.json_split import split_json
 from stream_svc.codecs.lenient import Event
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
@@ -24,11 +25,11 @@ _OPENS_JSON = re.compile(rb"\{|\[\s*(?:[]{]|\Z)")
 _HARMLESS = re.compile(rb'[{,]\s*("(?:uuid|type|timestamp)"\s*:\s*"?[\w.-]{1,64}"?)')
 _WORKER_TYPES = ("worker-online", "worker-heartbeat", "worker-offline")
 _UNKNOWN_TYPES_NAMED = 20
-_TASKS_KEPT, _STEPS_KEPT = 1500, 32
+_TASKS_KEPT, _TRANSITIONS_KEPT = 1500, 32
 
 
 class _Task(msgspec.Struct, array_like=True):
-    steps: list[Step] = []
+    transitions: list[Transition] = []
     name: str | None = None
     queue: str | None = None
 
@@ -41,7 +42,7 @@ class Celery(Adapter):
         super().__init__(options, remarks)
         self._times = TimeReader(options.zone)
         self._unknown_types: set[str] = set()
-        self._new: dict[str, dict[Step, tuple[str, int, Event]]] = defaultdict(dict)
+        self._new: dict[str, dict[Transition, tuple[str, int, Event]]] = defaultdict(dict)
         # Apart, so that neither a backlog nor a flood of short tasks pushes out the running ones.
         self._stages: list[dict[str, _Task]] = msgspec.convert(
             saved or [{}, {}, {}], list[dict[str, _Task]]
@@ -55,45 +56,38 @@ class Celery(Adapter):
         return "celery" if is_celerys and not is_ours else None
 
     def read(self, piece: Piece) -> Iterator[Item]:
-        records = [(1, piece.stream.read())] if piece.is_message else split_json(piece.stream)
-        in_title = piece.first_line == 1 and not piece.is_message
-        title = None
-        for number, record in records:
-            line = number + piece.first_line - 1
-            if in_title and not _OPENS_JSON.match(record):
-                title = title or Translated(piece.source, line, _refusal("no JSON here", record))
-                continue
-            in_title = False
-            for problem in self._take(record, piece.source, line):
-                yield Translated(piece.source, line, _refusal(problem, record))
-        if in_title and title:
-            yield title
+        for line, record in skip_title(piece, json_records(piece), _is_title, _reject_title):
+            if isinstance(record, Reject):
+                yield Translated(piece.source, line, record)
+            else:
+                for problem in self._parse(record, piece.source, line):
+                    yield piece.reject(line, problem, _ids_in(record))
 
     def flush(self) -> Iterator[Item]:
         new, self._new = self._new, defaultdict(dict)
-        for uuid, notes in new.items():
+        for uuid, arrived in new.items():
             kept = [stage.pop(uuid) for stage in self._stages if uuid in stage]
             task = kept[0] if kept else _Task()
-            task.steps = sorted({*task.steps, *notes})
-            for _, _, fields in notes.values():
+            task.transitions = sorted({*task.transitions, *arrived})
+            for _, _, fields in arrived.values():
                 task.name = task.name or fields.get("name")
                 task.queue = task.queue or fields.get("queue")
-            job = {"cluster": self.options.cluster or self.name, "job_id": uuid}
+            job = {"cluster": self.cluster, "job_id": uuid}
             # On every event, in case task-sent comes too late to be the submission.
             job_fields = {"name": task.name, "queue": task.queue}
-            for cause, time, event in meanings(task.steps):
-                if cause in notes:
-                    source, line, fields = notes[cause]
+            for cause, time, event in build_events(task.transitions):
+                if cause in arrived:
+                    source, line, fields = arrived[cause]
                     own = {} if (cause[1], event) == ("started", "requeued") else fields
-                    whole = job | own | job_fields | {"time": time, "event": event}
-                    yield Translated(source, line, whole)
+                    value = job | own | job_fields | {"time": time, "event": event}
+                    yield Translated(source, line, value)
             self._keep(uuid, task)
 
     def save(self) -> Any:
-        return msgspec.json.decode(msgspec.json.encode(self._stages)) if any(self._stages) else None
+        return msgspec.to_builtins(self._stages) if any(self._stages) else None
 
-    def _take(self, record: bytes, source: str, line: int) -> Iterator[str]:
-        """Yield what is wrong with the record's events, and note the others."""
+    def _parse(self, record: bytes, source: str, line: int) -> Iterator[str]:
+        """Yield what is wrong with the record's events, and keep the others for `flush`."""
         if len(record) > MAX_RECORD_BYTES:
             yield f"the record is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
             return
@@ -104,18 +98,19 @@ class Celery(Adapter):
             return
         for body in value if isinstance(value, list) else [value]:
             try:
-                if note := self._note(body):
-                    self._new[note.uuid][note.time, note.step] = (source, line, note.fields)
+                if parsed := self._parse_body(body):
+                    uuid, time, transition, fields = parsed
+                    self._new[uuid][time, transition] = (source, line, fields)
                 self.remarks.understood.add(source)
             except BadRecordError as error:
                 yield str(error)
         self.remarks.assumed_utc |= self._times.assumed_utc
 
-    def _note(self, body: object) -> Note | None:
+    def _parse_body(self, body: object) -> ParsedEvent | None:
         if not isinstance(body, dict) or not isinstance(kind := body.get("type"), str):
             raise BadRecordError("not a Celery event: that is an object with a type")
         if kind in TASK_TYPES:
-            return note_of(body, self._times)
+            return parse_event(body, self._times)
         if kind not in _WORKER_TYPES:
             kind = ascii(kind[:40])[1:-1]
             if len(self._unknown_types) < _UNKNOWN_TYPES_NAMED:
@@ -126,14 +121,21 @@ class Celery(Adapter):
 
     def _keep(self, uuid: str, task: _Task) -> None:
         waiting, started, ended = self._stages
-        names = {name for _, name in task.steps}
+        names = {name for _, name in task.transitions}
         stage = ended if names.intersection(ENDINGS) else started if "started" in names else waiting
-        del task.steps[2:-_STEPS_KEPT]  # the first two hold its submission
+        del task.transitions[2:-_TRANSITIONS_KEPT]  # the first two hold its submission
         stage[uuid] = task
-        if len(stage) > _TASKS_KEPT:
-            del stage[next(iter(stage))]
+        keep_latest(stage, _TASKS_KEPT)
 
 
-def _refusal(reason: str, record: bytes) -> Reject:
-    """Its payload only names the event: the record holds arguments and results."""
-    return Reject(reason, b", ".join(_HARMLESS.findall(record[:65536])[:30]) or None)
+def _is_title(record: bytes) -> bool:
+    return not _OPENS_JSON.match(record)
+
+
+def _reject_title(record: bytes) -> Reject:
+    return Reject("no JSON here", _ids_in(record))
+
+
+def _ids_in(record: bytes) -> bytes | None:
+    """A reject's payload only names the event: the record holds arguments and results."""
+    return b", ".join(_HARMLESS.findall(record[:65536])[:30]) or None

@@ -1,25 +1,31 @@
-"""Gathers logs, ads and the answers to polls, and tells their jobs at each flush."""
+"""Gathers logs, ads and the answers to polls, and emits their jobs' events at each flush."""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
-from io import BufferedReader, BytesIO
 from typing import Any
 
-import msgspec
-
-from stream_svc.adapters.htcondor import attributes, detecting, splitting
+from stream_svc.adapters.htcondor import attributes, framing
 from stream_svc.adapters.htcondor.classads import Ad
-from stream_svc.adapters.htcondor.combining import Teller, Turn
 from stream_svc.adapters.htcondor.job_ads import JobAd, job_ad
-from stream_svc.adapters.htcondor.log_records import Step
-from stream_svc.adapters.htcondor.log_story import EXPLAINED_WITHIN
-from stream_svc.adapters.htcondor.logs import Logs
-from stream_svc.adapters.htcondor.memory import Memory
+from stream_svc.adapters.htcondor.log_builder import EXPLAINED_WITHIN
+from stream_svc.adapters.htcondor.log_reader import LogReader
+from stream_svc.adapters.htcondor.log_records import LogEvent
+from stream_svc.adapters.htcondor.merger import FlushContext, JobMerger
 from stream_svc.adapters.htcondor.pool import Pool, is_slot
 from stream_svc.adapters.htcondor.queries import Queries
-from stream_svc.adapters.kit.base import Adapter, Command, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.htcondor.state import AdapterState
+from stream_svc.adapters.kit.base import (
+    Adapter,
+    Command,
+    Item,
+    Options,
+    Piece,
+    Poll,
+    Remarks,
+    Translated,
+)
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND, Reject
 
@@ -30,8 +36,6 @@ _LOG_GOES_FIRST_SECONDS = 5
 _FULL_POLL_SECONDS = 30
 _EVENTS_AT_ONCE = 20_000
 
-_Poll = Generator[Command | Item, bytes, None]
-
 
 class HTCondor(Adapter):
     name = "htcondor"
@@ -40,10 +44,9 @@ class HTCondor(Adapter):
     def __init__(self, options: Options, remarks: Remarks, saved: Any = None) -> None:
         super().__init__(options, remarks)
         self._kept = attributes.checked_names(options.keep_attributes)
-        self._cluster = options.cluster or self.name
-        self._memory = msgspec.convert(saved or {}, Memory)
-        self._logs = Logs(options, remarks, self._memory)
-        self._pool = Pool(self._cluster)
+        self._state = AdapterState.restore(saved)
+        self._logs = LogReader(options, remarks, self._state)
+        self._pool = Pool(self.cluster)
         self._queries = Queries(self._kept)
         self._ads: dict[str, list[JobAd]] = defaultdict(list)
         self._schedd: str | None = None
@@ -53,39 +56,39 @@ class HTCondor(Adapter):
 
     @classmethod
     def detect(cls, head: bytes) -> str | None:
-        return detecting.format_of(head)
+        return framing.format_of(head)
 
     def whole_records(self, format: str, data: bytes) -> int:
-        return splitting.whole_records(format, data)
+        return framing.whole_records(format, data)
 
     def read(self, piece: Piece) -> Iterator[Item]:
         self._is_live |= piece.first_line > 1
         if piece.format == "htcondor-log":
             yield from self._logs.read(piece)
         else:
-            self._keep((yield from self._read_ads(piece, splitting.ads(piece), self._pool)))
+            self._keep((yield from self._read_ads(piece, framing.ads(piece), self._pool)))
 
     @property
     def wants_poll(self) -> bool:
         return not self._was_asked and bool(self._logs.undescribed())
 
-    def poll(self, now: int) -> _Poll:
+    def poll(self, now: int) -> Poll:
         """The queue is asked before the history, so that a job on its way there is not missed."""
         named = self._logs.undescribed()
         self._is_live = self._was_asked = True
-        since_full = now // MICROS_PER_SECOND - (self._memory.polled_at or 0)
+        since_full = now // MICROS_PER_SECOND - (self._state.polled_at or 0)
         if named and 0 <= since_full < _FULL_POLL_SECONDS:
             ads = yield from self._ask(self._queries.queue(named), now)
             self._keep(ad for ad in ads if ad.job_id in named)
             yield from self._look_up(named, now)
             return
-        if self._memory.history_mark is None:  # the jobs that ended before are for `ingest`
+        if self._state.history_mark is None:  # the jobs that ended before are for `ingest`
             newest = yield from self._ask(self._queries.newest_history(), now)
-            self._memory.history_mark = _mark_of(newest[0]) if newest else ()
-        pool = Pool(self._cluster)
+            self._state.history_mark = _mark_of(newest[0]) if newest else ()
+        pool = Pool(self.cluster)
         self._keep((yield from self._ask(self._queries.queue(), now, pool)))
         self._polled_at = now // MICROS_PER_SECOND
-        history = yield from self._ask(self._queries.history_after(self._memory.history_mark), now)
+        history = yield from self._ask(self._queries.history_after(self._state.history_mark), now)
         self._keep(history)
         self._history = history[::-1]
         yield from self._look_up(named, now)
@@ -93,39 +96,39 @@ class HTCondor(Adapter):
         yield Translated("condor_status", 1, pool.as_polled(now))
 
     def flush(self) -> Iterator[Item]:
-        memory = self._memory
-        records, log_clock = self._logs.take(self._instants_of)
-        for job, step in memory.waiting.items():
-            records[job].insert(0, step)
-        memory.waiting = {}
-        turn = self._turn(log_clock)
-        teller, ads = Teller(memory, turn, self.remarks), self._ads
+        state = self._state
+        logged, log_clock = self._logs.take(self._instants_of)
+        for job, entry in state.waiting.items():
+            logged[job].insert(0, entry)
+        state.waiting = {}
+        context = self._flush_context(log_clock)
+        merger, ads = JobMerger(state, context, self.remarks), self._ads
         self._ads = defaultdict(list)
         yield from self._by_source(
-            (job, teller.tell(job, records.pop(job, []), ads.pop(job, [])))
-            for job in list(records | ads)
+            (job, merger.merge(job, logged.pop(job, []), ads.pop(job, [])))
+            for job in list(logged | ads)
         )
         for ad in self._history:
-            if ad.changed_at > turn.ads_until:  # it is asked for again, with those after it
+            if ad.changed_at > context.ads_until:  # it is asked for again, with those after it
                 break
-            memory.history_mark = _mark_of(ad)
-        memory.polled_at = self._polled_at or memory.polled_at
+            state.history_mark = _mark_of(ad)
+        state.polled_at = self._polled_at or state.polled_at
         self._polled_at, self._history, self._was_asked = None, [], False
         yield from self._pool.take()
 
     def save(self) -> Any:
-        return self._memory.saved()
+        return self._state.save()
 
-    def _turn(self, log_clock: int) -> Turn:
+    def _flush_context(self, log_clock: int) -> FlushContext:
         ads_until = math.inf
-        if self._was_asked and self._memory.logs:
-            # The ads that were only looked up for their attributes tell nothing by themselves.
+        if self._was_asked and self._state.logs:
+            # The ads that were only looked up for their attributes emit nothing by themselves.
             settled = self._polled_at - _LOG_GOES_FIRST_SECONDS if self._polled_at else 0
             ads_until = min(settled, log_clock or math.inf)
         waits_from = log_clock - EXPLAINED_WITHIN if self._is_live and log_clock else math.inf
-        return Turn(self._is_live, ads_until, waits_from, self._memory.polled_at)
+        return FlushContext(self._is_live, ads_until, waits_from, self._state.polled_at)
 
-    def _look_up(self, named: set[str], now: int) -> _Poll:
+    def _look_up(self, named: set[str], now: int) -> Poll:
         if gone := named - self._ads.keys():
             query = self._queries.history_of(gone, self._logs.earliest_time())
             self._keep(ad for ad in (yield from self._ask(query, now)) if ad.job_id in gone)
@@ -134,14 +137,14 @@ class HTCondor(Adapter):
         self, command: Command, now: int, pool: Pool | None = None
     ) -> Generator[Command | Item, bytes, list[JobAd]]:
         output = yield command
-        piece = Piece("htcondor-ads", command.arguments[0], BufferedReader(BytesIO(output)), now)
-        records = splitting.ads(piece, self._queries.fetched)
-        return (yield from self._read_ads(piece, records, pool or Pool(self._cluster)))
+        piece = Piece.of_bytes("htcondor-ads", command.arguments[0], output, now)
+        records = framing.ads(piece, self._queries.fetched)
+        return (yield from self._read_ads(piece, records, pool or Pool(self.cluster)))
 
     def _read_ads(
         self, piece: Piece, records: Iterable[tuple[int, Ad | Reject]], pool: Pool
     ) -> Generator[Item, Any, list[JobAd]]:
-        """Gives the rejects, and returns the ads of jobs."""
+        """Yield the rejects, and return the ads of jobs."""
         jobs = []
         for line, ad in records:
             if isinstance(ad, Reject):
@@ -157,7 +160,7 @@ class HTCondor(Adapter):
                     pool.add_job(jobs[-1], ad)
                 self.remarks.understood.add(piece.source)
             except BadRecordError as error:
-                yield Translated(piece.source, line, Reject(str(error), _ids_of(ad)))
+                yield piece.reject(line, str(error), _ids_of(ad))
         return jobs
 
     def _keep(self, ads: Iterable[JobAd]) -> None:
@@ -171,33 +174,33 @@ class HTCondor(Adapter):
 
     def _instants_of(self, job: str) -> list[int]:
         of_ads = [time for ad in self._ads.get(job, ()) for time in ad.instants]
-        return of_ads + self._memory.instants_of(job)
+        return of_ads + self._state.instants_of(job)
 
-    def _by_source(self, stories: Iterable[tuple[str, Iterable[Step]]]) -> Iterator[Translated]:
-        """In long stretches of one source, which batch well, with each job's events in order."""
+    def _by_source(self, jobs: Iterable[tuple[str, Iterable[LogEvent]]]) -> Iterator[Translated]:
+        """Group by source, which batches well, and keep each job's events in order."""
         stretches: dict[tuple[int, str], list[Translated]] = defaultdict(list)
         count = 0
-        for job, steps in stories:
+        for job, entries in jobs:
             changes, source = 0, None
-            for step in steps:
-                changes, source, count = changes + (step.source != source), step.source, count + 1
-                stretches[changes, source].append(self._translated(job, step))
+            for entry in entries:
+                changes, source, count = changes + (entry.source != source), entry.source, count + 1
+                stretches[changes, source].append(self._translated(job, entry))
             if count >= _EVENTS_AT_ONCE:
                 yield from (item for key in sorted(stretches) for item in stretches.pop(key))
                 count = 0
         yield from (item for key in sorted(stretches) for item in stretches[key])
 
-    def _translated(self, job: str, step: Step) -> Translated:
-        event = step.fields | {
-            "time": step.time * MICROS_PER_SECOND,
-            "cluster": self._cluster,
+    def _translated(self, job: str, entry: LogEvent) -> Translated:
+        event = entry.fields | {
+            "time": entry.time * MICROS_PER_SECOND,
+            "cluster": self.cluster,
             "job_id": job,
-            "event": step.event,
+            "event": entry.event,
             "job_set": job.partition(".")[0],
         }
-        if step.repeat:
-            event["event_id"] = str(step.repeat + 1)
-        return Translated(step.source, step.line, event)
+        if entry.repeat:
+            event["event_id"] = str(entry.repeat + 1)
+        return Translated(entry.source, entry.line, event)
 
 
 def _mark_of(ad: JobAd) -> tuple[int, ...]:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from stream_svc.adapters.htcondor.classads import Ad, is_secret
+from stream_svc.adapters.kit.units import KIB, MIB
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import SettingsError
 from stream_svc.model.event import gpu_type_of
 
-KIB, MIB = 2**10, 2**20
 PARALLEL, SCHEDULER = 11, 7
 _LABELS = (
     "GlobalJobId",

@@ -1,12 +1,13 @@
-"""What a job's ad says of its life. Times are in seconds."""
+"""Parses a job's ad into its status and its runs. Times are in seconds."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NoReturn
 
 from stream_svc.adapters.htcondor import attributes
-from stream_svc.adapters.htcondor.attributes import KIB, known, scaled
+from stream_svc.adapters.htcondor.attributes import known, scaled
 from stream_svc.adapters.htcondor.classads import Ad
+from stream_svc.adapters.kit.units import KIB
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND

@@ -1,4 +1,4 @@
-"""What one event of a log says, whether it was written as text or as JSON."""
+"""Parses one event of a log, whether it was written as text or as JSON."""
 
 import re
 from contextlib import suppress
@@ -8,10 +8,11 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from stream_svc.adapters.htcondor import attributes
-from stream_svc.adapters.htcondor.attributes import KIB, MIB, known, merged, scaled
+from stream_svc.adapters.htcondor.attributes import known, merged, scaled
 from stream_svc.adapters.htcondor.classads import Ad, Source
-from stream_svc.adapters.htcondor.splitting import TextRecord, attribute_of
+from stream_svc.adapters.htcondor.framing import TextRecord, attribute_of
 from stream_svc.adapters.kit.text import as_text
+from stream_svc.adapters.kit.units import KIB, MIB
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 
@@ -54,8 +55,11 @@ class Header(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
-    """An event of one job, with its time in seconds."""
+class LogEvent:
+    """An entry in a job's log, or one that an ad implies. Its time is in seconds.
+
+    It is saved in the adapter's state, so its fields must keep their names.
+    """
 
     event: str
     time: int
@@ -149,11 +153,11 @@ def utc_time_in(ad: Ad) -> int | None:
     return None
 
 
-def step_of(type: int, ad: Ad, kept: tuple[str, ...]) -> Step | None:
-    """With no time yet. `described` only gives attributes to the steps around it."""
+def entry_of(type: int, ad: Ad, kept: tuple[str, ...]) -> LogEvent | None:
+    """The entry has no time yet. `described` only gives attributes to the entries around it."""
     match type:
         case Type.SUBMIT:
-            return Step("submitted", 0, known(name=_dag_node(ad)))
+            return LogEvent("submitted", 0, known(name=_dag_node(ad)))
         case Type.EXECUTE:
             return _start(ad)
         case Type.EVICTED:
@@ -164,19 +168,19 @@ def step_of(type: int, ad: Ad, kept: tuple[str, ...]) -> Step | None:
             return _end_of_run("failed" if status["exit_code"] else "succeeded", ad, status)
         case Type.IMAGE_SIZE:
             used = scaled(ad.amount("ResidentSetSize"), KIB) or _memory_usage(ad)
-            return Step("usage", 0, {"memory_used_bytes": used}) if used else None
+            return LogEvent("usage", 0, {"memory_used_bytes": used}) if used else None
         case Type.SHADOW_EXCEPTION:
-            return Step("requeued", 0, {"reason": "error"}, is_unexplained=True)
+            return LogEvent("requeued", 0, {"reason": "error"}, is_unexplained=True)
         case Type.RECONNECT_FAILED:
-            return Step("requeued", 0, {"reason": "node_failure"}, is_unexplained=True)
+            return LogEvent("requeued", 0, {"reason": "node_failure"}, is_unexplained=True)
         case Type.ABORTED:
-            return Step("cancelled", 0, attributes.of_removal(ad.text("Reason")))
+            return LogEvent("cancelled", 0, attributes.of_removal(ad.text("Reason")))
         case Type.HELD:
             hold = attributes.of_hold(ad.text("HoldReason"), ad.whole("HoldReasonCode"))
-            return Step("held", 0, hold)
+            return LogEvent("held", 0, hold)
         case Type.AD_INFORMATION:
-            return Step("described", 0, attributes.carried(ad, kept))
-    return Step({10: "suspended", 11: "resumed", 13: "released"}[type], 0, {})
+            return LogEvent("described", 0, attributes.carried(ad, kept))
+    return LogEvent({10: "suspended", 11: "resumed", 13: "released"}[type], 0, {})
 
 
 def _dag_node(ad: Ad) -> str | None:
@@ -185,15 +189,15 @@ def _dag_node(ad: Ad) -> str | None:
     return ad.text("DAGNodeName") or (ad.text("LogNotes") or "").partition("DAG Node: ")[2] or None
 
 
-def _start(ad: Ad) -> Step:
+def _start(ad: Ad) -> LogEvent:
     host = _HOST.search(ad.text("ExecuteHost") or "")
     place = known(node=host and (host[1] or host[2])) | attributes.of_slot(ad.text("SlotName"))
     slot = Ad.of_json(props) if isinstance(props := ad.value("ExecuteProps"), dict) else ad
     place |= attributes.of_gpus(slot)
-    return Step("running", 0, place, provisional=attributes.resources(slot, prefix=""))
+    return LogEvent("running", 0, place, provisional=attributes.resources(slot, prefix=""))
 
 
-def _eviction(ad: Ad) -> Step:
+def _eviction(ad: Ad) -> LogEvent:
     code, text = ad.whole("ReasonCode"), ad.text("Reason")
     if status := _exit(ad):  # it ended by itself, and its policy runs it again
         return _end_of_run("requeued", ad, status)
@@ -201,9 +205,9 @@ def _eviction(ad: Ad) -> Step:
         return _end_of_run("held", ad, attributes.of_hold(text, code))
     if code == _REMOVED:
         return _end_of_run("cancelled", ad, attributes.of_removal(text))
-    step = _end_of_run("preempted", ad, {"reason": "preempted"})
-    step.is_unexplained = (code or 0) < _FIRST_VACATE_CODE
-    return step
+    entry = _end_of_run("preempted", ad, {"reason": "preempted"})
+    entry.is_unexplained = (code or 0) < _FIRST_VACATE_CODE
+    return entry
 
 
 def _exit(ad: Ad) -> Event:
@@ -212,13 +216,13 @@ def _exit(ad: Ad) -> Event:
     return attributes.of_exit(code if type(code) is int else None, signal)
 
 
-def _end_of_run(event: str, ad: Ad, fields: Event) -> Step:
+def _end_of_run(event: str, ad: Ad, fields: Event) -> LogEvent:
     clocks = _CPU_TIME.findall(ad.text("RunRemoteUsage") or "")
     seconds = [((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in clocks]
     used = known(cpu_seconds_used=float(sum(seconds)) if seconds else None)
     given = {f"{n}Provisioned": text for n in ("Cpus", "Gpus", "Memory") if (text := ad.text(n))}
     fields = merged(attributes.resources(ad), used, known(labels=given or None), fields)
-    return Step(event, 0, fields, provisional=known(memory_used_bytes=_memory_usage(ad)))
+    return LogEvent(event, 0, fields, provisional=known(memory_used_bytes=_memory_usage(ad)))
 
 
 def _memory_usage(ad: Ad) -> int | None:

@@ -1,4 +1,4 @@
-"""Places a log's times, which have no zone and may have no year. All are whole seconds.
+"""Resolves a log's times, which have no zone and may have no year. All are whole seconds.
 
 Fractions are dropped, so that a job's events are the same in its text log and in a JSON one.
 """
@@ -27,27 +27,27 @@ _JOINED_LOGS = timedelta(days=90)
 """How far dates may step back, as in logs that were concatenated, without a year passing."""
 
 
-class Wall(NamedTuple):
+class WallTime(NamedTuple):
     time: datetime
     has_year: bool
 
 
-def wall_of(written: str) -> Wall:
+def wall_of(written: str) -> WallTime:
     with suppress(ValueError):
         if _USUAL.fullmatch(written):
-            return Wall(datetime.fromisoformat(written), has_year=True)
+            return WallTime(datetime.fromisoformat(written), has_year=True)
         if found := _TIME.fullmatch(written):
             year = found["year"] or found["short_year"]
             number = int(year or _LEAP_YEAR) + 2000 * (len(year or "") == 2)
             date = f"{number:04}-{found['month']:0>2}-{found['day']:0>2}"
             time = datetime.fromisoformat(f"{date}T{found['clock']}{found['zone'] or ''}")
             if 1970 <= number < 2100:
-                return Wall(time, year is not None)
+                return WallTime(time, year is not None)
     raise BadRecordError(f"{written[:40]!r} is not a time from 1970 to 2100")
 
 
 def with_years(
-    walls: Sequence[Wall], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+    walls: Sequence[WallTime], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
 ) -> list[datetime]:
     """`anchors` are instants known of each record's job; `start` is one near the first record."""
     times = [wall.time for wall in walls]
@@ -70,7 +70,7 @@ def with_years(
 
 
 def _pivot(
-    walls: Sequence[Wall], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+    walls: Sequence[WallTime], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
 ) -> tuple[int, datetime]:
     """Records up to this one are dated backwards from this time, and the rest forwards."""
     if start is not None:
@@ -82,7 +82,7 @@ def _pivot(
     return len(walls) - 1, _utc(written_at)
 
 
-def could_be(wall: Wall, instant: int) -> bool:
+def could_be(wall: WallTime, instant: int) -> bool:
     """In some year and some zone."""
     near = _utc(instant)
     return near - _naive(_in_year(wall.time, near + _ANY_ZONE, -1)) < _ANY_ZONE

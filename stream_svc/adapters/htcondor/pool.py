@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stream_svc.adapters.htcondor.attributes import MIB, scaled
+from stream_svc.adapters.htcondor.attributes import scaled
 from stream_svc.adapters.htcondor.classads import Ad, as_amount
 from stream_svc.adapters.htcondor.job_ads import ENDED, JobAd, Status
 from stream_svc.adapters.kit.base import Translated
+from stream_svc.adapters.kit.units import MIB
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
@@ -20,7 +21,7 @@ READ = (
     *("Activity", "EnteredCurrentActivity", "LastHeardFrom", "MyCurrentTime"),
     *(f"{prefix}{name}" for prefix in ("", "TotalSlot", "Child") for name in _RESOURCES),
 )
-_SAME_LOOK_SECONDS = 60
+_SAME_SNAPSHOT_SECONDS = 60
 _DYNAMIC_SUFFIX = re.compile(r"_\d+(?=@|$)")
 
 _Amounts = list[float | None]
@@ -41,7 +42,7 @@ class _SlotAd(NamedTuple):
 
 
 @dataclass
-class _Look:
+class _StatusOutput:
     """One output of condor_status."""
 
     source: str
@@ -51,7 +52,7 @@ class _Look:
 
 
 @dataclass
-class _Queue:
+class _QueueOutput:
     """One output of condor_q."""
 
     time: int = 0
@@ -68,15 +69,15 @@ def is_slot(ad: Ad) -> bool:
 class Pool:
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster
-        self._looks: list[_Look] = []
-        self._queues: dict[str, _Queue] = defaultdict(_Queue)
+        self._outputs: list[_StatusOutput] = []
+        self._queues: dict[str, _QueueOutput] = defaultdict(_QueueOutput)
 
     def add_slot(self, ad: Ad, source: str, line: int, written_at: int) -> None:
         """A slot that comes again begins another snapshot."""
         slot = _slot_ad(ad)
-        if not self._looks or slot.name in self._looks[-1].slots:
-            self._looks.append(_Look(source, line, written_at))
-        self._looks[-1].slots[slot.name] = slot
+        if not self._outputs or slot.name in self._outputs[-1].slots:
+            self._outputs.append(_StatusOutput(source, line, written_at))
+        self._outputs[-1].slots[slot.name] = slot
 
     def add_job(self, job: JobAd, ad: Ad) -> None:
         """Only the queue stamps its ads, and only the queue has jobs that have not ended."""
@@ -86,34 +87,40 @@ class Pool:
             queue.statuses[job.job_id, job.submitted_at] = Status(ad.whole("JobStatus") or 1)
 
     def take(self) -> Iterator[Translated]:
-        for look in self._looks:
-            heard = [slot.heard_at for slot in look.slots.values() if slot.heard_at]
-            time = max(heard, default=look.written_at // MICROS_PER_SECOND)
+        for output in self._outputs:
+            heard = [slot.heard_at for slot in output.slots.values() if slot.heard_at]
+            time = max(heard, default=output.written_at // MICROS_PER_SECOND)
             counts = self._counts_near(time) if self._queues else None
-            yield Translated(look.source, look.line, self._snapshot(time, look, counts))
-        self._looks, self._queues = [], defaultdict(_Queue)
+            yield Translated(output.source, output.line, self._snapshot(time, output, counts))
+        self._outputs, self._queues = [], defaultdict(_QueueOutput)
 
     def as_polled(self, now: int) -> PoolSnapshot:
         """No output means no slots, or no jobs. Slots report rarely, so the time is the poll's."""
-        look = _Look("", 0, now, {n: s for look in self._looks for n, s in look.slots.items()})
-        return self._snapshot(now // MICROS_PER_SECOND, look, _counts(self._queues.values()))
+        output = _StatusOutput(
+            "", 0, now, {n: s for output in self._outputs for n, s in output.slots.items()}
+        )
+        return self._snapshot(now // MICROS_PER_SECOND, output, _counts(self._queues.values()))
 
     def _counts_near(self, time: int) -> dict[str, int]:
         queues = sorted(self._queues.values(), key=lambda queue: -abs(queue.time - time))
         nearest = queues[-1].time
-        return _counts(queue for queue in queues if abs(queue.time - nearest) <= _SAME_LOOK_SECONDS)
+        return _counts(
+            queue for queue in queues if abs(queue.time - nearest) <= _SAME_SNAPSHOT_SECONDS
+        )
 
-    def _snapshot(self, time: int, look: _Look, counts: dict[str, int] | None) -> PoolSnapshot:
+    def _snapshot(
+        self, time: int, output: _StatusOutput, counts: dict[str, int] | None
+    ) -> PoolSnapshot:
         return PoolSnapshot(
             time=time * MICROS_PER_SECOND,
             cluster=self._cluster,
             scheduler="htcondor",
-            slots=sorted(_slots(look.slots, time), key=lambda slot: slot.name),
+            slots=sorted(_slots(output.slots, time), key=lambda slot: slot.name),
             jobs=counts,
         )
 
 
-def _counts(queues: Iterable[_Queue]) -> dict[str, int]:
+def _counts(queues: Iterable[_QueueOutput]) -> dict[str, int]:
     statuses = {job: status for queue in queues for job, status in queue.statuses.items()}
     counted = Counter(statuses.values())
     return {status.name.lower(): counted[status] for status in Status}

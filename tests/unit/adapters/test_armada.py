@@ -6,7 +6,7 @@ import json
 import pytest
 
 from stream_svc.adapters.armada import Armada, framing
-from stream_svc.adapters.armada.quantity import parse_quantity
+from stream_svc.adapters.armada.fields import parse_quantity
 from stream_svc.errors import BadRecordError
 from tests.support.oracle import SECOND
 from tests.support.scheduler_files import (
@@ -151,11 +151,11 @@ async def test_a_file_split_after_a_runs_error_and_imported_again(lake, tmp_path
 def test_how_runs_end(rest, runs):
     data = submit() + run(1, "a") + rest
     for feed in (Feed().call(data), Feed("armada").follow(data, range(len(data)))):
-        told = [
+        emitted = [
             [r["outcome"], r.get("reason"), r.get("exit_code"), r["ended_at"] // SECOND - T]
             for r in feed.table("runs")
         ]
-        assert ", ".join(" ".join(map(str, filter(None, run))) for run in told) == runs
+        assert ", ".join(" ".join(map(str, filter(None, run))) for run in emitted) == runs
         assert "hunter2" not in repr([feed.events, feed.saved])
 
 

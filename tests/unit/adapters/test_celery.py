@@ -23,7 +23,7 @@ def line(at, kind, **fields):
     return json.dumps(body | fields).encode() + b"\n"
 
 
-def story(feed):
+def lifecycle(feed):
     return [(row["event"], round(row["time"] / SECOND - T, 3)) for row in feed.table("events")]
 
 
@@ -99,7 +99,7 @@ def test_a_retry_that_starts_before_it_is_announced_is_a_second_run():
     lines += [line(2.1, "started"), line(2.2, "retried"), line(4, "succeeded")]
     data = b"".join(lines)
     for feed in (Feed().call(data), Feed("celery").follow(data, range(len(data)))):
-        assert story(feed)[1:] == [
+        assert lifecycle(feed)[1:] == [
             ("running", 1),
             ("requeued", 2),
             ("running", 2.1),
@@ -139,7 +139,7 @@ def test_how_a_run_ends(ending, outcome):
 def test_the_shift_of_a_receiver_in_another_zone_is_undone():
     shifted = line(1 - 5 * 3600, "started", utcoffset=5, local_received=T + 1.2)
     on_the_wire = line(2, "succeeded", utcoffset=5)
-    assert story(Feed().call(shifted + on_the_wire)) == [("running", 1), ("succeeded", 2)]
+    assert lifecycle(Feed().call(shifted + on_the_wire)) == [("running", 1), ("succeeded", 2)]
 
 
 def test_bad_records_are_rejects_and_no_secret_is_kept():

@@ -76,7 +76,7 @@ def as_json(*ads):
 
 
 class Feed:
-    """Each turn has a new adapter, made from the last one's saved state."""
+    """Each round has a new adapter, made from the last one's saved state."""
 
     def __init__(self, quick=False, **options):
         self.options, self.remarks, self.saved = Options(**options), Remarks(), None
@@ -91,7 +91,7 @@ class Feed:
             items += adapter.read(piece(data, kind, f"file{number}", written_at))
         return self._finish(adapter, items)
 
-    def turn(self, more=b"", now=LATER, answer=None, format="htcondor-log"):
+    def round(self, more=b"", now=LATER, answer=None, format="htcondor-log"):
         """The log grows by `more`. With `answer`, a function of a command line, it also polls."""
         adapter, items = self._adapter(), []
         self._unread += more
@@ -140,7 +140,7 @@ class Feed:
     def runs(self, job="1.0"):
         return [row for row in self.engine.tables["runs"] if row["job_id"] == job]
 
-    def story(self, job="1.0"):
+    def lifecycle(self, job="1.0"):
         """Its lifecycle as the engine applied it, in seconds after T0."""
         return [
             (row["event"], row["time"] // SECOND - T0)

@@ -7,7 +7,7 @@ import classad2
 import htcondor2  # noqa: F401  # it gives classad2 the meaning of MY.
 import pytest
 
-from stream_svc.adapters.htcondor import HTCondor, memory
+from stream_svc.adapters.htcondor import HTCondor, state
 from stream_svc.adapters.htcondor.adapter import SEVERAL_SCHEDDS
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.errors import SettingsError
@@ -166,7 +166,7 @@ def test_inferred_runs_have_the_right_count_and_totals():
 
 
 @pytest.mark.parametrize(
-    ("given", "story"),
+    ("given", "lifecycle"),
     [
         (ad(3, 9, **ran(2, 0) | {"JobCurrentStartExecutingDate": -T0}), "cancelled 9"),
         (ad(2, 2, JobUniverse=5, JobStartDate=2, NumShadowStarts=1, NumJobStarts=0), ""),
@@ -186,9 +186,9 @@ def test_inferred_runs_have_the_right_count_and_totals():
         (ad(5, 3, HoldReasonCode=15), "held 0"),
     ],
 )
-def test_the_story_of_an_ad(given, story):
-    told = translated(as_json(given)).assert_clean().story()
-    assert ", ".join(f"{event} {at}" for event, at in told[1:]) == story
+def test_the_lifecycle_of_an_ad(given, lifecycle):
+    emitted = translated(as_json(given)).assert_clean().lifecycle()
+    assert ", ".join(f"{event} {at}" for event, at in emitted[1:]) == lifecycle
 
 
 def test_a_huge_count_of_runs_is_bounded():
@@ -221,8 +221,8 @@ def test_ads_of_two_schedds_are_warned_of():
 
 
 def test_the_saved_state_is_bounded(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_OPEN", 5)
-    monkeypatch.setattr(memory, "MAX_ENDED", 7)
+    monkeypatch.setattr(state, "MAX_OPEN", 5)
+    monkeypatch.setattr(state, "MAX_ENDED", 7)
     saved = translated(as_json(*(ad(1 + n % 2 * 2, n, job=f"{n}.0") for n in range(60)))).saved
     assert (len(saved["open"]), len(saved["ended"])) == (5, 7)
 

@@ -63,7 +63,7 @@ def test_a_capture_agrees_with_the_accounting(folder, names):
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
-def test_a_log_tells_why_each_run_ended(folder):
+def test_a_log_gives_why_each_run_ended(folder):
     feed = Feed().call(capture(LOGS[0], folder))
     outcomes = {job: [run["outcome"] for run in feed.runs(job)] for job in feed.jobs}
     assert outcomes["1.0"] == ["cancelled"]
@@ -71,7 +71,7 @@ def test_a_log_tells_why_each_run_ended(folder):
     assert outcomes["3.0"] == ["preempted", "succeeded"]
     assert outcomes["14.0"] == ["requeued", "requeued", "failed"]
     assert [run["exit_code"] for run in feed.runs("14.0")] == [3, 3, 3]
-    assert [event for event, _ in feed.story("5.0")][:3] == ["submitted", "held", "released"]
+    assert [event for event, _ in feed.lifecycle("5.0")][:3] == ["submitted", "held", "released"]
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
@@ -154,8 +154,8 @@ def test_the_queue_is_continued_by_a_later_call(later):
     assert [feed.jobs[job]["num_runs"] for job in ("1.0", "2.0", "3.0", "4.0")] == [1, 2, 2, 0]
     assert feed.jobs["2.0"]["run_seconds"] == 34
     assert feed.jobs["2.0"]["owner"] == "bob"
-    told = len(feed.events)
-    assert len(feed.call(capture("condor_q.json")).events) == told
+    emitted = len(feed.events)
+    assert len(feed.call(capture("condor_q.json")).events) == emitted
 
 
 @pytest.mark.parametrize(
@@ -167,9 +167,9 @@ def test_a_file_that_is_followed_gives_the_same_jobs(folder, name):
     whole, feed, at = translated(data), Feed(quick=True), 0
     while at < len(data):
         size = chance.choice([1, 30, 200, 700])
-        feed.turn(data[at : at + size], format=format)
+        feed.round(data[at : at + size], format=format)
         at += size
-    feed.turn(format=format)
+    feed.round(format=format)
     assert feed.assert_clean().jobs == whole.jobs
 
 

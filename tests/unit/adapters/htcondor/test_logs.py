@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import htcondor2
 import pytest
 
-from stream_svc.adapters.htcondor import log_records, log_times, splitting
-from stream_svc.adapters.htcondor.combining import OTHER_ZONE
+from stream_svc.adapters.htcondor import framing, log_records, log_times
+from stream_svc.adapters.htcondor.merger import OTHER_ZONE
 from stream_svc.adapters.kit.local_time import AMBIGUOUS
 from tests.support.oracle import SECOND
 from tests.unit.adapters.htcondor.support import (
@@ -52,7 +52,7 @@ def test_the_parser_agrees_with_htcondors_own(log, tmp_path, process_in_utc):
     data = public(log) if isinstance(log, str) else log.read_bytes()
     (tmp_path / "log").write_bytes(data)
     theirs = list(htcondor2.JobEventLog(str(tmp_path / "log")).events(stop_after=0))
-    ours = [found for _, found in splitting.log_records(piece(data))]
+    ours = [found for _, found in framing.log_records(piece(data))]
     assert len(ours) == len(theirs) > 10
     for found, event in zip(ours, theirs, strict=True):
         header = log_records.header_of(found)
@@ -62,7 +62,7 @@ def test_the_parser_agrees_with_htcondors_own(log, tmp_path, process_in_utc):
         assert (header.cluster, header.proc) == (event.cluster, event.proc)
         when = time.strftime("%m-%d %H:%M:%S", time.gmtime(event.timestamp))
         assert f"{log_times.wall_of(header.time).time:%m-%d %H:%M:%S}" == when
-        is_text = isinstance(found, splitting.TextRecord)
+        is_text = isinstance(found, framing.TextRecord)
         values = log_records.as_ad(header.type, found) if is_text else found
         # HTCondor does not read back all that it writes, so ours may have more.
         for name in set(COMPARED) & set(event):
@@ -72,7 +72,7 @@ def test_the_parser_agrees_with_htcondors_own(log, tmp_path, process_in_utc):
 
 
 @pytest.mark.parametrize(
-    ("records", "story", "outcomes"),
+    ("records", "lifecycle", "outcomes"),
     [
         ([evicted(9), record(12, 10), record(9, 20)], "held 9, cancelled 20", ["held"]),
         ([evicted(9), record(9, 10)], "cancelled 9", ["cancelled"]),
@@ -99,13 +99,13 @@ def test_the_parser_agrees_with_htcondors_own(log, tmp_path, process_in_utc):
         ),
     ],
 )
-def test_what_follows_a_start(records, story, outcomes):
-    followed = Feed(quick=True).turn(BEGUN)
+def test_what_follows_a_start(records, lifecycle, outcomes):
+    followed = Feed(quick=True).round(BEGUN)
     for one in [*records, b""]:
-        followed.turn(one)
+        followed.round(one)
     for feed in (translated(BEGUN + b"".join(records)), followed):
-        told = ", ".join(f"{event} {at}" for event, at in feed.assert_clean().story()[2:])
-        assert told == story
+        emitted = ", ".join(f"{event} {at}" for event, at in feed.assert_clean().lifecycle()[2:])
+        assert emitted == lifecycle
         assert outcomes is None or [run["outcome"] for run in feed.runs()] == outcomes
 
 
@@ -198,15 +198,15 @@ def test_logs_that_were_joined_out_of_order_stay_in_one_year():
 
 
 def test_a_followed_log_goes_on_into_the_new_year():
-    feed = Feed(quick=True).turn(submissions("12/31 23:59:59"), now=seconds("2027-01-01"))
-    feed.turn(record(1, "01/01 00:00:02"), now=seconds("2027-01-01 00:00:02"))
+    feed = Feed(quick=True).round(submissions("12/31 23:59:59"), now=seconds("2027-01-01"))
+    feed.round(record(1, "01/01 00:00:02"), now=seconds("2027-01-01 00:00:02"))
     assert times_of(feed) == [seconds("2026-12-31 23:59:59"), seconds("2027-01-01 00:00:02")]
 
 
 def test_an_ad_settles_the_year_of_an_old_log():
     log = record(0, "01/15 08:00:00") + record(9, "01/15 08:00:07")
     feed = translated(log, as_json(ad(3, 7)), written_at=seconds("2033-01-01"))
-    assert feed.story() == [("submitted", 0), ("cancelled", 7)]
+    assert feed.lifecycle() == [("submitted", 0), ("cancelled", 7)]
 
 
 def test_an_hour_that_occurs_twice_is_settled_by_the_logs_order():
@@ -225,7 +225,7 @@ def test_an_hour_that_occurs_twice_is_settled_by_other_fields_or_warned_of():
     for feed in (
         translated(terminated(twice, in_utc), zone=BERLIN),
         translated(submissions(twice), its_ad, zone=BERLIN),
-        Feed(quick=True, zone=BERLIN).turn(submissions(twice), now=second + 1),
+        Feed(quick=True, zone=BERLIN).round(submissions(twice), now=second + 1),
     ):
         assert (times_of(feed), feed.remarks.warnings) == ([second], {})
 
@@ -257,7 +257,7 @@ def test_unknown_types_are_counted_and_a_log_may_change_its_format():
     ending = {"EventTypeNumber": 9, "Cluster": 1, "Proc": 0, "EventTime": "2027-01-15T08:00:09"}
     log = record(35, 0, job="1.-1") + BEGUN + record(77, 6, "anything")
     feed = translated(log + json.dumps(ending, indent=2).encode()).assert_clean()
-    assert feed.story()[-1] == ("cancelled", 9)
+    assert feed.lifecycle()[-1] == ("cancelled", 9)
     assert feed.remarks.passed_over == {"HTCondor event type 077": 1}
 
 
@@ -275,4 +275,4 @@ def test_a_log_joined_to_itself_keeps_the_real_repeats_of_one_second():
     log = record(0, 0) + (record(12, 1) + record(13, 1)) * 2 + record(1, 1) + terminated(2)
     holds = [("held", 1), ("released", 1)] * 2
     expected = [("submitted", 0), *holds, ("running", 1), ("succeeded", 2)]
-    assert translated(log + log).story() == translated(log).story() == expected
+    assert translated(log + log).lifecycle() == translated(log).lifecycle() == expected

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from stream_svc.adapters.htcondor import memory
+from stream_svc.adapters.htcondor import state
 from stream_svc.adapters.htcondor.classads import is_secret
 from tests.support.oracle import SECOND
 from tests.unit.adapters.htcondor.support import (
@@ -41,7 +41,7 @@ class Schedd:
 
 
 SECOND_RUN = ran(30, 2, JobStartDate=5, JobLastStartDate=5, LastVacateTime=12)
-LIFE = [
+TIMELINE = [
     (0, record(0, 0), ad(1, 0)),
     (5, record(1, 5), ad(2, 5, **ran(5))),
     (
@@ -70,7 +70,7 @@ LIFE = [
         ),
     ),
 ]
-STORY = list(
+LIFECYCLE = list(
     zip(
         [
             "submitted",
@@ -82,7 +82,7 @@ STORY = list(
             "resumed",
             "succeeded",
         ],
-        [time for time, _, _ in LIFE],
+        [time for time, _, _ in TIMELINE],
         strict=True,
     )
 )
@@ -91,14 +91,14 @@ STORY = list(
 def watch(every, first=-1, log_from=None, log_lag=0):
     """The log has the records from `log_from` on, and is read `log_lag` seconds late."""
     feed, schedd = Feed(quick=True), Schedd(ad(3, -50, job="9.0", QDate=-60))
-    unread = [(at, text) for at, text, _ in LIFE if log_from is not None and at >= log_from]
+    unread = [(at, text) for at, text, _ in TIMELINE if log_from is not None and at >= log_from]
     for now in range(first, 160, every):
-        schedd.queue = [one for at, _, one in LIFE if at <= now][-1:]
+        schedd.queue = [one for at, _, one in TIMELINE if at <= now][-1:]
         if now >= 60:
             schedd.queue, schedd.history[1:] = [], schedd.queue
         more = b"".join(text for at, text in unread if at <= now - log_lag)
         unread = [(at, text) for at, text in unread if at > now - log_lag]
-        feed.turn(more, now=T0 + now, answer=schedd)
+        feed.round(more, now=T0 + now, answer=schedd)
     return feed.assert_clean()
 
 
@@ -109,8 +109,8 @@ def assert_right_totals(feed):
     assert not feed.engine.duplicates
 
 
-def test_frequent_polls_alone_tell_the_whole_story_at_the_schedulers_times():
-    assert watch(every=3).story() == STORY
+def test_frequent_polls_alone_give_the_whole_lifecycle_at_the_schedulers_times():
+    assert watch(every=3).lifecycle() == LIFECYCLE
 
 
 @pytest.mark.parametrize("every", [7, 11, 16, 22, 36, 43, 70])
@@ -122,7 +122,7 @@ def test_rare_polls_alone_give_the_right_totals(every, first):
 @pytest.mark.parametrize("log_lag", [0, 2, 4])
 def test_beside_a_log_the_lifecycle_is_the_logs(log_lag):
     feed = watch(every=3, log_from=0, log_lag=log_lag)
-    assert feed.story() == STORY
+    assert feed.lifecycle() == LIFECYCLE
     assert_right_totals(feed)
 
 
@@ -136,40 +136,44 @@ def test_nothing_is_doubled_or_late_wherever_the_log_begins_and_however_it_lags(
 
 def test_a_poll_is_wanted_for_a_new_job_and_for_an_ending_and_asks_only_for_those():
     feed, schedd, wanted = Feed(quick=True), Schedd(), []
-    feed.turn(now=T0, answer=schedd)
-    for text, one in [(LIFE[0][1], LIFE[0][2]), (LIFE[1][1], None), (terminated(9), LIFE[-1][2])]:
+    feed.round(now=T0, answer=schedd)
+    for text, one in [
+        (TIMELINE[0][1], TIMELINE[0][2]),
+        (TIMELINE[1][1], None),
+        (terminated(9), TIMELINE[-1][2]),
+    ]:
         schedd.queue, feed.commands = [one], []
-        wanted.append(feed.turn(text, now=T0 + 9, answer=one and schedd).wanted_poll)
+        wanted.append(feed.round(text, now=T0 + 9, answer=one and schedd).wanted_poll)
     assert wanted == [True, False, True]
     assert [command[:3] for command in feed.commands] == [("condor_q", "-allusers", "1.0")]
 
 
 def test_a_backlog_takes_its_attributes_from_the_history_of_before_the_first_poll():
-    log = b"".join(text for _, text, _ in LIFE)
-    assert_right_totals(Feed(quick=True).turn(log, answer=Schedd(LIFE[-1][2])).assert_clean())
+    log = b"".join(text for _, text, _ in TIMELINE)
+    assert_right_totals(Feed(quick=True).round(log, answer=Schedd(TIMELINE[-1][2])).assert_clean())
 
 
 def test_a_failed_command_loses_nothing():
     feed, schedd = Feed(quick=True), Schedd()
-    feed.turn(now=T0, answer=schedd)
-    schedd.history, schedd.failing = [LIFE[-1][2]], "condor_history"
-    assert not feed.turn(now=T0 + 70, answer=schedd).events
+    feed.round(now=T0, answer=schedd)
+    schedd.history, schedd.failing = [TIMELINE[-1][2]], "condor_history"
+    assert not feed.round(now=T0 + 70, answer=schedd).events
     schedd.failing = "condor_status"
-    assert_right_totals(feed.turn(now=T0 + 80, answer=schedd))
+    assert_right_totals(feed.round(now=T0 + 80, answer=schedd))
 
 
-def test_an_ended_job_that_stays_in_the_queue_is_told_once_even_if_it_is_forgotten(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_ENDED", 2)
+def test_an_ended_job_that_stays_in_the_queue_is_emitted_once_even_if_it_is_forgotten(monkeypatch):
+    monkeypatch.setattr(state, "MAX_ENDED", 2)
     feed, schedd = Feed(quick=True), Schedd()
     schedd.queue = [ad(4, n, job=f"{n}.0") for n in range(1, 6)]
-    assert len(feed.turn(answer=schedd).turn(answer=schedd).events) == 10
+    assert len(feed.round(answer=schedd).round(answer=schedd).events) == 10
 
 
 def test_each_poll_gives_a_snapshot_and_fetches_no_secret():
     feed, schedd = Feed(quick=True, keep_attributes=("Site",)), Schedd()
-    feed.turn(now=T0, answer=schedd)
+    feed.round(now=T0, answer=schedd)
     schedd.queue = [ad(1, 0), ad(5, 0, job="2.0")]
-    feed.turn(now=T0 + 5, answer=schedd)
+    feed.round(now=T0 + 5, answer=schedd)
     seen = [(s.time // SECOND - T0, s.jobs["idle"], s.slots[0].cpu_used) for s in feed.snapshots]
     assert seen == [(0, 0, 4), (5, 1, 4)]
     for command in feed.commands:

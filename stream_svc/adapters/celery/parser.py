@@ -1,4 +1,4 @@
-"""The little that is taken from one of Celery's events: no argument, result or traceback."""
+"""Parses one of Celery's events. No argument, result or traceback is taken from it."""
 
 import re
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _REASONS = {
     "MemoryError": "oom",
     "NotRegistered": "rejected",
 }
-_STEPS = {
+_TRANSITIONS = {
     "task-sent": "sent",
     "task-received": "received",
     "task-started": "started",
@@ -30,37 +30,40 @@ _STEPS = {
     "task-succeeded": "succeeded",
     "task-revoked": "cancelled",
 }
-TASK_TYPES = frozenset(_STEPS)
+TASK_TYPES = frozenset(_TRANSITIONS)
 
 
-class Note(NamedTuple):
+class ParsedEvent(NamedTuple):
     uuid: str
     time: int
-    step: str
-    """One of `_STEPS`' values, or "resent" for the sending or receipt of a retry."""
+    transition: str
+    """One of `_TRANSITIONS`' values, or "resent" for the sending or receipt of a retry."""
     fields: Event
 
 
-def note_of(body: dict[str, Any], times: TimeReader) -> Note:
+def parse_event(body: dict[str, Any], times: TimeReader) -> ParsedEvent:
     """For a body whose type is among TASK_TYPES. Raises BadRecordError."""
     kind, uuid = body["type"], _text(body, "uuid")
     if not uuid:
         raise BadRecordError(f"this {kind} event has no uuid")
-    step = _STEPS[kind]
+    transition = _TRANSITIONS[kind]
     fields: Event = {}
-    if step in ("sent", "received"):
-        step = "resent" if body.get("retries") not in (None, 0, "0") else step
+    if transition in ("sent", "received"):
+        transition = "resent" if body.get("retries") not in (None, 0, "0") else transition
         fields = _description(body, uuid, times)
-    elif step == "started" and (worker := _text(body, "hostname")):
+    elif transition == "started" and (worker := _text(body, "hostname")):
         fields = {"worker": worker, "node": worker.rpartition("@")[2]}
     elif kind == "task-rejected":
-        step, fields = "returned" if body.get("requeue") else step, {"reason": "rejected"}
-    elif step in ("failed", "retried"):
+        transition, fields = (
+            "returned" if body.get("requeue") else transition,
+            {"reason": "rejected"},
+        )
+    elif transition in ("failed", "retried"):
         fields = _failure(body.get("exception"))
-    elif step in ("cancelled", "returned"):
+    elif transition in ("cancelled", "returned"):
         labels = {key: "true" for key in ("expired", "terminated") if body.get(key)}
         fields = {"reason": "cancelled", "labels": labels}
-    return Note(uuid, _time(body, times), step, fields)
+    return ParsedEvent(uuid, _time(body, times), transition, fields)
 
 
 def _description(body: dict[str, Any], uuid: str, times: TimeReader) -> Event:

@@ -1,4 +1,7 @@
-"""Finds the records in logs and in lists of ads. No reject holds more of one than its ids."""
+"""Recognizes logs and lists of ads, and splits them into records.
+
+A record can hold secrets, so no reject has more of one than its ids.
+"""
 
 import json
 import re
@@ -31,6 +34,14 @@ _BETWEEN_RECORDS = b" \t\r\n[],."
 _MOST_PICKED_BY_HAND = 50
 """With -attributes, an ad has only the names that were asked for."""
 _TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
+_TEXT_EVENT = re.compile(
+    rb"(?:^|\xbf)\d{3} \(-?\d+\.-?\d+\.-?\d+\) +[-/\d]+[ T]\d\d:\d\d:\d\d", re.MULTILINE
+)
+_NAME = re.compile(rb'"(\w+)"\s*:|(?:^|\xbf)[ \t]*(\w+) = ', re.MULTILINE)
+_OF_A_JOB = {b"clusterid", b"procid", b"qdate", b"jobstatus", b"enteredcurrentstatus"}
+_OF_A_SLOT = {b"slottype", b"slotid", b"totalslotcpus", b"partitionableslot", b"activity", b"cpus"}
+_EARLY_IN_AN_AD = {b"condorversion", b"condorplatform"}
+_STRAY = Reject("this text is not part of an HTCondor event or ad", None)
 
 _Line = tuple[int, bytes]
 
@@ -38,6 +49,20 @@ _Line = tuple[int, bytes]
 class TextRecord(NamedTuple):
     header: re.Match[bytes]
     body: list[str]
+
+
+def format_of(head: bytes) -> str | None:
+    """None unless the file is HTCondor's."""
+    if _TEXT_EVENT.search(head):
+        return "htcondor-log"
+    names = {(quoted or bare).lower() for quoted, bare in _NAME.findall(head)}
+    if {b"job_id", b"event"} <= names and not names >= _EARLY_IN_AN_AD:
+        return None  # the service's own events, with attributes as labels
+    if {b"eventtypenumber", b"eventtime"} <= names:
+        return "htcondor-log"
+    is_slot = b"name" in names and len(names & _OF_A_SLOT) >= 2
+    is_ads = is_slot or len(names & _OF_A_JOB) >= 2 or names >= _EARLY_IN_AN_AD
+    return "htcondor-ads" if is_ads else None
 
 
 def whole_records(format: str, data: bytes) -> int:
@@ -59,9 +84,6 @@ def ads(piece: Piece, fetched: Container[str] | None = None) -> Iterator[tuple[i
     syntax = _FIRST_SYNTAX.search(piece.stream.peek(2**16))
     is_json = syntax and syntax[1]
     return _without_title(piece, _json_ads(piece, fetched) if is_json else _long_ads(piece))
-
-
-_STRAY = Reject("this text is not part of an HTCondor event or ad", None)
 
 
 def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
@@ -180,11 +202,11 @@ def _long_ads(piece: Piece) -> Iterator[tuple[int, Ad | Reject]]:
 def _whole_ad(values: dict[str, Any]) -> Ad | Reject:
     """Nothing marks an ad's end. But a whole job's names, which come sorted, go on past T."""
     if len(values) > _MOST_PICKED_BY_HAND and "clusterid" in values and max(values) < "t":
-        return _refusal("the ad is cut off: its last attributes are missing", values)
+        return _reject("the ad is cut off: its last attributes are missing", values)
     return Ad(values)
 
 
-def _refusal(reason: str, values: dict[str, Any]) -> Reject:
+def _reject(reason: str, values: dict[str, Any]) -> Reject:
     ids = "\n".join(f"{n} = {values.get(n.lower())}" for n in ("ClusterId", "ProcId"))
     return Reject(reason, _ids_in(ids.encode()))
 
@@ -197,7 +219,7 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Reject | N
     for number, line in chain(numbered_lines(piece, comments=True), [(0, b"***")]):
         is_banner = isinstance(line, bytes) and line.startswith((b"***", b"-- "))
         if values and (is_banner or number > previous + 1):
-            yield first, _refusal(problem, values) if problem else values
+            yield first, _reject(problem, values) if problem else values
             values, problem = {}, None
         if is_banner or number > previous + 3:
             yield number, None

@@ -1,49 +1,51 @@
-"""Reads logs into each job's steps. They are dated last, because an ad can settle a time."""
+"""Reads logs into entries by job. They are dated last, because an ad can settle a time."""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from stream_svc.adapters.htcondor import log_records, log_times, splitting
+from stream_svc.adapters.htcondor import framing, log_records, log_times
 from stream_svc.adapters.htcondor.classads import Ad
-from stream_svc.adapters.htcondor.log_records import Header, Step
-from stream_svc.adapters.htcondor.log_times import Wall
-from stream_svc.adapters.htcondor.memory import ENDINGS, Cursor, Memory
-from stream_svc.adapters.htcondor.splitting import TextRecord
-from stream_svc.adapters.kit.base import Options, Piece, Remarks, Translated
+from stream_svc.adapters.htcondor.framing import TextRecord
+from stream_svc.adapters.htcondor.log_records import Header, LogEvent
+from stream_svc.adapters.htcondor.log_times import WallTime
+from stream_svc.adapters.htcondor.state import AdapterState, LogCursor
+from stream_svc.adapters.kit.base import ENDINGS, Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND, Reject
 
-_ONCE_IN_A_LIFE = ("submitted", *ENDINGS)
+_ONCE_PER_JOB = ("submitted", *ENDINGS)
 _REPEATS_KEPT_SECONDS = 2
 
 
 @dataclass
-class _Part:
-    """The steps of one piece, with what is known of their times."""
+class _ParsedPiece:
+    """The entries of one piece, with what is known of their times."""
 
     source: str
     is_continued: bool
     written_at: int
     jobs: list[str] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    walls: list[Wall] = field(default_factory=list)
+    entries: list[LogEvent] = field(default_factory=list)
+    walls: list[WallTime] = field(default_factory=list)
     utc_times: dict[int, int] = field(default_factory=dict)
 
 
-class Logs:
-    def __init__(self, options: Options, remarks: Remarks, memory: Memory) -> None:
-        self._kept, self._remarks, self._memory = options.keep_attributes, remarks, memory
+class LogReader:
+    def __init__(self, options: Options, remarks: Remarks, state: AdapterState) -> None:
+        self._kept, self._remarks, self._state = options.keep_attributes, remarks, state
         self._local = LocalTimes(options, remarks)
-        self._parts: list[_Part] = []
+        self._parts: list[_ParsedPiece] = []
 
     def read(self, piece: Piece) -> Iterator[Translated]:
-        """Gives only the rejects."""
-        part = _Part(piece.source, piece.first_line > 1, piece.written_at // MICROS_PER_SECOND)
+        """Yield only the rejects. The entries are kept for `take`."""
+        part = _ParsedPiece(
+            piece.source, piece.first_line > 1, piece.written_at // MICROS_PER_SECOND
+        )
         self._parts.append(part)
-        for line, record in splitting.log_records(piece):
+        for line, record in framing.log_records(piece):
             if isinstance(record, Reject):
                 yield Translated(piece.source, line, record)
                 continue
@@ -51,47 +53,47 @@ class Logs:
                 self._add(part, line, record)
                 self._remarks.understood.add(piece.source)
             except BadRecordError as error:
-                yield Translated(piece.source, line, Reject(str(error), _ids_of(record)))
+                yield piece.reject(line, str(error), _ids_of(record))
 
     def undescribed(self) -> set[str]:
         """The jobs just read that lack their attributes, or the final values of them."""
-        known = self._memory.open
+        known = self._state.open
         return {
             job
             for part in self._parts
-            for job, step in zip(part.jobs, part.steps, strict=True)
-            if step.event in ENDINGS or job not in known or known[job].queued_at is None
+            for job, entry in zip(part.jobs, part.entries, strict=True)
+            if entry.event in ENDINGS or job not in known or known[job].queued_at is None
         }
 
     def earliest_time(self) -> int:
-        """Of what was just read, which must be something."""
-        parts = [part for part in self._parts if part.steps]
+        """The first time in what was just read, which must not be empty."""
+        parts = [part for part in self._parts if part.entries]
         return min(self._times(part, lambda _: [], count=False)[0] for part in parts)
 
-    def take(self, anchors_of: Callable[[str], list[int]]) -> tuple[dict[str, list[Step]], int]:
-        """The steps by job, and the time up to which all logs that gave any are read, or 0."""
+    def take(self, anchors_of: Callable[[str], list[int]]) -> tuple[dict[str, list[LogEvent]], int]:
+        """The entries by job, and the time up to which all logs that gave any are read, or 0."""
         parts, self._parts = self._parts, []
         for part in parts:
             self._date(part, anchors_of)
-        parts = sorted((part for part in parts if part.steps), key=lambda p: p.steps[0].time)
-        by_job: dict[str, list[Step]] = defaultdict(list)
+        parts = sorted((part for part in parts if part.entries), key=lambda p: p.entries[0].time)
+        by_job: dict[str, list[LogEvent]] = defaultdict(list)
         for part in parts:
-            for job, step in zip(part.jobs, part.steps, strict=True):
-                by_job[job].append(step)
-        return by_job, min({p.source: p.steps[-1].time for p in parts}.values(), default=0)
+            for job, entry in zip(part.jobs, part.entries, strict=True):
+                by_job[job].append(entry)
+        return by_job, min({p.source: p.entries[-1].time for p in parts}.values(), default=0)
 
-    def _add(self, part: _Part, line: int, record: TextRecord | Ad) -> None:
+    def _add(self, part: _ParsedPiece, line: int, record: TextRecord | Ad) -> None:
         header = log_records.header_of(record)
         if not self._is_of_use(header):
             return
         wall = log_times.wall_of(header.time)
         ad = log_records.as_ad(header.type, record) if isinstance(record, TextRecord) else record
-        if step := log_records.step_of(header.type, ad, self._kept):
-            step.source, step.line = part.source, line
-            if step.event in ENDINGS and (utc_time := log_records.utc_time_in(ad)):
-                part.utc_times[len(part.steps)] = utc_time
+        if entry := log_records.entry_of(header.type, ad, self._kept):
+            entry.source, entry.line = part.source, line
+            if entry.event in ENDINGS and (utc_time := log_records.utc_time_in(ad)):
+                part.utc_times[len(part.entries)] = utc_time
             part.jobs.append(f"{header.cluster}.{header.proc}")
-            part.steps.append(step)
+            part.entries.append(entry)
             part.walls.append(wall)
 
     def _is_of_use(self, header: Header) -> bool:
@@ -106,33 +108,35 @@ class Logs:
             return header.proc >= 0
         return False
 
-    def _date(self, part: _Part, anchors_of: Callable[[str], list[int]]) -> None:
-        logs = self._memory.logs
-        times = self._times(part, anchors_of, count=True) if part.steps else []
+    def _date(self, part: _ParsedPiece, anchors_of: Callable[[str], list[int]]) -> None:
+        logs = self._state.logs
+        times = self._times(part, anchors_of, count=True) if part.entries else []
         cursor = logs.pop(part.source, None)
         if not (cursor and part.is_continued):
-            cursor = Cursor()
+            cursor = LogCursor()
         logs[part.source] = cursor
         if not times:
             return
         if not (part.walls[0].has_year or part.is_continued):
-            self._memory.spans[_fingerprint(part)] = (times[0], times[-1])
-        for step, time in zip(part.steps, times, strict=True):
-            step.time = time
+            self._state.spans[_fingerprint(part)] = (times[0], times[-1])
+        for entry, time in zip(part.entries, times, strict=True):
+            entry.time = time
         repeats = _number_repeats(part, cursor.repeats)
         oldest = times[-1] - _REPEATS_KEPT_SECONDS
         cursor.clock = times[-1]
         cursor.repeats = {key: n for key, n in repeats.items() if int(key.split()[0]) >= oldest}
 
-    def _times(self, part: _Part, anchors_of: Callable[[str], list[int]], count: bool) -> list[int]:
-        cursor = self._memory.logs.get(part.source) if part.is_continued else None
+    def _times(
+        self, part: _ParsedPiece, anchors_of: Callable[[str], list[int]], count: bool
+    ) -> list[int]:
+        cursor = self._state.logs.get(part.source) if part.is_continued else None
         clock = cursor.clock if cursor else None
         by_job = {job: anchors_of(job) for job in set(part.jobs)}
         anchors = [by_job[job] for job in part.jobs]
         for at, time in part.utc_times.items():
             anchors[at] = [time]
         start, written_at, hints = clock, part.written_at, anchors
-        if span := self._memory.spans.get(_fingerprint(part)):
+        if span := self._state.spans.get(_fingerprint(part)):
             if log_times.could_be(part.walls[-1], span[1]):
                 written_at, hints = span[1], [[] for _ in anchors]
             else:  # it has grown since, or this is only its beginning
@@ -144,36 +148,36 @@ class Logs:
         return times
 
 
-def _number_repeats(part: _Part, repeats: dict[str, int]) -> dict[str, int]:
-    """Tells a job's like events of one second apart, but not from their copies.
+def _number_repeats(part: _ParsedPiece, repeats: dict[str, int]) -> dict[str, int]:
+    """Number a job's like events within one second, giving copies the same number.
 
     Logs that overlap may have been joined into one file. Returns the counts at its end.
     """
-    latest: dict[str, Step] = {}
+    latest: dict[str, LogEvent] = {}
     clock = 0
-    for job, step in zip(part.jobs, part.steps, strict=True):
+    for job, entry in zip(part.jobs, part.entries, strict=True):
         before = latest.get(job)
-        is_told_again = before and (step.event == "submitted" or step.time < before.time - 1)
-        if is_told_again or step.time < clock - _REPEATS_KEPT_SECONDS:
+        is_a_copy = before and (entry.event == "submitted" or entry.time < before.time - 1)
+        if is_a_copy or entry.time < clock - _REPEATS_KEPT_SECONDS:
             repeats, latest, before, clock = {}, {}, None, 0
-        clock = max(clock, step.time)
-        if step.event not in ("usage", "described"):
-            latest[job] = step
-        if before and (before.time, before.event) == (step.time, step.event):
-            step.repeat = before.repeat  # a real repeat has another event in between
-        elif step.event not in _ONCE_IN_A_LIFE:
-            key = f"{step.time} {job} {step.event}"
-            step.repeat = repeats.get(key, 0)
-            repeats[key] = step.repeat + 1
+        clock = max(clock, entry.time)
+        if entry.event not in ("usage", "described"):
+            latest[job] = entry
+        if before and (before.time, before.event) == (entry.time, entry.event):
+            entry.repeat = before.repeat  # a real repeat has another event in between
+        elif entry.event not in _ONCE_PER_JOB:
+            key = f"{entry.time} {job} {entry.event}"
+            entry.repeat = repeats.get(key, 0)
+            repeats[key] = entry.repeat + 1
     return repeats
 
 
-def _fingerprint(part: _Part) -> str:
+def _fingerprint(part: _ParsedPiece) -> str:
     return f"{part.jobs[0]} {part.walls[0].time:%m%d%H%M%S}"
 
 
 def _ids_of(record: TextRecord | Ad) -> bytes:
     if isinstance(record, TextRecord):
-        return splitting.ids_of(record)
+        return framing.ids_of(record)
     names = ("EventTypeNumber", "Cluster", "Proc", "EventTime")
     return json.dumps({name: (record.text(name) or "")[:40] for name in names}).encode()
