@@ -42,7 +42,7 @@ def message(job_id=1, submit=0, start=10, end=70, state="COMPLETED", **fields):
     return json.dumps(record | {"state": state if end else None} | fields).encode() + b"\n"
 
 
-def story(events):
+def timeline(events):
     """Each event's name and time, in the order in which they apply."""
-    told = [(event["event"], event["time"] / SECOND - T0) for event in events]
-    return sorted(told, key=lambda pair: pair[1])
+    pairs = [(event["event"], event["time"] / SECOND - T0) for event in events]
+    return sorted(pairs, key=lambda pair: pair[1])

@@ -16,7 +16,7 @@ from stream_svc.settings.engine import IngestSettings
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import append, following, forward_once
 from tests.support.rows import in_any_order, lake_rows
-from tests.unit.adapters.test_tacc_stats import JOB, RAW
+from tests.unit.adapters.tacc_stats.test_adapter import JOB, RAW
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
 

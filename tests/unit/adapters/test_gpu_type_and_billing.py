@@ -10,7 +10,7 @@ from tests.support.scheduler_files import CAPTURES, Feed
 from tests.support.slurm import message, run, sacct
 from tests.unit.adapters import test_armada as armada
 from tests.unit.adapters.htcondor import support as condor
-from tests.unit.adapters.slurm import test_slurm_polling as polling
+from tests.unit.adapters.slurm import test_polling as polling
 
 TYPED = "billing=36,cpu=4,gres/gpu:A100=2,gres/gpu=2,gres/gpumem=80G,mem=8G,node=1"
 

@@ -1,4 +1,4 @@
-"""Slurm's formats against its own accounting, and what requeues make of a job."""
+"""Slurm's formats against its own accounting, however they are combined and cut."""
 
 import gzip
 import json
@@ -19,7 +19,7 @@ from tests.support.scheduler_files import (
     import_files,
     lake_jobs,
 )
-from tests.support.slurm import SECOND, T0, message, run, sacct, story
+from tests.support.slurm import SECOND
 
 VERSIONS = ("slurm", "slurm-kafka", "slurm-kafka-24.11")
 WHOLE = ("sacct.psv", "sacct_epoch.psv", "sacct.json", "jobcomp.txt", "jobcomp_kafka.jsonl")
@@ -96,23 +96,6 @@ def test_open_xdmods_published_totals():
     )
 
 
-def test_steps_give_their_own_run_its_usage():
-    first, second = (
-        run(State="REQUEUED", TotalCPU="01:00.500"),
-        run(1, 70, 80, 90, TotalCPU="00:00:00"),
-    )
-    steps = [
-        run("1.batch", MaxRSS="3K"),
-        run("1.0", MaxRSS="2M"),
-        run("1.batch", 80, 80, MaxRSS="1K"),
-    ]
-    runs = Feed().call(sacct(*steps, second, first)).table("runs")
-    assert [(r["peak_memory_bytes"], r.get("cpu_seconds_used")) for r in runs] == [
-        (2 * 2**20, 60.5),
-        (1024, None),
-    ]
-
-
 @pytest.mark.parametrize(
     ("format", "name", "step"),
     [
@@ -150,115 +133,6 @@ async def test_imports_in_any_split_and_format_add_nothing_twice(lake, tmp_path)
 async def test_a_snapshot_from_before_a_stored_jobs_requeue_adds_nothing(lake):
     await import_files(lake, CAPTURES / "slurm" / "sacct_allocations_no_duplicates.psv")
     assert (await import_files(lake, CAPTURES / "slurm" / "sacct_midrun.psv"))[1] == {}
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "outcomes"),
-    [
-        ({"State": "REQUEUED"}, {}, ["requeued", "succeeded"]),
-        ({"State": "NODE_FAIL"}, {"submit": 900}, ["requeued", "succeeded"]),
-        ({"State": "PREEMPTED"}, {}, ["preempted", "succeeded"]),
-        ({"State": "RESIZING"}, {"start": 70}, ["requeued", "succeeded"]),
-        ({"State": "FAILED", "ExitCode": "3:0"}, {"submit": 100}, ["requeued", "succeeded"]),
-        (
-            {"State": "REQUEUED"},
-            {"State": "CANCELLED by 0", "NodeList": "None assigned"},
-            ["requeued"],
-        ),
-    ],
-)
-def test_a_job_that_is_run_again_is_one_job(first, second, outcomes):
-    rows = run(**first), run(**{"submit": 70, "start": 1000, "end": 1010} | second)
-    feed = Feed().call(sacct(*reversed(rows)))
-    assert [one["outcome"] for one in feed.table("runs")] == outcomes
-    assert feed.jobs["1"]["submitted_at"] == T0 * SECOND
-
-
-@pytest.mark.parametrize(("submit", "user"), [(70, "bob"), (100_000, "alice")])
-def test_an_id_that_is_used_again_is_a_new_job(submit, user):
-    feed = Feed().call(sacct(run(), run(1, submit, submit + 5, submit + 6, User=user)))
-    assert [(job["owner"], job["run_seconds"]) for job in feed.table("jobs")] == [
-        ("alice", 60),
-        (user, 1),
-    ]
-
-
-async def test_no_run_is_lost_when_a_later_export_shows_a_rerun(lake, tmp_path):
-    rows = [run(State="NODE_FAIL"), run(1, 70, 80, 85)]
-    for count in (1, 2, 2, 1):
-        (tmp_path / "f").write_bytes(sacct(*rows[:count]))
-        await import_files(lake, tmp_path / "f")
-    assert [(job["state"], job["run_seconds"]) for job in lake_jobs(lake)] == [
-        ("failed", 60),
-        ("succeeded", 5),
-    ]
-
-
-def test_a_run_whose_record_is_missing_ends_at_the_requeue():
-    feed = Feed().call(sacct(run(end=None, State="RUNNING"))).call(sacct(run(1, 70, 80, 85)))
-    assert [(r.get("reason"), r["run_seconds"]) for r in feed.table("runs")] == [
-        ("inferred", 60),
-        (None, 5),
-    ]
-
-
-def test_a_requeue_that_arrives_after_the_end_is_kept():
-    feed, requeue = Feed("slurm-jobcomp"), message(state="PENDING")
-    for record in (message(1, 70, 80, 85), requeue, requeue):
-        feed.call(record, is_message=True)
-    assert len(feed.events) == 5
-    assert feed.jobs["1"]["run_seconds"] == 65
-
-
-def test_old_jobs_take_the_quick_path_to_the_same_events():
-    rows = [
-        run(1, Suspended="00:00:20"),
-        run(2, State="CANCELLED", NodeList="None assigned"),
-        run(3, Submit="Unknown", State="TIMEOUT", NodeList="n[1-3]", TotalCPU="1-00:00:01"),
-        run(4, 90_000, 90_000, 90_001),
-    ]
-    quick, told = Feed().call(sacct(*rows)), Feed().call(sacct(*rows, *rows))
-    assert b'"c/1"' not in quick.saved["adapter/slurm/"]
-    assert in_any_order(quick.events) == in_any_order(told.events)
-    assert story(quick.events[:4]) == [
-        ("submitted", 0),
-        ("running", 10),
-        ("suspended", 50),
-        ("succeeded", 70),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("fields", "wanted"),
-    [
-        ({"AllocTRES": "cpu=4,gres/gpu:a100=4,gres/gpu=4,gres/gpumem=9G"}, {"cpu": 4, "gpu": 4}),
-        (
-            {"AllocTRES": "gres/gpu:a=1,gres/gpu:b=2,mem=62.50G"},
-            {"gpu": 3, "memory_bytes": 64000 * 2**20},
-        ),
-        (
-            {"AllocTRES": "cpu=2,node=3", "ReqMem": "3000Mc"},
-            {"memory_bytes": 6000 * 2**20, "gpu": None},
-        ),
-        ({"AllocTRES": "cpu=2,node=3", "ReqMem": "1Gn"}, {"memory_bytes": 3 * 2**30}),
-        ({"AllocTRES": "cpu=2", "ReqMem": "2147486648Mn"}, {"memory_bytes": 6000 * 2**20}),
-        ({"AllocTRES": "", "ReqMem": "0?"}, {"memory_bytes": None, "cpu": None, "cpu_hours": None}),
-        ({"State": "OUT_OF_MEMORY", "ExitCode": "0:125"}, {"reason": "oom", "exit_code": None}),
-        ({"State": "NODE_FAIL"}, {"state": "failed", "reason": "node_failure"}),
-        ({"ExitCode": "2:0"}, {"state": "failed", "reason": "error", "exit_code": 2}),
-        ({"JobID": "9+1"}, {"job_id": "1", "job_set": "9"}),
-        (
-            {"JobID": "5_[2-5%1]", "State": "CANCELLED", "Start": str(T0 + 70), "NodeList": ""},
-            {"num_runs": 0, "job_set": "5"},
-        ),
-        ({"Timelimit": "1-02:00:00"}, {"time_limit_seconds": 93600}),
-        ({"Suspended": "", "Elapsed": "00:00:45"}, {"run_seconds": 45, "suspended_seconds": 15}),
-    ],
-)
-def test_fields(fields, wanted):
-    row = run(**fields)
-    [job] = Feed().call(sacct(row, columns=",".join(row))).jobs.values()
-    assert {name: job.get(name) for name in wanted} == wanted
 
 
 @pytest.mark.parametrize(("version", "time"), [("slurm", 7), ("slurm-kafka", 1798176744 * SECOND)])

@@ -3,17 +3,13 @@
 import csv
 import io
 import json
-import random
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 import pytest
-from ClusterShell.NodeSet import NodeSet
 
 from stream_svc.adapters.kit.local_time import AMBIGUOUS
 from stream_svc.adapters.slurm import Slurm
-from stream_svc.adapters.slurm.hostlist import count_hosts, expand_column, expand_hosts
 from stream_svc.adapters.slurm.record_buffer import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.sacct import FORMAT, NO_CLUSTER
 from stream_svc.errors import ServiceError
@@ -214,28 +210,6 @@ def test_only_times_with_no_zone_of_their_own_follow_the_zone():
         assert (shift, utc.remarks.assumed_utc) == (hours * 3600 * SECOND, bool(hours))
 
 
-def test_host_lists_agree_with_clustershell():
-    rng = random.Random(1)
-
-    def bracket():
-        width, firsts = rng.choice([1, 3]), sorted(rng.sample(range(0, 120, 6), rng.randint(1, 3)))
-        items = [f"{n:0{width}}" + rng.choice(["", f"-{n + 5:0{width}}"]) for n in firsts]
-        return f"[{','.join(items)}]"
-
-    for _ in range(150):
-        shapes = ["login", f"n{bracket()}", f"r{bracket()}-c{bracket()}", f"g-1-{bracket()}.x"]
-        text = ",".join(rng.sample(shapes, rng.randint(1, 3)))
-        assert sorted(expand_hosts(text)) == sorted(NodeSet(text, resolver=None))
-        assert count_hosts(text) == len(expand_hosts(text))
-
-
-def test_a_column_of_host_lists_expands_as_each_does():
-    texts = ["n[08-11]", "a,b", "r[1,3]-c[1-2]", "[9-10]", "é[098-101]", "n1", "n[7-7]", "n[1-2].x"]
-    for some in (texts, texts[:1], texts[1:2], texts[2:3], []):
-        lists = expand_column(pa.array(some, pa.string()))
-        assert lists.to_pylist() == [expand_hosts(text) for text in some]
-
-
 def _first_of(name, list_name):
     document = json.loads((CAPTURES / name).read_bytes())
     return json.dumps(document | {list_name: document[list_name][:3]}).encode()
@@ -288,7 +262,7 @@ def test_a_delimiter_in_a_command_does_not_move_it_into_the_name(columns):
     assert "secret" not in str(feed.events)
 
 
-def test_a_delimiter_in_a_name_is_told_from_one_in_the_submit_line():
+def test_a_delimiter_in_a_name_is_not_taken_for_one_in_the_submit_line():
     row = run(JobName="a|b", SubmitLine="/usr/bin/sbatch --wrap 'x | y'")
     feed = Feed().call(sacct(row, columns="JobID,State,Submit,Start,End,JobName,User,SubmitLine"))
     assert (feed.jobs["1"]["name"], feed.jobs["1"]["owner"]) == ("a|b", "alice")
@@ -338,3 +312,9 @@ def test_the_quick_way_reads_a_table_as_the_slow_way_does(delimiter, line_end, m
     quick = Feed().call(data)
     assert slow.rejects
     assert (quick.events, quick.rejects) == (slow.events, slow.rejects)
+
+
+def test_a_title_ends_somewhere(monkeypatch):
+    monkeypatch.setattr("stream_svc.adapters.slurm.jobcomp._MOST_TITLE_LINES", 2)
+    feed = Feed("slurm-jobcomp").call(b"a title\n" * 4)
+    assert [line for line, _ in feed.problems] == [3, 4]

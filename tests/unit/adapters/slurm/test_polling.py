@@ -11,7 +11,7 @@ from stream_svc.adapters.translator import Translator
 from stream_svc.model.auxiliary import Slot
 from tests.support.rows import SOURCE, plain_rows
 from tests.support.scheduler_files import Feed
-from tests.support.slurm import SECOND, T0, message, run, sacct, story
+from tests.support.slurm import SECOND, T0, message, run, sacct, timeline
 
 NODE = ["n1", "mixed*", "4/4/0/8", "1000", "200", "gpu:a100:4(S:0-1)", "gpu:a100:1(IDX:0)"]
 
@@ -55,7 +55,7 @@ class Forwarder(Feed):
         assert not len(read.rejects)
         self.saved, [self.snapshot] = translator.save(), [one.value for one in read.auxiliary]
         self.events += (new := plain_rows(read.events, SOURCE))
-        return story(new)
+        return timeline(new)
 
 
 def test_with_jobcomp_each_event_is_sent_once_and_in_order():
@@ -79,7 +79,7 @@ def test_a_second_run_waits_for_the_record_of_the_first():
     assert feed.round(95, again) == [("running", 80)]
 
 
-def test_the_queue_tells_whether_a_failed_nodes_job_goes_on():
+def test_the_queue_shows_whether_a_failed_nodes_job_goes_on():
     for queue, event in [
         (queued(submit=70, Restarts="1"), "requeued"),
         (queued("NODE_FAIL", 0, 10, 70), "failed"),
@@ -108,7 +108,7 @@ def test_after_an_outage_it_asks_for_all_that_ended():
     assert feed.asked[0].startswith("--state=")
 
 
-def test_with_no_accounting_the_queue_tells_the_ending():
+def test_with_no_accounting_the_queue_gives_the_ending():
     feed, ended = Forwarder("none"), queued("FAILED", 0, 10, 70, ExitCode="768", Elapsed="1:00")
     assert feed.round(-5, queued("COMPLETED", -90, -80, -70, JobIDRaw="9")) == []
     feed.round(75, ended)
