@@ -50,7 +50,7 @@ class Events(Adapter):
         for numbers, records in _in_chunks(_split(piece, decoder)):
             lines = np.array(numbers) + (piece.first_line - 1)
             decoded = self._decode(decoder, records)
-            for position, value in (decoded.refused | decoded.auxiliary).items():
+            for position, value in (decoded.rejects | decoded.auxiliary).items():
                 yield Translated(piece.source, int(lines[position]), value)
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
 
@@ -63,7 +63,7 @@ class Events(Adapter):
         batches, positions = [], []
         for topic, rows in by_topic.items():
             decoded = self._decode(self.message_decoder, [messages[at][1] for at in rows], topic)
-            for position, value in (decoded.refused | decoded.auxiliary).items():
+            for position, value in (decoded.rejects | decoded.auxiliary).items():
                 yield Translated(messages[rows[position]][0], 1, value)
             batches.append(decoded.events)
             positions.append(np.array(rows)[decoded.positions])

@@ -36,7 +36,7 @@ class Options:
 
 @dataclass
 class Remarks:
-    """What the user is told once, however often it happened."""
+    """Notices for the user. Each is shown once, however often it happened."""
 
     passed_over: Counter[str] = field(default_factory=Counter)
     """By description, such as "Celery event type task-foo"."""
