@@ -13,7 +13,7 @@ from stream_svc.client.activities import Activity, Job
 from stream_svc.client.fields import EventFields, EventName, JobSetFields
 from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
 from stream_svc.codecs import wire
-from stream_svc.codecs.auxiliary import read_other
+from stream_svc.codecs.auxiliary import read_auxiliary
 from stream_svc.codecs.lenient import LenientDecoder
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import SettingsError
@@ -143,7 +143,7 @@ class _BaseProducer:
         try:
             given = {key: _plain(value) for key, value in fields.items() if value is not None}
             given = {"time": self._now()} | given | {"kind": "job_set", "job_set": job_set}
-            record = read_other(given, TimeReader(), self._cluster)
+            record = read_auxiliary(given, TimeReader(), self._cluster)
             return self._outbox.put(
                 Message(wire.auxiliary_key(record), wire.encode_auxiliary(record))
             )

@@ -14,7 +14,7 @@ from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints, as_ints, as_mask
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes, portions
-from stream_svc.engine.rules import IS_ENDING, steps_of
+from stream_svc.engine.rules import IS_ENDING, event_types_of
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import FIELDS, Reject
 from stream_svc.model.lifecycle import EventType
@@ -72,9 +72,11 @@ def ends_job(event: Event) -> bool:
 
 def time_order(events: pa.RecordBatch) -> Ints:
     """The order in which the service applies events, so that none of them is late."""
-    step = steps_of(events["event"])
+    event_type = event_types_of(events["event"])
     rank = np.where(
-        IS_ENDING[step], 2 + as_mask(events["task_id"].is_null()), step != EventType.SUBMITTED
+        IS_ENDING[event_type],
+        2 + as_mask(events["task_id"].is_null()),
+        event_type != EventType.SUBMITTED,
     )
     return np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
 

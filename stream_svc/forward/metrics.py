@@ -1,6 +1,6 @@
 """The metrics of `forward`: their definitions and their values."""
 
-from stream_svc.metrics.catalog import Kind, Metric
+from stream_svc.metrics.catalog import Metric, MetricType
 from stream_svc.metrics.exporters.prometheus import exposition
 
 PREFIX = "stream_svc_forward_"
@@ -8,7 +8,7 @@ RESULTS = ("sent", "rejected", "skipped", "already_sent")
 CATALOG: list[Metric] = []
 
 
-def _metric(name: str, kind: Kind, doc: str, *labels: str) -> Metric:
+def _metric(name: str, kind: MetricType, doc: str, *labels: str) -> Metric:
     CATALOG.append(Metric(name, kind, doc, labels, prefix=PREFIX))
     return CATALOG[-1]
 

@@ -355,8 +355,8 @@ class _IdsRequest(Request[MetadataRequestStruct | _RequestV10]):  # type: ignore
 class IdentityLookup:
     """Asks brokers for the ids of their cluster and of topics.
 
-    A fetch names a topic only by its name, so the id has to be asked for after the fetch. An
-    id is never used again: if it is the same before and after, the records are that topic's.
+    A fetch names a topic only by its name, so the id has to be asked for after the fetch.
+    Ids are never reused: if it is the same before and after, the records are that topic's.
     Raises aiokafka's errors, also for a topic that does not exist.
     """
 

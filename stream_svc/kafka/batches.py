@@ -1,4 +1,4 @@
-"""Kafka's record batches to columns.
+"""Reads Kafka's record batches into columns.
 
 A record is a run of zigzag numbers and counted bytes, and so happens to be valid Avro. Batches
 whose records are laid out alike are read that way, with no Python object for each record.

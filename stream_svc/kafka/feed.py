@@ -17,11 +17,11 @@ class Records:
     """Records of one partition, in order. Timestamps are in microseconds, negative if absent."""
 
     values: pa.Array
-    """Of large_binary."""
+    """Its type is large_binary."""
     offsets: Ints
     timestamps: Ints
     schema_ids: pa.Array | None = None
-    """Of large_binary: those that came in headers. None if none did."""
+    """The ids that came in headers, as large_binary. None if none did."""
 
     @classmethod
     def concat(cls, parts: Sequence["Records"]) -> "Records":
@@ -63,13 +63,13 @@ class TopicHistory(Protocol):
     async def identity(self) -> TopicIdentity: ...
 
     async def offset_ranges(self) -> dict[int, range]:
-        """By partition."""
+        """The offsets that are retained, by partition."""
 
     async def offset_at(self, partition: int, micros: int) -> int | None:
-        """Of the first record with this timestamp or a later one."""
+        """The offset of the first record with this timestamp or a later one."""
 
     async def read(self, partition: int, start: int, end: int) -> Records | None:
-        """Some from `start` on, which may pass `end`. None if none before it can be read."""
+        """Some records from `start`, perhaps past `end`. None if none before it can be read."""
 
     async def aclose(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Connections from settings. Apart from the rest, so that the client loads no pydantic."""
+"""Makes connections from settings. It is separate so that the client loads no pydantic."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -86,7 +86,7 @@ class Reader:
             return found.offset if found else None
 
     async def identities(self) -> dict[str, TopicIdentity]:
-        """By topic. It starts afresh once one changes: its partitions and buffers are stale."""
+        """Each topic's identity. If one has changed, the reader drops its stale connection."""
         async with self._connected():
             before, self._identities = self._identities, await self._lookup.of(self._topics)
         if before and before != self._identities:

@@ -114,10 +114,10 @@ class Registry:
             if (probe := await self._get("/schemas/ids/0")).is_not_found or probe.status == 403:
                 return _NO_SUCH_SCHEMA
         if answer.body.get("references"):  # they are in its context, which this answer leaves out
-            places = await self._get(f"{path}/ids")
-            if places.status != 200:
-                raise UnavailableError(f"{self._name} answered HTTP {places.status} to {path}/ids")
-            if context := _CONTEXT.match(f":{places.body.get('context')}:"):
+            ids = await self._get(f"{path}/ids")
+            if ids.status != 200:
+                raise UnavailableError(f"{self._name} answered HTTP {ids.status} to {path}/ids")
+            if context := _CONTEXT.match(f":{ids.body.get('context')}:"):
                 answer.body["subject"] = context[0]
         return answer
 

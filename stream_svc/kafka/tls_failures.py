@@ -1,4 +1,4 @@
-"""Words for a failed TLS connection, to a broker or to the registry."""
+"""Explains why a TLS connection to a broker or to the registry failed."""
 
 import ssl
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def tls_failure(error: BaseException, tls: Tls, host: str) -> str | None:
 
 
 def client_certificate_failure(tls: Tls) -> str:
-    """What a server does that will not have us."""
+    """Completes a sentence about a server that turns this client away."""
     if "cert" in tls.files:
         return (
             f"refuses the client certificate in {tls.name_of('cert')}. Check that it has not "

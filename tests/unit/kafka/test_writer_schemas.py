@@ -43,7 +43,7 @@ class Reading:
         return SimpleNamespace(
             waited=self.now - began,
             events=decoded.events.to_pylist(),
-            reasons=[one.reason for one in decoded.refused.values()],
+            reasons=[one.reason for one in decoded.rejects.values()],
         )
 
 
