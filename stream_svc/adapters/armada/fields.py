@@ -28,11 +28,15 @@ _REASONS = {
     "gangJobUnschedulable": "rejected",
     "jobRejected": "rejected",
 }
+_SUFFIXES: dict[str, Decimal | int] = {
+    **{suffix: 1 / Decimal(scale) for suffix, scale in powers(1000, "mun").items()},
+    **powers(1000, "kMGTPE"),
+    **powers(1024, ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")),
+    "K": 1000,
+}
 _QUANTITIES = Amounts(
     Decimal,
-    {"n": Decimal("1e-9"), "u": Decimal("1e-6"), "m": Decimal("1e-3"), "K": 1000}
-    | powers(1000, "kMGTPE")
-    | powers(1024, ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")),
+    _SUFFIXES,
     number=r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?",
 )
 
