@@ -1,4 +1,4 @@
-"""Imports the events of files as one arrival on the lake's `ingest` stream."""
+"""Applies the events of files to the lake's `ingest` stream, as if they had all arrived at once."""
 
 import asyncio
 import sys
@@ -63,7 +63,9 @@ class Importer:
         # The spool needs room as well, and it is the tables that tell an import's duplicates.
         self._budget = Budget(settings.memory_budget // 4)
         self._remember_bytes = self._budget.for_remembering([]) // 2
-        self._needs_snapshot = self._is_within_a_job = self._owes_forgetting = False
+        self._needs_snapshot = False
+        self._is_within_a_job = False  # only some of a job's events have been applied
+        self._owes_forgetting = False  # the last flush came within a job, so it forgot nothing
         self.imported = Imported()
 
     async def run(self, spool: Spool, side_state: dict[str, bytes], now: int) -> StreamOperator:
@@ -148,7 +150,7 @@ class Importer:
         *,
         goes_on: bool = False,
     ) -> None:
-        """With `goes_on`, one of the jobs has further events in the next slice."""
+        """Empty the reorder buffer. With `goes_on`, a job has further events in the next slice."""
         engine = operator.engine
         while len(engine.reorder_buffer) or engine.has_more_due:
             operator.apply(at_least=len(engine.reorder_buffer))
@@ -179,7 +181,7 @@ class Importer:
         await flusher.finish()
 
     async def _start_flush(self, flusher: Flusher, operator: StreamOperator) -> None:
-        """Its files are encoded on another thread while the engine goes on."""
+        """Take a checkpoint. Its files are encoded on another thread while the engine goes on."""
         await flusher.finish()
         snapshot = flusher.writer.wants_snapshot() or self._needs_snapshot
         self._needs_snapshot = False

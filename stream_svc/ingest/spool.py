@@ -96,7 +96,7 @@ class Spool:
         self.histories = Histories(Timed(times, Identity(*identities)))
 
     def __len__(self) -> int:
-        """Events only."""
+        """The number of events, without rejects and auxiliary records."""
         return len(self.histories.time)
 
     def whole(self) -> Chunk:
@@ -135,7 +135,7 @@ class Spool:
 
 
 def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Small ones joined, and at least one."""
+    """Join small chunks together. Always yield at least one."""
     waiting: list[Chunk] = []
     events = size_bytes = 0
     for chunk in chunks:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count
@@ -101,9 +101,6 @@ class StreamWriter:
         """A reader of the last commit's state."""
         return StreamReader(self._store, self.stream, self.last)
 
-    def load_by_file(self) -> AsyncIterator[Checkpoint]:
-        return self.reader.checkpoints()
-
     async def load_engine(self, rules: Rules) -> Engine:
         engine = Engine(rules, Checkpoint(self.last.arrival_clock_micros, (), (), ()))
         async for saved in self.reader.checkpoints():
@@ -111,6 +108,7 @@ class StreamWriter:
         return engine
 
     def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
+        """Leave out the entries that the last commit already has."""
         stored = {(file.name, file.sha256) for file in self.last.state}
         return {
             name: saved
@@ -119,7 +117,7 @@ class StreamWriter:
         }
 
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
-        """While state only grows, a snapshot would merely repeat the deltas."""
+        """Whether to write all the state next. While it only grows, that would repeat deltas."""
         kept = [file for file in self.last.state if file.part in _INCREMENTAL_PARTS]
         deltas = [file for file in kept if not file.snapshot]
         delta_bytes = sum(file.size_bytes for file in deltas)

@@ -1,4 +1,7 @@
-"""Looks in a topic for the last record that each of its streams has read."""
+"""Looks in a topic for its streams' anchors: the last record that each stream has read.
+
+They show whether a topic is still the same one, and where to go on in a mirror of it.
+"""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,10 +19,12 @@ _LATER_RECORDS_SEARCHED = 10_000  # producers' timestamps are only roughly in or
 
 
 class AnchorMatch(Enum):
+    """How the record at an anchor's offset compares with the anchor."""
+
     SAME = auto()
     DIFFERENT = auto()
     UNKNOWN = auto()
-    """It has read nothing, or retention or the log cleaner has taken the record."""
+    """The stream has read nothing, or retention or the log cleaner has taken the record."""
 
 
 class Cursor(NamedTuple):
@@ -37,7 +42,7 @@ class Anchors:
         self._history, self.offsets = history, offsets
 
     async def match(self, cursor: Cursor) -> AnchorMatch:
-        """What the partition has at the offsets that were read."""
+        """Compare the anchor with what the partition now has at its offset."""
         offsets, shift = self.offsets.get(cursor.partition), cursor.route.shift
         if offsets is None or cursor.next_offset - shift > offsets.stop:
             return AnchorMatch.DIFFERENT
@@ -53,7 +58,7 @@ class Anchors:
         )
 
     async def find(self, cursor: Cursor) -> int | None:
-        """The anchor's offset in a copy of the topic. Of two, the first: that loses nothing."""
+        """Find the anchor's offset in a mirror. Of two copies, take the first, to lose nothing."""
         anchor, partition = cursor.anchor, cursor.partition
         if not anchor or partition not in self.offsets:
             return None
@@ -91,10 +96,10 @@ def _is_copy(one: Anchor, other: Anchor) -> bool:
 async def routes_in_mirror(
     topic: str, cursors: list[Cursor], anchors: Anchors, *, skip_gaps: bool
 ) -> dict[int, Route]:
-    """Finds where each stream goes on in a mirror of its topic."""
+    """Find where each stream goes on in a mirror of its topic."""
     found = {cursor: at for cursor in cursors if (at := await anchors.find(cursor)) is not None}
     keeps_offsets = all(
-        m.anchor and m.anchor.offset == at + m.route.shift for m, at in found.items()
+        one.anchor and one.anchor.offset == at + one.route.shift for one, at in found.items()
     )
     routes = {}
     for cursor in cursors:

@@ -51,17 +51,17 @@ class FetchBuffer:
         self._receipts.append((self.last_delivery_at, self.position - 1))
 
     def advance(self, position: int, end_offset: int | None) -> None:
-        """Take note of offsets that may be out of date."""
+        """Move the position and the end forward. The offsets that are given may be out of date."""
         self.position = max(self.position, position)
         self.end_offset = max(self.end_offset, end_offset or 0)
 
     def peek(self) -> Records:
-        """All that are waiting. They stay until `remove`."""
+        """Return all the records that are waiting. They stay until `remove`."""
         self._waiting = [Records.concat(self._waiting)]
         return self._waiting[0]
 
     def remove(self, count: int) -> None:
-        """Drop the first of those last peeked at."""
+        """Drop the first `count` records of those that `peek` last returned."""
         rest = self._waiting[0][count:]
         self._waiting[:1] = [rest] if len(rest) else []
 
@@ -74,7 +74,7 @@ class FetchBuffer:
 
 
 def count_for_one_batch(records: Records) -> int:
-    """One fetch can decompress to gigabytes, and decoding makes several copies."""
+    """How many to decode at once. A fetch can decompress to gigabytes, and decoding copies it."""
     sizes = np.diff(records.bounds)
     return int(portions(np.maximum(sizes - USUAL_BYTES, 0))[0].stop) if len(sizes) else 0
 

@@ -20,7 +20,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.topic_binding import Binder, recreated
+from stream_svc.service.topic_binding import TopicBinder, recreated_error
 from stream_svc.settings.engine import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
 
@@ -49,7 +49,7 @@ class Partition:
         recorder: Recorder,
         decoder: RecordDecoder,
         pool: OperatorPool,
-        binder: Binder,
+        binder: TopicBinder,
         cached: CachedState | None = None,
         rollback: RollbackCheck | None = None,
     ) -> None:
@@ -57,7 +57,7 @@ class Partition:
         self._decoder, self._pool, self._cached = decoder, pool, cached
         self._rollback = rollback  # like `cached`, it serves only the first claim
         self._binder, self._asked_at = binder, time.monotonic()
-        self._if_recreated = recreated(feed.topic, settings.incarnation.get(feed.topic, 1))
+        self._if_recreated = recreated_error(feed.topic, settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
         self._stopping = False
         self.processor: PartitionProcessor | None = None
@@ -155,7 +155,7 @@ class Partition:
         return await writer.load_engine(rules_of(self._settings, self._settings.reorder_window))
 
     async def _beginning(self) -> SourcePosition:
-        """The claim records it, so that a gap before the first flush is noticed too."""
+        """Where a new stream starts. The claim stores it, so a gap before the first flush shows."""
         first, _ = await self._retrying(self.feed.offset_range)
         return SourcePosition(first_offset=first, next_offset=first)
 

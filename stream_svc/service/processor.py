@@ -74,7 +74,7 @@ class PartitionProcessor:
         return self.operator.changed_at is None and self._flusher.task is None and not moved
 
     def deliver(self, records: Records, if_recreated: HaltError) -> None:
-        """Reading resumes at the anchor, to compare it. What was read before is then dropped."""
+        """Buffer new records. Reading resumes at the anchor, which is compared and then dropped."""
         anchor = self._position.anchor
         if known := int(np.searchsorted(records.offsets, self.fetch_buffer.position)):
             if anchor and records.offsets[0] == anchor.offset and anchor_at(records, 0) != anchor:
@@ -169,8 +169,8 @@ class PartitionProcessor:
         self.operator.admit(events, stamps, decoded.positions)
         self.operator.admit_auxiliary(
             [
-                SourcedRecord(record, topic, partition, int(records.offsets[position]))
-                for position, record in decoded.auxiliary.items()
+                SourcedRecord(record, topic, partition, int(records.offsets[row]))
+                for row, record in decoded.auxiliary.items()
             ]
         )
         if decoded.rejects:

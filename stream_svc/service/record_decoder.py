@@ -51,17 +51,17 @@ class RecordDecoder:
         self, decoded: Decoded, topic: str, partition: int, offsets: Ints, stamps: Ints
     ) -> pa.RecordBatch:
         """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
-        refused = decoded.rejects
-        rows = np.array(list(refused))
+        rejects = decoded.rejects
+        rows = np.array(list(rejects))
         self.recent_rejects.extend(
-            RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), refused[row].reason)
+            RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), rejects[row].reason)
             for row in rows[-_RECENT_REJECTS:]
         )
         self._warn_of_rejects(
             len(rows),
-            example=refused[rows[0]].reason,
+            example=rejects[rows[0]].reason,
             topic=topic,
             partition=partition,
             offset=int(offsets[rows[0]]),
         )
-        return reject_rows(refused.values(), topic, partition, offsets[rows], stamps[rows])
+        return reject_rows(rejects.values(), topic, partition, offsets[rows], stamps[rows])

@@ -21,7 +21,7 @@ from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import CachedState, Partition, kafka_backoff
 from stream_svc.service.processor import warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.topic_binding import Binder
+from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.engine import RunSettings
 
 LAST_FLUSH_SECONDS = 20
@@ -49,7 +49,7 @@ class Replica:
             recorder=recorder,
             decoder=decoder,
             pool=pool,
-            binder=Binder(store, settings, partial(KafkaHistory, self._brokers)),
+            binder=TopicBinder(store, settings, partial(KafkaHistory, self._brokers)),
         )
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}

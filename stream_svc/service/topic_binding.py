@@ -25,7 +25,7 @@ from stream_svc.service.anchors import AnchorMatch, Anchors, Cursor, routes_in_m
 from stream_svc.settings.engine import RunSettings
 
 
-class Binder:
+class TopicBinder:
     def __init__(
         self, store: Store, settings: RunSettings, history_of: Callable[[str], TopicHistory]
     ) -> None:
@@ -34,7 +34,7 @@ class Binder:
         self._answers: dict[str, tuple[float, Binding | ServiceError]] = {}
 
     async def binding(self, topic: str, since: float) -> Binding:
-        """By a check begun after that monotonic time, so that one serves a whole assignment."""
+        """Answer from a check begun after that monotonic time, so one serves a whole assignment."""
         async with self._turns[topic]:
             if topic not in self._answers or self._answers[topic][0] <= since:
                 began = time.monotonic()
@@ -52,7 +52,7 @@ class Binder:
                 stored = await _newest_binding(self._store, topic)
                 now = await history.identity()
                 try:
-                    wanted = await _Check(self._store, self._settings, history, now).of(
+                    wanted = await _TopicCheck(self._store, self._settings, history, now).binding(
                         topic, stored
                     )
                 except HaltError:
@@ -70,14 +70,16 @@ class Binder:
                         return wanted
 
 
-class _Check:
+class _TopicCheck:
+    """Compares the topic that Kafka now has with the one to which the lake is bound."""
+
     def __init__(
         self, store: Store, settings: RunSettings, history: TopicHistory, now: TopicIdentity
     ) -> None:
         self._store, self._settings, self._history, self._now = store, settings, history, now
 
-    async def of(self, topic: str, stored: Binding | None) -> Binding:
-        """The binding to go on with, under the stored one's number."""
+    async def binding(self, topic: str, stored: Binding | None) -> Binding:
+        """Return the binding to go on with, under the stored one's number."""
         now, incarnation = self._now, self._settings.incarnation.get(topic, 1)
         bound = stored or await self._implied(topic, incarnation)
         if incarnation < bound.incarnation:
@@ -106,14 +108,14 @@ class _Check:
         return bound if bound.identity.topic_id else replace(bound, identity=now)
 
     async def _implied(self, topic: str, incarnation: int) -> Binding:
-        """By the streams' names, in a lake that is new or is older than bindings."""
+        """Infer one from the streams' names, in a lake that is new or is older than bindings."""
         names = await stream_names(self._store)
         ours = [name for name in names if (fmt.kafka_partition(name) or [None])[0] == topic]
         newest = max(map(fmt.kafka_incarnation, ours), default=incarnation)
         return Binding(topic=topic, incarnation=newest)
 
     async def _surviving_routes(self, bound: Binding) -> dict[int, Route]:
-        """Of the partitions that a new incarnation must not read again."""
+        """Return the routes of the partitions that a new incarnation must not read again."""
         topic, was, now = bound.topic, bound.identity, self._now
         if was.differs_from(now) and was.cluster_id == now.cluster_id:
             return {}
@@ -172,7 +174,7 @@ class _Check:
 
     def _another_topic(self, bound: Binding, evidence: str) -> HaltError:
         topic, now = bound.topic, self._now
-        text = f"{recreated(topic, bound.incarnation)} {evidence}."
+        text = f"{recreated_error(topic, bound.incarnation)} {evidence}."
         if now.name and now != bound.identity:
             text += f" If it is a mirror, restart with --moved-topic {topic}={now.name} instead."
         return HaltError(text)
@@ -195,7 +197,7 @@ async def _offer_binding(store: Store, binding: Binding) -> None:
     await store.create(fmt.binding_key(binding.topic, binding.seq), fmt.encode(binding))
 
 
-def recreated(topic: str, incarnation: int) -> HaltError:
+def recreated_error(topic: str, incarnation: int) -> HaltError:
     return HaltError(
         f"the topic {topic!r} does not hold the records that this lake read from it: it was "
         "recreated or truncated, or --brokers names another cluster. To read it from its start, "

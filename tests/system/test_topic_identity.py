@@ -17,7 +17,7 @@ from stream_svc.kafka.aiokafka_internals import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
-from stream_svc.service.topic_binding import Binder
+from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import T0, as_json, event
@@ -198,7 +198,7 @@ async def test_of_two_replicas_on_two_clusters_one_wins(kafka, second):
 
     def binding_at(cluster):
         settings = settings_of(cluster, topic)
-        binder = Binder(store, settings, lambda name: KafkaHistory(brokers_of(settings), name))
+        binder = TopicBinder(store, settings, lambda name: KafkaHistory(brokers_of(settings), name))
         return binder.binding(topic, 0)
 
     store.before = wait_for_the_other

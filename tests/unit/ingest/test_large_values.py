@@ -14,7 +14,7 @@ from stream_svc.columnar import sizes
 from stream_svc.engine import histories
 from stream_svc.engine.state import keyed_rows
 from stream_svc.errors import ServiceError
-from stream_svc.forward.metrics import ForwardRecorder as Meter
+from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.ingest import spool
 from stream_svc.lake import encoding, writer
@@ -107,7 +107,7 @@ async def test_a_pipe_gives_long_host_lists_over_several_rounds(tmp_path, monkey
     rows = (b"%d|COMPLETED|1700000000|1700000001|1700000002|r[0-9]n[1-100]\n" % n for n in range(9))
     data = b"JobID|State|Submit|Start|End|NodeList\n" + b"".join(rows)
     os.mkfifo(path := tmp_path / "pipe")
-    pipe, pieces = Pipe(str(path), Translator(Options(), None, {}), Meter()), []
+    pipe, pieces = Pipe(str(path), Translator(Options(), None, {}), ForwardRecorder()), []
     await pipe.open(None)
     path.write_bytes(data)
     while not pipe.has_ended:

@@ -20,7 +20,7 @@ from stream_svc.service.gauges import scrape
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.topic_binding import Binder
+from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated
@@ -78,7 +78,7 @@ class Rig:
             recorder=self.recorder,
             decoder=RecordDecoder(Decoder("c"), registry, settings.schema_registry_wait),
             pool=self.pool,
-            binder=Binder(store, settings, lambda _: FakeHistory()),
+            binder=TopicBinder(store, settings, lambda _: FakeHistory()),
         )
 
     def send(self, events):
