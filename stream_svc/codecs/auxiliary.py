@@ -1,4 +1,4 @@
-"""Job set declarations and pool snapshots from JSON objects, read as loosely as events are."""
+"""Job set declarations and pool snapshots from JSON objects, read as leniently as events are."""
 
 import json
 from collections.abc import Mapping

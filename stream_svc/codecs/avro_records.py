@@ -3,23 +3,24 @@
 import io
 import secrets
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import fastavro
+import fastavro.read
 import pyarrow as pa
 
 from stream_svc.codecs import avro_columns
-from stream_svc.codecs.avro_bounds import Bounds, with_bounded_decimals
+from stream_svc.codecs.collector import Collector, event_batch, joined
 from stream_svc.codecs.lenient import Event, LenientDecoder
-from stream_svc.codecs.parts import Parts, event_batch, joined
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, Kind
+from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, FieldType
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
-_INT_FIELDS = [name for name, kind in FIELDS.items() if kind is Kind.INT]
+_INT_FIELDS = [name for name, type_ in FIELDS.items() if type_ is FieldType.INT]
 # Records are read end to end. A field after each, which none can guess, shows where each ends.
 _SENTINEL = secrets.SystemRandom().random()
 _SENTINEL_AVRO = struct.pack("<d", _SENTINEL)
@@ -29,6 +30,10 @@ _HEADER_AS_TYPES = {
     SINGLE_OBJECT_HEADER_BYTES: ("long", "double"),
 }
 _SMALLEST_BATCH = 16
+_MAX_VALUES = 2_000_000
+_MAX_RECORD_TYPES = 500  # named ones can nest this deep, and fastavro recurses on the C stack
+_MAX_DECIMAL_BYTES = 1024
+_DECIMAL = "bounded-decimal"
 
 
 class AvroSchema:
@@ -38,11 +43,11 @@ class AvroSchema:
         if not isinstance(schema, dict) or schema.get("type") != "record":
             raise BadRecordError("the writer schema is not an Avro record")
         try:
-            self._bounds = Bounds(schema)
+            self._bounds = _Bounds(schema)
             self._fields: list[dict[str, Any]] = schema["fields"]
             self.is_ours = all(_OUR_TYPES.get(f["name"]) == f["type"] for f in self._fields)
             readable = _with_plain_numbers(self._fields) if self.is_ours else schema
-            self._parsed = fastavro.parse_schema(with_bounded_decimals(readable))
+            self._parsed = fastavro.parse_schema(_with_bounded_decimals(readable))
         except BadRecordError:
             raise
         except Exception as error:  # fastavro raises many kinds
@@ -99,17 +104,17 @@ class AvroReader:
         by_column = schema.is_ours and avro_columns.is_available()
         self._columnar = schema.column_reader(header_bytes) if by_column else None
 
-    def read(self, positions: Ints, records: pa.Array, parts: Parts) -> None:
+    def read(self, positions: Ints, records: pa.Array, collector: Collector) -> None:
         if self._columnar and (events := self._read_columns(self._columnar, records)) is not None:
-            parts.batches.append((positions, events))
+            collector.batches.append((positions, events))
         elif self._columnar and len(records) > _SMALLEST_BATCH:
             # One bad record fails its whole batch, so close in on it.
             half = len(records) // 2
-            self.read(positions[:half], records[:half], parts)
-            self.read(positions[half:], records[half:], parts)
+            self.read(positions[:half], records[:half], collector)
+            self.read(positions[half:], records[half:], collector)
         else:
             for position, record in zip(positions.tolist(), records.to_pylist(), strict=True):
-                parts.add_one(position, self._read_one, record)
+                collector.add_one(position, self._read_one, record)
 
     def _read_columns(
         self, reader: avro_columns.ColumnReader, records: pa.Array
@@ -147,3 +152,87 @@ def _with_plain_numbers(fields: list[dict[str, Any]]) -> dict[str, Any]:
 
     plain_fields = [{"name": field["name"], "type": plain(field["type"])} for field in fields]
     return {"type": "record", "name": "JobEvent", "fields": plain_fields}
+
+
+class _Bounds:
+    """Keeps the time and memory that reading a record takes within bounds, whatever its schema.
+
+    Raises BadRecordError for a schema under which no limit on bytes limits the work.
+    """
+
+    def __init__(self, schema: Any) -> None:
+        types = list(_types_in(schema))
+        records = sum(map(_is_record, types))
+        if records > _MAX_RECORD_TYPES:
+            raise BadRecordError(f"the writer schema has over {_MAX_RECORD_TYPES} record types")
+        fields = [field for one in types if _is_record(one) for field in one["fields"]]
+        # Records and nulls are the values that come with no byte read.
+        values_per_read = records + sum(_is_null(field["type"]) for field in fields)
+        self._max_reads = _MAX_VALUES // values_per_read
+
+    def stream_of(self, data: bytes) -> io.BytesIO:
+        """For one record or several. Counting is slow, and needless for little data."""
+        return io.BytesIO(data) if len(data) <= self._max_reads else _Counted(data)
+
+    def start_record(self, stream: io.BytesIO) -> None:
+        if isinstance(stream, _Counted):
+            stream.reads_left = self._max_reads
+
+
+class _Counted(io.BytesIO):
+    reads_left = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads_left -= 1
+        if self.reads_left < 0:
+            raise BadRecordError("the Avro record is too large: it holds too many values")
+        return super().read(size)
+
+
+def _with_bounded_decimals(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_with_bounded_decimals(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: _with_bounded_decimals(part) for key, part in schema.items()}
+    return copy | {"logicalType": _DECIMAL} if copy.get("logicalType") == "decimal" else copy
+
+
+def _read_decimal(data: bytes, *schemas: Any) -> Any:
+    """The conversion's time grows with the square of the length."""
+    if len(data) > _MAX_DECIMAL_BYTES:
+        raise BadRecordError(
+            f"a decimal in the Avro record is over {_MAX_DECIMAL_BYTES} bytes long"
+        )
+    return _READERS["bytes-decimal"](data, *schemas)
+
+
+_READERS: Any = fastavro.read.LOGICAL_READERS
+_READERS[f"bytes-{_DECIMAL}"] = _READERS[f"fixed-{_DECIMAL}"] = _read_decimal
+
+
+def _is_record(schema: Any) -> bool:
+    return schema.get("type") in ("record", "error")
+
+
+def _is_null(schema: Any) -> bool:
+    return _is_null(schema.get("type")) if isinstance(schema, dict) else bool(schema == "null")
+
+
+def _types_in(schema: Any, enclosing: frozenset[str] = frozenset()) -> Iterator[dict[str, Any]]:
+    """A recursive type can overflow the stack, and one of no bytes can fill an endless array."""
+    if isinstance(schema, str) and schema.rpartition(".")[2] in enclosing:
+        raise BadRecordError(f"the writer schema's type {schema} contains itself: flatten it")
+    if isinstance(schema, list):
+        for branch in schema:
+            yield from _types_in(branch, enclosing)
+    elif isinstance(schema, dict):
+        if is_record := _is_record(schema):
+            enclosing |= {schema["name"].rpartition(".")[2]}
+        is_empty = is_record and all(_is_null(field["type"]) for field in schema["fields"])
+        has_no_size = schema.get("type") == "fixed" and schema["size"] < 1
+        if is_empty or has_no_size or _is_null(schema.get("items")):
+            raise BadRecordError("the writer schema has a type that holds no data: remove it")
+        yield schema
+        for part in ("fields", "type", "items", "values"):
+            yield from _types_in(schema.get(part), enclosing)

@@ -25,7 +25,7 @@ from stream_svc.model.event import (
     MAX_STRING_BYTES,
     MAX_TIME_MICROS,
     REQUIRED,
-    Kind,
+    FieldType,
 )
 from stream_svc.model.tables import EVENT
 
@@ -42,26 +42,26 @@ class _Checker:
         self.problems: dict[int, str] = {}
 
     def column(self, name: str, values: pa.Array) -> pa.Array:
-        kind = FIELDS[name]
-        if kind in (Kind.TEXT_LIST, Kind.TEXT_MAP, Kind.DOUBLE_MAP):
+        type_ = FIELDS[name]
+        if type_ in (FieldType.TEXT_LIST, FieldType.TEXT_MAP, FieldType.DOUBLE_MAP):
             values = self._collection(name, never_null(values))
         elif values.null_count == len(values):
             pass
-        elif kind is Kind.TEXT:
+        elif type_ is FieldType.TEXT:
             values = self._text(name, values)
-        elif kind is Kind.TIME:
+        elif type_ is FieldType.TIME:
             micros = with_any_for_null(values)
             bad = is_set(values) & ((micros < 0) | (micros > MAX_TIME_MICROS))
-            self._refuse(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
+            self._reject(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
         elif name != "exit_code":
-            self._refuse(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
+            self._reject(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
         if name in REQUIRED and values.null_count:
-            self._refuse(as_mask(values.is_null()), lambda _: missing(name))
+            self._reject(as_mask(values.is_null()), lambda _: missing(name))
         return self._event_names(values) if name == "event" else values
 
     def _text(self, name: str, values: pa.Array) -> pa.Array:
         sizes = lengths(values)
-        self._refuse(sizes > MAX_STRING_BYTES, lambda _: _too_long(name))
+        self._reject(sizes > MAX_STRING_BYTES, lambda _: _too_long(name))
         if np.count_nonzero(sizes) < len(values) - values.null_count:
             return pc.if_else(sizes == 0, None, values)
         return values
@@ -77,7 +77,7 @@ class _Checker:
                 problems[code] = str(error)
         if problems:
             codes = encoded.indices.to_numpy()
-            self._refuse(np.isin(codes, list(problems)), lambda row: problems[codes[row]])
+            self._reject(np.isin(codes, list(problems)), lambda row: problems[codes[row]])
         return values if names == spellings else pa.array(names, pa.string()).take(encoded.indices)
 
     def _collection(self, name: str, values: pa.Array) -> pa.Array:
@@ -85,7 +85,7 @@ class _Checker:
         if not sizes.any():
             return values
         limit = MAX_HOSTS if name == "hosts" else MAX_MAP_ENTRIES
-        self._refuse(
+        self._reject(
             sizes > limit, lambda row: f"{name} has {sizes[row]} entries: the limit is {limit}"
         )
         rows, *members = unnest(values)
@@ -99,7 +99,7 @@ class _Checker:
                     self.problems.setdefault(int(rows[entry]), problem)
         return values if name == "hosts" else _without_repeated_keys(values, rows, members[0])
 
-    def _refuse(self, bad: Mask, reason: Callable[[int], str]) -> None:
+    def _reject(self, bad: Mask, reason: Callable[[int], str]) -> None:
         for row in np.flatnonzero(bad).tolist():
             self.problems.setdefault(row, reason(row))
 

@@ -1,4 +1,4 @@
-"""Records in any mix of the three encodings to one batch of events, and the rest as refusals."""
+"""Records in any mix of the three encodings to one batch of events, and the rest as rejects."""
 
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from stream_svc.codecs import wire
 from stream_svc.codecs.avro_records import AvroReader, AvroSchema
 from stream_svc.codecs.checks import check_events
+from stream_svc.codecs.collector import Collector
 from stream_svc.codecs.framing import (
     GUID_MAGIC,
     JSON,
-    UNREADABLE,
+    NO_RECORD,
     Framed,
     is_schema_id,
     is_whole,
@@ -22,7 +23,6 @@ from stream_svc.codecs.framing import (
 )
 from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.lenient import LenientDecoder
-from stream_svc.codecs.parts import Parts
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import Ints, concat, empty_batch
 from stream_svc.errors import BadRecordError
@@ -84,31 +84,33 @@ class Decoder:
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str] | None = None) -> Decoded:
         """`no_schema` says, by header, why a writer schema could not be had."""
-        parts = Parts()
-        refused: dict[int, Reject] = {}
+        collector = Collector()
+        rejects: dict[int, Reject] = {}
         for header, positions in framed.groups.items():
-            if header in (UNREADABLE, wire.REFUSED_HEADER):
-                refused |= {at: self._as_unreadable(framed.record(at)) for at in positions.tolist()}
+            if header in (NO_RECORD, wire.REFUSED_HEADER):
+                rejects |= {at: self._as_reject(framed.record(at)) for at in positions.tolist()}
                 continue
             reader = self._json if header == JSON else self._reader(framed.topic, header)
             if reader is None or isinstance(reader, str):
                 reason = reader or (no_schema or {}).get(header) or _unknown_schema(header)
-                parts.refusals.update(dict.fromkeys(positions.tolist(), reason))
+                collector.reject_reasons.update(dict.fromkeys(positions.tolist(), reason))
             else:
                 whole = len(positions) == len(framed.values)
                 values = framed.values if whole else framed.values.take(positions)
                 if header.startswith(GUID_MAGIC):
                     values = pc.binary_replace_slice(values, 0, len(header), _NO_GUID)
-                reader.read(positions, values, parts)
-        events, positions_of_events = _checked_in_order(parts)
-        for position, reason in parts.refusals.items():
-            refused[position] = Reject(reason, framed.values[position].as_py())
-        return Decoded(events, positions_of_events, dict(sorted(refused.items())), parts.auxiliary)
+                reader.read(positions, values, collector)
+        events, positions_of_events = _checked_in_order(collector)
+        for position, reason in collector.reject_reasons.items():
+            rejects[position] = Reject(reason, framed.values[position].as_py())
+        return Decoded(
+            events, positions_of_events, dict(sorted(rejects.items())), collector.auxiliary
+        )
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))
 
-    def _as_unreadable(self, record: RawRecord) -> Reject:
+    def _as_reject(self, record: RawRecord) -> Reject:
         if record is None:
             return Reject("the record is null (a tombstone): it holds no event", None)
         if isinstance(record, bytes) and len(record) > MAX_RECORD_BYTES:
@@ -118,27 +120,29 @@ class Decoder:
                 record,
             )
         elif isinstance(record, bytes):
-            record = self._refused_by_forwarder(record)
+            record = self._rejected_by_forwarder(record)
         if record.payload and len(record.payload) > MAX_RECORD_BYTES:
             return record._replace(payload=record.payload[:OVERSIZED_KEPT_BYTES])
         return record
 
-    def _refused_by_forwarder(self, record: bytes) -> Reject:
+    def _rejected_by_forwarder(self, record: bytes) -> Reject:
         try:
             return Reject(**self._refused_schema.read(record[len(wire.REFUSED_HEADER) :]))
         except BadRecordError as error:
             return Reject(str(error), record)
 
 
-def _checked_in_order(parts: Parts) -> tuple[pa.RecordBatch, Ints]:
-    batches = parts.all_batches()
+def _checked_in_order(collector: Collector) -> tuple[pa.RecordBatch, Ints]:
+    batches = collector.all_batches()
     if not batches:
         return empty_batch(EVENT), np.empty(0, np.int64)
     positions = np.concatenate([at for at, _ in batches])
     events, problems = check_events(concat([batch.cast(EVENT) for _, batch in batches]))
     if not problems and (positions[1:] > positions[:-1]).all():
         return events, positions
-    parts.refusals.update((int(positions[row]), reason) for row, reason in problems.items())
+    collector.reject_reasons.update(
+        (int(positions[row]), reason) for row, reason in problems.items()
+    )
     good = np.delete(np.arange(len(positions)), list(problems))
     order = good[np.argsort(positions[good], kind="stable")]
     return events.take(order), positions[order]

@@ -14,7 +14,7 @@ from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, as_mask
 from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Reject
 
-JSON, UNREADABLE = b"json", b"unreadable"
+JSON, NO_RECORD = b"json", b"no record"
 GUID_MAGIC = b"\x01"
 _ID_BYTES = {wire.CONFLUENT_MAGIC: wire.CONFLUENT_HEADER_BYTES, GUID_MAGIC: 17}
 HEADER_BYTES = wire.HEADER_BYTES | _ID_BYTES
@@ -28,14 +28,14 @@ class Framed:
 
     values: pa.Array
     groups: dict[bytes, Ints]
-    unreadable: dict[int, Reject]
-    """These are null among the values."""
+    rejects: dict[int, Reject]
+    """What a file's reader has already rejected. These are null among the values."""
     topic: str
     """A registry's ids are unique only within a context, and each topic can have its own."""
     ids_in_headers: frozenset[bytes]
 
     def record(self, position: int) -> RawRecord:
-        record: RawRecord = self.unreadable.get(position) or self.values[position].as_py()
+        record: RawRecord = self.rejects.get(position) or self.values[position].as_py()
         return record
 
 
@@ -43,16 +43,16 @@ def frame(
     records: Sequence[RawRecord] | pa.Array, topic: str = "", schema_ids: pa.Array | None = None
 ) -> Framed:
     """An array must be of large_binary. Ids that came in Kafka's headers go before the values."""
-    values, unreadable = records, {}
+    values, rejects = records, {}
     if not isinstance(records, pa.Array):
-        unreadable = {at: one for at, one in enumerate(records) if isinstance(one, Reject)}
+        rejects = {at: one for at, one in enumerate(records) if isinstance(one, Reject)}
         values = pa.array([r if isinstance(r, bytes) else None for r in records], pa.large_binary())
     ids_in_headers: frozenset[bytes] = frozenset()
     if schema_ids is not None:
         nothing = pa.scalar(b"", pa.large_binary())
         values = pc.binary_join_element_wise(schema_ids.fill_null(nothing), values, nothing)
         ids_in_headers = frozenset(schema_ids.unique().drop_null().to_pylist())
-    return Framed(values, _groups(values), unreadable, topic, ids_in_headers)
+    return Framed(values, _groups(values), rejects, topic, ids_in_headers)
 
 
 def is_schema_id(header: bytes) -> bool:
@@ -76,7 +76,7 @@ def _groups(values: pa.Array) -> dict[bytes, Ints]:
     sizes = as_ints(pc.binary_length(values))
     is_left = (sizes >= 0) & (sizes <= MAX_RECORD_BYTES)
     found: dict[bytes, list[int]] = defaultdict(list)
-    found[UNREADABLE] = np.flatnonzero(~is_left).tolist()
+    found[NO_RECORD] = np.flatnonzero(~is_left).tolist()
     groups: dict[bytes, Ints] = {}
     while is_left.any() and len(groups) < _SORTED_BY_COLUMN:
         header = _header(values[is_left.argmax()].as_py())

@@ -1,4 +1,4 @@
-"""JSON records to events: a typed decoder for clean ones, the forgiving reader for the rest."""
+"""JSON records to events: a typed decoder for clean ones, the lenient one for the rest."""
 
 import json
 import re
@@ -13,28 +13,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.auxiliary import is_auxiliary, read_auxiliary
+from stream_svc.codecs.collector import Collector, event_batch
 from stream_svc.codecs.lenient import Event, LenientDecoder
-from stream_svc.codecs.parts import Parts, event_batch
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, lengths
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
-from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, Kind
+from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, FieldType
 from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
 
-_CLEAN_TYPES: dict[Kind, Any] = {
-    Kind.TEXT: str,
-    Kind.TIME: int | float | str,
-    Kind.DOUBLE: float,
-    Kind.LONG: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
-    Kind.INT: Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)],
-    Kind.TEXT_LIST: list[str],
-    Kind.TEXT_MAP: dict[str, str],
-    Kind.DOUBLE_MAP: dict[str, float],
+_CLEAN_TYPES: dict[FieldType, Any] = {
+    FieldType.TEXT: str,
+    FieldType.TIME: int | float | str,
+    FieldType.DOUBLE: float,
+    FieldType.LONG: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    FieldType.INT: Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)],
+    FieldType.TEXT_LIST: list[str],
+    FieldType.TEXT_MAP: dict[str, str],
+    FieldType.DOUBLE_MAP: dict[str, float],
 }
 _CleanEvent = msgspec.defstruct(
     "CleanEvent",
-    [(name, _CLEAN_TYPES[kind] | None, None) for name, kind in FIELDS.items()],
+    [(name, _CLEAN_TYPES[type_] | None, None) for name, type_ in FIELDS.items()],
     forbid_unknown_fields=True,
     gc=False,
 )
@@ -51,32 +51,32 @@ class JsonReader:
         self._default_cluster = default_cluster
         self._decode_clean = msgspec.json.Decoder(_CleanEvent).decode
 
-    def read(self, positions: Ints, records: pa.Array, parts: Parts) -> None:
+    def read(self, positions: Ints, records: pa.Array, collector: Collector) -> None:
         for start in range(0, len(records), _AT_ONCE):
             end = start + _AT_ONCE
-            self._read_some(positions[start:end], records[start:end].to_pylist(), parts)
+            self._read_some(positions[start:end], records[start:end].to_pylist(), collector)
 
-    def _read_some(self, positions: Ints, records: list[bytes], parts: Parts) -> None:
+    def _read_some(self, positions: Ints, records: list[bytes], collector: Collector) -> None:
         rows = self._clean_rows(records)
         fields = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
         columns = {}
         is_clean = np.ones(len(records), np.bool_)
-        for number, (name, kind) in enumerate(FIELDS.items()):
+        for number, (name, type_) in enumerate(FIELDS.items()):
             values = fields[number :: len(FIELDS)]
-            if kind is Kind.TIME:
+            if type_ is FieldType.TIME:
                 micros, is_bad = micros_of_each(self._times, values)
                 is_clean &= micros != UNKNOWN if name == "time" else ~is_bad
                 columns[name] = as_arrow(micros, TIMESTAMP)
             elif values.count(None) < len(values):
-                columns[name] = pa.array(values, ARROW_TYPES[kind])
+                columns[name] = pa.array(values, ARROW_TYPES[type_])
         cluster = columns.get("cluster", pa.nulls(len(rows), TEXT))
         if not (is_named := lengths(cluster) > 0).all():
             columns["cluster"] = pc.if_else(is_named, cluster, self._default_cluster)
         events = event_batch(columns, len(rows))
         for row in np.flatnonzero(~is_clean).tolist():
-            parts.add_one(int(positions[row]), self._read_loosely, records[row])
+            collector.add_one(int(positions[row]), self._read_leniently, records[row])
         if is_clean.any():
-            parts.batches.append(
+            collector.batches.append(
                 (positions[is_clean], events if is_clean.all() else events.filter(is_clean))
             )
 
@@ -91,7 +91,7 @@ class JsonReader:
                 rows.append(_CleanEvent())
         return rows
 
-    def _read_loosely(self, record: bytes) -> Event | AuxiliaryRecord:
+    def _read_leniently(self, record: bytes) -> Event | AuxiliaryRecord:
         fields = _parse_object(record)
         if is_auxiliary(fields):
             return read_auxiliary(fields, self._times, self._default_cluster)

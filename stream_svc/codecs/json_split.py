@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from io import BufferedReader
 
-from stream_svc.codecs.json_long_line import WINDOW_BYTES, LongLine
 from stream_svc.codecs.lines import count_line_ends
 from stream_svc.model.event import MAX_RECORD_BYTES
 
@@ -24,6 +25,13 @@ _PARSER = json.JSONDecoder(strict=False)
 _SLACK = 12  # the parser notices a fault this many bytes away at most
 _FEW_BLANK_LINES = 4
 _EMPTY_ARRAY = re.compile(rb"\[\s*\]")
+WINDOW_BYTES = 2 * MAX_RECORD_BYTES
+# Inside a string the quotes would be escaped, so this matches only outside of one.
+_OBJECT = rb'\{\s{0,64}+"[^"\\]{0,256}+"\s{0,64}+:'
+_OBJECT_START = re.compile(_OBJECT)
+_TO_NEXT_SIBLING = re.compile(rb"\}[\s,]{0,64}+(?=" + _OBJECT + rb")")
+_BETWEEN_OBJECTS = re.compile(rb"[\s,\]}]+")
+_OVERLAP_BYTES, _TRIED_OBJECTS, _TRIED_BYTES = 512, 50, 2**16
 
 
 def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -43,7 +51,7 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         if splitter.is_open and not splitter.is_continued_by(line, text):
             yield splitter.close()
         if len(raw_line) == WINDOW_BYTES and readline and not raw_line.endswith(b"\n"):
-            yield from splitter.scan_long(number, LongLine(line, readline))
+            yield from splitter.scan_long(number, _LongLine(line, readline))
         elif not text:
             blank_lines += 1
             if stream and blank_lines % _FEW_BLANK_LINES == 0:
@@ -53,7 +61,7 @@ def split_json(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         elif splitter.is_open:
             yield from splitter.scan(number, line)
         elif text[:1] == b"{" and text[-1:] == b"}" and _is_one_record(text):
-            splitter.note_record()
+            splitter.begin_record()
             yield number, text
         else:
             yield from splitter.scan(number, line)
@@ -81,7 +89,7 @@ class _Splitter:
     """Follows brackets through whatever is not simply one object on one line."""
 
     def __init__(self) -> None:
-        self._seen_bare_record = False
+        self._had_bare_record = False
         self._in_array = False
         self._depth = 0
         self._record = bytearray()
@@ -94,8 +102,8 @@ class _Splitter:
     def is_open(self) -> bool:
         return self._depth > 0
 
-    def note_record(self) -> None:
-        self._seen_bare_record |= not self._in_array
+    def begin_record(self) -> None:
+        self._had_bare_record |= not self._in_array
 
     def take_blank(self, lines: bytes) -> None:
         if self.is_open and lines:
@@ -117,7 +125,7 @@ class _Splitter:
         self._record, self._depth = bytearray(), 0
         return self._first_line, record
 
-    def scan_long(self, number: int, line: LongLine) -> Iterator[tuple[int, bytes]]:
+    def scan_long(self, number: int, line: "_LongLine") -> Iterator[tuple[int, bytes]]:
         while line:
             fragment, is_cut_cleanly = line.take()
             yield from self.scan(number, fragment)
@@ -143,7 +151,7 @@ class _Splitter:
                     yield number, line[at:end].strip()
                     at = end
                     continue
-                self.note_record()
+                self.begin_record()
                 self._first_line, self._first_indent = number, indent
                 end = _latest_end(line, at, next_objects)
             at = self._follow_brackets(line, at, end)
@@ -155,7 +163,7 @@ class _Splitter:
         if self._in_array and line[at : at + 1] == b"]":
             self._in_array = False
             return at + 1
-        if self._seen_bare_record:
+        if self._had_bare_record:
             opens = bool(_OPENS_ARRAY_AMONG_LINES.match(line, at))
         else:
             opens = line[at] == ord("[") and bool(
@@ -164,7 +172,7 @@ class _Splitter:
         if opens and not self._in_array:
             self._in_array = True
             return at + 1
-        return at if self._seen_bare_record or self._in_array else _end_of(_EMPTY_ARRAY, line, at)
+        return at if self._had_bare_record or self._in_array else _end_of(_EMPTY_ARRAY, line, at)
 
     def _follow_brackets(self, line: bytes, start: int, end: int) -> int:
         at = start
@@ -182,6 +190,56 @@ class _Splitter:
         if len(self._record) < WINDOW_BYTES:
             self._record += piece
         return at
+
+
+class _LongLine:
+    """Reads a line of any length, such as a whole array, in fragments of a bounded size."""
+
+    def __init__(self, start: bytes, readline: Callable[[int], bytes]) -> None:
+        self._window, self._readline = start, readline
+        self._is_read = False
+
+    def __bool__(self) -> bool:
+        return bool(self._window) or not self._is_read
+
+    def take(self) -> tuple[bytes, bool]:
+        """The next fragment, and whether it is known to end outside of any string."""
+        self._fill()
+        cut = len(self._window) if self._is_read else _best_cut(self._window)
+        size = cut or len(self._window)
+        fragment, self._window = self._window[:size], self._window[size:]
+        return fragment, bool(cut)
+
+    def skip_record(self) -> None:
+        """Pass over the rest of one that is too large to be kept."""
+        while True:
+            self._fill()
+            if b"}" in self._window and (sibling := _TO_NEXT_SIBLING.search(self._window)):
+                self._window = self._window[sibling.end() :]
+                return
+            if self._is_read:
+                self._window = b""
+                return
+            self._window = self._window[-_OVERLAP_BYTES:]
+
+    def _fill(self) -> None:
+        if not self._is_read and (wanted := WINDOW_BYTES - len(self._window)) > 0:
+            more = self._readline(wanted)
+            self._window += more
+            self._is_read = len(more) < wanted or more.endswith(b"\n")
+
+
+def _best_cut(window: bytes) -> int:
+    """After a sound element if possible: a malformed one that is cut would take the next along."""
+    found = _OBJECT_START.finditer(window) if b"{" in window else ()
+    starts = deque((match.start() for match in found), _TRIED_OBJECTS)
+    for start in reversed(starts):
+        if not window[max(start - 64, 0) : start].rstrip().endswith(b":"):
+            with suppress(ValueError, RecursionError):
+                text = window[start : start + _TRIED_BYTES].decode("latin-1")
+                return start + _PARSER.raw_decode(text)[1]
+    between = _BETWEEN_OBJECTS.match(window)
+    return max(starts[-1] if starts else 0, between.end() if between else 0)
 
 
 class _NextObjects:

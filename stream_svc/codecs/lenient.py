@@ -1,4 +1,4 @@
-"""One event from a mapping whose values may be typed loosely: the slow, forgiving path."""
+"""One event from a mapping whose values may have the wrong types: the slow, lenient path."""
 
 import difflib
 import json
@@ -10,7 +10,7 @@ from uuid import UUID
 
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import FIELDS, REQUIRED, Kind
+from stream_svc.model.event import FIELDS, REQUIRED, FieldType
 from stream_svc.model.lifecycle import EVENTS
 
 Event = dict[str, Any]
@@ -25,15 +25,17 @@ class LenientDecoder:
 
     def __init__(self, times: TimeReader, default_cluster: str) -> None:
         self._default_cluster = default_cluster
-        self._converters: dict[Kind, Callable[[Any], Any]] = {
-            Kind.TEXT: _text,
-            Kind.TIME: times.micros,
-            Kind.DOUBLE: lambda value: float(_number(value)),
-            Kind.LONG: lambda value: _integer(value, bits=64),
-            Kind.INT: lambda value: _integer(value, bits=32),
-            Kind.TEXT_LIST: _text_list,
-            Kind.TEXT_MAP: lambda value: _entries(value, _label),
-            Kind.DOUBLE_MAP: lambda value: _entries(value, lambda entry: float(_number(entry))),
+        self._converters: dict[FieldType, Callable[[Any], Any]] = {
+            FieldType.TEXT: _text,
+            FieldType.TIME: times.micros,
+            FieldType.DOUBLE: lambda value: float(_number(value)),
+            FieldType.LONG: lambda value: _integer(value, bits=64),
+            FieldType.INT: lambda value: _integer(value, bits=32),
+            FieldType.TEXT_LIST: _text_list,
+            FieldType.TEXT_MAP: lambda value: _entries(value, _label),
+            FieldType.DOUBLE_MAP: lambda value: _entries(
+                value, lambda entry: float(_number(entry))
+            ),
         }
 
     def read(self, fields: Mapping[str, Any]) -> Event:
@@ -85,9 +87,9 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
 
-def _is_null(value: Any, kind: Kind) -> bool:
+def _is_null(value: Any, type_: FieldType) -> bool:
     if isinstance(value, str):
-        return not (value if kind is Kind.TEXT else value.strip())
+        return not (value if type_ is FieldType.TEXT else value.strip())
     return value is None
 
 

@@ -1,4 +1,4 @@
-"""Line ends in bulk."""
+"""Counts the line ends in large pieces of text."""
 
 import numpy as np
 

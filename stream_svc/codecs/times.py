@@ -42,16 +42,16 @@ class TimeReader:
         except InvalidOperation:
             raise ValueError(_FORMS) from None
         try:
-            moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+            written = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
         except ValueError:
             raise ValueError(_FORMS) from None
-        return self._from_datetime(moment)
+        return self._from_datetime(written)
 
-    def _from_datetime(self, moment: datetime) -> int:
-        if moment.tzinfo is None:
+    def _from_datetime(self, written: datetime) -> int:
+        if written.tzinfo is None:
             self.assumed_utc |= self._zone is None
-            moment = moment.replace(tzinfo=self._zone or UTC)
-        return (moment - _EPOCH) // _MICROSECOND
+            written = written.replace(tzinfo=self._zone or UTC)
+        return (written - _EPOCH) // _MICROSECOND
 
 
 def _from_epoch(number: int | float | Decimal) -> int:

@@ -1,4 +1,4 @@
-"""Records as they go into Kafka, with a key: events in Avro, the others in JSON."""
+"""Records as they go into Kafka, with a key: events in Avro, auxiliary records in JSON."""
 
 import io
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Fields that hold beyond their own event: the job's, the run's, and labels, which merge."""
+"""Carries fields on to later events: the job's, the run's, and labels, which merge."""
 
 from collections import defaultdict
 from itertools import chain, islice, pairwise
@@ -18,7 +18,7 @@ from stream_svc.model.lifecycle import EventType
 class _Places(NamedTuple):
     """Where each row of a timeline finds a field's value."""
 
-    holding: Ints
+    in_force: Ints
     """The job's or run's value after the row."""
     showing: Ints
     """The value for the row in `events`. A late event shows its own, though it changes nothing."""
@@ -43,8 +43,8 @@ class Carried:
         labels, places = _labels(line)
         self._groups.append(({"labels": labels}, places))
 
-    def held_at(self, rows: Ints) -> dict[str, Coded]:
-        return self._at([places.holding.take(rows) for _, places in self._groups])
+    def in_force_at(self, rows: Ints) -> dict[str, Coded]:
+        return self._at([places.in_force.take(rows) for _, places in self._groups])
 
     def shown_at(self, rows: Ints) -> dict[str, Coded]:
         return self._at([places.showing.take(rows) for _, places in self._groups])
@@ -65,10 +65,10 @@ def _of_the_job(line: Timeline, has: Mask) -> _Places:
     if not has.any():
         return _Places(line.origin, line.origin)
     source = line.lives.latest(has & (line.counts | line.is_kept))
-    if (fills := has & (line.plan.verdict == Disposition.FILLS)).any():
+    if (fills := has & (line.plan.disposition == Disposition.FILLS)).any():
         source = np.where(source == UNKNOWN, line.lives.latest(fills), source)
-    holding = pick(line.origin, source)
-    return _Places(holding, choose(has, line.origin, holding))
+    in_force = pick(line.origin, source)
+    return _Places(in_force, choose(has, line.origin, in_force))
 
 
 def _of_the_run(line: Timeline, name: str, has: Mask) -> _Places:
@@ -76,20 +76,22 @@ def _of_the_run(line: Timeline, name: str, has: Mask) -> _Places:
         return _Places(line.origin, line.origin)
     # A sample's node is the host that was sampled, and part of the event's identity.
     inherits = (
-        line.of_a_run & (line.plan.step != EventType.USAGE) if name == "node" else line.of_a_run
+        line.of_a_run & (line.plan.event_type != EventType.USAGE)
+        if name == "node"
+        else line.of_a_run
     )
     sets = has & (line.is_kept | (line.counts & inherits))
-    holding = pick(line.origin, line.runs.latest(sets))
-    return _Places(holding, choose(has, line.origin, only(inherits, holding)))
+    in_force = pick(line.origin, line.runs.latest(sets))
+    return _Places(in_force, choose(has, line.origin, only(inherits, in_force)))
 
 
 def _labels(line: Timeline) -> tuple[Coded, _Places]:
     values = line.values("labels")
     has = _rows_with(values, line)
-    fills = line.plan.verdict == Disposition.FILLS
+    fills = line.plan.disposition == Disposition.FILLS
     source = line.lives.latest(has & (line.counts | line.is_kept | fills))
     base = line.lives.previous(source)
-    holding, showing = line.origin.copy(), line.origin.copy()
+    in_force, showing = line.origin.copy(), line.origin.copy()
 
     rows = np.flatnonzero(has & (base != UNKNOWN))
     if len(rows):
@@ -104,17 +106,17 @@ def _labels(line: Timeline) -> tuple[Coded, _Places]:
         for row, earlier in zip(rows.tolist(), base[rows].tolist(), strict=True):
             own, before = labels[row], labels[earlier]
             labels[row] = shown = before | own
-            holding[row] = showing[row] = len(values) + len(merged)
+            in_force[row] = showing[row] = len(values) + len(merged)
             merged.append(shown)
             if fills[row] or len(shown) > MAX_MAP_ENTRIES:
                 # A late `submitted` supplies only the keys that the job lacks.
                 kept = shown | before if fills[row] else shown
                 labels[row] = dict(islice(kept.items(), MAX_MAP_ENTRIES))
-                holding[row] += 1
+                in_force[row] += 1
                 merged.append(labels[row])
         values = Coded.concat([values, Coded.of(_maps(merged))])
-    holding = pick(holding, source)
-    return values, _Places(holding, choose(has, showing, holding))
+    in_force = pick(in_force, source)
+    return values, _Places(in_force, choose(has, showing, in_force))
 
 
 def _dicts(maps: pa.Array) -> list[dict[str, str]]:

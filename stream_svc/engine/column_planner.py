@@ -1,7 +1,7 @@
 """Plans a batch by column for the jobs whose events simply follow one another.
 
 Any job with a late event, a reused id, a lost run, a long silence or a task to cancel is handed
-to `referee`, which takes its events one at a time.
+to `row_planner`, which takes its events one at a time.
 """
 
 from typing import NamedTuple
@@ -28,52 +28,52 @@ class Planned(NamedTuple):
 
 def plan_events(events: Frame, entities: Entities, rules: Rules) -> Planned:
     """The events are grouped by job, in the order in which they apply."""
-    entity, step = entities.of_event, as_ints(events["step"])
+    entity, event_type = entities.of_event, as_ints(events["step"])
     plain = Plan.by_entity(
         entities.as_plan(),
         Plan(
             entity,
             np.arange(len(events)),
-            step,
+            event_type,
             as_ints(events["time"]),
-            np.where(step == EventType.USAGE, Disposition.SAMPLE, Disposition.APPLIED),
+            np.where(event_type == EventType.USAGE, Disposition.SAMPLE, Disposition.APPLIED),
             np.zeros(len(events), np.bool_),
         ),
     )
-    survey = _Survey(plain, events, entities)
-    plain = plain._replace(begins=survey.state_before == State.UNKNOWN)
-    unusual = survey.unusual_jobs(rules)[entities.job]
+    dry_run = _DryRun(plain, events, entities)
+    plain = plain._replace(begins=dry_run.state_before == State.UNKNOWN)
+    unusual = dry_run.unusual_jobs(rules)[entities.job]
     if not unusual.any():
-        return Planned(plain, survey.heard_at())
+        return Planned(plain, dry_run.heard_at())
 
-    referee = RowPlanner(entities, np.flatnonzero(unusual), rules)
-    referee.judge(events, np.flatnonzero(unusual[entity]))
+    planner = RowPlanner(entities, np.flatnonzero(unusual), rules)
+    planner.add_events(events, np.flatnonzero(unusual[entity]))
     usual_rows = plain.select(
-        np.flatnonzero(~unusual[plain.entity] | (plain.verdict == Disposition.KEPT))
+        np.flatnonzero(~unusual[plain.entity] | (plain.disposition == Disposition.KEPT))
     )
-    return Planned(Plan.by_entity(usual_rows, referee.plan()), referee.heard_at(survey.heard_at()))
+    return Planned(Plan.by_entity(usual_rows, planner.plan()), planner.heard_at(dry_run.heard_at()))
 
 
 def plan_losses(lost: Ints, entities: Entities, rules: Rules, clock: int) -> Planned:
     """End these entities as lost, in this order."""
-    referee = RowPlanner(entities, np.arange(len(entities.keys)), rules)
+    planner = RowPlanner(entities, np.arange(len(entities.keys)), rules)
     for entity in lost.tolist():
-        referee.lose(entity, clock)
-    plan = Plan.by_entity(entities.as_plan(), referee.plan())
-    return Planned(plan, referee.heard_at(entities.kept("heard_at")))
+        planner.lose(entity, clock)
+    plan = Plan.by_entity(entities.as_plan(), planner.plan())
+    return Planned(plan, planner.heard_at(entities.kept("heard_at")))
 
 
-class _Survey:
+class _DryRun:
     """What would follow if every event applied as it stands."""
 
     def __init__(self, plan: Plan, events: Frame, entities: Entities) -> None:
         self._plan, self._events, self._entities = plan, events, entities
         self._own = Segments.of_equal(plan.entity)
         self._arrival = as_ints(events["arrival"])
-        self._kept = plan.verdict == Disposition.KEPT
-        self._usage = plan.verdict == Disposition.SAMPLE
+        self._kept = plan.disposition == Disposition.KEPT
+        self._usage = plan.disposition == Disposition.SAMPLE
         kept_state = entities.kept("state", State.UNKNOWN)
-        moved_to = np.where(self._kept, kept_state[plan.entity], STATE_AFTER[plan.step])
+        moved_to = np.where(self._kept, kept_state[plan.entity], STATE_AFTER[plan.event_type])
         moved = self._own.latest(~self._usage)
         self._before = self._own.previous(moved)
         self.state_before = pick(moved_to, self._before, State.UNKNOWN)
@@ -113,9 +113,9 @@ class _Survey:
     def _unusual_rows(self) -> Mask:
         plan, before = self._plan, self.state_before
         out_of_turn = IS_OPEN[before] & (
-            (plan.step == EventType.SUBMITTED)
+            (plan.event_type == EventType.SUBMITTED)
             | (plan.time < pick(plan.time, self._before))
-            | (IS_START[plan.step] & IS_ON_A_NODE[before])
+            | (IS_START[plan.event_type] & IS_ON_A_NODE[before])
             | self._repeats("last_event_key", self._before)
         )
         last_sample = self._own.previous(self._own.latest(self._usage | self._kept))

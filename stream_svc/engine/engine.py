@@ -6,7 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Ints,
+    Keys,
+    Mask,
+    as_ints,
+    lengths,
+    pick,
+    stable_order,
+    unnest,
+)
+from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import Segments
 from stream_svc.columnar.sizes import portions
 from stream_svc.engine.carry import Carried
@@ -16,17 +27,19 @@ from stream_svc.engine.identity import identify
 from stream_svc.engine.outputs import BatchResult, result_of
 from stream_svc.engine.plan import Entities
 from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
-from stream_svc.engine.row_sizes import count_within
 from stream_svc.engine.rules import IS_ENDING, Rules
 from stream_svc.engine.state.keyed_rows import open_and_rest
-from stream_svc.engine.state.tables import BUFFERED, DedupIndex, JobTable
+from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
 from stream_svc.engine.view import StateView
+from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import conformed
 
 MOST_CARRIED_BYTES = 32 * 2**20
+_REPLACING = [name for name in (*CARRIED, *OF_THE_RUN) if name != "labels"]
+_ENTRY_OVERHEAD_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ class Engine:
             self.restore(saved)
 
     def restore(self, saved: Checkpoint) -> None:
-        """Take stored state, whole or a part at a time, before any event. Held events go first."""
+        """Take stored state, whole or a part at a time, before any event. `held` comes first."""
         self.clock = saved.clock
         for events in saved.held:
             self.reorder_buffer.add(Frame.of(conformed(events, BUFFERED)))
@@ -79,7 +92,7 @@ class Engine:
         return StateView(*open_and_rest(self._jobs.blocks))
 
     def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> int:
-        """Hold the events, which have their source columns, and return how many were duplicates.
+        """Buffer the events, which have their source columns, and return how many were duplicates.
 
         `stamps` has one for every record that arrived, usable or not, and moves the clock.
         `positions` says which record each event was.
@@ -92,40 +105,43 @@ class Engine:
         identity, arrivals = identify(frame), clocks[1:][positions]
         repeats = self._dedup.remember(identity.event_key, arrivals, self._rules.dedup_window)
         times = {"stamp": stamps[positions], "arrival": arrivals}
-        held = Frame.from_columns(BUFFERED, frame.columns | identity._asdict() | times)
-        self.reorder_buffer.add(held, unwanted=repeats)
+        hashes = dict(zip(IDENTITY_COLUMNS, identity, strict=True))
+        buffered = Frame.from_columns(BUFFERED, frame.columns | hashes | times)
+        self.reorder_buffer.add(buffered, unwanted=repeats)
         return int(np.count_nonzero(repeats))
 
     def are_repeats(self, keys: Keys) -> Mask:
-        """Remember other records than events, by their hashes, and mark the duplicates."""
+        """Remember auxiliary records, by their hashes, and mark the duplicates."""
         arrivals = np.full(len(keys), self.clock)
         return self._dedup.remember(keys, arrivals, self._rules.dedup_window)
 
     def apply(self, at_least: int = 0) -> list[BatchResult]:
-        """Apply the held events that are due, and the oldest `at_least`; then lose the silent.
+        """Apply the buffered events that are due, and the oldest `at_least`; then lose the silent.
 
         If their rows would be very large it applies only some, and sets `has_more_due`.
         """
         results = []
-        held, places = self.reorder_buffer.due(self.clock, at_least)
-        count = self._count_to_look_up(held, places)
+        buffered, places = self.reorder_buffer.due(self.clock, at_least)
+        count = self._count_to_look_up(buffered, places)
         places, self.has_more_due = places[:count], count < len(places)
         if len(places):
-            events = held.select(PLANNING_COLUMNS).take(places)
+            events = buffered.select(PLANNING_COLUMNS).take(places)
             entities = self._entities_of(events)
-            if (count := count_within(MOST_CARRIED_BYTES, held, places, entities)) < len(places):
+            if (count := _count_within(MOST_CARRIED_BYTES, buffered, places, entities)) < len(
+                places
+            ):
                 places, self.has_more_due = places[:count], True
-                events = held.select(PLANNING_COLUMNS).take(places)
+                events = buffered.select(PLANNING_COLUMNS).take(places)
                 entities = self._entities_of(events)
             self.reorder_buffer.remove(places)
             plan, heard_at = plan_events(events, entities, self._rules)
             repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
             planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
-            results.append(self._fold(planned, held, entities, repeats))
+            results.append(self._fold(planned, buffered, entities, repeats))
         silent = self._jobs.silent_since(self._watermark - self._rules.lost_after)
         if len(silent) and self._jobs.has_large_values:
-            first, *others = portions(self._jobs.bytes_to_find(silent))
-            silent, self.has_more_due = silent[first], self.has_more_due or bool(others)
+            first, *later = portions(self._jobs.bytes_to_find(silent))
+            silent, self.has_more_due = silent[first], self.has_more_due or bool(later)
         return results + self._lose(silent)
 
     def evict(self, count: int, heard_by: int) -> list[BatchResult]:
@@ -184,8 +200,8 @@ class Engine:
     @property
     def _watermark(self) -> int:
         """No event that is still to apply arrived before this."""
-        first_held = self.reorder_buffer.first_arrival
-        return self.clock if first_held is None else first_held
+        first_arrival = self.reorder_buffer.first_arrival
+        return self.clock if first_arrival is None else first_arrival
 
     def _forget(self, heard_before: int) -> None:
         self._dedup.drop(heard_before)
@@ -201,9 +217,9 @@ class Engine:
 
     def _entities_of(self, events: Frame) -> Entities:
         keys, job_keys = events["key"], events["job_key"]
-        step, arrival = events["step"], events["arrival"]
+        event_type, arrival = events["step"], events["arrival"]
         silent_by = int(arrival.max()) - self._rules.lost_after
-        can_end = (keys == job_keys) & (IS_ENDING[step] | (step == EventType.SUBMITTED))
+        can_end = (keys == job_keys) & (IS_ENDING[event_type] | (event_type == EventType.SUBMITTED))
         can_end |= (arrival <= silent_by) | np.isin(job_keys, self._jobs.silent_since(silent_by))
         tasks = self._jobs.open_tasks_of(job_keys[can_end])
         return self._entities(np.concatenate([keys, job_keys[keys != job_keys], tasks]), events)
@@ -252,3 +268,29 @@ class Engine:
         kept = latest[stored]
         self._jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
         return result
+
+
+def _count_within(limit_bytes: int, events: Frame, places: Ints, entities: Entities) -> int:
+    """How many of the events at these places give rows of about that size. At least one.
+
+    Carried values can make a row far larger than its event.
+    """
+    entity = entities.of_event
+    kept, count = entities.found.rows, len(entities.keys)
+    replaced = np.zeros(count, np.int64)
+    np.maximum.at(replaced, entity, _row_bytes(events, _REPLACING).take(places))
+
+    labels: Coded = events["labels"]
+    rows, keys, items = unnest(labels.values)
+    entry_bytes = lengths(keys) + lengths(items) + _ENTRY_OVERHEAD_BYTES
+    own_labels = pick(np.bincount(rows, entry_bytes), labels.codes.take(places), 0)
+    most_labels = MAX_MAP_ENTRIES * int(entry_bytes.max(initial=0))
+    merged = np.minimum(np.bincount(entity, own_labels, count), most_labels)
+
+    kept_bytes = _row_bytes(kept, [*_REPLACING, "labels"])
+    row_bytes = replaced + merged + pick(kept_bytes, entities.found.row_of_key, 0)
+    return max(int(np.searchsorted(np.cumsum(row_bytes[entity]), limit_bytes)), 1)
+
+
+def _row_bytes(rows: Frame, names: list[str]) -> Ints:
+    return np.broadcast_to(sum(rows[name].row_bytes() for name in names), len(rows))

@@ -1,4 +1,4 @@
-"""Folds a planned batch into the runs that it ends and the state in which it leaves each life."""
+"""Folds a planned batch into the runs that it ends and the new state of each job and task."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ class RunTotals:
         self.ended = {name: values[line.runs.of_row[rows]] for name, values in self.totals.items()}
         self.ended["run_micros"][line.is_lost[rows]] = np.nan
         seconds = self.ended["run_micros"] / MICROS_PER_SECOND
-        self.fields = carried.held_at(rows)
+        self.fields = carried.in_force_at(rows)
         for resource in ("cpu", "gpu"):
             amount = self.fields[resource].as_floats()
             self.ended[f"{resource}_hours"] = seconds * amount / 3600
@@ -83,17 +83,17 @@ def life_states(
         "job_key": entities.keys[entities.job[entity]],
         "heard_at": np.maximum(heard_at[entity], 0),
         "state": line.state[lives.last].astype(np.int8),
-        "last_step": np.maximum(pick(plan.step, last_move), EventType.NONE).astype(np.int8),
+        "last_step": np.maximum(pick(plan.event_type, last_move), EventType.NONE).astype(np.int8),
         "last_time": pick(plan.time, last_move),
         "last_event_key": _last_key(line, line.applied, "last_event_key"),
-        "last_usage_key": _last_key(line, plan.verdict == Disposition.SAMPLE, "last_usage_key"),
+        "last_usage_key": _last_key(line, plan.disposition == Disposition.SAMPLE, "last_usage_key"),
         "submitted_at": line.time_of_first(EventType.SUBMITTED, lives, "submitted_at"),
         "started_at": line.time_of_first(EventType.RUNNING, lives, "started_at"),
         "num_runs": line.num_runs[lives.last].astype(np.int32),
     }
     for name in ("cluster", "job_id", "task_id"):
         columns[name] = line.values(name).pick(line.origin[lives.first])
-    columns |= carried.held_at(lives.last)
+    columns |= carried.in_force_at(lives.last)
     for state in (State.QUEUED, State.HELD, State.SUSPENDED):
         name = f"{state.name.lower()}_micros"
         columns[name] = line.time_in(state, lives, name)
@@ -122,7 +122,7 @@ def _usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     memory_rows, memory = line.reported("memory_used_bytes")
     weight = np.nan_to_num(line.events["interval_seconds"][line.plan.event[flops_rows]], nan=1)
     kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
-    is_sample = line.plan.step[memory_rows] == EventType.USAGE  # an ending reports a peak
+    is_sample = line.plan.event_type[memory_rows] == EventType.USAGE  # an ending reports a peak
     columns = {
         "gflops_weighted": total("gflops_weighted", flops_rows, gflops * weight),
         "gflops_weight": total("gflops_weight", flops_rows, weight),

@@ -1,4 +1,4 @@
-"""Looks at whole jobs in a set of events that is complete, such as a file's."""
+"""Groups a complete set of events, such as a file's, into whole jobs."""
 
 from typing import NamedTuple
 
@@ -44,8 +44,8 @@ class Histories:
         self._rank = ranks(identity)
         order = application_order(self.time, identity)
         of_the_job = (identity.key == identity.job_key)[order]
-        ends = of_the_job & IS_ENDING[identity.step][order]
-        submits = of_the_job & (identity.step == EventType.SUBMITTED)[order]
+        ends = of_the_job & IS_ENDING[identity.event_type][order]
+        submits = of_the_job & (identity.event_type == EventType.SUBMITTED)[order]
         begins = changes(identity.job_key[order])
         turns = np.flatnonzero(begins | ends | submits)
         begins[turns[1:][submits[turns[1:]] & ends[turns[:-1]]]] = True

@@ -21,18 +21,18 @@ class Identity(NamedTuple):
     """The task's key, or the job's for an event of the job itself."""
     event_key: Keys
     """Equal for duplicates."""
-    step: Ints
+    event_type: Ints
 
 
 def identify(events: Frame | pa.RecordBatch) -> Identity:
     job_key = job_keys(events)
     task = _hashes(events["task_id"])
     key = np.where(task != 0, _mix(job_key, task), job_key)
-    step = event_types_of(events["event"])
-    node = _hashes(events["node"]) * (step == EventType.USAGE)
-    moment = (as_ints(events["time"]) * 32 + step).astype(np.uint64)
+    event_type = event_types_of(events["event"])
+    node = _hashes(events["node"]) * (event_type == EventType.USAGE)
+    moment = (as_ints(events["time"]) * 32 + event_type).astype(np.uint64)
     event_key = _mix(_mix(_mix(key, moment), _hashes(events["event_id"])), node)
-    return Identity(job_key, key, event_key, step)
+    return Identity(job_key, key, event_key, event_type)
 
 
 def job_keys(rows: Frame | pa.RecordBatch) -> Keys:

@@ -20,7 +20,7 @@ from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
 _JOB_ENDED = Coded.of(pa.array(["job_ended"]))
-_OUTCOME_OF_STEP = EVENT_NAMES.fill_null("lost")
+_OUTCOME_OF_EVENT_TYPE = EVENT_NAMES.fill_null("lost")
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,14 @@ def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:
     real_moves = line.is_kept | (line.applied & (plan.event != UNKNOWN))
     previous = only(line.applied[rows], line.lives.previous(line.lives.latest(real_moves))[rows])
     since = np.where(previous != UNKNOWN, plan.time[rows] - plan.time[previous], np.nan)
-    state, num_runs, verdict = line.state[rows], line.num_runs[rows], plan.verdict[rows]
+    state, num_runs, disposition = line.state[rows], line.num_runs[rows], plan.disposition[rows]
     columns |= {
         "state": state_names(state),
-        "previous_event": event_names(pick(plan.step, previous, EventType.NONE)),
+        "previous_event": event_names(pick(plan.event_type, previous, EventType.NONE)),
         "seconds_since_last_event": since / MICROS_PER_SECOND,
         "num_runs": only(state != State.UNKNOWN, num_runs).astype(np.int32),
         "run_index": (num_runs - 1).astype(np.int32),
-        "late": (verdict == Disposition.LATE) | (verdict == Disposition.FILLS),
+        "late": (disposition == Disposition.LATE) | (disposition == Disposition.FILLS),
     }
     return Frame.from_columns(EVENTS.schema, columns)
 
@@ -98,7 +98,9 @@ def _runs(line: Timeline, runs: RunTotals, lives: Frame) -> Frame:
     columns |= {name: lives[name].take(line.lives.of_row[rows]) for name in ("cluster", "job_id")}
     columns |= _of_the_ending(line, rows) | {
         "run_index": line.num_runs[rows] - 1,
-        "outcome": Coded(_OUTCOME_OF_STEP, np.maximum(line.plan.step[rows], EventType.NONE)),
+        "outcome": Coded(
+            _OUTCOME_OF_EVENT_TYPE, np.maximum(line.plan.event_type[rows], EventType.NONE)
+        ),
         "run_seconds": columns["run_micros"] / MICROS_PER_SECOND,
         "suspended_seconds": _seconds_or_zero(columns["suspended_micros"]),
     }
@@ -126,7 +128,7 @@ def _ended(table: Table, line: Timeline, lives: Frame, rows: Ints) -> Frame:
 def _of_the_ending(line: Timeline, rows: Ints) -> dict[str, Any]:
     source = line.plan.event[rows]
     reasons = Coded.concat([line.events["reason"], _JOB_ENDED])
-    with_its_job = line.plan.step[rows] == EventType.JOB_ENDED
+    with_its_job = line.plan.event_type[rows] == EventType.JOB_ENDED
     return {
         "ended_at": line.plan.time[rows],
         "exit_code": line.events["exit_code"].pick(source),

@@ -24,10 +24,10 @@ class Plan(NamedTuple):
 
     entity: Ints
     event: Ints
-    """The row among the batch's events; UNKNOWN for kept state and for derived steps."""
-    step: Ints
+    """The row among the batch's events; UNKNOWN for kept state and for derived events."""
+    event_type: Ints
     time: Ints
-    verdict: Ints
+    disposition: Ints
     begins: Mask
     """True where the entity starts afresh. Its id can be reused within one batch."""
 

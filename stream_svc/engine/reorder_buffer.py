@@ -1,4 +1,7 @@
-"""Holds events for the reorder window, and lets each job's go in the order in which they apply."""
+"""Buffers events for the reorder window, and releases each job's in the order in which they apply.
+
+The window is measured by records' timestamps, once `trusted_stamps` has mended the wild ones.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
@@ -11,16 +14,16 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, empty_batch, stable_
 from stream_svc.columnar.segments import Segments
 from stream_svc.engine.identity import Identity
 from stream_svc.engine.rules import IS_ENDING
-from stream_svc.engine.state.tables import BUFFERED
+from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType
 
 NO_EVENTS = Frame.of(empty_batch(BUFFERED))
 _MOST_UNWANTED_SHARE = 0.1
-TRUSTED_STEP = 60 * MICROS_PER_SECOND
-"""A longer step forward must be confirmed by the next record."""
-TRUSTED_LEAD = 3600 * MICROS_PER_SECOND
+_TRUSTED_JUMP = 60 * MICROS_PER_SECOND
+"""A longer jump forward must be confirmed by the next record."""
+_TRUSTED_LEAD = 3600 * MICROS_PER_SECOND
 """How far a timestamp may be ahead of the wall clock. Kafka 4 has the same default limit."""
 
 
@@ -30,7 +33,7 @@ class ReorderBuffer:
     def __init__(self, window: int) -> None:
         self._window = window
         self._frames: list[Frame] = []
-        self._places = np.empty(0, np.int64)  # of those that are held, in the joined frames
+        self._places = np.empty(0, np.int64)  # of those still buffered, in the joined frames
         self.nbytes = 0
         """As they will be saved."""
 
@@ -64,7 +67,7 @@ class ReorderBuffer:
         """A frame, and the places in it of the events that are due or among the first `at_least`.
 
         They come grouped by job, in the order in which they would have applied had this been
-        called after every single record. They stay held until `remove`.
+        called after every single record. They stay buffered until `remove`.
         """
         due = self._column("stamp") + self._window
         if not len(due) or (not at_least and due.min() > clock):
@@ -75,13 +78,13 @@ class ReorderBuffer:
         turn = np.where(passed > rows, 2 * passed, 2 * rows + 1)
         turn[(due > clock) & (rows >= at_least)] = never
 
-        self._frames = [held := Frame.concat(self._frames)]
-        identity = Identity(*(held[name].take(self._places) for name in Identity._fields))
+        self._frames = [joined := Frame.concat(self._frames)]
+        identity = Identity(*(joined[name].take(self._places) for name in IDENTITY_COLUMNS))
         order = application_order(self._column("time"), identity)
         jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
         by_turn = stable_order(jobs.of_row * (never + 1) + turn)
-        return held, self._places[order[by_turn][turn[by_turn] != never]]
+        return joined, self._places[order[by_turn][turn[by_turn] != never]]
 
     def remove(self, places: Ints) -> None:
         self._keep(self._places[~np.isin(self._places, places, kind="table")])
@@ -104,9 +107,9 @@ def application_order(time: Ints, identity: Identity) -> Ints:
 
 def ranks(identity: Identity) -> NDArray[np.int8]:
     """Among a job's events of one time."""
-    step, is_of_the_job = identity.step, identity.key == identity.job_key
+    event_type, is_of_the_job = identity.event_type, identity.key == identity.job_key
     rank: NDArray[np.int8] = np.where(
-        IS_ENDING[step], np.int8(2) + is_of_the_job, step != EventType.SUBMITTED
+        IS_ENDING[event_type], np.int8(2) + is_of_the_job, event_type != EventType.SUBMITTED
     )
     return rank
 
@@ -122,8 +125,8 @@ def _with_earlier_events(jobs: Segments, turn: Ints, arrives: Ints, never: int) 
     for job in np.unique(jobs.of_row[pulled < arrives]).tolist():
         departures: list[int] = []
         for row in range(jobs.last[job], jobs.first[job] - 1, -1):
-            while_held = bisect_left(departures, arrives[row])
-            pulled[row] = min([turn[row], *departures[while_held : while_held + 1]])
+            while_buffered = bisect_left(departures, arrives[row])
+            pulled[row] = min([turn[row], *departures[while_buffered : while_buffered + 1]])
             insort(departures, pulled[row])
     return pulled
 
@@ -134,14 +137,14 @@ def trusted_stamps(timestamps: Ints, clock: int, wall: int, *, more_follow: bool
     If `more_follow` and the last one needs confirming, it is left out of the result, and the
     caller offers it again with its successor. With no successor, the wall clock confirms it.
     """
-    stamps = np.where((timestamps < 0) | (timestamps > wall + TRUSTED_LEAD), UNKNOWN, timestamps)
+    stamps = np.where((timestamps < 0) | (timestamps > wall + _TRUSTED_LEAD), UNKNOWN, timestamps)
     following = np.append(stamps[1:], UNKNOWN if more_follow else wall)
-    doubtful = (stamps == UNKNOWN) | (stamps > following + TRUSTED_STEP)
+    doubtful = (stamps == UNKNOWN) | (stamps > following + _TRUSTED_JUMP)
     sure_clocks = np.maximum.accumulate(np.where(doubtful, UNKNOWN, stamps))
     first_plausible = min(int(stamps[np.argmax(stamps != UNKNOWN)]), wall)
     for row in np.flatnonzero(doubtful).tolist():
         clock = max(clock, int(sure_clocks[row]))
-        if not UNKNOWN < stamps[row] <= clock + TRUSTED_STEP:
+        if not UNKNOWN < stamps[row] <= clock + _TRUSTED_JUMP:
             if more_follow and row == len(stamps) - 1:
                 return stamps[:-1]
             neighbours = clock if stamps[row] == UNKNOWN else max(clock, int(following[row]))

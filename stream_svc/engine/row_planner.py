@@ -23,7 +23,7 @@ from stream_svc.model.lifecycle import (
 
 @dataclass(slots=True)
 class _Entity:
-    """As much of a job or task as the verdicts depend on."""
+    """As much of a job or task as the dispositions depend on."""
 
     number: int
     job: int
@@ -43,7 +43,7 @@ class _Entity:
 @dataclass(slots=True)
 class _Event:
     row: int
-    step: int
+    event_type: int
     time: int
     arrival: int
     key: int
@@ -51,7 +51,7 @@ class _Event:
 
 
 class RowPlanner:
-    """`numbers` must hold every open task of any job among them that can end."""
+    """`numbers` must include every open task of any job among them that can end."""
 
     def __init__(self, entities: Entities, numbers: Ints, rules: Rules) -> None:
         self._all, self._rules = entities, rules
@@ -79,7 +79,7 @@ class RowPlanner:
             if entity.job != entity.number:
                 self._tasks[entity.job].append(entity)
 
-    def judge(self, events: Frame, rows: Ints) -> None:
+    def add_events(self, events: Frame, rows: Ints) -> None:
         chosen = events.select(["step", "time", "arrival", "event_key", "owner"]).take(rows)
         in_turn = map(
             _Event,
@@ -88,7 +88,7 @@ class RowPlanner:
             chosen.array("owner").to_pylist(),
         )
         for number, event in zip(self._all.of_event[rows].tolist(), in_turn, strict=True):
-            self._judge(self._entities[number], event)
+            self._decide(self._entities[number], event)
 
     def lose(self, number: int, clock: int) -> None:
         """Rule 7: end it, if it is still open, at its last lifecycle event's time."""
@@ -101,12 +101,12 @@ class RowPlanner:
         plan = Plan(*np.array(self._rows, np.int64).reshape(-1, len(Plan._fields)).T)
         return plan._replace(begins=plan.begins.astype(np.bool_))
 
-    def heard_at(self, of_the_others: Ints) -> Ints:
-        heard_at = of_the_others.copy()
+    def heard_at(self, of_all: Ints) -> Ints:
+        heard_at = of_all.copy()
         heard_at[list(self._entities)] = [entity.heard_at for entity in self._entities.values()]
         return heard_at
 
-    def _judge(self, entity: _Entity, event: _Event) -> None:
+    def _decide(self, entity: _Entity, event: _Event) -> None:
         job = self._entities[entity.job]
         for silent in (job, entity):
             if event.arrival - silent.heard_at >= self._rules.lost_after:
@@ -119,20 +119,20 @@ class RowPlanner:
             if heard.state in OPEN:
                 heard.heard_at = event.arrival
 
-        if event.step == EventType.USAGE:
+        if event.event_type == EventType.USAGE:
             self._record(
                 entity, event, Disposition.SAMPLE if entity.state in OPEN else Disposition.STRAY
             )
-        elif event.step == EventType.SUBMITTED and entity.state != State.UNKNOWN:
-            self._record(entity, event, self._judge_submitted(entity, event))
+        elif event.event_type == EventType.SUBMITTED and entity.state != State.UNKNOWN:
+            self._record(entity, event, self._submitted_again(entity, event))
         elif entity.state in ENDED or (entity.state in OPEN and event.time < entity.last_time):
             self._record(entity, event, Disposition.LATE)
         else:
-            if event.step in STARTS and entity.state in ON_A_NODE:
+            if event.event_type in STARTS and entity.state in ON_A_NODE:
                 self._derive(entity, EventType.RUN_LOST, event.time, event.arrival)
             self._record(entity, event, Disposition.APPLIED)
 
-    def _judge_submitted(self, entity: _Entity, event: _Event) -> Disposition:
+    def _submitted_again(self, entity: _Entity, event: _Event) -> Disposition:
         """Rules 3 and 5, for an id that is already known."""
         if entity.state in OPEN and not entity.has_submitted:
             return Disposition.FILLS
@@ -144,24 +144,26 @@ class RowPlanner:
         entity.forget()
         return Disposition.APPLIED
 
-    def _record(self, entity: _Entity, event: _Event, verdict: Disposition) -> None:
+    def _record(self, entity: _Entity, event: _Event, disposition: Disposition) -> None:
         begins = entity.state == State.UNKNOWN
-        self._rows.append((entity.number, event.row, event.step, event.time, verdict, begins))
-        if verdict is Disposition.FILLS:
+        self._rows.append(
+            (entity.number, event.row, event.event_type, event.time, disposition, begins)
+        )
+        if disposition is Disposition.FILLS:
             entity.has_submitted, entity.owner = True, entity.owner or event.owner
-        elif verdict is Disposition.SAMPLE:
+        elif disposition is Disposition.SAMPLE:
             entity.last_usage_key, entity.owner = event.key, event.owner or entity.owner
-        elif verdict is Disposition.APPLIED:
-            entity.has_submitted |= event.step == EventType.SUBMITTED
+        elif disposition is Disposition.APPLIED:
+            entity.has_submitted |= event.event_type == EventType.SUBMITTED
             entity.last_event_key, entity.owner = event.key, event.owner or entity.owner
-            self._move(entity, event.step, event.time, event.arrival)
+            self._move(entity, event.event_type, event.time, event.arrival)
 
-    def _derive(self, entity: _Entity, step: EventType, time: int, arrival: int) -> None:
-        self._rows.append((entity.number, UNKNOWN, step, time, Disposition.APPLIED, False))
-        self._move(entity, step, time, arrival)
+    def _derive(self, entity: _Entity, event_type: EventType, time: int, arrival: int) -> None:
+        self._rows.append((entity.number, UNKNOWN, event_type, time, Disposition.APPLIED, False))
+        self._move(entity, event_type, time, arrival)
 
-    def _move(self, entity: _Entity, step: int, time: int, arrival: int) -> None:
-        entity.state, entity.last_time, entity.heard_at = _STATE_AFTER[step], time, arrival
+    def _move(self, entity: _Entity, event_type: int, time: int, arrival: int) -> None:
+        entity.state, entity.last_time, entity.heard_at = _STATE_AFTER[event_type], time, arrival
         if entity.state in ENDED:
             for task in self._tasks.get(entity.number, ()):
                 if task.state in OPEN:
@@ -178,4 +180,6 @@ class RowPlanner:
         self._derive(task, EventType.JOB_ENDED, max(time, task.last_time), arrival)
 
 
-_STATE_AFTER: dict[int, int] = {int(step): int(state) for step, state in STATE_AFTER.items()}
+_STATE_AFTER: dict[int, int] = {
+    int(event_type): int(state) for event_type, state in STATE_AFTER.items()
+}

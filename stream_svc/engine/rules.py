@@ -30,7 +30,7 @@ def _among(members: Collection[int], size: int) -> Mask:
     return table
 
 
-# Indexed by Step. The derived steps are negative, so they index from the end.
+# Indexed by EventType. The derived types are negative, so they index from the end.
 STATE_AFTER = np.zeros(len(EventType), np.int64)
 STATE_AFTER[list(lifecycle.STATE_AFTER)] = list(lifecycle.STATE_AFTER.values())
 IS_START = _among(lifecycle.STARTS, len(EventType))
@@ -46,14 +46,14 @@ EVENT_NAMES = pa.array([None, *lifecycle.EVENTS], pa.string())
 STATE_NAMES = pa.array([state.name.lower() if state else None for state in State], pa.string())
 
 
-def event_types_of(event_names: Coded | pa.Array) -> Ints:
-    coded = Coded.of(event_names)
+def event_types_of(names: Coded | pa.Array) -> Ints:
+    coded = Coded.of(names)
     return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, EventType.NONE)
 
 
-def event_names(steps: Ints) -> Coded:
-    """Null for no step, and for one that is derived."""
-    return Coded(EVENT_NAMES[1:], np.maximum(steps, EventType.NONE).astype(np.int8) - 1)
+def event_names(event_types: Ints) -> Coded:
+    """Null for NONE, and for a type that is derived."""
+    return Coded(EVENT_NAMES[1:], np.maximum(event_types, EventType.NONE).astype(np.int8) - 1)
 
 
 def state_names(states: Ints) -> Coded:

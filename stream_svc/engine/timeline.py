@@ -22,9 +22,9 @@ class Timeline:
 
     def __init__(self, plan: Plan, events: Frame, entities: Entities) -> None:
         self.plan, self.events, self.kept = plan, events, entities.found.rows
-        self.is_kept = plan.verdict == Disposition.KEPT
-        self.applied = plan.verdict == Disposition.APPLIED
-        self.counts = self.applied | (plan.verdict == Disposition.SAMPLE)
+        self.is_kept = plan.disposition == Disposition.KEPT
+        self.applied = plan.disposition == Disposition.APPLIED
+        self.counts = self.applied | (plan.disposition == Disposition.SAMPLE)
         self.is_task = (entities.job != np.arange(len(entities.job)))[plan.entity]
         self.kept_row = np.where(self.is_kept, entities.found.row_of_key[plan.entity], UNKNOWN)
         self.origin = np.where(self.is_kept, len(events) + self.kept_row, plan.event)
@@ -32,12 +32,12 @@ class Timeline:
 
         self.lives = Segments(plan.begins)
         kept_state = pick(as_ints(self.kept["state"]), self.kept_row)
-        moved_to = np.where(self.is_kept, kept_state, STATE_AFTER[plan.step])
+        moved_to = np.where(self.is_kept, kept_state, STATE_AFTER[plan.event_type])
         self.last_move = self.lives.latest(self.applied | self.is_kept)
         before = self.lives.previous(self.last_move)
         self.state = pick(moved_to, self.last_move, State.UNKNOWN)
         self.state_before = pick(moved_to, before, State.UNKNOWN)
-        self.is_lost = (plan.step == EventType.RUN_LOST) | (plan.step == EventType.LOST)
+        self.is_lost = (plan.event_type == EventType.RUN_LOST) | (plan.event_type == EventType.LOST)
         timed = self.applied & (before != UNKNOWN) & ~self.is_lost
         self.stay_micros: Floats = np.where(timed, plan.time - plan.time[before], np.nan)
         """The time spent in `state_before`."""
@@ -73,7 +73,7 @@ class Timeline:
         rows = np.flatnonzero(self.state_before == state)
         return groups.total(self.kept_for(groups, kept_column), rows, self.stay_micros[rows])
 
-    def time_of_first(self, step: EventType, groups: Segments, kept_column: str) -> Ints:
-        effective = self.applied | (self.plan.verdict == Disposition.FILLS)
-        rows = np.flatnonzero(effective & (self.plan.step == step))
+    def time_of_first(self, event_type: EventType, groups: Segments, kept_column: str) -> Ints:
+        effective = self.applied | (self.plan.disposition == Disposition.FILLS)
+        rows = np.flatnonzero(effective & (self.plan.event_type == event_type))
         return groups.earliest(self.kept_for(groups, kept_column), rows, self.plan.time[rows])

@@ -25,7 +25,7 @@ from stream_svc.columnar.segments import among, is_last
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN, STATE_NAMES
 from stream_svc.engine.state.blocks import Block, look_up
-from stream_svc.engine.state.stored_blocks import columns_of, places_of, rows_of
+from stream_svc.engine.state.stored_blocks import needed_fields, stored_columns, stored_rows
 from stream_svc.engine.state.tables import JOB
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State
@@ -144,9 +144,11 @@ def excerpt(stored: Iterable[pa.RecordBatch], sorted_keys: Keys, columns: Iterab
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, schema) as writer:
         for batch in stored:
-            packed: dict[str, Any] = columns_of(batch.select(places_of(batch.schema, schema.names)))
+            packed: dict[str, Any] = stored_columns(
+                batch.select(needed_fields(batch.schema, schema.names))
+            )
             rows = np.flatnonzero(among(packed["key"], sorted_keys))
-            writer.write_batch(rows_of(schema, packed, rows))
+            writer.write_batch(stored_rows(schema, packed, rows))
     return bytes(sink.getvalue())
 
 
@@ -165,12 +167,12 @@ class _InFiles:
             schema = pa.ipc.read_schema(messages.read_next_message())
             for message in messages:
                 if (wanted := next(masks)).any():
-                    columns = columns_of(pa.ipc.read_record_batch(message, schema))
+                    columns = stored_columns(pa.ipc.read_record_batch(message, schema))
                     yield Block.of(JOB, columns, unsaved=False).without(~wanted)
 
 
 def _columns(data: bytes, *names: str) -> Iterator[dict[str, Any]]:
     """Those columns of each batch in a file, and `key`."""
-    needed = places_of(pa.ipc.open_stream(data).schema, list(names))
+    needed = needed_fields(pa.ipc.open_stream(data).schema, list(names))
     options = pa.ipc.IpcReadOptions(included_fields=needed, use_threads=False)
-    return map(columns_of, pa.ipc.open_stream(data, options=options))
+    return map(stored_columns, pa.ipc.open_stream(data, options=options))

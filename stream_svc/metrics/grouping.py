@@ -50,7 +50,7 @@ def _numbered(numbers: Ints) -> tuple[Ints, Ints]:
 
 
 def columns_of(source: str) -> tuple[str, ...]:
-    """Those that hold a label's source: a field, or a key of `labels`.
+    """The columns in which a label's source is: a field, or a key of `labels`.
 
     A newer field's name meant the key before, and still does where the field is null.
     """
@@ -62,9 +62,9 @@ def columns_of(source: str) -> tuple[str, ...]:
 def group_rows(rows: Frame, sources: Iterable[str]) -> Groups:
     groups = Groups([()], np.zeros(len(rows), np.int64))
     for source in sources:
-        first, *others = (_values(rows[name], source) for name in columns_of(source))
-        if others:
-            texts = (column.as_array().cast(pa.string()) for column in (first, *others))
+        first, *fallbacks = (_values(rows[name], source) for name in columns_of(source))
+        if fallbacks:
+            texts = (column.as_array().cast(pa.string()) for column in (first, *fallbacks))
             first = Coded.of(pc.coalesce(*texts))
         groups = groups.by(first)
     return groups

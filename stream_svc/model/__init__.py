@@ -1,1 +1,1 @@
-"""The event, the lifecycle's words and the tables."""
+"""The event, the lifecycle's states and the tables."""

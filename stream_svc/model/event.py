@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 
-class Kind(StrEnum):
+class FieldType(StrEnum):
     """The types that event fields have."""
 
     TEXT = "string"
@@ -28,17 +28,17 @@ def _shipped_schema(name: str) -> dict[str, Any]:
     return schema
 
 
-def _kind_of(avro_type: Any) -> Kind:
+def _field_type_of(avro_type: Any) -> FieldType:
     match avro_type:
         case ["null", inner]:
-            return _kind_of(inner)
+            return _field_type_of(inner)
         case {"logicalType": "timestamp-micros"}:
-            return Kind.TIME
+            return FieldType.TIME
         case {"type": "array", "items": items}:
-            return Kind(f"list of {items}")
+            return FieldType(f"list of {items}")
         case {"type": "map", "values": values}:
-            return Kind(f"map of {values}")
-    return Kind(avro_type)
+            return FieldType(f"map of {values}")
+    return FieldType(avro_type)
 
 
 EVENT_SCHEMA = _shipped_schema("job_event.avsc")
@@ -52,8 +52,8 @@ RELEASED_EVENT_SCHEMAS = tuple(
 Producers may write any of them for ever."""
 REFUSED_SCHEMA = _shipped_schema("refused_record.avsc")
 
-FIELDS: dict[str, Kind] = {
-    field["name"]: _kind_of(field["type"]) for field in EVENT_SCHEMA["fields"]
+FIELDS: dict[str, FieldType] = {
+    field["name"]: _field_type_of(field["type"]) for field in EVENT_SCHEMA["fields"]
 }
 ADDED = tuple(FIELDS)[_FIRST_FIELD_COUNT:]
 """The fields that the first release lacked, oldest first."""
@@ -76,7 +76,9 @@ CARRIED = (
     "gpu_type",
     "billing_units",
 )
+"""The fields that stay with a job once an event has set them."""
 OF_THE_RUN = ("node", "hosts", "worker")
+"""Those that stay only until its run ends."""
 
 MICROS_PER_SECOND = 1_000_000
 MAX_TIME_MICROS = 4_102_444_800 * MICROS_PER_SECOND  # 2100-01-01
@@ -95,7 +97,7 @@ def gpu_type_of(models: Iterable[str | None]) -> str | None:
 
 
 class Reject(NamedTuple):
-    """Bytes that a file's reader already knows to be no record, and why."""
+    """Bytes that are no valid record, and why."""
 
     reason: str
     payload: bytes | None

@@ -1,4 +1,4 @@
-"""Rows as the engine holds them: each column is coded, or a NumPy array."""
+"""Rows as the engine works on them: each column is coded, or a NumPy array."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from stream_svc.columnar.arrays import Ints, as_arrow, as_floats, as_ints, never
 from stream_svc.columnar.coded import Coded
 from stream_svc.model.event import CARRIED
 
-Column = Coded | NDArray[Any]
+FrameColumn = Coded | NDArray[Any]
 """In a NumPy array, null is UNKNOWN or NaN."""
 # What is carried repeats, and an exit code can be negative.
 _CODED_NUMBERS = {*CARRIED, "exit_code"}
@@ -23,7 +23,7 @@ _REPEATED_COLLECTIONS = ("labels", "hosts")
 class Frame:
     schema: pa.Schema
     """It may have fields that `columns` lacks."""
-    columns: dict[str, Column]
+    columns: dict[str, FrameColumn]
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Frame":
@@ -31,7 +31,7 @@ class Frame:
         return cls(batch.schema, {name: _column(name, values) for name, values in named})
 
     @classmethod
-    def from_columns(cls, schema: pa.Schema, columns: Mapping[str, Column]) -> "Frame":
+    def from_columns(cls, schema: pa.Schema, columns: Mapping[str, FrameColumn]) -> "Frame":
         """Those of the columns that the schema names."""
         return cls(schema, {name: columns[name] for name in schema.names})
 
@@ -84,14 +84,14 @@ class Frame:
         return pa.RecordBatch.from_arrays(list(map(self.array, self.columns)), list(self.columns))
 
 
-def concat_column(parts: Sequence[Any]) -> Column:
+def concat_column(parts: Sequence[Any]) -> FrameColumn:
     if len(parts) == 1:
-        only: Column = parts[0]
+        only: FrameColumn = parts[0]
         return only
     return Coded.concat(parts) if isinstance(parts[0], Coded) else np.concatenate(parts)
 
 
-def _column(name: str, values: pa.Array) -> Column:
+def _column(name: str, values: pa.Array) -> FrameColumn:
     type_ = values.type
     if name in _REPEATED_COLLECTIONS:
         return Coded.of(values).distinct()

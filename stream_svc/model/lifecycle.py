@@ -42,7 +42,7 @@ class State(IntEnum):
     LOST = 10
 
 
-EVENTS = {step.name.lower(): step for step in EventType if step > EventType.NONE}
+EVENTS = {one.name.lower(): one for one in EventType if one > EventType.NONE}
 
 STATE_AFTER = {
     EventType.SUBMITTED: State.QUEUED,

@@ -8,24 +8,24 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from stream_svc.columnar.arrays import Ints, as_ints
-from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, Kind, Reject
+from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, FieldType, Reject
 from stream_svc.model.frame import Frame
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 TEXT, DOUBLE, LONG, INT = pa.string(), pa.float64(), pa.int64(), pa.int32()
 
 ARROW_TYPES = {
-    Kind.TEXT: TEXT,
-    Kind.TIME: TIMESTAMP,
-    Kind.DOUBLE: DOUBLE,
-    Kind.LONG: LONG,
-    Kind.INT: INT,
-    Kind.TEXT_LIST: pa.list_(TEXT),
-    Kind.TEXT_MAP: pa.map_(TEXT, TEXT),
-    Kind.DOUBLE_MAP: pa.map_(TEXT, DOUBLE),
+    FieldType.TEXT: TEXT,
+    FieldType.TIME: TIMESTAMP,
+    FieldType.DOUBLE: DOUBLE,
+    FieldType.LONG: LONG,
+    FieldType.INT: INT,
+    FieldType.TEXT_LIST: pa.list_(TEXT),
+    FieldType.TEXT_MAP: pa.map_(TEXT, TEXT),
+    FieldType.DOUBLE_MAP: pa.map_(TEXT, DOUBLE),
 }
 
-EVENT = pa.schema([(name, ARROW_TYPES[kind]) for name, kind in FIELDS.items()])
+EVENT = pa.schema([(name, ARROW_TYPES[type_]) for name, type_ in FIELDS.items()])
 """A decoded event. Its maps and lists are never null, only empty."""
 
 
@@ -139,13 +139,15 @@ _OF_AN_ENDED_JOB = (
     Column("cpu_hours", DOUBLE, "The sum over its runs."),
     Column("gpu_hours", DOUBLE, "The sum over its runs."),
     Column("node", TEXT, "The last run's main host."),
-    Column("hosts", ARROW_TYPES[Kind.TEXT_LIST], "The last run's hosts."),
+    Column("hosts", ARROW_TYPES[FieldType.TEXT_LIST], "The last run's hosts."),
     Column("cpu_seconds_used", DOUBLE, "The sum over its runs."),
     Column("peak_memory_bytes", LONG, "The highest `memory_used_bytes`."),
     Column("avg_gflops", DOUBLE, "Mean `gflops`, weighted by `interval_seconds` (1 if absent)."),
     *_shares_below("flops", "`gflops` samples", "--flops-thresholds"),
     *_shares_below("mem", "`memory_used_bytes` on `usage` events", "--memory-thresholds"),
-    Column("counters", ARROW_TYPES[Kind.DOUBLE_MAP], "Each counter's total. Null if it had none."),
+    Column(
+        "counters", ARROW_TYPES[FieldType.DOUBLE_MAP], "Each counter's total. Null if it had none."
+    ),
 )
 
 JOBS = Table("jobs", "ended_at", (*_of_the_event("cluster", "job_id"), *_OF_AN_ENDED_JOB))
@@ -247,7 +249,7 @@ def with_source(
 
 
 def reject_rows(
-    refused: Collection[Reject],
+    rejects: Collection[Reject],
     source: str,
     partition: int | None,
     offsets: Ints,
@@ -256,8 +258,8 @@ def reject_rows(
     rows = pa.record_batch(
         {
             "received_at": pa.array(received_at, TIMESTAMP),
-            "reason": pa.array([record.reason for record in refused], TEXT),
-            "payload": pa.array([record.payload for record in refused], pa.binary()),
+            "reason": pa.array([record.reason for record in rejects], TEXT),
+            "payload": pa.array([record.payload for record in rejects], pa.binary()),
         }
     )
     return with_source(rows, source, partition, offsets).select(REJECTS.schema.names)

@@ -22,13 +22,13 @@ class SpreadWatch:
         self._warned: set[SetKey] = set()
 
     def check(
-        self, own: StreamOperator, others: list[StreamOperator], partition: int, partitions: int
+        self, own: StreamOperator, siblings: list[StreamOperator], partition: int, partitions: int
     ) -> None:
-        ours, theirs = _declared(own), {key for operator in others for key in _declared(operator)}
+        ours, theirs = _declared(own), {key for operator in siblings for key in _declared(operator)}
         self._warned &= ours | theirs
         ours, theirs = ours - self._warned, theirs - self._warned
         spread = set(_job_ids(own, theirs))
-        for operator in others:
+        for operator in siblings:
             spread |= _job_ids(operator, ours).keys()
         # Another replica's partitions cannot be seen from here, but keys by job leave a trace.
         enough = math.ceil(_UNLIKELY_BITS / math.log2(partitions)) if partitions > 1 else 0

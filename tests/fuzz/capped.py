@@ -36,13 +36,13 @@ def decode_batch(batch):
         decoder.add_schema(header, schema)
     decoded = decoder.decode(frame(records))
     decoded.events.validate(full=True)
-    positions = [*decoded.positions, *decoded.refused, *decoded.auxiliary]
+    positions = [*decoded.positions, *decoded.rejects, *decoded.auxiliary]
     assert sorted(positions) == list(range(len(records)))
-    zeros = np.zeros(len(decoded.refused), np.int64)
-    reject_rows(list(decoded.refused.values()), "topic", 0, zeros, zeros).validate(full=True)
+    zeros = np.zeros(len(decoded.rejects), np.int64)
+    reject_rows(list(decoded.rejects.values()), "topic", 0, zeros, zeros).validate(full=True)
     for other in decoded.auxiliary.values():
         assert wire.encode_auxiliary(other)
-    return decoded.events["job_id"].to_pylist(), len(decoded.refused)
+    return decoded.events["job_id"].to_pylist(), len(decoded.rejects)
 
 
 def decode_file(content):

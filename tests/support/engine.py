@@ -31,18 +31,18 @@ class Driver:
 
     def finish(self):
         self.apply()
-        while held := len(self.engine.reorder_buffer):
-            self.collect(self.engine.apply(at_least=held))
+        while buffered := len(self.engine.reorder_buffer):
+            self.collect(self.engine.apply(at_least=buffered))
 
     def send(self, stamp, *events):
         """One arrival, applied at once."""
         self.admit(list(events), [stamp] * len(events))
         self.finish()
 
-    def collect(self, outcomes):
-        for outcome in outcomes:
-            self.duplicates += outcome.duplicates
-            for name, frame in outcome.rows.items():
+    def collect(self, results):
+        for result in results:
+            self.duplicates += result.duplicates
+            for name, frame in result.rows.items():
                 rows = frame.as_batch()
                 rows.validate(full=True)
                 assert rows.schema == TABLES[name].schema

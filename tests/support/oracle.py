@@ -96,9 +96,9 @@ class Oracle:
     def __init__(self, window=5 * SECOND, dedup=3600 * SECOND, lost_after=30 * 86400 * SECOND):
         self.window, self.dedup, self.lost_after = window, dedup, lost_after
         self.clock = 0
-        self.held = []
-        self.earliest_held = math.inf  # spares a large test from sorting at every arrival
-        self.seen = {}
+        self.buffered = []
+        self.earliest_stamp = math.inf  # spares a large test from sorting at every arrival
+        self.last_arrivals = {}
         self.jobs = {}
         self.duplicates = 0
         self.tables = {"events": [], "runs": [], "jobs": [], "tasks": []}
@@ -114,13 +114,13 @@ class Oracle:
     def arrive(self, event, stamp):
         self.clock = max(self.clock, stamp)
         self._release(lambda stamp: stamp + self.window <= self.clock)
-        earlier = self.seen.get(identity(event))
-        self.seen[identity(event)] = self.clock
+        earlier = self.last_arrivals.get(identity(event))
+        self.last_arrivals[identity(event)] = self.clock
         if earlier is not None and self.clock - earlier <= self.dedup:
             self.duplicates += 1
             return
-        self.held.append((event, stamp, self.clock))
-        self.earliest_held = min(self.earliest_held, stamp)
+        self.buffered.append((event, stamp, self.clock))
+        self.earliest_stamp = min(self.earliest_stamp, stamp)
         self._release(lambda stamp: stamp + self.window <= self.clock)
 
     def finish(self):
@@ -132,14 +132,14 @@ class Oracle:
         return [job for job in self.jobs.values() if job.is_open and "task_id" not in job.ids]
 
     def _release(self, is_due):
-        if not is_due(self.earliest_held):
+        if not is_due(self.earliest_stamp):
             return
-        ordered = sorted(self.held, key=lambda held: sort_key(held[0]))
+        ordered = sorted(self.buffered, key=lambda one: sort_key(one[0]))
         last_due = {job_of(e): at for at, (e, stamp, _) in enumerate(ordered) if is_due(stamp)}
-        going = [held for at, held in enumerate(ordered) if at <= last_due.get(job_of(held[0]), -1)]
+        going = [one for at, one in enumerate(ordered) if at <= last_due.get(job_of(one[0]), -1)]
         gone = set(map(id, going))
-        self.held = [held for held in self.held if id(held) not in gone]
-        self.earliest_held = min((stamp for _, stamp, _ in self.held), default=math.inf)
+        self.buffered = [one for one in self.buffered if id(one) not in gone]
+        self.earliest_stamp = min((stamp for _, stamp, _ in self.buffered), default=math.inf)
         for event, _, arrival in going:
             self._apply(event, arrival)
 

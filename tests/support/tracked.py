@@ -1,4 +1,4 @@
-"""A stream with its trackers, fed with dicts, and restarted through its notes."""
+"""A stream with its trackers, fed with dicts, and restarted through its side state."""
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import with_source
 from stream_svc.settings.engine import IngestSettings
-from stream_svc.stream.auxiliary import SourcedRecord as Arrived
+from stream_svc.stream.auxiliary import SourcedRecord
 from stream_svc.stream.operator import rules_of
-from stream_svc.stream.operator_factory import OperatorFactory as Tracking
+from stream_svc.stream.operator_factory import OperatorFactory
 from stream_svc.stream.readings import for_prometheus
 from stream_svc.stream.trackers.tracker import ReadTime
 from tests.support.events import T0, as_json, event
@@ -50,9 +50,9 @@ class Tracked:
     def __init__(self, **flags):
         self.settings = settings = IngestSettings(lake="-", **flags)
         self.recorder = Recorder(settings.metric_label, settings.max_series, 10**6)
-        self._tracking = Tracking(settings, self.recorder)
+        self._factory = OperatorFactory(settings, self.recorder)
         self._rules, self.side_state, self.tables = rules_of(settings, 1), {}, {}
-        self.operator = self._tracking.new_operator(Engine(self._rules), {})
+        self.operator = self._factory.new_operator(Engine(self._rules), {})
 
     def send(self, *records):
         decoded = Decoder("c").decode(frame([as_json(record) for record in records]))
@@ -60,7 +60,7 @@ class Tracked:
         events = with_source(decoded.events, "t", 0, decoded.positions)
         self.operator.admit(events, np.full(len(records), T0 * SECOND), decoded.positions)
         self.operator.admit_auxiliary(
-            [Arrived(one, "t", 0, at) for at, one in decoded.auxiliary.items()]
+            [SourcedRecord(one, "t", 0, at) for at, one in decoded.auxiliary.items()]
         )
         self.operator.apply(at_least=len(self.operator.engine.reorder_buffer))
         return self
@@ -72,7 +72,7 @@ class Tracked:
                 batch = rows.as_batch() if isinstance(rows, Frame) else rows
                 self.tables.setdefault(table, []).extend(plain_rows(batch))
         self.side_state |= flush.side_state
-        self.operator = self._tracking.new_operator(
+        self.operator = self._factory.new_operator(
             Engine(self._rules, flush.state), self.side_state
         )
         return self

@@ -104,8 +104,8 @@ from pathlib import Path
 import stream_svc
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
-from stream_svc.jobs.engine import Checkpoint, Engine
-from stream_svc.jobs.rules import Rules
+from stream_svc.engine.engine import Checkpoint, Engine
+from stream_svc.engine.rules import Rules
 from stream_svc.lake.encoding import decode_state
 
 lake, held, record = sys.argv[1:]

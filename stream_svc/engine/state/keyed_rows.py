@@ -14,7 +14,7 @@ from stream_svc.columnar.arrays import Ints, Keys, Mask, empty_batch
 from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.engine.state.blocks import Block, Found, look_up
 from stream_svc.engine.state.packing import packed, subset
-from stream_svc.engine.state.stored_blocks import as_stored, columns_of, is_packed
+from stream_svc.engine.state.stored_blocks import as_stored, is_packed, stored_columns
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import conformed
 
@@ -59,7 +59,7 @@ class KeyedRows:
 
     def restore(self, stored: pa.RecordBatch) -> None:
         if is_packed(stored.schema):
-            blocks = [Block.of(self._schema, columns_of(stored), unsaved=False)]
+            blocks = [Block.of(self._schema, stored_columns(stored), unsaved=False)]
         else:
             blocks = self._as_blocks(Frame.of(conformed(stored, self._schema)), unsaved=False)
         keys = np.concatenate([block.column("key") for block in blocks])
@@ -76,11 +76,11 @@ class KeyedRows:
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
-        frozen = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
+        to_save = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
         earlier_count = 0 if everything else self._saved_count
-        self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in frozen)
+        self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in to_save)
         self.blocks = tuple(replace(b, unsaved=np.broadcast_to(False, len(b))) for b in self.blocks)
-        return _as_stored([(block, rows) for block, rows in frozen if rows.any()])
+        return _as_stored([(block, rows) for block, rows in to_save if rows.any()])
 
     def _split(self, rows: Frame) -> list[Frame]:
         """The rows in parts that must not share a block."""
@@ -102,9 +102,9 @@ def open_and_rest(blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
     return [b for b in blocks if b.is_open], [b for b in blocks if not b.is_open]
 
 
-def _as_stored(frozen: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
-    while frozen:
-        block, wanted = frozen.pop()  # so that one that has since been merged away is freed
+def _as_stored(to_save: list[tuple[Block, Mask]]) -> Iterator[pa.RecordBatch]:
+    while to_save:
+        block, wanted = to_save.pop()  # so that one that has since been merged away is freed
         columns = block.columns if wanted.all() else subset(block.columns, np.flatnonzero(wanted))
         yield as_stored(block.schema, columns)
 

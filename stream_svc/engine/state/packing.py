@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, empty_batch
 from stream_svc.columnar.coded import Coded, Codes, code_type
-from stream_svc.model.frame import Column, Frame
+from stream_svc.model.frame import Frame, FrameColumn
 
 SMALLEST_PACKED = 2000  # a smaller block is soon merged away
 _NEVER_PACKED = ("key", "job_key", "heard_at", "state")
@@ -27,7 +27,7 @@ class Sparse:
     """Columns that are known in the same rows share these. None if no row is."""
 
 
-Packed = Column | Sparse
+Packed = FrameColumn | Sparse
 
 
 class SharedCodes:
@@ -52,7 +52,7 @@ def sparse(known_values: NDArray[Any], codes: Codes | None) -> Sparse:
     return Sparse(np.concatenate([known_values, null]), codes if len(known_values) else None)
 
 
-def packed(columns: Iterable[tuple[str, Column]]) -> dict[str, Packed]:
+def packed(columns: Iterable[tuple[str, FrameColumn]]) -> dict[str, Packed]:
     shared = SharedCodes()
     result: dict[str, Packed] = {}
     for name, column in columns:
@@ -67,10 +67,10 @@ def packed(columns: Iterable[tuple[str, Column]]) -> dict[str, Packed]:
     return result
 
 
-def unpacked(columns: Mapping[str, Packed], rows: Ints) -> dict[str, Column]:
+def unpacked(columns: Mapping[str, Packed], rows: Ints) -> dict[str, FrameColumn]:
     """Those rows of each."""
     places: dict[int, Ints] = {}
-    result: dict[str, Column] = {}
+    result: dict[str, FrameColumn] = {}
     for name, column in columns.items():
         if not isinstance(column, Sparse):
             result[name] = column.take(rows)
@@ -107,7 +107,7 @@ def subset(columns: Mapping[str, Packed], rows: Ints) -> dict[str, Packed]:
 
 @cache
 def null_column(name: str, type_: pa.DataType) -> Packed:
-    """Of any length."""
+    """A column of nulls that serves for any number of rows."""
     column = Frame.of(empty_batch(pa.schema([(name, type_)])))[name]
     return column if isinstance(column, Coded) else sparse(column, None)
 

@@ -52,14 +52,14 @@ def is_packed(stored: pa.Schema) -> bool:
     return _LAYOUT[0] in stored.names
 
 
-def places_of(stored: pa.Schema, names: list[str]) -> list[int]:
-    """Of the stored columns that reading these fields needs."""
+def needed_fields(stored: pa.Schema, names: list[str]) -> list[int]:
+    """The places of the stored columns that reading these fields needs."""
     needed = {"key", *names, *_LAYOUT}
     return [place for place, name in enumerate(stored.names) if name in needed]
 
 
-def columns_of(stored: pa.RecordBatch) -> dict[str, Packed]:
-    """Of a batch in either format."""
+def stored_columns(stored: pa.RecordBatch) -> dict[str, Packed]:
+    """The columns of a batch in either format."""
     if not is_packed(stored.schema):
         return dict(Frame.of(stored).columns)
     codes, known = (dict(stored[name][0].as_py()) for name in _LAYOUT)
@@ -83,7 +83,7 @@ def columns_of(stored: pa.RecordBatch) -> dict[str, Packed]:
     return columns
 
 
-def rows_of(schema: pa.Schema, columns: Mapping[str, Packed], rows: Ints) -> pa.RecordBatch:
+def stored_rows(schema: pa.Schema, columns: Mapping[str, Packed], rows: Ints) -> pa.RecordBatch:
     return conformed(Frame(schema, unpacked(columns, rows)).as_batch(), schema)
 
 

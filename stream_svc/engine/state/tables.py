@@ -13,18 +13,20 @@ from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
 
 KEY, CODE = pa.uint64(), pa.int8()
 SOURCE_COLUMNS = ("source", "source_partition", "source_offset")
+IDENTITY_COLUMNS = ("job_key", "key", "event_key", "step")
+"""The columns of an `Identity`. In stored names, `step` is the number of an `EventType`."""
 QUARTILES = (25, 50, 75)
 
 BUFFERED = pa.schema(
     [
         *EVENT,
         *(EVENTS.schema.field(name) for name in SOURCE_COLUMNS),
-        *((name, KEY) for name in ("job_key", "key", "event_key")),
-        ("step", CODE),
+        *zip(IDENTITY_COLUMNS, (KEY, KEY, KEY, CODE), strict=True),
         ("stamp", LONG),  # its own Kafka timestamp
         ("arrival", LONG),  # the arrival clock when it came
     ]
 )
+"""An event in the reorder buffer."""
 
 _DEDUP_ROW = pa.schema([("key", KEY), ("heard_at", LONG)])
 

@@ -1,10 +1,12 @@
 """JQueuer's metrics. An experiment is a job set."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,16 +15,16 @@ from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
+from stream_svc.metrics.grouping import Labels
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings, Sample, tags_of
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.stream.compat import jqueuer_catalog as names
-from stream_svc.stream.compat.jqueuer_series import Experiment, Experiments, labels_of, series_key
-from stream_svc.stream.trackers.job_sets import JobSets, as_seconds, with_job_sets
+from stream_svc.stream.trackers.job_sets import JobSets, SetKey, as_seconds, with_job_sets
 from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 Row = dict[str, Any]
-Tags = dict[str, str]
+TagValues = dict[str, str]
 
 _NAMING = ["cluster", "job_set", "job_id", "task_id"]
 _ENDINGS = {"succeeded": "accomplished", "failed": "failed", "cancelled": None, "lost": None}
@@ -32,6 +34,46 @@ _OBSERVED = {
     for name, metric in names.OF_MEMBERS.items()
     if name.endswith("running_timestamp")
 }
+
+
+class Experiment(msgspec.Struct):
+    heard_at: int = 0
+    """By the wall clock."""
+    series: dict[str, dict[str, float]] = {}
+    """By metric, and then by `series_key`."""
+    open: dict[str, dict[str, str] | None] = {}
+    """Its open jobs and tasks, with the tags under which each is running, if it is."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.series.values()))
+
+
+def _series_key(labels: tuple[str | None, ...]) -> str:
+    return msgspec.json.encode(labels).decode()
+
+
+_labels_of: Callable[[str], Labels] = msgspec.json.Decoder(Labels).decode
+
+
+class Experiments:
+    """The series of each job and task. Scaling policies count them, so they are stored."""
+
+    def __init__(self, saved: bytes | None, ttl_micros: int) -> None:
+        stored = msgspec.json.decode(saved or b"[]", type=list[tuple[SetKey, Experiment]])
+        self.by_key, self._ttl = dict(stored), ttl_micros
+        self.series_count = sum(map(len, self.by_key.values()))
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(list(self.by_key.items()))
+
+    def has_expired(self, experiment: Experiment, wall: int) -> bool:
+        return not experiment.open and wall - experiment.heard_at > self._ttl
+
+    def expire(self, wall: int) -> bool:
+        expired = [key for key, one in self.by_key.items() if self.has_expired(one, wall)]
+        for key in expired:
+            self.series_count -= len(self.by_key.pop(key))
+        return bool(expired)
 
 
 @dataclass
@@ -76,7 +118,7 @@ class JQueuerMetrics(Tracker):
             self._follow(row, wall)
         for row in self._runs_of_late_members(result):
             known = experiments.by_key.get((row["cluster"], row["job_set"]))
-            if not (known and known.open.get(series_key((row["job_id"], None)))):
+            if not (known and known.open.get(_series_key((row["job_id"], None)))):
                 self._follow(row, wall)
 
         samples, self._samples = self._samples, []
@@ -97,7 +139,7 @@ class JQueuerMetrics(Tracker):
         for experiment in list(self._experiments.by_key.values()) * (output == "prometheus"):
             if not self._experiments.has_expired(experiment, at.wall):
                 for name, values in experiment.series.copy().items():
-                    series = {labels_of(key): value for key, value in values.copy().items()}
+                    series = {_labels_of(key): value for key, value in values.copy().items()}
                     readings[names.OF_MEMBERS[name]] |= series
         for progress in self._sets.progress(at):
             declared = progress.stored.declared
@@ -161,7 +203,7 @@ class JQueuerMetrics(Tracker):
             return
         experiment = self._experiments.by_key.setdefault(key, Experiment())
         experiment.heard_at, self._changed = wall, True
-        member, tags = series_key((row["job_id"], row["task_id"])), self._tags(row)
+        member, tags = _series_key((row["job_id"], row["task_id"])), self._tags(row)
 
         if event == "submitted":
             for name in ("added", "added_timestamp"):
@@ -183,7 +225,7 @@ class JQueuerMetrics(Tracker):
             if row.get("run_seconds") is not None:
                 self._set(experiment, f"{ending}_duration", tags, row["run_seconds"])
 
-    def _tags(self, row: Row) -> Tags:
+    def _tags(self, row: Row) -> TagValues:
         declared = self._sets.declared.get((row["cluster"], row["job_set"]))
         return {
             "node_id": row.get("node") or "",
@@ -197,10 +239,15 @@ class JQueuerMetrics(Tracker):
         }
 
     def _set(
-        self, experiment: Experiment, name: str, tags: Tags, value: float, replacing: bool = True
+        self,
+        experiment: Experiment,
+        name: str,
+        tags: TagValues,
+        value: float,
+        replacing: bool = True,
     ) -> None:
         name = f"{_subject(tags)}_{name}"
-        key = series_key(tuple(tags[label] for label in names.OF_MEMBERS[name].own_labels))
+        key = _series_key(tuple(tags[label] for label in names.OF_MEMBERS[name].own_labels))
         values = experiment.series.setdefault(name, {})
         if key not in values and self._has_no_room():
             self._dropped += 1
@@ -212,14 +259,14 @@ class JQueuerMetrics(Tracker):
     def _has_no_room(self) -> bool:
         return self._experiments.series_count >= self._most_series
 
-    def _send(self, name: str, tags: Tags, value: float) -> None:
+    def _send(self, name: str, tags: TagValues, value: float) -> None:
         if self._profile.recorder.unsent:
             metric = _OBSERVED.get(name) or names.OF_MEMBERS[name]
             labels = tuple(tags[label] for label in metric.own_labels)
             self._samples.append(Sample(metric, tags_of(metric.own_labels, labels), value))
 
 
-def _subject(tags: Tags) -> str:
+def _subject(tags: TagValues) -> str:
     return "task" if tags["task_id"] else "job"
 
 

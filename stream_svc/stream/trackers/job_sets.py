@@ -1,7 +1,9 @@
 """The job sets that were declared on a stream. Other sets cost nothing."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -20,7 +22,6 @@ from stream_svc.metrics.samples import Readings
 from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import ENDED, State
-from stream_svc.stream.trackers.job_set_progress import JobSet, Progress, Tally
 from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 SetKey = tuple[str, str]
@@ -31,6 +32,101 @@ _MOST_SETS = 10_000
 _FORGOTTEN_AFTER = 30 * 86400 * MICROS_PER_SECOND
 _ENDED_NAMES = pa.array([state.name.lower() for state in ENDED])
 _TASKS = "tasks"
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """Of ended jobs, or of ended tasks."""
+
+    by_state: dict[str, int] = {}
+    timed: int = 0
+    """Those that succeeded with a known run time."""
+    timed_micros: int = 0
+    last_ended_at: int = 0
+
+    @property
+    def count(self) -> int:
+        return sum(self.by_state.values())
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            dict(Counter(self.by_state) + Counter(other.by_state)),
+            self.timed + other.timed,
+            self.timed_micros + other.timed_micros,
+            max(self.last_ended_at, other.last_ended_at),
+        )
+
+
+class JobSet(msgspec.Struct, frozen=True):
+    """What is stored of a declared set. Its open jobs are in the engine's state."""
+
+    declared: Declaration
+    first_declared_at: int
+    heard_at: int
+    """By the wall clock."""
+    jobs: Tally = Tally()
+    tasks: Tally = Tally()
+
+
+@dataclass(frozen=True)
+class JobSetProgress:
+    """How far a set has come, and the replicas that it needs to meet its deadline."""
+
+    stored: JobSet
+    open_jobs: Counter[str]
+    """By state."""
+    open_tasks: int
+    now: int
+
+    @property
+    def remaining(self) -> int:
+        return self.open_jobs.total()
+
+    @property
+    def job_count(self) -> int:
+        return self.remaining + self.stored.jobs.count
+
+    @property
+    def task_count(self) -> int:
+        return self.open_tasks + self.stored.tasks.count
+
+    @property
+    def ended_at(self) -> int | None:
+        return self.stored.jobs.last_ended_at if self.job_count and not self.remaining else None
+
+    @property
+    def task_micros(self) -> Fraction | None:
+        tally = self.stored.tasks if self.task_count else self.stored.jobs
+        if tally.timed:
+            return Fraction(tally.timed_micros, tally.timed)
+        estimate = self.stored.declared.task_seconds_estimate
+        return None if estimate is None else Fraction(round(estimate * MICROS_PER_SECOND))
+
+    @property
+    def micros_to_go(self) -> Fraction | None:
+        """At the pace since the first declaration."""
+        if not (ended := self.stored.jobs.count):
+            return None
+        return Fraction(max(self.now - self.stored.first_declared_at, 0) * self.remaining, ended)
+
+    @property
+    def replicas_needed(self) -> int | None:
+        """None without a deadline or a task time. Fractions keep `ceil` off a rounding error."""
+        declared = self.stored.declared
+        if not self.remaining:
+            return 0
+        if declared.deadline_at is None:
+            return None
+        if (left := declared.deadline_at - self.now) <= 0:
+            needed = self.remaining
+        elif self.task_micros is None:
+            return None
+        else:
+            tasks_per_job = max(math.ceil(Fraction(self.task_count, self.job_count)), 1)
+            needed = math.ceil(self.remaining * self.task_micros * tasks_per_job / left)
+            if (to_go := self.micros_to_go or Fraction()) > left:
+                needed = math.ceil(to_go * needed / left)
+        needed = max(needed, declared.replicas_min or 0)
+        return needed if declared.replicas_max is None else min(needed, declared.replicas_max)
 
 
 class JobSets(Tracker):
@@ -96,7 +192,7 @@ class JobSets(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(list(sets.values())) if changed else None
 
-    def progress(self, at: ReadTime) -> Iterator[Progress]:
+    def progress(self, at: ReadTime) -> Iterator[JobSetProgress]:
         """Of the sets that have not expired."""
         sets, state = self._published
         counts = _count_open(sets, state)
@@ -104,7 +200,7 @@ class JobSets(Tracker):
             if key in counts or not self._is_idle(stored, at.wall):
                 by_state = counts.get(key, Counter())
                 open_tasks = by_state.pop(_TASKS, 0)
-                yield Progress(stored, by_state, open_tasks, at.now)
+                yield JobSetProgress(stored, by_state, open_tasks, at.now)
 
     def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(dict)
@@ -117,7 +213,7 @@ class JobSets(Tracker):
             to_go = progress.micros_to_go
             end = progress.ended_at or (None if to_go is None else at.now + to_go)
             for metric, value in (
-                (m.SET_PROGRESS, ended.count / progress.jobs_seen if progress.jobs_seen else None),
+                (m.SET_PROGRESS, ended.count / progress.job_count if progress.job_count else None),
                 (m.SET_DEADLINE, as_seconds(declared.deadline_at)),
                 (m.SET_PROJECTED_END, as_seconds(end)),
                 (m.SET_TASK_SECONDS, as_seconds(progress.task_micros)),

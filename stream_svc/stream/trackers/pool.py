@@ -14,7 +14,7 @@ from stream_svc.stream.trackers.tracker import ReadTime, Tracker
 
 _STALE_AFTER = 15 * 60 * MICROS_PER_SECOND
 _FORGOTTEN_AFTER = 7 * 86400 * MICROS_PER_SECOND
-_MOST_CLUSTERS, _MOST_WORDS = 1000, 100
+_MOST_CLUSTERS, _MOST_VALUES = 1000, 100
 _RESOURCES = {
     "cpu": ("cpu", "cpu_used"),
     "gpu": ("gpu", "gpu_used"),
@@ -22,7 +22,7 @@ _RESOURCES = {
 }
 
 
-class _Heard(msgspec.Struct, frozen=True):
+class _Pool(msgspec.Struct, frozen=True):
     snapshot: PoolSnapshot
     heard_at: int
     activities: list[str] = []
@@ -34,7 +34,7 @@ class Pools(Tracker):
     side_state_name = "pools"
 
     def __init__(self, saved: bytes | None) -> None:
-        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Heard])
+        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Pool])
         self._changed = False
 
     def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
@@ -48,10 +48,10 @@ class Pools(Tracker):
                 not known
                 or not snapshot.time < known.snapshot.time <= known.heard_at + _STALE_AFTER
             ):
-                before = latest.pop(snapshot.cluster, None) or _Heard(snapshot, wall)
-                activities = _latest_words(before.activities, _activities(snapshot))
-                statuses = _latest_words(before.statuses, snapshot.jobs)
-                latest[snapshot.cluster] = _Heard(snapshot, wall, activities, statuses)
+                before = latest.pop(snapshot.cluster, None) or _Pool(snapshot, wall)
+                activities = _latest_values(before.activities, _activities(snapshot))
+                statuses = _latest_values(before.statuses, snapshot.jobs)
+                latest[snapshot.cluster] = _Pool(snapshot, wall, activities, statuses)
                 self._changed = True
         self._latest = dict(list(latest.items())[-_MOST_CLUSTERS:])
 
@@ -61,30 +61,32 @@ class Pools(Tracker):
 
     def current(self, at: ReadTime) -> Iterator[PoolSnapshot]:
         """Without those of clusters that have stopped reporting."""
-        return (heard.snapshot for heard in self._fresh(at))
+        return (pool.snapshot for pool in self._fresh(at))
 
     def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = {}
-        for cluster, heard in self._latest.items():
-            readings.setdefault(m.POOL_TIME, {})[cluster,] = heard.snapshot.time / MICROS_PER_SECOND
-        for heard in self._fresh(at):
-            snapshot = heard.snapshot
+        for cluster, pool in self._latest.items():
+            readings.setdefault(m.POOL_TIME, {})[cluster,] = pool.snapshot.time / MICROS_PER_SECOND
+        for pool in self._fresh(at):
+            snapshot = pool.snapshot
             slots, values = snapshot.slots or [], {}
             for resource, fields in _RESOURCES.items():
                 for metric, field in zip((m.POOL_CAPACITY, m.POOL_USED), fields, strict=True):
                     if known := [x for slot in slots if (x := getattr(slot, field)) is not None]:
                         values[metric, resource] = sum(known)
-            for metric, words, counts in (
-                (m.POOL_SLOTS, heard.activities, _activities(snapshot)),
-                (m.POOL_JOBS, heard.statuses, snapshot.jobs),
+            for metric, earlier, counts in (
+                (m.POOL_SLOTS, pool.activities, _activities(snapshot)),
+                (m.POOL_JOBS, pool.statuses, snapshot.jobs),
             ):
                 if counts is not None:
-                    values |= {(metric, word): counts.get(word, 0) for word in (*words, *counts)}
+                    values |= {
+                        (metric, label): counts.get(label, 0) for label in (*earlier, *counts)
+                    }
             for (metric, label), value in values.items():
                 readings.setdefault(metric, {})[snapshot.cluster, label] = value
         return readings
 
-    def _fresh(self, at: ReadTime) -> Iterator[_Heard]:
+    def _fresh(self, at: ReadTime) -> Iterator[_Pool]:
         return (one for one in self._latest.values() if at.wall - one.heard_at < _STALE_AFTER)
 
 
@@ -93,5 +95,5 @@ def _activities(snapshot: PoolSnapshot) -> Counter[str] | None:
     return None if slots is None else Counter(slot.activity or "" for slot in slots)
 
 
-def _latest_words(earlier: list[str], now: Iterable[str] | None) -> list[str]:
-    return list(dict.fromkeys([*(now or ()), *earlier]))[:_MOST_WORDS]
+def _latest_values(earlier: list[str], now: Iterable[str] | None) -> list[str]:
+    return list(dict.fromkeys([*(now or ()), *earlier]))[:_MOST_VALUES]

@@ -87,7 +87,7 @@ def test_any_number_of_writer_schemas_and_cut_off_headers_mix():
         b"\xc3\x01": [1],
         b"json": [2, 56],
         HEADER[:5]: [3],
-        b"unreadable": [55],
+        b"no record": [55],
     } | {(1 + n).to_bytes(5): list(range(4 + n, 54, 9)) for n in range(9)}
 
 
@@ -99,8 +99,8 @@ def test_bytes_that_one_record_lacks_are_never_taken_from_its_neighbour(either_a
             [good + good[:cut], good[cut:]],
             [good * 2, good[:cut]],
         ):
-            events, refused = decode([good] * 20 + pair + [good] * 20)
-            assert (events, list(refused)) == ([EMPTY | GOOD] * 40, [20, 21])
+            events, rejects = decode([good] * 20 + pair + [good] * 20)
+            assert (events, list(rejects)) == ([EMPTY | GOOD] * 40, [20, 21])
 
 
 TIMES = [
@@ -199,13 +199,13 @@ BAD_RECORDS = [
 
 
 @pytest.mark.parametrize(("record", "reason"), BAD_RECORDS, ids=[why for _, why in BAD_RECORDS])
-def test_a_bad_record_is_refused_with_its_bytes_and_spares_its_neighbours(record, reason):
+def test_a_bad_record_is_rejected_with_its_bytes_and_spares_its_neighbours(record, reason):
     neighbours = [avro_with(), json_with()] * 20
-    events, refused = decode([*neighbours, record, *neighbours])
+    events, rejects = decode([*neighbours, record, *neighbours])
     assert events == [EMPTY | GOOD] * 80
-    assert reason in refused[40].reason
-    assert refused[40].payload == record
-    assert decode([record])[1][0] == refused[40], "the reason must not depend on the batch"
+    assert reason in rejects[40].reason
+    assert rejects[40].payload == record
+    assert decode([record])[1][0] == rejects[40], "the reason must not depend on the batch"
 
 
 @pytest.mark.parametrize("encode", [json_with, avro_with])
@@ -224,9 +224,9 @@ def test_values_at_the_limits_are_accepted(encode):
 
 def test_an_oversized_record_keeps_its_first_64_kib():
     record = json_with(hosts=["h" * 60_000] * 140)
-    [refused] = decode([json_with(), record])[1].values()
-    assert "too large" in refused.reason
-    assert refused.payload == record[:65536]
+    [reject] = decode([json_with(), record])[1].values()
+    assert "too large" in reject.reason
+    assert reject.payload == record[:65536]
 
 
 @pytest.mark.parametrize(
@@ -343,8 +343,8 @@ def test_mangled_records_give_the_same_result_alone_as_in_a_batch(encode):
                 [rng.randbytes(1), b"\xff" * 9, b"-", b""]
             )
         records.append(bytes(record))
-    events, refused = decode(records)
+    events, rejects = decode(records)
     alone = [decode([record]) for record in records]
     assert events == [row for rows, _ in alone for row in rows]
-    assert refused == {at: bad[0] for at, (_, bad) in enumerate(alone) if bad}
-    assert 300 < len(refused) < 1200
+    assert rejects == {at: bad[0] for at, (_, bad) in enumerate(alone) if bad}
+    assert 300 < len(rejects) < 1200

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stream_svc.codecs import json_long_line, json_split
+from stream_svc.codecs import json_split
 from tests.support.events import as_json, event, simulated
 
 TRICKY = event("held", name='}, {"x": [', extra=[{"a": 1}, {"a": {"b": 2}}], labels={"k": "},{"})
@@ -15,8 +15,7 @@ RECORDS = [as_json(one) for one in [*simulated(60), *[TRICKY] * 20]]
 @pytest.fixture
 def split(monkeypatch):
     def split(content, window):
-        for module in (json_split, json_long_line):
-            monkeypatch.setattr(module, "WINDOW_BYTES", window)
+        monkeypatch.setattr(json_split, "WINDOW_BYTES", window)
         return list(json_split.split_json(io.BytesIO(content)))
 
     return split

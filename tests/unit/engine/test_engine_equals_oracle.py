@@ -98,7 +98,7 @@ def run_oracle(arrivals, **settings):
 def run_engine(arrivals, cuts, **settings):
     """`cuts` says what happens after each batch, by the position at which it ends."""
     driver, start = Driver(**settings), 0
-    for end, action in [*sorted(cuts.items()), (len(arrivals), "hold")]:
+    for end, action in [*sorted(cuts.items()), (len(arrivals), "buffer")]:
         if batch := arrivals[start:end]:
             driver.admit(*map(list, zip(*batch, strict=True)))
         start = end
@@ -117,7 +117,7 @@ def assert_same_rows(driver, oracle):
         assert in_any_order(driver.tables[table]) == in_any_order(oracle.tables[table]), table
 
 
-ACTIONS = ["hold", "apply", "apply save", "restart", "apply restart", "apply restart snapshot"]
+ACTIONS = ["buffer", "apply", "apply save", "restart", "apply restart", "apply restart snapshot"]
 CUTS = st.dictionaries(st.integers(0, 120), st.sampled_from(ACTIONS), max_size=12)
 
 

@@ -62,11 +62,11 @@ def test_some_columns_can_be_read_alone():
     table = KeyedRows((rows := rows_of(range(ROWS), 2)).schema)
     put(table, rows)
     [batch] = table.save(everything=True)
-    columns = stored_blocks.columns_of(
-        batch.select(stored_blocks.places_of(batch.schema, ["hours"]))
+    columns = stored_blocks.stored_columns(
+        batch.select(stored_blocks.needed_fields(batch.schema, ["hours"]))
     )
     assert list(columns) == ["key", "hours"]
-    read = stored_blocks.rows_of(rows.schema, columns, np.arange(ROWS))
+    read = stored_blocks.stored_rows(rows.schema, columns, np.arange(ROWS))
     assert read.select(["key", "hours"]) == rows.select(["key", "hours"])
 
 

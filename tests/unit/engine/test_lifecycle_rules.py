@@ -143,8 +143,8 @@ def test_small_events_of_a_large_job_apply_a_bounded_part_at_a_time(carried, kep
     if kept:
         driver.apply()
     driver.admit([event("usage", n) for n in range(40_000)], [0] * 40_000)
-    [outcome] = driver.engine.apply()
-    assert 2**24 < outcome.rows["events"].as_batch().nbytes < 2**26
+    [result] = driver.engine.apply()
+    assert 2**24 < result.rows["events"].as_batch().nbytes < 2**26
     assert driver.engine.has_more_due
 
 
@@ -152,8 +152,8 @@ def test_a_batchs_rows_do_not_hold_on_to_other_jobs_large_values():
     driver, jobs = Driver(window=0), list(map(str, range(200)))
     driver.send(0, *(event("running", 0, j, hosts=[f"{j}-{n}" for n in range(1000)]) for j in jobs))
     driver.admit([event("usage", 1, "7")], [1])
-    [outcome] = driver.engine.apply()
-    assert sum(rows.nbytes for rows in outcome.rows.values()) < 100_000
+    [result] = driver.engine.apply()
+    assert sum(rows.nbytes for rows in result.rows.values()) < 100_000
 
 
 NOW = T0 * SECOND

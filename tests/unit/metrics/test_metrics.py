@@ -22,9 +22,9 @@ class Observed(Driver):
         super().__init__()
         self.recorder = Recorder(labels, max_series, ttl_seconds=600)
 
-    def collect(self, outcomes):
-        for outcome in outcomes:
-            self.recorder.observe(outcome)
+    def collect(self, results):
+        for result in results:
+            self.recorder.observe(result)
 
     def text(self, seconds=0):
         readings = self.recorder.read([self.engine.state], (T0 + seconds) * SECOND)

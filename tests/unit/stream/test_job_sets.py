@@ -130,8 +130,8 @@ def test_a_slot_is_read_as_people_write_it():
     ],
 )
 def test_a_bad_declaration_or_snapshot_is_a_reject(fields, reason):
-    [refused] = decoded(**declaration() | fields).rejects.values()
-    assert reason in refused.reason
+    [reject] = decoded(**declaration() | fields).rejects.values()
+    assert reason in reject.reason
 
 
 def warnings_of(own, others=(), partitions=4):

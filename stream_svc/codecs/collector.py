@@ -1,4 +1,4 @@
-"""What each encoding's reader produces: events and refusals, by their position in the input."""
+"""Collects what each encoding's reader makes of its records, by their position in the input."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,13 +16,13 @@ from stream_svc.model.tables import EVENT
 
 
 @dataclass
-class Parts:
-    """Collects unchecked events in any order."""
+class Collector:
+    """The events are not yet checked, and come in any order."""
 
     batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
     auxiliary: dict[int, AuxiliaryRecord] = field(default_factory=dict)
-    refusals: dict[int, str] = field(default_factory=dict)
+    reject_reasons: dict[int, str] = field(default_factory=dict)
 
     def add_one(
         self, position: int, read: Callable[[bytes], Event | AuxiliaryRecord], record: bytes
@@ -30,7 +30,7 @@ class Parts:
         try:
             value = read(record)
         except BadRecordError as error:
-            self.refusals[position] = str(error)
+            self.reject_reasons[position] = str(error)
             return
         if isinstance(value, dict):
             self.singles[position] = value
