@@ -22,7 +22,8 @@ class Collector:
     batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
     auxiliary: dict[int, AuxiliaryRecord] = field(default_factory=dict)
-    reject_reasons: dict[int, str] = field(default_factory=dict)
+    reasons: dict[int, str] = field(default_factory=dict)
+    """Why each of the remaining records is rejected."""
 
     def add_one(
         self, position: int, read: Callable[[bytes], Event | AuxiliaryRecord], record: bytes
@@ -30,7 +31,7 @@ class Collector:
         try:
             value = read(record)
         except BadRecordError as error:
-            self.reject_reasons[position] = str(error)
+            self.reasons[position] = str(error)
             return
         if isinstance(value, dict):
             self.singles[position] = value

@@ -93,19 +93,17 @@ class Decoder:
             reader = self._json if header == JSON else self._reader(framed.topic, header)
             if reader is None or isinstance(reader, str):
                 reason = reader or (no_schema or {}).get(header) or _unknown_schema(header)
-                collector.reject_reasons.update(dict.fromkeys(positions.tolist(), reason))
+                collector.reasons.update(dict.fromkeys(positions.tolist(), reason))
             else:
                 whole = len(positions) == len(framed.values)
                 values = framed.values if whole else framed.values.take(positions)
                 if header.startswith(GUID_MAGIC):
                     values = pc.binary_replace_slice(values, 0, len(header), _NO_GUID)
                 reader.read(positions, values, collector)
-        events, positions_of_events = _checked_in_order(collector)
-        for position, reason in collector.reject_reasons.items():
+        events, positions = _checked_in_order(collector)
+        for position, reason in collector.reasons.items():
             rejects[position] = Reject(reason, framed.values[position].as_py())
-        return Decoded(
-            events, positions_of_events, dict(sorted(rejects.items())), collector.auxiliary
-        )
+        return Decoded(events, positions, dict(sorted(rejects.items())), collector.auxiliary)
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))
@@ -140,9 +138,7 @@ def _checked_in_order(collector: Collector) -> tuple[pa.RecordBatch, Ints]:
     events, problems = check_events(concat([batch.cast(EVENT) for _, batch in batches]))
     if not problems and (positions[1:] > positions[:-1]).all():
         return events, positions
-    collector.reject_reasons.update(
-        (int(positions[row]), reason) for row, reason in problems.items()
-    )
+    collector.reasons.update((int(positions[row]), reason) for row, reason in problems.items())
     good = np.delete(np.arange(len(positions)), list(problems))
     order = good[np.argsort(positions[good], kind="stable")]
     return events.take(order), positions[order]

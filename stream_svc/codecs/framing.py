@@ -17,7 +17,7 @@ from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Reject
 JSON, NO_RECORD = b"json", b"no record"
 GUID_MAGIC = b"\x01"
 _ID_BYTES = {wire.CONFLUENT_MAGIC: wire.CONFLUENT_HEADER_BYTES, GUID_MAGIC: 17}
-HEADER_BYTES = wire.HEADER_BYTES | _ID_BYTES
+HEADER_BYTES = {wire.SINGLE_OBJECT_MAGIC: wire.SINGLE_OBJECT_HEADER_BYTES} | _ID_BYTES
 REGISTRY_MAGICS = tuple(_ID_BYTES)
 _SORTED_BY_COLUMN = 4  # so many kinds; any further records are sorted one at a time
 

@@ -28,14 +28,12 @@ class LenientDecoder:
         self._converters: dict[FieldType, Callable[[Any], Any]] = {
             FieldType.TEXT: _text,
             FieldType.TIME: times.micros,
-            FieldType.DOUBLE: lambda value: float(_number(value)),
+            FieldType.DOUBLE: _double,
             FieldType.LONG: lambda value: _integer(value, bits=64),
             FieldType.INT: lambda value: _integer(value, bits=32),
             FieldType.TEXT_LIST: _text_list,
             FieldType.TEXT_MAP: lambda value: _entries(value, _label),
-            FieldType.DOUBLE_MAP: lambda value: _entries(
-                value, lambda entry: float(_number(entry))
-            ),
+            FieldType.DOUBLE_MAP: lambda value: _entries(value, _double),
         }
 
     def read(self, fields: Mapping[str, Any]) -> Event:
@@ -129,6 +127,10 @@ def _number(value: Any) -> Decimal:
     if not number.is_finite():
         raise ValueError("must be finite")
     return number
+
+
+def _double(value: Any) -> float:
+    return float(_number(value))
 
 
 def _integer(value: Any, bits: int) -> int:

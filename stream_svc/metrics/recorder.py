@@ -14,8 +14,7 @@ from stream_svc.engine.view import StateView
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import OTHER, Metric
 from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
-from stream_svc.metrics.samples import Readings as Readings
-from stream_svc.metrics.unsent import Unsent
+from stream_svc.metrics.samples import Readings, Unsent
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
 

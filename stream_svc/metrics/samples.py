@@ -1,5 +1,6 @@
 """Readings as single numbers with tags, for the outputs that are pushed to."""
 
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from stream_svc.metrics.grouping import Labels
 
 Readings = dict[Metric, dict[Labels, Any]]
 Tags = tuple[tuple[str, str], ...]
+_MOST_SAMPLES = 500_000
 
 
 class Sample(NamedTuple):
@@ -50,3 +52,37 @@ def samples_of(
                 yield Sample(metric, (*tags, ("le", bound)), count, "_bucket")
             yield Sample(metric, tags, value[-1], "_sum")
             yield Sample(metric, tags, counts[-1], "_count")
+
+
+class Unsent:
+    """What has happened since the last push to DogStatsD, which takes increments, not totals.
+
+    It is safe to use from several threads.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._increments: Readings = {}
+        self._samples: list[Sample] = []
+
+    def increase(self, metric: Metric, labels: Labels, by: Any) -> None:
+        with self._lock:
+            values = self._increments.setdefault(metric, {})
+            values[labels] = values.get(labels, 0) + by
+
+    def add(self, samples: list[Sample]) -> int:
+        """Queue values that are each sent once. Return how many found no room."""
+        with self._lock:
+            room = _MOST_SAMPLES - len(self._samples)
+            self._samples += samples[:room]
+            return max(len(samples) - room, 0)
+
+    def take_increments(self) -> Readings:
+        with self._lock:
+            taken, self._increments = self._increments, {}
+            return taken
+
+    def take_samples(self) -> list[Sample]:
+        with self._lock:
+            taken, self._samples = self._samples, []
+            return taken

@@ -13,8 +13,7 @@ from stream_svc.metrics.exporters.dogstatsd import DogStatsD
 from stream_svc.metrics.exporters.graphite import Graphite
 from stream_svc.metrics.exporters.sink import Push, PushError, Sink
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.metrics.samples import Readings, Sample, samples_of
-from stream_svc.metrics.unsent import Unsent
+from stream_svc.metrics.samples import Readings, Sample, Unsent, samples_of
 from stream_svc.settings.outputs import OutputSettings
 
 _TICK_SECONDS = 1

@@ -4,8 +4,7 @@ import pytest
 
 from stream_svc.errors import SettingsError
 from stream_svc.metrics.exporters.graphite import _path
-from stream_svc.metrics.samples import samples_of
-from stream_svc.metrics.unsent import Unsent
+from stream_svc.metrics.samples import Unsent, samples_of
 from stream_svc.model.tables import ARMADA_EVENTS
 from stream_svc.stream.readings import for_pushing
 from tests.support.commands import metric, series, values
