@@ -4,15 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from stream_svc.adapters.kit.base import (
-    Adapter,
-    Item,
-    Options,
-    Piece,
-    Poll,
-    Remarks,
-    Translated,
-)
+from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Poll, Remarks
 from stream_svc.adapters.kit.text import BOM
 from stream_svc.adapters.slurm import jobcomp
 from stream_svc.adapters.slurm.hostlist import bytes_that_expand_to
@@ -112,7 +104,7 @@ class Slurm(Adapter):
         read = jobcomp.read_json if is_json or piece.is_message else jobcomp.read_text
         for line, row in read(piece, self.options.keep_attributes):
             if isinstance(row, Reject):
-                yield Translated(piece.source, line, row)
+                yield piece.reject(line, row.reason, row.payload)
             else:
                 self._state.has_jobcomp = True
                 yield from self._buffer.add_row(piece.source, Origin.JOBCOMP, line, row)
