@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from stream_svc.errors import HaltError, ServiceError, UnavailableError
+from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
+from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.query.open_jobs import open_jobs_of
 
 T = TypeVar("T")
@@ -67,15 +68,11 @@ class Snapshot:
         return list(filter(is_in_time, listed))
 
     def _job_state(self, stream: str) -> list[bytes]:
-        files = [file for file in self.commits[stream].state if file.part == "jobs"]
-        contents = self._wait(in_parallel(self._store.get, [file.key for file in files]))
-        for file, data in zip(files, contents, strict=True):
-            if data is None or fmt.checksum(data) != file.sha256:
-                if self._wait(newest_commits(self._store)).get(stream) != self.commits[stream]:
-                    raise MovedError
-                problem = "missing" if data is None else "damaged"
-                raise HaltError(f"the state file {file.key} is {problem}: put a copy of it back")
-        return [data for data in contents if data is not None]
+        reader = StreamReader(self._store, stream, self.commits[stream])
+        try:
+            return self._wait(in_parallel(reader.read, reader.files("jobs")))
+        except FencedError:
+            raise MovedError from None
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         """On another thread, since a notebook's own has an event loop already."""
