@@ -2,7 +2,7 @@
 
 "Not found" is also the answer of a follower that lags, and to a reader who lacks a right. So
 records wait before they are rejected. Junk must not stall a topic, so a wait in vain halves the
-topic's next one.
+topic's next one, down to a second.
 """
 
 import asyncio
@@ -18,13 +18,13 @@ from stream_svc.errors import BadRecordError, UnavailableError
 from stream_svc.kafka.registry import NotFoundError, Registry, Wanted
 from stream_svc.logs import log
 
-_ASK_AGAIN_SECONDS = 0.5
+_ASK_AGAIN_SECONDS, _SHORTEST_WAIT_SECONDS = 0.5, 1
 _BUSY_SECONDS = 5
 """After so long, the caller gets to report the delay, and to stop if it must."""
 _AT_ONCE = 16
 _REMEMBERED_IDS = 100_000
 _RESTORED_AFTER_WAITS = 120
-"""Halved waits add up to two whole ones, so junk takes at most a sixtieth of the time."""
+"""Halved waits add up to two whole ones, which is a sixtieth of this time."""
 
 
 class _Wait(NamedTuple):
@@ -96,7 +96,7 @@ class WriterSchemas:
             topic.restored_at = now + _RESTORED_AFTER_WAITS * self._wait_seconds
         for header in list(islice(topic.waits, max(len(topic.waits) - _REMEMBERED_IDS, 0))):
             del topic.waits[header]
-        seconds = topic.patience if topic.patience >= _ASK_AGAIN_SECONDS else 0
+        seconds = max(topic.patience, min(self._wait_seconds, _SHORTEST_WAIT_SECONDS))
         for header in headers:
             topic.waits.setdefault(header, _Wait(seconds, now + seconds))
         if seconds:

@@ -118,7 +118,7 @@ async def test_many_ids_in_a_batch_share_one_wait(registry, read):
 
 async def test_ids_one_after_another_use_up_one_topics_patience_for_a_time(read):
     waits = [(await read(junk(number))).waited for number in range(1, 11)]
-    assert waits == [32, 16, 8, 4, 2, 1, 1, 0, 0, 0]
+    assert waits == [32, 16, 8, 4, 2, 1, 1, 1, 1, 1]
     assert (await read(junk(1), "other")).waited == 32
     read.now += 120 * 32
     assert [(await read(junk(number))).waited for number in (1, 11)] == [0, 32]
