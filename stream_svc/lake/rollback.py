@@ -17,7 +17,7 @@ from stream_svc.model.tables import TABLES
 
 T = TypeVar("T")
 _LISTINGS_AT_ONCE = 32
-_NEWEST_DATES = 3
+_NEWEST_DATES = 10
 
 
 class _Folder(NamedTuple):

@@ -58,7 +58,7 @@ class Store:
         async def attempt() -> str:
             name = f"{stem}.{number}.{suffix}" if (number := next(attempts)) else key
             await self._backend.put_if_absent(name, data)
-            if await self._backend.size(name) != len(data):
+            if await self._retry(lambda: self._backend.size(name)) != len(data):
                 raise _not_stored(name)
             return name
 
@@ -81,7 +81,15 @@ class Store:
         return await self._retry(attempt)
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._retry(lambda: self._backend.delete(keys))
+        """Repeat until they are seen to be gone: what is published next may have their rows."""
+
+        async def attempt() -> None:
+            await self._backend.delete(keys)
+            for folder in sorted({key.rpartition("/")[0] for key in keys}):
+                if left := set(keys).intersection(await self._backend.list(folder)):
+                    raise UnavailableError(f"the store still has {min(left)}, which was deleted")
+
+        await self._retry(attempt)
 
     async def children(self, folder: str) -> list[str]:
         return await self._retry(lambda: self._backend.children(folder))

@@ -119,7 +119,8 @@ class Compaction:
                     )
                     return audit.intent
             except FencedError:
-                pass
+                if (await auditor.audit(folder)).intent.seq == audit.intent.seq:
+                    raise HaltError("the store's listing lacks the newest intent") from None
             except HaltError:
                 if audit.agrees_with(await auditor.audit(folder)):
                     raise

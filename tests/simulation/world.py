@@ -73,7 +73,7 @@ class Connection(MemoryStore):
             world.in_flight.append(asyncio.create_task(_after(world.a_while(), land)))
         if fault in ("lost request", "delayed"):
             raise UnavailableError(fault)
-        if fault in LIES and call in ("create", "copy"):
+        if fault in LIES and call in ("create", "copy", "delete"):
             return fault == "false success"
         if fault == "repeated":
             land()

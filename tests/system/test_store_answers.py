@@ -16,6 +16,7 @@ from tests.testbed.fake_s3 import error, success
 from tests.testbed.install import installed
 from tests.testbed.seaweedfs import SeaweedFs, racy_weed
 
+DELETED = "<DeleteResult><Deleted><Key>any</Key></Deleted></DeleteResult>"
 ANSWERS = {
     "409 OperationAborted": ("put", lambda: error(409, "OperationAborted")),
     "409 ConditionalRequestConflict": ("put", lambda: error(409, "ConditionalRequestConflict")),
@@ -24,6 +25,7 @@ ANSWERS = {
     "200 and no body to a failed copy": ("copy", success),
     "200 and an error to a copy": ("copy", lambda: error(200, "AccessDenied")),
     "404 to a copy of what is there": ("copy", lambda: error(404, "NoSuchKey")),
+    "200 to a lost delete": ("delete", lambda: web.Response(text=DELETED)),
     "a proxy's 404": ("head", lambda: web.Response(status=404)),
 }
 
@@ -71,6 +73,26 @@ async def test_sources_stay_for_as_long_as_copies_fail(fake_s3):
         fake_s3.intercept = lambda *_: None
         await work()
         assert globbed(objects_of(fake_s3, url)) == expected_rows(0, 4)
+
+
+async def test_a_merge_is_not_published_while_its_inputs_will_not_go(fake_s3):
+    store = await opened(url := fake_s3.new_lake(), patience_seconds=0)
+    await follow(store, 0, 4)
+
+    def once_it_has_an_intent(call, _):
+        has_intent = any("/compaction/rejects/" in key for key in fake_s3.objects)
+        return web.Response(text=DELETED) if call == "delete" and has_intent else None
+
+    fake_s3.intercept = once_it_has_an_intent
+    with pytest.raises(UnavailableError, match="still has rejects/"):
+        await compact(store)
+    assert globbed(objects_of(fake_s3, url)) == expected_rows(0, 4)
+
+
+async def test_a_store_that_refuses_head_works(fake_s3):
+    fake_s3.intercept = lambda call, _: web.Response(status=403) if call == "head" else None
+    await follow(await opened(url := fake_s3.new_lake(), patience_seconds=0), 0, 4)
+    assert globbed(objects_of(fake_s3, url)) == expected_rows(0, 4)
 
 
 async def test_a_listing_that_lacks_the_new_commit_is_no_proof_of_being_the_newest(fake_s3):

@@ -26,9 +26,9 @@ class S3Bucket:
                 return None
 
     async def size(self, key: str) -> int | None:
-        with _as_unavailable(), suppress(FileNotFoundError):
+        with suppress(BaseError, OSError):
             return (await self._bucket.head_async(key))["size"]
-        # The answer to a HEAD has no body to say what was not found.
+        # The answer to a HEAD has no body to say what is wrong, and some gateways refuse it.
         return None if (data := await self.get(key)) is None else len(data)
 
     async def put_if_absent(self, key: str, data: bytes) -> bool:

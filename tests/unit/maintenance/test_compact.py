@@ -198,3 +198,12 @@ async def test_lost_commits_are_noticed_when_their_files_have_been_merged(store,
     await store.delete(await store.list(lost))
     with pytest.raises(HaltError, match=r"compacted-0000000001\.parquet .* build a new lake"):
         await follow(store, 1, 4)
+
+
+async def test_a_listing_that_hides_the_newest_intent_ends_the_work_on_its_folder(store):
+    class Hiding(MemoryStore):
+        async def list(self, folder):
+            return [] if folder.startswith("_meta/compaction") else await super().list(folder)
+
+    store.objects[f"_meta/compaction/{FOLDER}/{1:020}.json"] = b"{}"
+    assert "listing lacks" in (await compact(Hiding(store.objects))).left_alone[FOLDER]
