@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from stream_svc.adapters.chunks import in_chunks, joined
 from stream_svc.adapters.kit.base import Item, Piece, Translated
-from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
 from stream_svc.forward.messages import JobKeys, as_events, in_time_order, non_event_messages
@@ -45,7 +45,7 @@ class MessageBuilder:
         if items:
             locations: list[str] = []
             chunk = joined(in_chunks(self._of_one_source(items, locations), now))
-            chunk = with_samples_placed(chunk, self.translator.report.remarks)
+            chunk = match_samples_to_jobs(chunk, self.translator.report.remarks)
             messages = non_event_messages(chunk, locations)
             batches = in_time_order(chunk.events)
             self.translator.report.auxiliary += len(chunk.auxiliary)

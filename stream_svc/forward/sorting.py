@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from stream_svc.adapters.chunks import Chunk, joined
-from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.columnar.arrays import Keys, concat
 from stream_svc.errors import ServiceError
 from stream_svc.forward import metrics
@@ -37,7 +37,7 @@ def messages_of(
             sorter.add(chunk.events.select(EVENT.names))
         for bucket in sorter.buckets():
             read = joined([])._replace(events=bucket)
-            events = with_samples_placed(read, builder.translator.report.remarks).events
+            events = match_samples_to_jobs(read, builder.translator.report.remarks).events
             if since is not None:
                 events = without_jobs_ended_before(since, events)
             recorder.count(metrics.RECORDS, "skipped", by=len(bucket) - len(events))

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.kit.base import Remarks
-from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
@@ -81,7 +81,7 @@ def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
         return chunk
 
     spool = Spool(map(look_for_samples, chunks))
-    return Spool([with_samples_placed(spool.whole(), remarks)]) if has_samples else spool
+    return Spool([match_samples_to_jobs(spool.whole(), remarks)]) if has_samples else spool
 
 
 def _latest_time(spool: Spool) -> int:

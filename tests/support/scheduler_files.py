@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stream_svc.adapters.chunks import joined
 from stream_svc.adapters.kit.base import Options, Piece
-from stream_svc.adapters.tacc_stats import with_samples_placed
+from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
 from stream_svc.files.progress import Display
@@ -42,7 +42,7 @@ class Feed:
             piece = Piece(format, "file", stream, NOW, first_line, is_message)
             items += translator.adapter(format).read(piece)
         read = joined(translator.chunks([*items, *translator.flush()], NOW))
-        read = with_samples_placed(read, translator.report.remarks)
+        read = match_samples_to_jobs(read, translator.report.remarks)
         self.saved |= translator.save()
         self.events += plain_rows(read.events, SOURCE)
         self.rejects += plain_rows(read.rejects)

@@ -51,7 +51,7 @@ class _Job:
         )
 
 
-def with_samples_placed(read: Chunk, remarks: Remarks) -> Chunk:
+def match_samples_to_jobs(read: Chunk, remarks: Remarks) -> Chunk:
     """Give each sample its job's cluster and a time within its life, and the job its hosts."""
     events = read.events
     is_sample = _mask(pc.starts_with(events["event_id"], SAMPLE_ID))
