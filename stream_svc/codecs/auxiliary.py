@@ -79,6 +79,3 @@ def _check(record: AuxiliaryRecord) -> None:
             raise BadRecordError(f"{name} is {value}: it must be finite and not negative")
     if record.replicas_max is not None and (record.replicas_min or 0) > record.replicas_max:
         raise BadRecordError("replicas_min is greater than replicas_max")
-
-
-read_other = read_auxiliary  # OLD NAMES

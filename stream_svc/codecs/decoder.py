@@ -50,10 +50,6 @@ class Decoded:
     rejects: dict[int, Reject]
     auxiliary: dict[int, AuxiliaryRecord]
 
-    @property
-    def refused(self) -> dict[int, Reject]:  # OLD NAMES
-        return self.rejects
-
 
 class Decoder:
     """Decodes in two steps, so that the caller can fetch writer schemas in between."""

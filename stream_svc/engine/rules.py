@@ -58,6 +58,3 @@ def event_names(event_types: Ints) -> Coded:
 
 def state_names(states: Ints) -> Coded:
     return Coded(STATE_NAMES[1:], states.astype(np.int8) - 1)
-
-
-steps_of = event_types_of  # OLD NAMES

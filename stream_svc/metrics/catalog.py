@@ -173,6 +173,3 @@ def label_names(extra: tuple[str, ...]) -> dict[str, str]:
             raise SettingsError(f"--metric-label {source}: the name {name!r} is already in use")
         names[source] = name
     return names
-
-
-Kind = MetricType  # OLD NAMES
