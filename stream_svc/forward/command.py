@@ -163,9 +163,8 @@ def _message_builder(settings: ForwardSettings, position: Position) -> MessageBu
         raise SettingsError(f"--since: {settings.since!r} {error}") from None
     translator.report.remarks.assumed_utc = times.assumed_utc
     keys = JobKeys(settings.key_by, position.job_keys)
-    return MessageBuilder(
-        translator, keys, SinceFilter(since, position.since), follow=settings.follow
-    )
+    since_filter = SinceFilter(since, position.since)
+    return MessageBuilder(translator, keys, since_filter, follow=settings.follow)
 
 
 async def _open(

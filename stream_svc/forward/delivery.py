@@ -72,9 +72,8 @@ class Delivery:
             some = messages[start : start + _MESSAGES_AT_ONCE]
             too_large = await self._send(some, offsets)
             if too_large:
-                await self._send(
-                    await self.missing([*map(_too_large_reject, too_large)], offsets), offsets
-                )
+                stand_ins = await self.missing([*map(_too_large_reject, too_large)], offsets)
+                await self._send(stand_ins, offsets)
             large_events = len(too_large) - _count_rejects(too_large)
             rejects = _count_rejects(some) + large_events
             self.too_large += large_events

@@ -84,9 +84,8 @@ class Forwarder:
             while (messages := await asyncio.to_thread(next, batches, None)) is not None:
                 hashes.append(fingerprints(messages))
                 unsent = list(compress(messages, ~_were_sent(messages, hashes[-1], earlier)))
-                self._recorder.count(
-                    metrics.RECORDS, "already_sent", by=len(messages) - len(unsent)
-                )
+                found = len(messages) - len(unsent)
+                self._recorder.count(metrics.RECORDS, "already_sent", by=found)
                 if unsent:
                     offsets = await self._offsets()
                     if self.position.files_began_at is None:

@@ -138,9 +138,8 @@ class _EventBuilder:
     def _add(self, event: str, time: int, fields: Event) -> None:
         if event != "submitted":
             time = max(time, self._emitted.time)
-        entry = LogEvent(
-            event, time, fields, self._ad.source, self._ad.line, self._repeats[event, time]
-        )
+        repeat = self._repeats[event, time]
+        entry = LogEvent(event, time, fields, self._ad.source, self._ad.line, repeat)
         self._repeats[event, time] += 1
         self._emitted.advance(entry)
         self._entries.append(entry)

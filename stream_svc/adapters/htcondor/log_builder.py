@@ -43,11 +43,8 @@ def build_events(entries: list[LogEvent], emitted: JobProgress) -> Iterator[LogE
     for entry in _with_causes(entries):
         if emitted.event in ENDINGS:  # such as the removal of a job that was left in the queue
             return
-        if (
-            emitted.is_unexplained
-            and entry.event in _CAUSES
-            and _is_soon_after(entry, emitted.time)
-        ):
+        is_cause = emitted.is_unexplained and entry.event in _CAUSES
+        if is_cause and _is_soon_after(entry, emitted.time):
             entry = replace(entry, time=emitted.time)  # as if the log had not been cut between them
         if _was_emitted(entry, emitted):
             continue
@@ -98,23 +95,14 @@ def _was_emitted(entry: LogEvent, emitted: JobProgress) -> bool:
     if entry.event == "submitted":
         return emitted.has_submitted
     is_running = emitted.event in ON_A_NODE
-    if (
-        entry.event == "running"
-        and is_running
-        and emitted.run_is_by_ad
-        and entry.time >= emitted.time
-    ):
+    is_start = entry.event == "running"
+    if is_start and is_running and emitted.run_is_by_ad and entry.time >= emitted.time:
         emitted.time, emitted.run_is_by_ad, emitted.by_log = entry.time, False, True
         return True
     if emitted.by_ad and entry.time < emitted.time:
         return True
-    if (
-        emitted.by_ad
-        and entry.time == emitted.time
-        and is_running
-        and emitted.started_at == entry.time
-    ):
-        return entry.event == "running" or (emitted.run_is_by_ad and emitted.runs > 1)
+    if emitted.by_ad and is_running and entry.time == emitted.time == emitted.started_at:
+        return is_start or (emitted.run_is_by_ad and emitted.runs > 1)
     if entry.event in _BACK_TO_THE_QUEUE:
         # A shadow can also fail before its job starts; only a real run's end has usage.
         return not is_running if emitted.event else "cpu_seconds_used" not in entry.fields

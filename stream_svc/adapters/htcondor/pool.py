@@ -96,9 +96,8 @@ class Pool:
 
     def as_polled(self, now: int) -> PoolSnapshot:
         """No output means no slots, or no jobs. Slots report rarely, so the time is the poll's."""
-        output = _StatusOutput(
-            "", 0, now, {n: s for output in self._outputs for n, s in output.slots.items()}
-        )
+        slots = {name: ad for output in self._outputs for name, ad in output.slots.items()}
+        output = _StatusOutput("", 0, now, slots)
         return self._snapshot(now // MICROS_PER_SECOND, output, _counts(self._queues.values()))
 
     def _counts_near(self, time: int) -> dict[str, int]:

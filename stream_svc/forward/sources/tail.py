@@ -87,9 +87,8 @@ class FileTail(Source):
         # Asked first: once there is a successor, what is read next is all that there will be.
         live = self._live()
         is_live = live is not None and os.path.samestat(live, file.stat())
-        if self._was_copied_away(file, is_live) or (
-            live and not is_live and self._was_replaced_by_a_copy(file)
-        ):
+        has_successor = live and not is_live
+        if self._was_copied_away(file, is_live) or (has_successor and self._moved_to_a_copy(file)):
             self.is_behind = True
             return []
         quiet_seconds = time.time() - file.stat().st_mtime
@@ -200,7 +199,7 @@ class FileTail(Source):
             copy.close()
         return self._file is copy
 
-    def _was_replaced_by_a_copy(self, file: OpenFile) -> bool:
+    def _moved_to_a_copy(self, file: OpenFile) -> bool:
         """Tools such as rsync replace a file by a longer copy of it."""
         live = OpenFile(self._path)
         if file.size and live.has(file.mark(file.size)) and not self._unread_rotations(file):
@@ -215,10 +214,8 @@ class FileTail(Source):
         unread = self._unread_rotations(self._file)
         following = rotation.opened(unread[0]) if unread else OpenFile(self._path)
         position.mark = position.read_part_of(following) if unread else Mark()
-        position.line, position.format = (
-            following.read(0, position.mark.offset).count(b"\n") + 1,
-            None,
-        )
+        position.line = following.read(0, position.mark.offset).count(b"\n") + 1
+        position.format = None
         if position.mark.offset:
             position.format = self._translator.format_of(self.key, following.read(0, HEAD_BYTES))
         position.modified_ns = unread[0].modified_ns if unread else position.modified_ns
