@@ -116,6 +116,8 @@ class SourcePosition(msgspec.Struct, frozen=True, kw_only=True):
     partition_count: int | None = None
     gaps: tuple[tuple[int, int], ...] = ()
     """Offsets that were skipped: from the first, up to but not including the second."""
+    closed: bool = False
+    """A later incarnation has taken over, and the reorder buffer has been applied."""
 
 
 class Commit(Versioned, frozen=True, kw_only=True):
@@ -166,6 +168,11 @@ class Binding(Versioned, frozen=True, kw_only=True):
 
     def stream(self, partition: int) -> str:
         return kafka_stream(self.topic, partition, self.route(partition).incarnation)
+
+    def has_left(self, stream: str) -> bool:
+        """Whether that is a stream of this topic that no partition leads into any more."""
+        topic, partition = kafka_partition(stream) or (None, 0)
+        return topic == self.topic and kafka_incarnation(stream) < self.route(partition).incarnation
 
 
 class Origin(NamedTuple):

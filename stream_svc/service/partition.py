@@ -17,6 +17,7 @@ from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
@@ -91,6 +92,8 @@ class Partition:
                 binding = await self._retrying(self._binding)
                 stream = binding.stream(self.feed.partition)
                 writer = StreamWriter(self._store, stream, self._pool.encoder)
+                if self.feed.partition == 0:  # every topic has it, and one replica owns it
+                    await close_left_behind(binding, self._store, self._pool, self._settings)
                 return await self._process(writer, binding)
             except HaltError as error:
                 self.halt = error

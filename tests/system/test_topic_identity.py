@@ -1,10 +1,12 @@
 """A topic that is recreated, truncated or moved, on real Kafka."""
 
 import asyncio
+import itertools
 import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +14,16 @@ from aiokafka.conn import AIOKafkaConnection
 from confluent_kafka import Producer, TopicPartition
 from structlog.testing import capture_logs
 
-from stream_svc.errors import HaltError
+from stream_svc.errors import FencedError, HaltError
 from stream_svc.kafka.aiokafka_internals import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
+from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.store import Store
+from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.left_behind import close_left_behind
+from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.engine import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
@@ -276,3 +283,52 @@ async def test_the_requests_for_ids_do_not_grow_with_the_partitions(kafka, monke
     monkeypatch.setattr("stream_svc.service.replica._PROBE_SECONDS", 1000)
     await catch_up(kafka, topic, MemoryStore())
     assert asked.n == 2  # before the binding is written, and after it has been decided
+
+
+async def test_a_new_incarnation_applies_the_buffered_events_wherever_it_is_killed(kafka):
+    topic, store, stop = kafka.create_topic(2), MemoryStore(), asyncio.Event()
+    send(kafka, topic, 0, *ended("a"))
+    send(kafka, topic, 1, *ended("b"), event("running", 0, "open"))
+    settings = RunSettings(
+        brokers=kafka.address, topic=topic, lake="-", reorder_window="1h", flush_interval=0
+    )
+    logs = [CommitLog(store, f"kafka-{topic}-p{partition}-i1") for partition in (0, 1)]
+    with ThreadPoolExecutor(1) as thread:
+        running = asyncio.create_task(replica_of(settings, store, thread, topic).run(stop, int))
+        async with asyncio.timeout(120):
+            while [(await log.peek()).records.get("read") for log in logs] != [1, 2]:
+                await asyncio.sleep(0.05)
+        stop.set()
+        await running
+        assert not store.rows("events")
+        kafka.recreate_topic(topic, 1)
+        send(kafka, topic, 0, *ended("c"))
+
+        settings = settings_of(kafka, topic, incarnation=f"{topic}=2")
+        binder = TopicBinder(store, settings, lambda name: KafkaHistory(brokers_of(settings), name))
+        binding, bound = await binder.binding(topic, 0), dict(store.objects)
+        pool = OperatorPool(settings, Recorder((), 100, 100), thread)
+        close = partial(close_left_behind, binding, Store(store, lambda _: None), pool, settings)
+        for calls in itertools.count():
+            store.objects, made = dict(bound), itertools.count()
+
+            async def die(*_, made=made, calls=calls):
+                if next(made) == calls:
+                    raise InterruptedError
+
+            store.before = die
+            [killed] = await asyncio.gather(close(), return_exceptions=True)
+            store.before = MemoryStore().before
+            for raced in await asyncio.gather(close(), close(), return_exceptions=True):
+                assert raced is None or isinstance(raced, FencedError)
+            await close()
+            assert (jobs_in(store), len(store.rows("events"))) == ("ab", 3)
+            if not killed:
+                break
+
+    store.objects = bound
+    with capture_logs() as said:
+        await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
+    assert (jobs_in(store), len(store.rows("events"))) == ("abc", 4)
+    assert [line["open_jobs_left"] for line in said if "open_jobs_left" in line] == [0, 1]
+    assert not await findings(store)
