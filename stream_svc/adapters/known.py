@@ -1,13 +1,13 @@
 """The adapters, in the order in which they are asked to detect a file's format."""
 
-from stream_svc.adapters.armada import Armada
+from stream_svc.adapters.armada.adapter import Armada
 from stream_svc.adapters.celery import Celery
 from stream_svc.adapters.events import Events
-from stream_svc.adapters.gridengine import GridEngine
-from stream_svc.adapters.htcondor import HTCondor
+from stream_svc.adapters.gridengine.adapter import GridEngine
+from stream_svc.adapters.htcondor.adapter import HTCondor
 from stream_svc.adapters.kit.base import Adapter
-from stream_svc.adapters.slurm import Slurm
-from stream_svc.adapters.tacc_stats import TaccStats
+from stream_svc.adapters.slurm.adapter import Slurm
+from stream_svc.adapters.tacc_stats.adapter import TaccStats
 
 ADAPTERS: tuple[type[Adapter], ...] = (
     Armada,

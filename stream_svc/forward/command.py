@@ -36,12 +36,11 @@ from stream_svc.forward.since import SinceFilter
 from stream_svc.forward.sources import polling
 from stream_svc.forward.sources.arguments import SourceList, parse_sources, version_of
 from stream_svc.forward.sources.celery import CeleryBroker, CelerySource
-from stream_svc.forward.sources.message_formats import MessageFormats
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
 from stream_svc.forward.sources.tail import FileTail
-from stream_svc.forward.sources.topics import TopicSource
+from stream_svc.forward.sources.topics import MessageFormats, TopicSource
 from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.kafka.registry import Registry
 from stream_svc.logs import log

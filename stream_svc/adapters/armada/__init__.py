@@ -1,5 +1,1 @@
 """Armada's `EventSequence` messages, in protobuf."""
-
-from stream_svc.adapters.armada.adapter import Armada
-
-__all__ = ["Armada"]

@@ -3,10 +3,10 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from typing import Any
 
-from stream_svc.adapters.htcondor import attributes, framing
+from stream_svc.adapters.htcondor import attributes, framing, job_ads, pool
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.adapters.htcondor.job_ads import JobAd, job_ad
 from stream_svc.adapters.htcondor.log_builder import EXPLAINED_WITHIN
@@ -14,7 +14,6 @@ from stream_svc.adapters.htcondor.log_reader import LogReader
 from stream_svc.adapters.htcondor.log_records import LogEvent
 from stream_svc.adapters.htcondor.merger import FlushContext, JobMerger
 from stream_svc.adapters.htcondor.pool import Pool, is_slot
-from stream_svc.adapters.htcondor.queries import Queries
 from stream_svc.adapters.htcondor.state import AdapterState
 from stream_svc.adapters.kit.base import (
     Adapter,
@@ -35,6 +34,9 @@ SEVERAL_SCHEDDS = (
 _LOG_GOES_FIRST_SECONDS = 5
 _FULL_POLL_SECONDS = 30
 _EVENTS_AT_ONCE = 20_000
+MAX_NAMED_JOBS = 200
+_LEAVING_SECONDS = 600
+"""The history is in the order in which jobs left the queue, which is a little after their end."""
 
 
 class HTCondor(Adapter):
@@ -47,7 +49,7 @@ class HTCondor(Adapter):
         self._state = AdapterState.restore(saved)
         self._logs = LogReader(options, remarks, self._state)
         self._pool = Pool(self.cluster)
-        self._queries = Queries(self._kept)
+        self._queries = _Queries(self._kept)
         self._ads: dict[str, list[JobAd]] = defaultdict(list)
         self._schedd: str | None = None
         self._is_live = self._was_asked = False
@@ -217,3 +219,44 @@ def _is_of_something_else(ad: Ad) -> bool:
 def _ids_of(ad: Ad) -> bytes:
     ids = {name: ad.whole(name) for name in ("ClusterId", "ProcId", "QDate", "JobStatus")}
     return json.dumps(ids).encode()
+
+
+class _Queries:
+    """The commands of a poll. Each names the attributes that it wants, so no secret is fetched."""
+
+    def __init__(self, kept: tuple[str, ...]) -> None:
+        names = {name.lower(): name for name in (*job_ads.READ, *attributes.READ, *kept)}
+        self.fetched = frozenset(names) | {name.lower() for name in pool.READ}
+        self._of_jobs = ("-json", "-attributes", ",".join(names.values()))
+
+    def queue(self, jobs: Collection[str] = ()) -> Command:
+        """These jobs, or all of them."""
+        named = sorted(jobs) if len(jobs) <= MAX_NAMED_JOBS else []
+        return Command(("condor_q", "-allusers", *named, *self._of_jobs))
+
+    def newest_history(self) -> Command:
+        return Command(("condor_history", "-match", "1", *self._of_jobs))
+
+    def history_after(self, mark: tuple[int, ...]) -> Command:
+        """Newest first. No time would do as the mark: a job can stay long after its end."""
+        since = (
+            "-since",
+            "ClusterId == {} && ProcId == {} && QDate == {}".format(*mark or (0,) * 3),
+        )
+        return Command(("condor_history", *since, *self._of_jobs))
+
+    def history_of(self, jobs: Collection[str], ended_after: int) -> Command:
+        ids = sorted(tuple(map(int, job.split("."))) for job in jobs)
+        if len(ids) <= MAX_NAMED_JOBS:
+            wanted = " || ".join(f"(ClusterId == {c} && ProcId == {p})" for c, p in ids)
+            limit: tuple[str, ...] = ("-match", str(len(ids)))
+        else:
+            wanted, limit = f"ClusterId >= {ids[0][0]} && ClusterId <= {ids[-1][0]}", ()
+        oldest = ended_after - _LEAVING_SECONDS
+        since = f"(JobFinishedHookDone ?: EnteredCurrentStatus) < {oldest}"
+        return Command(
+            ("condor_history", "-constraint", wanted, "-since", since, *limit, *self._of_jobs)
+        )
+
+    def slots(self) -> Command:
+        return Command(("condor_status", "-json", "-attributes", ",".join(pool.READ)))

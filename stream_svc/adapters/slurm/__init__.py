@@ -4,7 +4,3 @@ Every format becomes rows of text under sacct's column names (`text_columns`), a
 `records`, one for each run of a job. They wait in the `record_buffer` until a flush, because what a
 record means depends on the others of its job id. The `merger` then turns them into events.
 """
-
-from stream_svc.adapters.slurm.adapter import Slurm
-
-__all__ = ["Slurm"]

@@ -6,6 +6,7 @@ through `EventBuilder` one by one.
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,24 +20,61 @@ from stream_svc.adapters.slurm.builder import (
     PolledQueue,
     Run,
 )
-from stream_svc.adapters.slurm.event_batches import PlannedEvents, event_batches
-from stream_svc.adapters.slurm.job_states import OFTEN_RERUN
+from stream_svc.adapters.slurm.hostlist import LONGEST_NAME, expand_column
+from stream_svc.adapters.slurm.job_states import OFTEN_RERUN, RUN_ENDINGS
 from stream_svc.adapters.slurm.record_buffer import RecordBuffer
+from stream_svc.adapters.slurm.records import AS_IN_EVENTS, OF_THE_ENDING
 from stream_svc.adapters.slurm.state import AdapterState
 from stream_svc.columnar.arrays import (
     UNKNOWN,
     Ints,
     Mask,
     as_arrow,
+    as_floats,
     as_ints,
     as_mask,
     concat,
     is_set,
+    lengths,
+    take,
 )
-from stream_svc.model.tables import LONG, TEXT
+from stream_svc.columnar.sizes import large_bytes, portions
+from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.tables import EVENT, LONG, TEXT, TIMESTAMP
 
 _BUILT_ROWS = 10_000
 _MOST_RECENT = 5_000
+_OVERHEAD_BYTES_PER_HOST = 16
+
+
+class PlannedEvents(NamedTuple):
+    """Many of `PlannedEvent`, by column."""
+
+    row: Ints
+    event: pa.Array
+    time: Ints
+    is_inferred: Mask
+    is_last: Mask
+
+    @classmethod
+    def of(cls, planned: list[PlannedEvent]) -> "PlannedEvents":
+        row, event, time, is_inferred, is_last = map(np.array, zip(*planned, strict=True))
+        return cls(row, pa.array(event, TEXT), time, is_inferred, is_last)
+
+    @classmethod
+    def of_whole_jobs(cls, records: pa.RecordBatch) -> "PlannedEvents":
+        """What `EventBuilder` gives for new jobs that have ended and have one record each."""
+        submit, start, end = (as_ints(records[name]) for name in ("submit", "start", "end"))
+        suspended = np.nan_to_num(as_floats(records["suspended"])).round().astype(np.int64)
+        paused = (start != UNKNOWN) & (suspended > 0)
+        paused_at = np.where(paused, np.maximum(end - suspended, start), UNKNOWN)
+        times = np.stack([submit, start, paused_at, end], axis=1)
+        row, kind = np.nonzero(times != UNKNOWN)
+        names = pa.concat_arrays(
+            [pa.array(["submitted", "running", "suspended"]), records["event"]]
+        )
+        event = names.take(np.where(kind == 3, 3 + row, kind))
+        return cls(row, event, times[row, kind] * MICROS_PER_SECOND, kind == 2, kind == 3)
 
 
 class JobMerger:
@@ -59,7 +97,7 @@ class JobMerger:
             records = records.set_column(place, "memory_used_bytes", as_arrow(peaks[rows], LONG))
             if len(simple := records.filter(is_simple[rows])):
                 source = self._sources[simple["source"][0].as_py()]
-                yield from event_batches(simple, PlannedEvents.of_whole_jobs(simple), source)
+                yield from _event_batches(simple, PlannedEvents.of_whole_jobs(simple), source)
             others.append(records.filter(~is_simple[rows]))
         rest, ids = concat(others), ids[~is_simple]
         del others
@@ -110,7 +148,7 @@ class JobMerger:
                 turn += source != (source := source_of_row[event.row])
                 batches.setdefault((turn, source), []).append(event)
         for (_, number), events in sorted(batches.items()):
-            yield from event_batches(records, PlannedEvents.of(events), self._sources[number])
+            yield from _event_batches(records, PlannedEvents.of(events), self._sources[number])
 
 
 def _add_steps(peaks: Ints, ids: Ints, starts: Ints, steps: pa.RecordBatch, step_ids: Ints) -> None:
@@ -170,3 +208,45 @@ def _are_one_run(earlier: Run, later: Run) -> bool:
 
 def _best_first(run: Run) -> tuple[bool, bool, int, int]:
     return run.end is None, run.start is None, run.origin, -run.row
+
+
+def _event_batches(
+    records: pa.RecordBatch, planned: PlannedEvents, source: str
+) -> Iterator[Columns]:
+    """Fill planned events with their records' fields, a batch at a time."""
+    name_bytes = np.minimum(lengths(records["nodes"]), LONGEST_NAME) + _OVERHEAD_BYTES_PER_HOST
+    host_bytes = np.maximum(as_ints(records["host_count"]), 0) * name_bytes
+    sizes = host_bytes[planned.row] * as_mask(pc.equal(planned.event, "running"))
+    if (carried := large_bytes(records)) is not None:
+        sizes += carried[planned.row]
+    for places in portions(sizes):
+        some = PlannedEvents._make(column[places] for column in planned)
+        yield Columns(source, as_ints(records["line"])[some.row], _events(records, some))
+
+
+def _events(records: pa.RecordBatch, planned: PlannedEvents) -> pa.RecordBatch:
+    def only(wanted: Mask) -> Ints:
+        return np.where(wanted, planned.row, UNKNOWN)
+
+    # Every event has the carried fields, since any of them can be the first with the true ones.
+    columns = {name: take(records[name], planned.row) for name in AS_IN_EVENTS}
+    is_ending = as_mask(pc.is_in(planned.event, pa.array([*RUN_ENDINGS, "preempted"])))
+    endings = only(is_ending & ~planned.is_inferred)
+    columns |= {name: take(records[name], endings) for name in OF_THE_ENDING}
+
+    is_start = as_mask(pc.equal(planned.event, "running"))
+    lists = take(records["nodes"], only(is_start)).dictionary_encode()
+    hosts = expand_column(lists.dictionary)
+    eligible = pc.multiply(take(records["eligible"], planned.row), MICROS_PER_SECOND)
+    columns |= {
+        "time": pa.array(planned.time, TIMESTAMP),
+        "event": planned.event,
+        "reason": pc.if_else(planned.is_inferred, "inferred", columns["reason"]),
+        "eligible_at": eligible.cast(TIMESTAMP),
+        "labels": take(records["labels"], only(planned.is_last)),
+        "hosts": hosts.take(lists.indices),
+        "node": pc.list_element(hosts, 0).take(lists.indices),
+    }
+    size = len(planned.row)
+    arrays = [columns[f.name] if f.name in columns else pa.nulls(size, f.type) for f in EVENT]
+    return pa.RecordBatch.from_arrays(arrays, schema=EVENT)

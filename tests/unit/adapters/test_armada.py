@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from stream_svc.adapters.armada import Armada, framing
+from stream_svc.adapters.armada import framing
+from stream_svc.adapters.armada.adapter import Armada
 from stream_svc.adapters.armada.fields import parse_quantity
 from stream_svc.errors import BadRecordError
 from tests.support.oracle import SECOND

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_svc.adapters.htcondor import HTCondor
+from stream_svc.adapters.htcondor.adapter import HTCondor
 from stream_svc.adapters.kit.base import Command, Options, Piece, Remarks
 from stream_svc.model.auxiliary import PoolSnapshot
 from stream_svc.model.event import Reject

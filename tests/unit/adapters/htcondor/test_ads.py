@@ -7,8 +7,8 @@ import classad2
 import htcondor2  # noqa: F401  # it gives classad2 the meaning of MY.
 import pytest
 
-from stream_svc.adapters.htcondor import HTCondor, state
-from stream_svc.adapters.htcondor.adapter import SEVERAL_SCHEDDS
+from stream_svc.adapters.htcondor import state
+from stream_svc.adapters.htcondor.adapter import SEVERAL_SCHEDDS, HTCondor
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.errors import SettingsError
 from tests.support.oracle import SECOND

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from stream_svc.adapters.htcondor import HTCondor
+from stream_svc.adapters.htcondor.adapter import HTCondor
 from stream_svc.adapters.known import ADAPTERS
 from tests.support.oracle import SECOND
 from tests.unit.adapters.htcondor.support import (

@@ -7,7 +7,7 @@ from io import BufferedReader, BytesIO
 import pytest
 
 from stream_svc.adapters.kit.base import Options, Piece, Remarks
-from stream_svc.adapters.slurm import Slurm
+from stream_svc.adapters.slurm.adapter import Slurm
 from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from tests.support.rows import in_any_order, lake_rows
 from tests.support.scheduler_files import (

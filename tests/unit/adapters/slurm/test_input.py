@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stream_svc.adapters.kit.local_time import AMBIGUOUS
-from stream_svc.adapters.slurm import Slurm
+from stream_svc.adapters.slurm.adapter import Slurm
 from stream_svc.adapters.slurm.record_buffer import SEVERAL_CLUSTERS
 from stream_svc.adapters.slurm.sacct import FORMAT, NO_CLUSTER
 from stream_svc.errors import ServiceError
