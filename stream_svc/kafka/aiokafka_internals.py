@@ -363,6 +363,7 @@ class IdentityLookup:
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self._client = _inner_client(consumer)
         self._fetching_on: dict[int, Any] = {}
+        self._leader_epochs: dict[tuple[int, str, int], int] = {}  # as each broker last gave them
 
     async def of(self, topics: Collection[str]) -> dict[str, TopicIdentity]:
         """Ask any broker."""
@@ -377,6 +378,15 @@ class IdentityLookup:
             topics.setdefault(node, set()).add(tp.topic)
         answers = await asyncio.gather(*map(self._ask, topics, topics.values()))
         return {pair for answer in answers for pair in answer.items()}
+
+    def leadership(self, tp: TopicPartition) -> object:
+        """Call it after `at_leaders`. While it stays equal, the partition has lost no records.
+
+        That takes an election, or a restart of the leader, which breaks the connection.
+        """
+        leader = self._client.cluster.leader_for_partition(tp)
+        connection = self._client._conns.get((leader, ConnectionGroup.DEFAULT)) or object()
+        return connection, self._leader_epochs.get((leader, tp.topic, tp.partition))
 
     def _any_broker(self) -> int:
         node: int | None = self._client.get_random_node()
@@ -397,9 +407,12 @@ class IdentityLookup:
         self._fetching_on[node] = fetching_on
         answer = await self._client.send(node, _IdsRequest(topics), group=_ID_CONNECTIONS)
         cluster_id, found = getattr(answer, "cluster_id", None) or None, {}
-        for error_code, name, topic_id, *_ in answer.topics:
+        for error_code, name, topic_id, *rest in answer.topics:
             if error_code:
                 raise for_code(error_code)(name)
+            if isinstance(answer, _ResponseV10):
+                for _, partition, _, epoch, *_ in rest[1]:
+                    self._leader_epochs[node, name, partition] = epoch
             has_id = isinstance(answer, _ResponseV10) and topic_id != _NO_ID
             text = urlsafe_b64encode(topic_id).decode().rstrip("=") if has_id else None
             found[name] = TopicIdentity(cluster_id, text)

@@ -53,6 +53,8 @@ class KafkaFeed:
         self.identity, self.shift = TopicIdentity(), 0
         self.confirmed_to = 0
         """The offsets before this one are known to have been those of `identity`."""
+        self._leadership: object = None
+        self._last_delivered = 0  # or where it started, until a record has been
         self._paused = True
         self._damaged_offset, self._damaged_fetches = -1, 0
         # aiokafka fetches from a partition once it is assigned, and fails if it has no offset.
@@ -71,28 +73,44 @@ class KafkaFeed:
         return first[self.tp] + self.shift, end[self.tp] + self.shift
 
     def start_at(self, offset: int) -> None:
-        if self._is_assigned():
+        if self.is_assigned():
             self._consumer.seek(self.tp, offset - self.shift)
             self.set_paused(False)
             self.starts, self.confirmed_to = self.starts + 1, offset
+            self._leadership, self._last_delivered = None, offset
+
+    def confirm(self, records: Records | None, position: int, leadership: object) -> Records | None:
+        """Return a fetch's records, in the lake's offsets, if they surely follow those before.
+
+        Under another leadership they may not, so it goes back and delivers the last one again.
+        """
+        if leadership != self._leadership:
+            self._consumer.seek(self.tp, self._last_delivered - self.shift)
+            self._leadership, self.confirmed_to = leadership, self._last_delivered
+            return None
+        self.confirmed_to = position
+        if not records:
+            return None
+        self._last_delivered = int(records.offsets[-1]) + self.shift
+        return replace(records, offsets=records.offsets + self.shift)
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
-        if self._is_assigned():
+        if self.is_assigned():
             (self._consumer.pause if paused else self._consumer.resume)(self.tp)
 
     async def acknowledge(self, offset: int) -> bool:
         try:
             async with asyncio.timeout(CONTACT_TIMEOUT_SECONDS):
-                if self._is_assigned():
+                if self.is_assigned():
                     await self._consumer.commit({self.tp: max(offset - self.shift, 0)})
         except (*KAFKA_FAILURES, IllegalStateError):
             return False
-        return self._is_assigned()
+        return self.is_assigned()
 
     async def progress(self) -> tuple[int, int | None] | None:
         """The next offset to fetch, which passes transaction markers, and the last known end."""
-        if not (self.starts and self._is_assigned()):
+        if not (self.starts and self.is_assigned()):
             return None
         # With a position set, this does not wait, so no poll can slip in between.
         position = await self._consumer.position(self.tp)
@@ -120,7 +138,7 @@ class KafkaFeed:
             "partition's records up to that batch's end, and run once with --skip-gaps."
         )
 
-    def _is_assigned(self) -> bool:
+    def is_assigned(self) -> bool:
         return not self.revoked and self.tp in self._consumer.assignment()
 
 
@@ -216,10 +234,10 @@ class GroupMember:
             self._compare(await _answer(self._identities.at_leaders([f.tp for f in moved])))
         delivered = {}
         for feed, (starts, position) in moved.items():
-            if feed.starts == starts and not feed.revoked:  # either may change while asking
-                feed.confirmed_to = position
-                for records in fetched.get(feed.tp, ()):
-                    delivered[feed] = replace(records, offsets=records.offsets + feed.shift)
+            if feed.starts == starts and feed.is_assigned():  # either may change while asking
+                [records] = fetched.get(feed.tp) or [None]
+                if records := feed.confirm(records, position, self._identities.leadership(feed.tp)):
+                    delivered[feed] = records
         return delivered
 
     async def end_offsets(self) -> dict[KafkaFeed, int]:

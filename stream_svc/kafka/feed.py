@@ -94,7 +94,7 @@ class PartitionFeed(Protocol):
         """The first offset that is retained, and the one after the last that is committed."""
 
     def start_at(self, offset: int) -> None:
-        """Deliver from this offset on."""
+        """Deliver from this offset on. After a change of leader, the last record comes again."""
 
     def set_paused(self, paused: bool) -> None: ...
 

@@ -14,10 +14,13 @@ _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
 
 
 class FetchBuffer:
-    def __init__(self, next_offset: int, end_offset: int) -> None:
+    def __init__(self, next_offset: int, end_offset: int, anchor: Anchor | None) -> None:
         self.position = next_offset
         """Everything before this offset has been delivered, or holds no record."""
         self.end_offset = end_offset
+        self.has_diverged = False
+        """The partition no longer has what was delivered. Nothing more is taken from it."""
+        self._last_delivered = anchor
         self.last_delivery_at = time.monotonic()
         self._waiting: list[Records] = []
         self._receipts: deque[tuple[float, int]] = deque([(self.last_delivery_at, next_offset - 1)])
@@ -45,6 +48,14 @@ class FetchBuffer:
         return int(self._waiting[0].timestamps[0]) if self._waiting else None
 
     def add(self, records: Records) -> None:
+        """Reading resumes at the last record delivered, which is compared and then dropped."""
+        if known := int(np.searchsorted(records.offsets, self.position)):
+            # Any other would be at an offset that had no record before.
+            self.has_diverged |= known > 1 or anchor_at(records, 0) != self._last_delivered
+            records = records[known:]
+        if self.has_diverged or not records:
+            return
+        self._last_delivered = anchor_at(records, -1)
         self._waiting.append(records)
         self.position = int(records.offsets[-1]) + 1
         self.last_delivery_at = time.monotonic()
@@ -52,7 +63,8 @@ class FetchBuffer:
 
     def advance(self, position: int, end_offset: int | None) -> None:
         """Move the position and the end forward. The offsets that are given may be out of date."""
-        self.position = max(self.position, position)
+        if not self.has_diverged:
+            self.position = max(self.position, position)
         self.end_offset = max(self.end_offset, end_offset or 0)
 
     def peek(self) -> Records:

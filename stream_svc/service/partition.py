@@ -76,7 +76,7 @@ class Partition:
 
     def deliver(self, records: Records) -> None:
         if self.processor:
-            self.processor.deliver(records, self._if_recreated)
+            self.processor.deliver(records)
 
     def stop(self) -> bool:
         """Make `run` return after a last flush. False if there is none: cancel it instead."""
@@ -145,6 +145,8 @@ class Partition:
             self.processor = None
             del self._pool.active[writer.stream]
             self.feed.set_paused(True)
+        if processor.fetch_buffer.has_diverged:
+            raise self._if_recreated
         # Another partition's work can still evict jobs here, so let what is queued finish.
         committed = await self._pool.compute(lambda: operator.changed_at is None)
         return CachedState(writer.last.token, engine) if committed else None

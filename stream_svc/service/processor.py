@@ -4,14 +4,13 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 
-import numpy as np
 from msgspec.structs import replace
 
 from stream_svc.clock import wall_micros
 from stream_svc.codecs.framing import Framed, frame
 from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.reorder_buffer import trusted_stamps
-from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.errors import UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import StreamWriter
@@ -54,11 +53,10 @@ class PartitionProcessor:
             writer, recorder, lambda flush: feed.acknowledge(flush.position.next_offset or 0)
         )
         self._position = position
-        self.fetch_buffer = FetchBuffer(position.next_offset, end_offset)
+        self.fetch_buffer = FetchBuffer(position.next_offset, end_offset, position.anchor)
         self.outage: str | None = None
         self.paused = False
         self._draining = False
-        self._halt: HaltError | None = None
         self._stopping = False
         self._wake = asyncio.Event()
         self._no_schema: dict[bytes, str] = {}  # for the records in hand, across retries
@@ -66,23 +64,19 @@ class PartitionProcessor:
 
     @property
     def is_caught_up(self) -> bool:
-        return self.fetch_buffer.at_end and not self.fetch_buffer
+        buffer = self.fetch_buffer
+        return buffer.at_end and not buffer and not buffer.has_diverged
 
     @property
     def is_committed(self) -> bool:
         moved = self.fetch_buffer.next_offset != self._position.next_offset
         return self.operator.changed_at is None and self._flusher.task is None and not moved
 
-    def deliver(self, records: Records, if_recreated: HaltError) -> None:
-        """Buffer new records. Reading resumes at the anchor, which is compared and then dropped."""
-        anchor = self._position.anchor
-        if known := int(np.searchsorted(records.offsets, self.fetch_buffer.position)):
-            if anchor and records.offsets[0] == anchor.offset and anchor_at(records, 0) != anchor:
-                self._halt = if_recreated
-            records = records[known:]
-        if len(records):
-            self.fetch_buffer.add(records)
-        if self.fetch_buffer.is_full or self._halt:
+    def deliver(self, records: Records) -> None:
+        self.fetch_buffer.add(records)
+        if self.fetch_buffer.has_diverged:
+            self.stop()  # with a last flush, since Kafka may have lost what is not yet committed
+        elif self.fetch_buffer.is_full:
             self._wake.set()
 
     def set_draining(self, draining: bool) -> None:
@@ -112,8 +106,6 @@ class PartitionProcessor:
             self._pool.keep_for_last_push(self.writer.stream)
 
     async def step(self) -> None:
-        if self._halt:
-            raise self._halt
         if self._flusher.task and self._flusher.task.done():
             await self._flusher.finish()
         # Rows beyond the bound wait for the flush before them, and so does consumption.

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import re
 import shutil
 import signal
@@ -62,6 +63,10 @@ def ended(*jobs):
 
 def jobs_in(store):
     return "".join(sorted(job["job_id"] for job in store.rows("jobs")))
+
+
+def jobs_of(lake):
+    return "".join(sorted(job["job_id"] for job in lake_rows(lake, "jobs")))
 
 
 def settings_of(kafka, topic, **flags):
@@ -332,3 +337,53 @@ async def test_a_new_incarnation_applies_the_buffered_events_wherever_it_is_kill
     assert (jobs_in(store), len(store.rows("events"))) == ("abc", 4)
     assert [line["open_jobs_left"] for line in said if "open_jobs_left" in line] == [0, 1]
     assert not await findings(store)
+
+
+def segment_of(kafka, topic):
+    return kafka.log_path.parent / "data" / f"{topic}-0" / f"{0:020}.log"
+
+
+def test_a_partition_truncated_under_a_paused_replica_halts_it(own_kafka, lake, tmp_path):
+    kafka, topic = own_kafka, own_kafka.create_topic()
+    send(kafka, topic, 0, event("running", 0, "a"))
+    with Service(kafka, topic, lake, tmp_path) as service:
+        service.wait_for(lambda: len(lake_rows(lake, "events")) == 1, "the first row")
+        kafka.kill()
+        kafka.start().end_offsets(topic)
+        surviving_bytes = segment_of(kafka, topic).stat().st_size
+        send(kafka, topic, 0, *ended("b"))
+        service.wait_for(lambda: jobs_of(lake) == "b", "a row after an ordinary restart")
+        service.child.send_signal(signal.SIGSTOP)
+        kafka.kill()
+        os.truncate(segment_of(kafka, topic), surviving_bytes)
+        kafka.start().end_offsets(topic)
+        send(kafka, topic, 0, *ended("c", "d"), event("succeeded", 9, "a"))
+        service.child.send_signal(signal.SIGCONT)
+        assert service.child.wait(90) == 1
+        assert "truncated" in service.log
+    assert jobs_of(lake) == "b"
+
+
+async def test_a_poll_gives_the_last_record_again_on_a_new_connection(kafka):
+    topic, feeds = kafka.create_topic(), asyncio.Queue()
+    brokers = brokers_of(settings_of(kafka, topic))
+    member = GroupMember(brokers, topic, feeds.put_nowait, lambda: asyncio.sleep(0))
+
+    async def offsets_after_sending(*jobs):
+        send(kafka, topic, 0, *ended(*jobs), in_a_transaction=True)
+        async with asyncio.timeout(60):
+            while not (fetched := await member.poll([], 0.1)):
+                pass
+        return list(fetched[feed].offsets)
+
+    try:
+        await member.join([topic])
+        [feed] = await feeds.get()
+        feed.start_at(0)
+        assert await offsets_after_sending("a", "b") == [0, 1]
+        assert await offsets_after_sending("c") == [3]
+        for connection in member._consumer._client._conns.values():
+            connection.close()
+        assert (await offsets_after_sending("d"))[0] == 3
+    finally:
+        await member.leave()

@@ -224,3 +224,19 @@ async def test_the_record_before_a_corrupt_batch_does_not_wait_for_a_successor()
         rig.feed.damage = "corrupt"
         rig.send([event("failed")])
         await rig.until(lambda: rig.store.rows("jobs"))
+
+
+@pytest.mark.parametrize("again_from", [0, 1], ids=["another record", "a record for a marker"])
+async def test_a_partition_that_has_diverged_commits_what_it_read_and_halts(again_from):
+    async with following(flush_interval="1d") as rig:
+        rig.send([event("failed", 0, "a")])
+        processor = rig.partition.processor
+        await rig.until(lambda: processor.fetch_buffer.next_offset == 1)
+        processor.fetch_buffer.advance(2, 2)
+        rig.feed.values, rig.feed.position = [], again_from
+        rig.send([event("failed", 0, job) for job in "bcd"])
+        await rig.until(lambda: processor.fetch_buffer.has_diverged)
+        processor.fetch_buffer.advance(3, 3)
+        await rig.until(lambda: rig.partition.halt)
+    assert [job["job_id"] for job in rig.store.rows("jobs")] == ["a"]
+    assert processor.writer.last.progress.next_offset == 2
