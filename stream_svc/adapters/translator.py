@@ -67,6 +67,7 @@ class Translator:
     def __init__(self, options: Options, format: str | None, saved: Mapping[str, bytes]) -> None:
         """`format` overrides detection. `saved` is what `save` has returned, the latest of each."""
         self._kinds = {name: kind for kind in known.ADAPTERS for name in kind.formats}
+        self._known_formats = ", ".join(self._kinds)
         if format and format not in self._kinds:
             raise SettingsError(f"--format: {format!r} is not one of {self._known_formats}")
         self._options, self._format, self._saved = options, format, saved
@@ -118,7 +119,3 @@ class Translator:
 
     def _key(self, adapter: str) -> str:
         return f"adapter/{adapter}/{self._options.cluster or ''}"
-
-    @property
-    def _known_formats(self) -> str:
-        return ", ".join(self._kinds)

@@ -15,7 +15,8 @@ import pyarrow as pa
 from stream_svc.errors import SettingsError
 
 HEAD_BYTES = 2**16
-_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Damage:
@@ -68,11 +69,11 @@ def open_plain(
         except OSError as error:
             raise SettingsError(f"cannot read {path}: {error.strerror}") from None
         stream = _buffered(_counted(raw, on_read), damage)
-        if stream.peek(2).startswith(b"\x1f\x8b"):
+        if stream.peek(2).startswith(GZIP_MAGIC):
             stream = _buffered(_pieces(gzip.GzipFile(fileobj=stream).read1), damage)
-        elif stream.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
+        elif stream.peek(4).startswith(ZSTD_MAGIC):
             stream = _buffered(_pieces(pa.CompressedInputStream(stream, "zstd").read), damage)
-        if stream.peek(2).startswith(_UTF_16_MARKS):
+        if stream.peek(2).startswith(UTF_16_MARKS):
             texts = codecs.iterdecode(_pieces(stream.read), "utf-16", errors="surrogatepass")
             stream = _buffered((text.encode(errors="surrogatepass") for text in texts), damage)
         yield stream

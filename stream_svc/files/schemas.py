@@ -30,8 +30,5 @@ def _logical_types(schema: Any) -> list[str]:
     if isinstance(schema, dict):
         own = [schema["logicalType"]] if "logicalType" in schema else []
         return own + _logical_types([schema.get("fields"), schema.get("type")])
-    return (
-        [name for part in schema for name in _logical_types(part)]
-        if isinstance(schema, list)
-        else []
-    )
+    parts = schema if isinstance(schema, list) else []
+    return [name for part in parts for name in _logical_types(part)]

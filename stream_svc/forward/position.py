@@ -6,6 +6,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -142,7 +143,7 @@ class PositionFile:
     def _write(self, path: Path, value: Position | PendingRound) -> None:
         temporary = self.path.with_name(f"{self.path.name}.tmp")
         try:
-            with open(temporary, "wb", opener=_for_the_owner) as file:
+            with open(temporary, "wb", opener=partial(os.open, mode=0o600)) as file:
                 file.write(msgspec.json.encode(value) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
@@ -188,7 +189,3 @@ def forget_old_calls(folder: Path) -> None:
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _CALLS_KEPT_SECONDS:
                 path.unlink()
-
-
-def _for_the_owner(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

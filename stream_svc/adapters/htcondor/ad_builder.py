@@ -18,14 +18,10 @@ MAX_INFERRED_RUNS = 1000
 INFERRED = {"reason": "inferred"}
 
 
-def build_events(ad: JobAd, emitted: JobProgress, polled_at: int | None) -> list[LogEvent]:
-    """`polled_at` is the previous poll's time, for a change that the ad does not date."""
-    return _EventBuilder(ad, copy(emitted), polled_at).build()
-
-
-class _EventBuilder:
+class EventBuilder:
     def __init__(self, ad: JobAd, emitted: JobProgress, polled_at: int | None) -> None:
-        self._ad, self._emitted, self._polled_at = ad, emitted, polled_at
+        """`polled_at` is the previous poll's time, for a change that the ad does not date."""
+        self._ad, self._emitted, self._polled_at = ad, copy(emitted), polled_at
         self._entries: list[LogEvent] = []
         self._repeats: Counter[tuple[str, int]] = Counter()
 

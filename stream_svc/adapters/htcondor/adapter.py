@@ -239,11 +239,8 @@ class _Queries:
 
     def history_after(self, mark: tuple[int, ...]) -> Command:
         """Newest first. No time would do as the mark: a job can stay long after its end."""
-        since = (
-            "-since",
-            "ClusterId == {} && ProcId == {} && QDate == {}".format(*mark or (0,) * 3),
-        )
-        return Command(("condor_history", *since, *self._of_jobs))
+        since = "ClusterId == {} && ProcId == {} && QDate == {}".format(*mark or (0,) * 3)
+        return Command(("condor_history", "-since", since, *self._of_jobs))
 
     def history_of(self, jobs: Collection[str], ended_after: int) -> Command:
         ids = sorted(tuple(map(int, job.split("."))) for job in jobs)

@@ -82,7 +82,7 @@ def resources(ad: Ad, prefix: str = "Request", nodes: int = 1) -> Event:
 
 def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
     labels = {name: text for name in _LABELS if (text := ad.text(name))}
-    labels |= {name: text for name in kept if (text := _kept(ad, name))}
+    labels |= {name: text for name in kept if (text := _without_arguments(ad.text_or_source(name)))}
     # It is renamed only when the job leaves the queue, which is after its end is logged.
     if host := ad.text("RemoteHost"):
         labels["LastRemoteHost"] = host
@@ -116,10 +116,6 @@ def of_gpus(slot: Ad) -> Event:
             found = _DEVICE_NAME.search(slot.text_or_source(name) or "")
             models.append(found[1] if found else None)
     return known(gpu_type=gpu_type_of(models) if all(models) else None)
-
-
-def _kept(ad: Ad, name: str) -> str | None:
-    return _without_arguments(ad.text_or_source(name))
 
 
 def _without_arguments(text: str | None) -> str | None:

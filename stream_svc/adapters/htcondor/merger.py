@@ -91,7 +91,7 @@ class JobMerger:
         """The ad's events that the log has not given, and is not about to."""
         if emitted.event in ENDINGS:
             return []
-        entries = ad_builder.build_events(ad, emitted, self._context.polled_at)
+        entries = ad_builder.EventBuilder(ad, emitted, self._context.polled_at).build()
         if ad.changed_at > self._context.ads_until or job in self._state.waiting:
             is_due = False
         elif emitted.by_log and not ad.ending:
@@ -180,7 +180,7 @@ def _events_before_log(logged: list[LogEvent], ad: JobAd, emitted: JobProgress) 
     """What happened before the log begins: the ad's events, up to the state that the log needs."""
     if logged[0].event == "submitted" or (emitted.by_log and emitted.has_submitted):
         return []
-    entries = ad_builder.build_events(ad, emitted, None)
+    entries = ad_builder.EventBuilder(ad, emitted, None).build()
     submitted = [] if emitted.has_submitted else [entries.pop(0)]
     if emitted.by_log:
         return _emit_from_ad(submitted, emitted)

@@ -91,14 +91,13 @@ class Pool:
             heard = [slot.heard_at for slot in output.slots.values() if slot.heard_at]
             time = max(heard, default=output.written_at // MICROS_PER_SECOND)
             counts = self._counts_near(time) if self._queues else None
-            yield Translated(output.source, output.line, self._snapshot(time, output, counts))
+            yield Translated(output.source, output.line, self._snapshot(time, output.slots, counts))
         self._outputs, self._queues = [], defaultdict(_QueueOutput)
 
     def as_polled(self, now: int) -> PoolSnapshot:
         """No output means no slots, or no jobs. Slots report rarely, so the time is the poll's."""
         slots = {name: ad for output in self._outputs for name, ad in output.slots.items()}
-        output = _StatusOutput("", 0, now, slots)
-        return self._snapshot(now // MICROS_PER_SECOND, output, _counts(self._queues.values()))
+        return self._snapshot(now // MICROS_PER_SECOND, slots, _counts(self._queues.values()))
 
     def _counts_near(self, time: int) -> dict[str, int]:
         queues = sorted(self._queues.values(), key=lambda queue: -abs(queue.time - time))
@@ -108,13 +107,13 @@ class Pool:
         )
 
     def _snapshot(
-        self, time: int, output: _StatusOutput, counts: dict[str, int] | None
+        self, time: int, slots: dict[str, _SlotAd], counts: dict[str, int] | None
     ) -> PoolSnapshot:
         return PoolSnapshot(
             time=time * MICROS_PER_SECOND,
             cluster=self._cluster,
             scheduler="htcondor",
-            slots=sorted(_slots(output.slots, time), key=lambda slot: slot.name),
+            slots=sorted(_slots(slots, time), key=lambda slot: slot.name),
             jobs=counts,
         )
 

@@ -53,9 +53,7 @@ class Slurm(Adapter):
         self._state.is_live |= piece.is_message or piece.first_line > 1
         head = _head(piece.stream.peek(_HEAD_BYTES))
         if piece.format == "slurm-jobcomp":
-            yield from self._read_jobcomp(
-                piece, _is_json(head) and not jobcomp.IS_TEXT.search(head)
-            )
+            yield from self._read_jobcomp(piece, head)
         elif piece.format != "slurm-sacct" or _is_json(head):
             yield from self._read_documents(piece)
         else:
@@ -100,7 +98,8 @@ class Slurm(Adapter):
         if reader.layout:
             self._state.layouts[piece.source] = reader.layout.names, reader.layout.delimiter
 
-    def _read_jobcomp(self, piece: Piece, is_json: bool) -> Iterator[Item]:
+    def _read_jobcomp(self, piece: Piece, head: str) -> Iterator[Item]:
+        is_json = _is_json(head) and not jobcomp.IS_TEXT.search(head)
         read = jobcomp.read_json if is_json or piece.is_message else jobcomp.read_text
         for line, row in read(piece, self.options.keep_attributes):
             if isinstance(row, Reject):

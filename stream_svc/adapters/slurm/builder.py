@@ -22,6 +22,7 @@ POLLED_SLACK = 2
 _DAY = 86400
 _MOST_EARLIER = 32
 _BETWEEN_RUNS = ("requeued", "preempted")
+_SEEN_PENDING = (Origin.SQUEUE, "submitted")
 
 
 class Run(NamedTuple):
@@ -51,8 +52,8 @@ class PlannedEvent(NamedTuple):
     event: str
     time: int
     """In microseconds."""
-    is_inferred: bool
-    is_last: bool
+    is_inferred: bool = False
+    is_last: bool = False
     """Whether it is the last event of its record."""
 
 
@@ -77,12 +78,8 @@ class EventBuilder:
     def __init__(
         self, known: JobProgress | None, is_live: bool, queued: QueuedJob | None, polled_at: int
     ) -> None:
-        self._known, self._is_live, self._queued, self._polled_at = (
-            known,
-            is_live,
-            queued,
-            polled_at,
-        )
+        self._known, self._is_live = known, is_live
+        self._queued, self._polled_at = queued, polled_at
         self.events: list[PlannedEvent] = []
 
     def build(self, runs: list[Run]) -> JobProgress:
@@ -141,7 +138,7 @@ class EventBuilder:
             # At the very time of an ending, it would be taken for a late event of that job.
             is_tied = earlier is not None and earlier.has_ended and earlier.time == run.submit
             time = run.submit * MICROS_PER_SECOND + (is_tied and run.start != run.submit)
-            self.events.append(PlannedEvent(run.row, "submitted", time, False, False))
+            self.events.append(PlannedEvent(run.row, "submitted", time))
         return job
 
     def _add_overtaken(self, job: JobProgress, run: Run) -> None:
@@ -150,13 +147,11 @@ class EventBuilder:
         is_new = run.origin == Origin.JOBCOMP and run.began not in job.earlier
         if run.end and is_new and not may_be_forgotten:
             job.earlier = (*job.earlier, run.began)[-_MOST_EARLIER:]
-            is_same_job = run.event not in ENDINGS or run.began >= job.first_submit
-            past = JobProgress(run.owner, run.began, run.began, "submitted", run.began)
-            self._add_run(
-                past if is_same_job else None,
-                run._replace(event="requeued") if is_same_job else run,
-                None,
-            )
+            if run.event not in ENDINGS or run.began >= job.first_submit:  # it is of the same job
+                past = JobProgress(run.owner, run.began, run.began, "submitted", run.began)
+                self._add_run(past, run._replace(event="requeued"), None)
+            else:
+                self._add_run(None, run, None)
 
     def _add_hold(self, job: JobProgress, run: Run) -> None:
         if run.event == "held" and job.event not in ("held", *ON_A_NODE):
@@ -213,13 +208,8 @@ class EventBuilder:
     def _add(
         self, job: JobProgress, run: Run, event: str, time: int, is_inferred: bool = False
     ) -> None:
-        self.events.append(
-            PlannedEvent(run.row, event, time * MICROS_PER_SECOND, is_inferred, False)
-        )
+        self.events.append(PlannedEvent(run.row, event, time * MICROS_PER_SECOND, is_inferred))
         job.event, job.time = event, time
-
-
-_SEEN_PENDING = (Origin.SQUEUE, "submitted")
 
 
 def _is_over(job: JobProgress, run: Run) -> bool:

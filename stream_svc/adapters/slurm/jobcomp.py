@@ -18,6 +18,7 @@ JSON_ID = re.compile(r'"jobid"\s*:\s*"?\d{1,10}')
 
 # Nothing is quoted. So the free text, which may hold spaces and "=", is found by what follows it.
 _HEAD = re.compile(r"\s*JobId=(\S*) UserId=(.*?)\((\d+)\) GroupId=(.*?)\(\d+\) Name=")
+_ANOTHER_HEAD = re.compile(r"JobId=\d+ UserId=\S*\(\d+\) GroupId=")
 _MIDDLE = re.compile(r" (JobState=\S* Partition=\S* TimeLimit=\S* StartTime=.{0,40}? EndTime=)")
 _MOST_TITLE_LINES = 100_000  # a small gzip file can hold a billion; later ones are rejects
 _KEY = re.compile(r" ([A-Za-z]+)=")
@@ -65,11 +66,7 @@ def _is_text_title(line: bytes) -> bool:
 
 def _of_line(line: str, kept: tuple[str, ...]) -> Row | None:
     head, middles = _HEAD.match(line), list(_MIDDLE.finditer(line))
-    if (
-        not head
-        or not middles
-        or re.search(r"JobId=\d+ UserId=\S*\(\d+\) GroupId=", line[head.end() :])
-    ):
+    if not head or not middles or _ANOTHER_HEAD.search(line, head.end()):
         return None
     parts = _KEY.split(line[middles[-1].start() :].rstrip())
     pairs = list(zip(parts[1::2], parts[2::2], strict=True))

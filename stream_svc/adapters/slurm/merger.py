@@ -139,10 +139,9 @@ class JobMerger:
         # that their source changes.
         batches: dict[tuple[int, int], list[PlannedEvent]] = {}
         for key, runs in _runs_by_job(records):
-            builder = EventBuilder(
-                state.jobs.get(key), state.is_live, queue.jobs.get(key), queue.previous_poll
-            )
-            state.remember(key, builder.build(runs))
+            known = state.jobs.pop(key, None)  # so that the least recently changed come first
+            builder = EventBuilder(known, state.is_live, queue.jobs.get(key), queue.previous_poll)
+            state.jobs[key] = builder.build(runs)
             turn, source = 0, None
             for event in builder.events:
                 turn += source != (source := source_of_row[event.row])

@@ -80,7 +80,9 @@ class Poller:
 
         overdue = [key for key, since in state.awaited.items() if now - since >= grace]
         for command in self._sacct_commands(overdue, now, config) if config.has_accounting else ():
-            for reject in self._add_accounting((yield command), buffer):
+            piece = Piece.of_bytes("slurm-sacct", SOURCE, (yield command), 0)
+            reader = SacctReader(piece, None, self._options, self._remarks)
+            for reject in buffer.add_table(SOURCE, reader, only_ended=True):
                 yield reject
         state.complete_until = now
 
@@ -133,11 +135,6 @@ class Poller:
         unwatched = now - (self._state.complete_until or now)
         if unwatched > config.min_job_age // 2 and not self._state.has_jobcomp:
             yield commands.sacct(unwatched + _FOR_ACCOUNTING)  # jobs may have come and gone unseen
-
-    def _add_accounting(self, output: bytes, buffer: RecordBuffer) -> Iterator[Translated]:
-        piece = Piece.of_bytes("slurm-sacct", SOURCE, output, 0)
-        reader = SacctReader(piece, None, self._options, self._remarks)
-        return buffer.add_table(SOURCE, reader, only_ended=True)
 
 
 def _event_of(row: dict[str, str]) -> str | None:

@@ -45,10 +45,6 @@ class AdapterState(SavedState):
     awaited: dict[str, int] = msgspec.field(default_factory=dict)
     """Since when each job's record has been overdue."""
 
-    def remember(self, key: str, job: JobProgress) -> None:
-        self.jobs.pop(key, None)
-        self.jobs[key] = job
-
     def prune(self) -> None:
         if len(self.jobs) > _MOST_ENDED:
             ended = [key for key, job in self.jobs.items() if job.has_ended]

@@ -1,6 +1,7 @@
 """Rows of text under sacct's column names, parsed a column at a time."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,10 @@ class TextColumns:
     ) -> tuple[list[Any], Ints]:
         """Each different value parsed, None if it is bad, and each row's place among them."""
         if name not in self.columns:
-            return [_or_none(parse)], np.zeros(self.size, np.int64)
+            blank = None
+            with suppress(ValueError):
+                blank = parse("")
+            return [blank], np.zeros(self.size, np.int64)
         column = self[name] if wanted is None else pc.if_else(wanted, self[name], "")
         encoded = column.dictionary_encode()
         places, parsed, complaints = as_ints(encoded.indices), [], {}
@@ -97,10 +101,3 @@ def first_known(*choices: Floats) -> Floats:
     for choice in choices[1:]:
         found = np.where(np.isnan(found), choice, found)
     return found
-
-
-def _or_none(parse: Callable[[str], Any]) -> Any:
-    try:
-        return parse("")
-    except ValueError:
-        return None

@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,15 +27,8 @@ _NOT_A_TIME = (
 )
 
 
-class Times(NamedTuple):
-    submit: Floats
-    eligible: Floats
-    start: Floats
-    end: Floats
-
-
-def read_times(texts: TextColumns, local: LocalTimes, span: Floats, is_job: Mask) -> Times:
-    """`span` is the time from start to end, where other fields give it."""
+def read_times(texts: TextColumns, local: LocalTimes, span: Floats, is_job: Mask) -> Floats:
+    """An array each of Submit, Eligible, Start and End. `span` is from start to end, if known."""
     names = ("Submit", "Eligible", "Start", "End")
     first, second = np.stack([_readings(texts, name, local) for name in names], axis=1)
     for row in np.flatnonzero((first < second).any(axis=0)).tolist():
@@ -48,7 +40,7 @@ def read_times(texts: TextColumns, local: LocalTimes, span: Floats, is_job: Mask
         if name != "Eligible":  # a job can be put off for ever
             texts.refuse(outside, name, "is not between 1970 and 2100")
         times[outside | (times == 0)] = np.nan
-    return Times(*first)
+    return np.asarray(first)
 
 
 def read_durations(texts: TextColumns, name: str) -> Floats:

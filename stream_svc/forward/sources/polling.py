@@ -5,12 +5,10 @@ import math
 import os
 import signal
 import time
-from collections.abc import Generator
 from contextlib import closing, suppress
 from subprocess import DEVNULL, PIPE
-from typing import Any
 
-from stream_svc.adapters.kit.base import Adapter, Command, Item
+from stream_svc.adapters.kit.base import Adapter, Command, Item, Poll
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.forward import metrics
 from stream_svc.forward.metrics import ForwardRecorder
@@ -35,9 +33,6 @@ class Poller(Source):
         super().__init__(name, recorder)
         self._adapter, self._interval, self._timeout = adapter, interval, timeout
         self._ended_at = self._due_at = -math.inf
-
-    async def open(self, saved: Any) -> None:
-        pass
 
     async def read(self) -> list[RawInput]:
         return []
@@ -103,9 +98,7 @@ class Poller(Source):
         return output
 
 
-async def _advance(
-    steps: Generator[Command | Item, bytes, None], output: bytes | None, items: list[Item]
-) -> Command | None:
+async def _advance(steps: Poll, output: bytes | None, items: list[Item]) -> Command | None:
     """Gather items up to the next command."""
 
     def advance() -> Command | None:

@@ -37,8 +37,7 @@ class Source(ABC):
         for counter in (SOURCE_FAILURES, SOURCE_GAPS):  # so that a first rise shows
             recorder.count(counter, name, by=0)
 
-    @abstractmethod
-    async def open(self, saved: Any) -> None:
+    async def open(self, saved: Any) -> None:  # noqa: B027
         """`saved` is an earlier `position`, or None."""
 
     @abstractmethod

@@ -1,19 +1,16 @@
 """Splits the bytes of a growing file or a pipe into pieces of whole records."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-
 from stream_svc.adapters.armada import framing
 from stream_svc.adapters.kit.base import Piece
 from stream_svc.adapters.kit.text import BOM
 from stream_svc.adapters.translator import Translator
 from stream_svc.codecs import avro_container
 from stream_svc.errors import ServiceError
-from stream_svc.files.opening import HEAD_BYTES
+from stream_svc.files.opening import GZIP_MAGIC, HEAD_BYTES, UTF_16_MARKS, ZSTD_MAGIC
 from stream_svc.forward.sources.source import stream_of
 
 LONGEST_WAIT_BYTES = 64 * 2**20
 """A record that is still unfinished at this size never will be."""
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _QUIET_SECONDS = 5
 
 
@@ -70,4 +67,4 @@ class Splitter:
 
 def needs_whole_read(head: bytes) -> bool:
     """Whether a file that starts so can only be read from its start."""
-    return head.startswith((_GZIP, _ZSTD, avro_container.MAGIC, BOM_UTF16_LE, BOM_UTF16_BE))
+    return head.startswith((GZIP_MAGIC, ZSTD_MAGIC, avro_container.MAGIC, *UTF_16_MARKS))

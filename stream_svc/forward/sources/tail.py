@@ -92,7 +92,7 @@ class FileTail(Source):
             self.is_behind = True
             return []
         quiet_seconds = time.time() - file.stat().st_mtime
-        if not is_live and (name := rotation.name_now(self._real_path, file)):
+        if not is_live and (name := rotation.name_now(self._path.resolve(), file)):
             position.rotated_as = [source_name(name)]  # its successors may be named alike
         is_over = (
             not is_live
@@ -160,7 +160,7 @@ class FileTail(Source):
         moved = None
         if position.inode is not None:
             moved = rotation.find(
-                self._real_path, position.inode, position.mark, position.modified_ns
+                self._path.resolve(), position.inode, position.mark, position.modified_ns
             )
         if live and is_in_place and not (moved and moved.stat().st_ino == position.inode):
             self._use(live)  # it was replaced by a copy of itself
@@ -227,17 +227,13 @@ class FileTail(Source):
         live = self._live()
         taken = {stat.st_ino for stat in (live, current and current.stat()) if stat}
         is_behind = not live or live.st_ino != self._position.inode
-        unread = self._position.unread_rotations(self._real_path, taken, any_suffix=is_behind)
+        unread = self._position.unread_rotations(self._path.resolve(), taken, any_suffix=is_behind)
         return [sibling for sibling in unread if sibling.path not in self._other_paths]
 
     def _use(self, file: OpenFile) -> None:
         if self._file:
             self._file.close()
         self._file, self._position.inode, self._version_read = file, file.stat().st_ino, None
-
-    @property
-    def _real_path(self) -> Path:
-        return self._path.resolve()
 
     def _live(self) -> os.stat_result | None:
         try:
