@@ -138,6 +138,15 @@ class Commit(Versioned, frozen=True, kw_only=True):
     """The files that no manifest has yet, `files` included. Null if its writer kept none."""
 
 
+class Resumption(msgspec.Struct, frozen=True):
+    """Where `--resume-at` made a stream go on, in a partition that lacked its anchor."""
+
+    next_offset: int
+    kafka_offset: int
+    anchor: Anchor | None
+    """The last record that the partition had before there. It replaces the stream's."""
+
+
 class Route(msgspec.Struct, frozen=True):
     """Leads a partition into a stream."""
 
@@ -146,9 +155,15 @@ class Route(msgspec.Struct, frozen=True):
     """Added to Kafka's offsets, so that a stream's run on in a mirror that numbers them anew."""
     anchored_from: int = 0
     """An earlier anchor now has this offset: the mirror lacks the markers that followed it."""
+    resumed: Resumption | None = None
 
     def renumbered(self, progress: SourcePosition) -> SourcePosition:
-        if not progress.anchor or progress.anchor.offset >= self.anchored_from:
+        if self.resumed and progress.anchor and progress.anchor.offset < self.resumed.next_offset:
+            progress = replace(progress, anchor=self.resumed.anchor)
+        if (
+            not (self.anchored_from and progress.anchor)
+            or progress.anchor.offset >= self.anchored_from
+        ):
             return progress
         return replace(progress, anchor=replace(progress.anchor, offset=self.anchored_from))
 

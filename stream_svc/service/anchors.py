@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from stream_svc.errors import HaltError
 from stream_svc.kafka.feed import TopicHistory
-from stream_svc.lake.format import Anchor, Route
+from stream_svc.lake.format import Anchor, Resumption, Route
 from stream_svc.logs import log
 from stream_svc.service.fetch_buffer import anchor_at
 
@@ -34,6 +34,12 @@ class Cursor(NamedTuple):
     route: Route
     next_offset: int
     anchor: Anchor | None
+    latest_micros: int
+    """The latest timestamp among the records that were read."""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.partition, self.next_offset
 
 
 class Anchors:
@@ -83,10 +89,57 @@ class Anchors:
         records = await self._history.read(partition, start, end)
         return not records or bool(records.offsets[0] >= end)
 
-    async def starts_after(self, partition: int, anchor: Anchor) -> bool:
+    async def starts_after(self, partition: int, micros: int) -> bool:
         offsets = self.offsets[partition]
         records = await self._history.read(partition, offsets.start, offsets.stop)
-        return not records or bool(records.timestamps[0] > anchor.timestamp_micros)
+        return not records or bool(records.timestamps[0] > micros)
+
+    async def may_hold_what_was_read(self, cursor: Cursor) -> bool:
+        """A truncated partition or a mirror keeps the order, so its first record would be one."""
+        if not cursor.anchor or cursor.partition not in self.offsets:
+            return False
+        return not await self.starts_after(cursor.partition, cursor.latest_micros)
+
+    async def resumed_route(self, cursor: Cursor, offset: int) -> Route:
+        """Lead the partition's records from that offset on into the cursor's stream."""
+        partition, shift = cursor.partition, cursor.next_offset - offset
+        offsets, wrong = self.offsets.get(partition), f"--resume-at gives offset {offset}, but"
+        if offsets is None:
+            raise HaltError(f"{wrong} there is no partition {partition}: add it to the topic.")
+        if not offsets.start <= offset <= offsets.stop:
+            raise HaltError(
+                f"{wrong} partition {partition} runs from {offsets.start} to {offsets.stop}."
+            )
+        if anchor := await self._last_before(partition, offset):
+            if anchor.timestamp_micros > cursor.latest_micros:
+                raise HaltError(
+                    f"{wrong} the record at {anchor.offset} of partition {partition} is later "
+                    "than any that the lake has read, and would be lost: give a lower offset."
+                )
+            anchor = replace(anchor, offset=anchor.offset + shift)
+        resumed = Resumption(cursor.next_offset, offset, anchor)
+        return Route(cursor.route.incarnation, shift, resumed=resumed)
+
+    async def _last_before(self, partition: int, end: int) -> Anchor | None:
+        """Markers, aborted records and the log cleaner leave any number of offsets unused."""
+        first, last, span = self.offsets[partition].start, None, 1
+        while not last and end > first:
+            start = at = max(end - span, first)
+            while records := await self._history.read(partition, at, end):
+                if count := int(np.searchsorted(records.offsets, end)):
+                    last = anchor_at(records, count - 1)
+                at = int(records.offsets[-1]) + 1
+            end, span = start, span * 8
+        return last
+
+
+def how_to_resume(topic: str, places: list[tuple[int, int]]) -> str:
+    """A place has how far the lake has read, so a setting that is kept fits no later halt."""
+    flags = " ".join(f"--resume-at {topic}/{number}@{read}=OFFSET" for number, read in places)
+    return (
+        f"add {flags}, where OFFSET is Kafka's offset of the partition's first record that the "
+        "lake has not read: where it ended before producers wrote to it again."
+    )
 
 
 def _is_copy(one: Anchor, other: Anchor) -> bool:
@@ -101,9 +154,9 @@ async def routes_in_mirror(
     keeps_offsets = all(
         one.anchor and one.anchor.offset == at + one.route.shift for one, at in found.items()
     )
-    routes = {}
+    routes, lacking = {}, []
     for cursor in cursors:
-        partition, route, next_offset, anchor = cursor
+        partition, route, next_offset, anchor, _ = cursor
         offsets = anchors.offsets.get(partition)
         from_its_start = next_offset - (offsets.start if offsets is not None else 0)
         if not anchor:
@@ -113,7 +166,11 @@ async def routes_in_mirror(
         elif keeps_offsets and await anchors.match(cursor) is AnchorMatch.UNKNOWN:
             pass
         # With no anchor found at all, the mirror may have stamped its copies anew.
-        elif found and offsets is not None and await anchors.starts_after(partition, anchor):
+        elif (
+            found
+            and offsets is not None
+            and await anchors.starts_after(partition, cursor.latest_micros)
+        ):
             if not skip_gaps:
                 raise HaltError(
                     f"partition {partition} of the moved topic {topic!r} holds nothing as old as "
@@ -126,19 +183,21 @@ async def routes_in_mirror(
             )
             route = replace(route, shift=from_its_start)
         else:
-            raise HaltError(
-                f"partition {partition} of the moved topic {topic!r} lacks the last record that "
-                "was read from it. If the mirror is behind, restart once it has caught up. It "
-                "must keep each record's partition, timestamp and value. If the topic holds only "
-                "records that this lake has not read, raise --incarnation instead."
-            )
+            lacking.append(cursor.place)
         routes[partition] = route
+    if lacking:
+        raise HaltError(
+            f"partition {lacking[0][0]} of the moved topic {topic!r} lacks the last record that "
+            "was read from it. A mirror must keep each record's partition, timestamp and value. "
+            "If the mirror is behind, restart once it has caught up. If it never will, "
+            + how_to_resume(topic, lacking)
+        )
     return routes
 
 
 async def _after_anchor(cursor: Cursor, found_at: int, anchors: Anchors) -> Route:
     """The stream may have passed markers after its anchor, where the mirror has records."""
-    partition, route, next_offset, anchor = cursor
+    partition, route, next_offset, anchor, _ = cursor
     assert anchor
     shift = anchor.offset - found_at
     if await anchors.holds_no_record(partition, found_at + 1, next_offset - shift):

@@ -17,11 +17,12 @@ from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.anchors import how_to_resume
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.topic_binding import TopicBinder, recreated_error
+from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.engine import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
 
@@ -58,7 +59,6 @@ class Partition:
         self._decoder, self._pool, self._cached = decoder, pool, cached
         self._rollback = rollback  # like `cached`, it serves only the first claim
         self._binder, self._asked_at = binder, time.monotonic()
-        self._if_recreated = recreated_error(feed.topic, settings.incarnation.get(feed.topic, 1))
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
         self._stopping = False
         self.processor: PartitionProcessor | None = None
@@ -146,7 +146,7 @@ class Partition:
             del self._pool.active[writer.stream]
             self.feed.set_paused(True)
         if processor.fetch_buffer.has_diverged:
-            raise self._if_recreated
+            raise self._truncated(processor.fetch_buffer.next_offset)
         # Another partition's work can still evict jobs here, so let what is queued finish.
         committed = await self._pool.compute(lambda: operator.changed_at is None)
         return CachedState(writer.last.token, engine) if committed else None
@@ -170,7 +170,7 @@ class Partition:
         """Compare what the lake has read with the offsets that Kafka has. Say where to go on."""
         assert stored.next_offset is not None
         if stored.next_offset > end:
-            raise self._if_recreated
+            raise self._truncated(stored.next_offset)
         position = stored
         if stored.next_offset < first:
             if not self._settings.skip_gaps:
@@ -192,6 +192,13 @@ class Partition:
                 now=count,
             )
         return replace(position, partition_count=count)
+
+    def _truncated(self, next_offset: int) -> HaltError:
+        remedy = how_to_resume(self.feed.topic, [(self.feed.partition, next_offset)])
+        return HaltError(
+            f"{self.name} no longer holds the last records that this lake read from it: it was "
+            f"truncated or recreated. To go on with its open jobs, {remedy}"
+        )
 
     async def _retrying(self, ask_kafka: Callable[[], Awaitable[T]]) -> T:
         backoff = kafka_backoff()

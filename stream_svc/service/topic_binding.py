@@ -21,7 +21,7 @@ from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.store import Store
 from stream_svc.logs import log
 from stream_svc.model.topic_identity import TopicIdentity
-from stream_svc.service.anchors import AnchorMatch, Anchors, Cursor, routes_in_mirror
+from stream_svc.service.anchors import AnchorMatch, Anchors, Cursor, how_to_resume, routes_in_mirror
 from stream_svc.settings.engine import RunSettings
 
 
@@ -77,10 +77,11 @@ class _TopicCheck:
         self, store: Store, settings: RunSettings, history: TopicHistory, now: TopicIdentity
     ) -> None:
         self._store, self._settings, self._history, self._now = store, settings, history, now
+        self._resumed: dict[int, Route] = {}
 
     async def binding(self, topic: str, stored: Binding | None) -> Binding:
         """Return the binding to go on with, under the stored one's number."""
-        now, incarnation = self._now, self._settings.incarnation.get(topic, 1)
+        incarnation = self._settings.incarnation.get(topic, 1)
         bound = stored or await self._implied(topic, incarnation)
         if incarnation < bound.incarnation:
             raise HaltError(
@@ -88,6 +89,25 @@ class _TopicCheck:
                 f"going back to {incarnation} would double rows: restart with --incarnation "
                 f"{topic}={bound.incarnation}, and keep that setting."
             )
+        self._resumed = await self._resumed_routes(bound)
+        wanted = await self._of_other_partitions(bound, incarnation)
+        return replace(wanted, routes=wanted.routes | self._resumed)
+
+    async def _resumed_routes(self, bound: Binding) -> dict[int, Route]:
+        """Return the routes that `--resume-at` asks for, unless it has been followed already."""
+        if not (offsets := self._settings.resume_offsets(bound.topic)):
+            return {}
+        cursors, anchors = await self._cursors(bound)
+        routes = {}
+        for cursor in cursors:
+            offset, done = offsets.get(cursor.place), cursor.route.resumed
+            is_done = done and (done.next_offset, done.kafka_offset) == (cursor.next_offset, offset)
+            if offset is not None and not is_done:
+                routes[cursor.partition] = await anchors.resumed_route(cursor, offset)
+        return routes
+
+    async def _of_other_partitions(self, bound: Binding, incarnation: int) -> Binding:
+        topic, now = bound.topic, self._now
         if incarnation > bound.incarnation:
             routes = await self._surviving_routes(bound)
             return replace(bound, identity=now, incarnation=incarnation, routes=routes)
@@ -138,21 +158,24 @@ class _TopicCheck:
                 raise HaltError(
                     f"the topic {topic!r} holds copies of records that this lake has read, so a "
                     f"new incarnation would double rows. {keep} and give --moved-topic "
-                    f"{topic}={now.name}, or delete the copies from the topic."
+                    f"{topic}={now.name}."
                 )
-        if routes and AnchorMatch.DIFFERENT not in matches.values():
+        if routes and not self._resumed and AnchorMatch.DIFFERENT not in matches.values():
             raise HaltError(
                 f"the topic {topic!r} was neither recreated nor truncated, so a new incarnation "
                 f"would double its rows. {keep}."
             )
-        if was.is_surely(now):
-            log.warning(
-                "reading truncated partitions from their start: records that survived in them "
-                "will have their rows twice",
-                topic=topic,
-                partitions=[
-                    cursor.partition for cursor in cursors if cursor.partition not in routes
-                ],
+        doubtful = [
+            cursor.place
+            for cursor in cursors
+            if cursor.partition not in routes and await anchors.may_hold_what_was_read(cursor)
+        ]
+        if doubtful:
+            raise HaltError(
+                f"the topic {topic!r} begins with records as old as those that this lake has "
+                "read, as a truncated topic or a mirror does, so reading it from its start could "
+                f"double rows. To go on, {how_to_resume(topic, doubtful)} If it holds only new "
+                "records, that is its first offset."
             )
         return routes
 
@@ -166,15 +189,21 @@ class _TopicCheck:
         for number, commit in zip(numbers, commits, strict=True):
             route = bound.route(number)
             position = route.renumbered(commit.progress)
-            if position.next_offset is not None:
-                cursors.append(Cursor(number, route, position.next_offset, position.anchor))
+            if position.next_offset is not None and number not in self._resumed:
+                last = commit.progress.anchor
+                latest = max(commit.arrival_clock_micros, last.timestamp_micros if last else -1)
+                cursors.append(Cursor(number, route, position.next_offset, position.anchor, latest))
         return cursors, Anchors(
             self._history, await self._history.offset_ranges() if cursors else {}
         )
 
     def _another_topic(self, bound: Binding, evidence: str) -> HaltError:
         topic, now = bound.topic, self._now
-        text = f"{recreated_error(topic, bound.incarnation)} {evidence}."
+        text = (
+            f"the topic {topic!r} does not hold the records that this lake read from it: it was "
+            "recreated or truncated, or --brokers names another cluster. To read it from its "
+            f"start, restart with --incarnation {topic}={bound.incarnation + 1}. {evidence}."
+        )
         if now.name and now != bound.identity:
             text += f" If it is a mirror, restart with --moved-topic {topic}={now.name} instead."
         return HaltError(text)
@@ -195,11 +224,3 @@ async def _newest_binding(store: Store, topic: str) -> Binding | None:
 async def _offer_binding(store: Store, binding: Binding) -> None:
     """Another replica's may take its number instead: read the newest afterwards."""
     await store.create(fmt.binding_key(binding.topic, binding.seq), fmt.encode(binding))
-
-
-def recreated_error(topic: str, incarnation: int) -> HaltError:
-    return HaltError(
-        f"the topic {topic!r} does not hold the records that this lake read from it: it was "
-        "recreated or truncated, or --brokers names another cluster. To read it from its start, "
-        f"restart with --incarnation {topic}={incarnation + 1}."
-    )

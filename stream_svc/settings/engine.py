@@ -1,5 +1,6 @@
 """The settings of the commands that run the engine."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -17,6 +18,8 @@ from stream_svc.settings.base import (
 )
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
 from stream_svc.settings.outputs import OutputSettings
+
+_RESUME_AT = re.compile(r"(.+)/([0-9]+)@([0-9]+)=([0-9]+)")
 
 
 class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
@@ -71,6 +74,26 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
     moved_topic: t.TopicIds = setting(
         "Go on in a mirror of the topic, which has this id. The halt's message gives it.", ()
     )
+    resume_at: t.Names = setting(
+        "Where to go on in a truncated partition, or in a mirror that is behind. The halt's "
+        "message gives the place.",
+        (),
+    )
+
+    def resume_offsets(self, topic: str) -> dict[tuple[int, int], int]:
+        """Kafka's offsets, by partition and by the offset up to which the lake has read it."""
+        places = filter(None, map(_RESUME_AT.fullmatch, self.resume_at))
+        return {(int(at[2]), int(at[3])): int(at[4]) for at in places if at[1] == topic}
+
+    @model_validator(mode="after")
+    def _places_are_known(self) -> Self:
+        for text in self.resume_at:
+            if not (place := _RESUME_AT.fullmatch(text)) or place[1] not in self.topic:
+                raise ValueError(
+                    f"--resume-at {text!r} is not TOPIC/PARTITION@READ=OFFSET for a --topic: copy "
+                    "it from the halt's message, with a number for OFFSET"
+                )
+        return self
 
     @model_validator(mode="after")
     def _topics_are_known(self) -> Self:

@@ -44,14 +44,14 @@ def second(tmp_path_factory):
         yield server
 
 
-def send(kafka, topic, partition, *events, in_a_transaction=False):
-    """All have one timestamp, so sending an event again makes a mirror's copy."""
+def send(kafka, topic, partition, *events, in_a_transaction=False, at=T0):
+    """By default all have one timestamp, so sending an event again makes a mirror's copy."""
     producer = Producer(kafka.config | ({"transactional.id": topic} if in_a_transaction else {}))
     if in_a_transaction:
         producer.init_transactions(60)
         producer.begin_transaction()
     for one in events:
-        producer.produce(topic, as_json(one), partition=partition, timestamp=T0 * 1000)
+        producer.produce(topic, as_json(one), partition=partition, timestamp=at * 1000)
     assert producer.flush(60) == 0
     if in_a_transaction:
         producer.commit_transaction(60)
@@ -154,7 +154,7 @@ async def test_a_recreated_topic_halts_as_a_whole_and_is_then_read_once(kafka, m
         forget_ids(store)
     kafka.recreate_topic(topic, 4)
     for partition, job in enumerate("bcde"):
-        send(kafka, topic, partition, *ended(job))
+        send(kafka, topic, partition, *ended(job), at=T0 + 1)
     assert f"--incarnation {topic}=2" in await halt_of(kafka, topic, store)
     await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
     assert jobs_in(store) == "abcde"
@@ -188,13 +188,11 @@ async def test_a_new_incarnation_leaves_intact_partitions_in_their_streams(own_k
     kafka.kill()
     shutil.rmtree(kafka.log_path.parent / "data" / f"{topic}-0")
     kafka.start().end_offsets(topic)
-    send(kafka, topic, 0, *ended("e"))
+    send(kafka, topic, 0, *ended("e"), at=T0 + 1)
     send(kafka, topic, 1, event("succeeded", 9, "d"))
     with pytest.raises(HaltError, match="truncated"):
         await catch_up(kafka, topic, store)
-    with capture_logs() as logs:
-        await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
-    assert [log["partitions"] for log in logs if "truncated" in log["event"]] == [[0]]
+    await catch_up(kafka, topic, store, incarnation=f"{topic}=2")
     assert jobs_in(store) == "abcde"
     assert not await findings(store)
 
@@ -360,8 +358,14 @@ def test_a_partition_truncated_under_a_paused_replica_halts_it(own_kafka, lake, 
         send(kafka, topic, 0, *ended("c", "d"), event("succeeded", 9, "a"))
         service.child.send_signal(signal.SIGCONT)
         assert service.child.wait(90) == 1
-        assert "truncated" in service.log
+        assert f"--resume-at {topic}/0@2=OFFSET" in service.log
     assert jobs_of(lake) == "b"
+    refusal = run_until_idle(kafka, topic, lake, "--incarnation", f"{topic}=2", status=1)
+    assert "could double rows" in refusal
+    run_until_idle(kafka, topic, lake, "--resume-at", f"{topic}/0@2=1")
+    assert (jobs_of(lake), len(lake_rows(lake, "events"))) == ("abcd", 5)
+    assert [job["run_seconds"] for job in lake_rows(lake, "jobs") if job["job_id"] == "a"] == [9]
+    cli("verify", "--lake", lake)
 
 
 async def test_a_poll_gives_the_last_record_again_on_a_new_connection(kafka):
@@ -387,3 +391,36 @@ async def test_a_poll_gives_the_last_record_again_on_a_new_connection(kafka):
         assert (await offsets_after_sending("d"))[0] == 3
     finally:
         await member.leave()
+
+
+async def test_a_mirror_that_is_behind_carries_on_from_the_offset_given(kafka, second):
+    topic, store = kafka.create_topic(2), MemoryStore()
+    send(kafka, topic, 0, event("running", 0, "a"), *ended("b", "c", "d"))
+    send(kafka, topic, 1, *ended("e"))
+    await catch_up(kafka, topic, store)
+    second.create_topic(2, topic)
+    send(second, topic, 0, event("running", 0, "a"), *ended("b"), in_a_transaction=True)
+    while second.end_offsets(topic)[0] < 3:  # the transaction's marker
+        await asyncio.sleep(0.05)
+    assert "could double" in await halt_of(second, topic, store, incarnation=f"{topic}=2")
+    send(second, topic, 1, *ended("e"))
+    moved, place = await moved_to(second, topic, store), f"{topic}/0@4"
+    assert f"--resume-at {place}=OFFSET" in await halt_of(second, topic, store, **moved)
+    assert "from 0 to 3" in await halt_of(second, topic, store, resume_at=f"{place}=4", **moved)
+    flags = moved | {"resume_at": f"{place}=3"}
+    await catch_up(second, topic, store, **flags)
+
+    send(second, topic, 0, event("succeeded", 9, "a"), at=T0 + 9)
+    assert "would be lost" in await halt_of(second, topic, store, resume_at=f"{place}=4")
+    send(second, topic, 0, *ended("f"), at=T0 - 9)
+    for _ in range(2):
+        await catch_up(second, topic, store, **flags)
+        assert (jobs_in(store), len(store.rows("events"))) == ("abcdef", 7)
+    assert [job["run_seconds"] for job in store.rows("jobs") if job["job_id"] == "a"] == [9]
+    assert not await findings(store)
+
+
+@pytest.mark.parametrize("text", ["t/0@4=OFFSET", "t=4", "other/0@4=3"])
+def test_a_place_to_resume_at_must_be_as_the_halt_gave_it(text):
+    with pytest.raises(ValueError, match="copy it from the halt's message"):
+        RunSettings(brokers="b:1", topic="t", lake="-", resume_at=text)
