@@ -11,8 +11,8 @@ import click
 
 from stream_svc.query.database import Row
 from stream_svc.query.formatting import UNKNOWN, amount, cell, duration, inert, plural, size
-from stream_svc.query.job_history import History
-from stream_svc.query.text_table import grid
+from stream_svc.query.job_history import History, is_a_move
+from stream_svc.query.output import grid
 
 _MOST_ROWS = 30
 _STRIP_WIDTH, _GAUGE_WIDTH = 60, 20
@@ -89,7 +89,7 @@ def _where(row: Row) -> str:
 
 def _stays(one: History, now: datetime) -> list[tuple[str, float]]:
     """Each state that it was in, and for how long."""
-    moves = one.moves
+    moves = list(filter(is_a_move, one.events))
     if one.is_open and moves:
         moves.append({"time": now, "event": None})
     stays = []
@@ -127,15 +127,14 @@ def _timeline(one: History, zone: tzinfo, everything: bool) -> Iterator[str]:
     events = [event for event in one.events if everything or event["event"] != "usage"]
     rows, last_move, last_place = [], None, ""
     for event in events:
-        is_a_move = not event["late"] and event["event"] != "usage"
-        after = f"+{duration(_between(last_move, event))}" if last_move and is_a_move else ""
+        after = f"+{duration(_between(last_move, event))}" if last_move and is_a_move(event) else ""
         place = _where(event) if event["event"] not in ("submitted", "released") else ""
         was_heeded = event["event"] == "submitted" and event["time"] == one.job.get("submitted_at")
         notes = ["late" if was_heeded else "late: it changed nothing"] if event["late"] else []
         notes += [_why(event), f"on {place}" if place and place != last_place else ""]
         if event["event"] == "usage" and event["memory_used_bytes"] is not None:
             notes.append(size(event["memory_used_bytes"]))
-        if is_a_move:
+        if is_a_move(event):
             last_move, last_place = event, place if event["state"] != "queued" else ""
         rows.append(
             [_time(event["time"], zone), after, event["event"], ", ".join(filter(None, notes))]

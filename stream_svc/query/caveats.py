@@ -6,17 +6,14 @@ from datetime import UTC, datetime, timedelta
 from stream_svc.query.database import Database
 from stream_svc.query.formatting import duration, plural
 from stream_svc.query.named_queries import NAMED
-from stream_svc.query.period import extent, timestamp
-from stream_svc.query.scope import Scope
+from stream_svc.query.scope import Scope, extent, timestamp
 
 _STALE_AFTER = timedelta(days=1)
 
 
-def is_empty(database: Database) -> bool:
-    return not any(commit.rows for commit in database.snapshot.commits.values())
-
-
-def empty_lake(database: Database) -> str:
+def empty_lake(database: Database) -> str | None:
+    if any(commit.rows for commit in database.snapshot.commits.values()):
+        return None
     return (
         f"The lake {database.snapshot.url} has no rows yet. `stream-svc ingest` adds files, and "
         "`stream-svc run` adds events at each flush."
@@ -30,8 +27,8 @@ def nothing_found(scope: Scope) -> str:
 
 
 def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
-    if is_empty(scope.database):
-        return [empty_lake(scope.database)]
+    if empty := empty_lake(scope.database):
+        return [empty]
     if NAMED[name].is_of_now:
         now = f"{scope.now.astimezone(scope.period.zone):%Y-%m-%d %H:%M %Z}{scope.filters}"
         said = f"As of {now}." if has_rows else f"No job is waiting as of {now}."

@@ -16,9 +16,8 @@ from stream_svc.query import caveats
 from stream_svc.query.database import Database, connect, read_lake
 from stream_svc.query.job_history import History, histories
 from stream_svc.query.named_queries import NAMED
-from stream_svc.query.period import in_utc, period_of
 from stream_svc.query.runner import ask, run_sql
-from stream_svc.query.scope import Grouping, Scope
+from stream_svc.query.scope import Grouping, Scope, in_utc, period_of
 from stream_svc.query.snapshot import MovedError
 from stream_svc.settings.query import (
     FILTERS,
@@ -75,7 +74,7 @@ def sql_query(settings: QuerySettings, sql: str, show: Show) -> list[str]:
                 break
         shown = True
         show(reader.schema, chain(first, reader if withheld_bytes > _WITHHELD_BYTES else ()))
-        return [caveats.empty_lake(database)] if caveats.is_empty(database) else []
+        return [empty] if (empty := caveats.empty_lake(database)) else []
 
     return _read(settings, read)
 
@@ -84,8 +83,8 @@ def job(settings: JobSettings, job_id: str, now: datetime) -> list[History]:
     def read(database: Database) -> list[History]:
         if found := histories(database, job_id, settings.cluster, now):
             return found
-        if caveats.is_empty(database):
-            raise ServiceError(f"there is no job {job_id!r}. {caveats.empty_lake(database)}")
+        if empty := caveats.empty_lake(database):
+            raise ServiceError(f"there is no job {job_id!r}. {empty}")
         where = f"cluster {settings.cluster!r} of " if settings.cluster else ""
         raise ServiceError(
             f"there is no job {job_id!r} in {where}{settings.lake}. A new job shows after the "
@@ -106,13 +105,11 @@ def report(settings: ReportSettings) -> list[str]:
         raise SettingsError(f"--out: {problem}")
 
     def read(database: Database) -> tuple[str, list[str]]:
-        if caveats.is_empty(database):
-            raise ServiceError(f"there is nothing to report. {caveats.empty_lake(database)}")
+        if empty := caveats.empty_lake(database):
+            raise ServiceError(f"there is nothing to report. {empty}")
         contents = contents_of(_scope(database, settings))
-        return page_of(contents, settings.currency), [
-            f"Wrote {settings.out} for {contents.scope}.",
-            *contents.notes,
-        ]
+        said = [f"Wrote {settings.out} for {contents.scope}.", *contents.notes]
+        return page_of(contents, settings.currency), said
 
     page, said = _read(settings, read)
     _write(out, page)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -13,9 +14,8 @@ import pyarrow as pa
 
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.lake.listing import TableFile
-from stream_svc.model.tables import TABLES, Table
+from stream_svc.model.tables import TABLES, Table, added_last
 from stream_svc.query.formatting import inert
-from stream_svc.query.scans import arrow_scan, dated_schema, literal, native_root, native_scan
 from stream_svc.query.snapshot import MovedError, Snapshot
 
 T = TypeVar("T")
@@ -34,14 +34,14 @@ class Database:
     def __init__(self, url: str, zone: str, config: dict[str, Any]) -> None:
         self.snapshot = Snapshot(url)
         self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
-        self._root = native_root(url)
+        self._root = _native_root(url)
         self._attached: set[str] = set()
         self.is_sealed = False
         self.connection.execute("SET enable_progress_bar = false")
         # Both would otherwise come from the machine.
         self.connection.execute("SET GLOBAL Calendar = 'gregorian'")
         try:
-            self.connection.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
+            self.connection.execute(f"SET GLOBAL TimeZone = {_literal(zone)}")
         except duckdb.Error:
             raise SettingsError(f"DuckDB does not know the time zone {zone!r}") from None
 
@@ -67,13 +67,17 @@ class Database:
         return self.rows(f"WITH part AS NOT MATERIALIZED (FROM {name}) {sql}", **values)
 
     def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
+        """Either way of reading skips the dates that a query excludes."""
         if not files:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
-            scan = native_scan(self.connection, self._root, table, files)
+            scan = _native_scan(self.connection, self._root, table, files)
             self.connection.execute(f"CREATE VIEW {name} AS {scan}")
         else:
-            self.connection.register(name, arrow_scan(self.snapshot.url, table, files))
+            from stream_svc.query.paced_dataset import arrow_scan
+
+            dataset = arrow_scan(self.snapshot.url, dated_schema(table), files)
+            self.connection.register(name, dataset)
 
     def seal(self, tables: Iterable[str]) -> None:
         """Attach these, then deny DuckDB every file for good. Call it before any query.
@@ -201,3 +205,46 @@ def _explained(database: Database) -> Iterator[None]:
         if re.search(r"parquet|\.bin\b|thrift|zstd", cause, re.IGNORECASE):
             cause += ". `stream-svc verify` checks the lake's files."
         raise ServiceError(cause) from None
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def dated_schema(table: Table) -> pa.Schema:
+    return pa.schema(added_last([*table.schema, pa.field("date", pa.date32())]))
+
+
+def _native_root(url: str) -> Path | None:
+    """The lake's directory, unless DuckDB would take part of its name for a pattern or a column."""
+    if url.startswith("s3://"):
+        return None
+    root = Path(url).expanduser().absolute()
+    return None if set(root.as_posix()) & set("*?[=\\") else root
+
+
+def _native_scan(
+    connection: duckdb.DuckDBPyConnection, root: Path, table: Table, files: list[TableFile]
+) -> str:
+    """A SELECT for DuckDB's own reader, which is the faster."""
+    # A file lacks the columns that were added after it. `union_by_name` would allow for that too,
+    # but opens every file, even of the dates that a query excludes.
+    types = connection.from_arrow(table.schema.empty_table()).types
+    columns = (
+        f"{name}: {{name: {name}, type: {_literal(str(type_))}, default_value: NULL}}"
+        for name, type_ in zip(map(_literal, table.schema.names), types, strict=True)
+    )
+    schema = f"schema = MAP {{{', '.join(columns)}}}"
+    published, parts = [], []
+    for file in files:
+        path = _literal(f"{root.as_posix()}/{file.key}")
+        if file.key.endswith(".parquet"):
+            published.append(path)
+        else:
+            day = f"DATE {_literal(file.date)}"
+            parts.append(f"SELECT *, {day} AS date FROM read_parquet({path}, {schema})")
+    if published:
+        options = f"{schema}, hive_partitioning = true, hive_types = {{'date': DATE}}"
+        parts.append(f"FROM read_parquet([{', '.join(published)}], {options})")
+    names = ", ".join(f'"{name}"' for name in dated_schema(table).names)
+    return f"SELECT {names} FROM ({' UNION ALL '.join(parts)})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from stream_svc.query.database import Database, Row, rows_of
 
@@ -32,11 +32,6 @@ class History:
     def last_at(self) -> datetime:
         moment: datetime = self.job.get("ended_at") or self.job["last_event_at"]
         return moment
-
-    @property
-    def moves(self) -> list[Row]:
-        """The events that changed its state."""
-        return list(filter(_is_a_move, self.events))
 
 
 def histories(database: Database, job_id: str, cluster: str | None, now: datetime) -> list[History]:
@@ -83,7 +78,7 @@ def _fill(database: Database, same: list[History], now: datetime) -> None:
 
     dates = _dates(same, widely=False)
     events = select("events", _OF_AN_EVENT, dates, "AND task_id IS NULL")
-    beginnings = sum(_is_a_move(event) and not event["previous_event"] for event in events)
+    beginnings = sum(is_a_move(event) and not event["previous_event"] for event in events)
     if beginnings < len(same):
         dates = _dates(same, widely=True)
         events = select("events", _OF_AN_EVENT, dates, "AND task_id IS NULL")
@@ -115,17 +110,14 @@ _OF_AN_OPEN_TASK = f"""task_id, any_value(name) AS name,
 
 def _dates(same: list[History], *, widely: bool) -> Callable[[str], bool]:
     """The days on which these jobs should have rows, or `widely` all on which they can."""
-    first = str(min(_first_day(one) for one in same))
+    starts = (one.job.get(n) for one in same for n in ("submitted_at", "started_at", "first_at"))
+    first = str(min([*filter(None, starts), *(one.last_at for one in same)]).astimezone(UTC).date())
     last = str(same[-1].last_at.astimezone(UTC).date() + timedelta(days=1))  # for late events
     return lambda day: (widely or day >= first) and (same[-1].is_open or day <= last)
 
 
-def _first_day(one: History) -> date:
-    times = [one.job.get(name) for name in ("submitted_at", "started_at", "first_at")]
-    return min(moment for moment in [*times, one.last_at] if moment).astimezone(UTC).date()
-
-
-def _is_a_move(event: Row) -> bool:
+def is_a_move(event: Row) -> bool:
+    """Whether it changed its job's state."""
     return not event["late"] and event["event"] != "usage"
 
 
@@ -143,7 +135,7 @@ def _owner_of_event(event: Row, same: list[History]) -> History:
     """Events come in order of time. A stray between two jobs belongs to the one that ended."""
     owner = _owner_at(event["time"], same)
     place = next(number for number, one in enumerate(same) if one is owner)
-    is_stray = not owner.events and not _is_a_move(event) and event["event"] != "submitted"
+    is_stray = not owner.events and not is_a_move(event) and event["event"] != "submitted"
     return same[place - 1] if place and is_stray else owner
 
 

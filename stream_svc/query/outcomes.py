@@ -1,7 +1,6 @@
 """The named queries about waits, failures, efficiency and job sets."""
 
-from stream_svc.query.period import timestamp
-from stream_svc.query.scope import Grouping, Scope
+from stream_svc.query.scope import Grouping, Scope, timestamp
 
 _MOST_OLDEST = 20
 

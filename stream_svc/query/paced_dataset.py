@@ -3,15 +3,38 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import date
 from itertools import chain
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow import fs
+
+from stream_svc.lake.listing import TableFile
 
 _AHEAD = 4
 _POOL = ThreadPoolExecutor(2 * _AHEAD)
+
+
+def arrow_scan(url: str, schema: pa.Schema, files: list[TableFile]) -> "PacedDataset":
+    """DuckDB needs no extension for it, and no access to any file."""
+    if is_remote := url.startswith("s3://"):
+        from stream_svc.query.bucket_files import BucketFiles
+
+        bucket = BucketFiles(url)
+        filesystem, root = fs.PyFileSystem(bucket), bucket.root
+    else:
+        filesystem, root = fs.LocalFileSystem(), Path(url).expanduser().absolute().as_posix()
+    on_date = {day: ds.field("date") == date.fromisoformat(day) for day in {f.date for f in files}}
+    parquet = ds.ParquetFileFormat(pre_buffer=is_remote)
+    fragments = [
+        parquet.make_fragment(f"{root}/{file.key}", filesystem, on_date[file.date])
+        for file in files
+    ]
+    return PacedDataset(fragments, schema, parquet, filesystem)
 
 
 class PacedDataset(ds.FileSystemDataset):  # type: ignore[misc]

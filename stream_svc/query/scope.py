@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from stream_svc.errors import SettingsError
 from stream_svc.query.database import Database, Row, rows_of
-from stream_svc.query.period import Period
+from stream_svc.settings.query import Stretch
 from stream_svc.settings.types import nearest
 
 _MOST_CORES = {"1": 1, "2-4": 4, "5-16": 16, "17-64": 64, "65-256": 256, "257-1024": 1024}
@@ -21,6 +22,102 @@ _GROUPS = {
     + " ".join(f"WHEN cpu <= {most} THEN '{name}'::{_SIZE}" for name, most in _MOST_CORES.items())
     + f" WHEN cpu IS NOT NULL THEN '{SIZES[-1]}'::{_SIZE} END",
 }
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class Period:
+    """From `start` up to but not including `end`. Both are in UTC."""
+
+    start: datetime
+    end: datetime
+    zone: ZoneInfo
+
+    @property
+    def last_date(self) -> date:
+        """Like a table's `date`, it is in UTC."""
+        return (self.end - _TICK).date()
+
+    def __str__(self) -> str:
+        start, end = self.start.astimezone(self.zone), self.end.astimezone(self.zone)
+        if start.time() != time() or end.time() != time():
+            return f"{start:%Y-%m-%d %H:%M:%S} to {end:%Y-%m-%d %H:%M:%S}"
+        first, last = start.date(), (self.end - _TICK).astimezone(self.zone).date()
+        return str(first) if first == last else f"{first} through {last}"
+
+    def holds(self, column: str) -> str:
+        """A condition in SQL."""
+        return f"{column} >= {timestamp(self.start)} AND {column} < {timestamp(self.end)}"
+
+    def dates(self, *, and_later: bool = False) -> str:
+        """The condition on `date` that spares the reading of other days' files."""
+        first = f"date >= DATE '{self.start.date()}'"
+        return first if and_later else f"{first} AND date <= DATE '{self.last_date}'"
+
+    def rows_of(self, table: str, column: str) -> str:
+        """A subquery. Times are slow to read, so only the dates that an edge cuts test `column`."""
+        first_whole, after_whole = (self.start - _TICK).date() + timedelta(days=1), self.end.date()
+        parts = [f"FROM {table} WHERE date >= DATE '{first_whole}' AND date < DATE '{after_whole}'"]
+        parts += [
+            f"FROM {table} WHERE date = DATE '{day}' AND {self.holds(column)}"
+            for day in sorted({self.start.date(), self.last_date})
+            if not first_whole <= day < after_whole
+        ]
+        return f"({' UNION ALL '.join(parts)})"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"TIMESTAMPTZ '{moment.astimezone(UTC).isoformat()}'"
+
+
+def micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _TICK
+
+
+def in_utc(moment: datetime, zone: ZoneInfo) -> datetime:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def extent(database: Database, zone: ZoneInfo) -> Period | None:
+    """The whole days from the lake's first event or pool snapshot to its last."""
+    times: list[datetime] = []
+    for table in ("events", "slots"):
+        if dates := database.snapshot.dates(table):
+            where = f"date IN (DATE '{dates[0]}', DATE '{dates[-1]}')"
+            sql = f"SELECT min(time) AS first, max(time) AS last FROM {table} WHERE {where}"
+            times += database.rows(sql)[0].values()
+    if not times:
+        return None
+    first, last = (moment.astimezone(zone).date() for moment in (min(times), max(times)))
+    return _days(first, last, zone)
+
+
+def period_of(
+    database: Database, first: Stretch | None, last: Stretch | None, zone: ZoneInfo, now: datetime
+) -> Period:
+    """Both stretches are included. An end that is not given is the lake's own."""
+    if first and last:
+        start, end = in_utc(first.start, zone), in_utc(last.end, zone)
+        if start >= end:
+            raise SettingsError("--from must not be later than --to")
+        return Period(start, end, zone)
+    today = now.astimezone(zone).date()
+    whole = extent(database, zone) or _days(today, today, zone)
+    start = in_utc(first.start, zone) if first else whole.start
+    end = in_utc(last.end, zone) if last else whole.end
+    if start < end:
+        return Period(start, end, zone)
+    if first:
+        day = start.astimezone(zone).date()
+        return Period(start, _days(day, max(day, today), zone).end, zone)
+    day = (end - _TICK).astimezone(zone).date()
+    return Period(_days(day, day, zone).start, end, zone)
+
+
+def _days(first: date, last: date, zone: ZoneInfo) -> Period:
+    start, end = (datetime.combine(day, time(), zone) for day in (first, last + timedelta(days=1)))
+    return Period(start.astimezone(UTC), end.astimezone(UTC), zone)
 
 
 class Grouping:

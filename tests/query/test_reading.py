@@ -14,8 +14,8 @@ from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import JOBS
-from stream_svc.query.database import read_lake
-from stream_svc.query.scans import arrow_scan
+from stream_svc.query.database import dated_schema, read_lake
+from stream_svc.query.paced_dataset import arrow_scan
 from stream_svc.query.snapshot import Snapshot
 from tests.query.lakes import NOW, command, files_of, ingest, life, rows
 from tests.support.maintenance import compact
@@ -46,7 +46,7 @@ def test_other_dates_files_are_never_opened(lake):
 
 def test_a_scan_reads_only_a_little_ahead_of_its_reader(lake):
     ingest(lake, *(ended(str(day), 24 * day + 12) for day in range(20)))
-    dataset = arrow_scan(str(lake), JOBS, Snapshot(str(lake)).files("jobs"))
+    dataset = arrow_scan(str(lake), dated_schema(JOBS), Snapshot(str(lake)).files("jobs"))
     reader = dataset.scanner(["job_id"]).to_reader()
     assert reader.read_next_batch()["job_id"].to_pylist() == ["0"]
     shutil.rmtree(lake / "jobs" / "date=2026-10-20")

@@ -13,7 +13,7 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.model.event import ADDED
 from stream_svc.model.tables import TABLES
 from stream_svc.query.database import TABLE_NAMES
-from stream_svc.query.text_table import table_lines
+from stream_svc.query.output import table_lines
 from tests.query.lakes import HOSTILE, at, command, files_of, ingest, rows
 from tests.support.commands import COMMAND
 

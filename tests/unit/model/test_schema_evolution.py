@@ -15,8 +15,8 @@ from stream_svc.metrics.grouping import group_rows
 from stream_svc.model.event import ADDED, EVENT_SCHEMA, RELEASED_EVENT_SCHEMAS
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENT, TABLES
-from stream_svc.query.open_jobs import OPEN_JOBS
-from stream_svc.query.scans import dated_schema
+from stream_svc.query.database import dated_schema
+from stream_svc.query.snapshot import OPEN_JOBS
 from tests.support.events import FIRST_SCHEMA, as_json, event, header_of, single_object
 from tests.support.rows import plain_rows
 
