@@ -39,8 +39,7 @@ def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
         say(f"Warning: {ASSUMED_UTC}.")
     if rejects:
         say(f"Warning: {plural(rejects, 'record')} rejected; see the rejects table:")
-        for example in read.examples:
-            say(f"  {example}")
+        say(*(f"  {example}" for example in read.examples))
         if rejects > len(read.examples):
             say("  ...")
     if read.unusable_files:
@@ -50,7 +49,6 @@ def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
 
 
 def report_forwarding(forwarded: "Forwarded", settings: ForwardSettings) -> None:
-    """What `forward` says at the end."""
     read, records = forwarded.read, forwarded.records
     noun = "record" if read.auxiliary else "event"
     say(f"Sent {plural(records['sent'], noun)} to {settings.topic}.")

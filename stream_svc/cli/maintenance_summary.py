@@ -59,12 +59,8 @@ def _line_of(audit: StreamAudit) -> list[str]:
     first, end = audit.commit.progress.first_offset, audit.commit.progress.next_offset
     offsets = "" if not end or end == first else f"{'?' if first is None else first}-{end - 1}"
     counts = (f"{audit.records(name):,}" for name in ("read", *RESULTS))
-    return [
-        audit.stream,
-        offsets,
-        *counts,
-        "?" if audit.buffered is None else f"{audit.buffered:,}",
-    ]
+    buffered = "?" if audit.buffered is None else f"{audit.buffered:,}"
+    return [audit.stream, offsets, *counts, buffered]
 
 
 def _show_table(header: list[str], lines: list[list[str]]) -> None:

@@ -47,12 +47,13 @@ def flags_of(model: type[Settings]) -> Callable[[F], F]:
     return decorate
 
 
-def settings_from(model: type[S], flags: dict[str, Any]) -> S:
-    from stream_svc.logs import configure_logs
-
+def settings_from(model: type[S], flags: dict[str, Any], *, with_logs: bool = True) -> S:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     settings = load_settings(model, given, os.environ)
-    configure_logs(settings.log_level, settings.log_format)
+    if with_logs:
+        from stream_svc.logs import configure_logs
+
+        configure_logs(settings.log_level, settings.log_format)
     return settings
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from stream_svc.query.formatting import inert
+
 if TYPE_CHECKING:
     from stream_svc.files.progress import Display
 
@@ -58,6 +60,7 @@ def share_one_heap() -> None:
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
-def say(text: str, *, on_stderr: bool = True) -> None:
-    """It can quote a user's text or a file's name, which must not drive the terminal."""
-    click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), err=on_stderr)
+def say(*lines: str, on_stderr: bool = True) -> None:
+    """A line can quote a user's text or a file's name, which must not drive the terminal."""
+    for line in lines:
+        click.echo(inert(line), err=on_stderr)

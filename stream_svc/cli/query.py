@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from stream_svc.cli.options import flags_of
+from stream_svc.cli.options import flags_of, settings_from
+from stream_svc.cli.process import say
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.query.formatting import inert, plural
+from stream_svc.query.formatting import plural
 from stream_svc.query.named_queries import NAMED, name_in
-from stream_svc.settings.loading import flag_of, load_settings
+from stream_svc.settings.loading import flag_of
 from stream_svc.settings.query import (
     FILTERS,
     AnswerSettings,
@@ -61,7 +62,7 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
         if " " in sql.strip():  # a mistyped name gets a better message
             _refuse_idle_flags(None, flags)
         caveats = command.sql_query(settings, sql, partial(_show, settings, False))
-    _say(caveats)
+    say(*caveats)
 
 
 @commands.command()
@@ -93,15 +94,13 @@ def report(**flags: Any) -> None:
     settings = _settings(ReportSettings, flags)
     from stream_svc.query import command
 
-    _say(command.report(settings))
+    say(*command.report(settings))
 
 
 def _settings(model: type[S], flags: dict[str, Any]) -> S:
     for name in FILTERS:
         _text(flags.get(name) or "")
-    # Not by `settings_from`: these commands log nothing, and the logger is slow to import.
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
-    settings = load_settings(model, given, os.environ)
+    settings = settings_from(model, flags, with_logs=False)  # the logger is slow to import
     atexit.register(gc.freeze)  # or the interpreter searches all that was imported for cycles
     # In a file or an environment shared with `ingest`, it names the cluster of new events.
     return settings.model_copy(update={"cluster": flags["cluster"]})
@@ -147,8 +146,7 @@ def _show(
 ) -> None:
     import pyarrow as pa
 
-    from stream_svc.query.output import csv_pieces, json_pieces
-    from stream_svc.query.text_table import table_lines
+    from stream_svc.query.output import csv_pieces, json_pieces, table_lines
 
     if settings.output == "json":
         _print(json_pieces(schema.names, rows), as_data=True)
@@ -165,30 +163,22 @@ def _show(
         lines = table_lines(table, in_words=is_named, width=width)
         _print(["\n".join(lines) + "\n"], as_data=False)
         if count > _MOST_TABLE_ROWS:
-            _say([f"These are the first {_MOST_TABLE_ROWS:,} rows. --output csv gives them all."])
+            say(f"These are the first {_MOST_TABLE_ROWS:,} rows. --output csv gives them all.")
         elif not count and not is_named:
-            _say(["No rows."])
+            say("No rows.")
 
 
 def _print(pieces: Iterable[str], *, as_data: bool) -> None:
     """Data is UTF-8 whatever the locale, and exactly as given."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    colour = False if os.environ.get("NO_COLOR") else None
     for piece in pieces:
         try:
-            click.echo(piece.encode() if as_data else piece, nl=False, color=_colour())
+            click.echo(piece.encode() if as_data else piece, nl=False, color=colour)
         except OSError as error:
             # What is still buffered would fail again at the exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):
                 raise SystemExit(0) from None
             raise ServiceError(f"cannot write the output: {error.strerror}") from None
-
-
-def _colour() -> bool | None:
-    return False if os.environ.get("NO_COLOR") else None
-
-
-def _say(caveats: Iterable[str]) -> None:
-    for note in caveats:
-        click.echo(inert(note), err=True)

@@ -37,7 +37,7 @@ class Outbox:
         self._messages: deque[Message] = deque()
         self._bytes = self.sent = self.dropped = 0
         self._worker: _Worker | None = None
-        self._warned_at: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -111,11 +111,8 @@ class Outbox:
         self._warn("Kafka is unavailable, so events are buffered", f": {cause}")
 
     def _warn(self, what: str, detail: str) -> None:
-        if (
-            time.monotonic()
-            >= self._warned_at.get(what, -_WARN_EVERY_SECONDS) + _WARN_EVERY_SECONDS
-        ):
-            self._warned_at[what] = time.monotonic()
+        if (now := time.monotonic()) >= self._quiet_until.get(what, 0):
+            self._quiet_until[what] = now + _WARN_EVERY_SECONDS
             log.warning("stream-svc: %s%s", what, detail)
 
 

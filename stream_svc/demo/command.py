@@ -37,8 +37,8 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
             say(_INTRODUCTION.format(http=http, lake=lake, broker=broker, topic=topic))
             say(_things_to_try(lake, str(http)))
             say("Ctrl-C stops it.\n" if settings.duration is None else "")
-            feeder = _Feeder(Sender(Brokers((broker,)), topic), replica)
-            feeding = asyncio.create_task(feeder.feed(traffic, settings, stop))
+            sender = Sender(Brokers((broker,)), topic)
+            feeding = asyncio.create_task(_feed(traffic, sender, replica, settings.duration, stop))
             serving = asyncio.create_task(replica.run(asyncio.Event(), on_started=lambda: None))
             try:
                 for task in asyncio.as_completed([feeding, serving]):
@@ -50,33 +50,30 @@ async def run_demo(settings: DemoSettings, say: Callable[[str], None]) -> None:
     say(f"Done. {traffic.events:,} events went through Kafka's protocol into {lake}")
 
 
-class _Feeder:
-    def __init__(self, sender: Sender, replica: Replica) -> None:
-        self._sender, self._replica = sender, replica
-        self.sent = 0
+async def _feed(
+    traffic: Traffic, sender: Sender, replica: Replica, duration: float | None, stop: asyncio.Event
+) -> None:
+    """Send each record when its time has come; at the end, have the service drain and exit."""
+    sent = 0
+    await _until_read(replica, sent)
+    if duration is not None:
+        asyncio.get_running_loop().call_later(duration, stop.set)
+    try:
+        async for due in traffic.rounds(stop):
+            await sender.send(due, lambda cause: log.warning("retrying", cause=cause))
+            sent += len(due)
+            await _until_read(replica, sent)
+    finally:
+        await sender.close()
+    replica.drain = True
 
-    async def feed(self, traffic: Traffic, settings: DemoSettings, stop: asyncio.Event) -> None:
-        """Send each record when its time has come; at the end, have the service drain and exit."""
-        await self._until_read()
-        if settings.duration is not None:
-            asyncio.get_running_loop().call_later(settings.duration, stop.set)
-        try:
-            async for due in traffic.rounds(stop):
-                await self._sender.send(due, lambda cause: log.warning("retrying", cause=cause))
-                self.sent += len(due)
-                await self._until_read()
-        finally:
-            await self._sender.close()
-        self._replica.drain = True
 
-    async def _until_read(self) -> None:
-        """The broker drops old records by size, so never run ahead of the service."""
-        while self._replica.problems() or self.sent > sum(
-            partition.processor.fetch_buffer.position
-            for partition in self._replica.partitions
-            if partition.processor
-        ):
-            await asyncio.sleep(0.02)
+async def _until_read(replica: Replica, sent: int) -> None:
+    """The broker drops old records by size, so never run ahead of the service."""
+    while replica.problems() or sent > sum(
+        one.processor.fetch_buffer.position for one in replica.partitions if one.processor
+    ):
+        await asyncio.sleep(0.02)
 
 
 _INTRODUCTION = """\

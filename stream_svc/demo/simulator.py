@@ -149,9 +149,5 @@ class _Job:
     def _event(self, name: str, /, after: float = 0, **fields: object) -> Event:
         if after:
             self._pass(after)
-        return {
-            "time": self._now,
-            "cluster": CLUSTER,
-            "job_id": str(self._id),
-            "event": name,
-        } | fields
+        own = {"time": self._now, "cluster": CLUSTER, "job_id": str(self._id), "event": name}
+        return own | fields

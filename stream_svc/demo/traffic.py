@@ -14,7 +14,7 @@ from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import Event
 from stream_svc.demo.simulator import CLUSTER, simulate
 from stream_svc.kafka.sender import Message
-from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration, PoolSnapshot, Slot
+from stream_svc.model.auxiliary import Declaration, PoolSnapshot, Slot
 from stream_svc.model.event import MICROS_PER_SECOND
 
 _RECORDS_PER_ROUND = 5000  # well within what the embedded broker keeps
@@ -66,7 +66,7 @@ class Traffic:
                 due.append(self._of_event(record))
             else:
                 auxiliary = self._pool.snapshot(record) if isinstance(record, int) else record
-                due.append(_of_auxiliary(auxiliary))
+                due.append(Message(wire.auxiliary_key(auxiliary), wire.encode_auxiliary(auxiliary)))
         return due
 
     def shut_down(self, now: int) -> list[Message]:
@@ -84,10 +84,6 @@ class Traffic:
         self.events += 1
         key = wire.event_key(event, "job_set" if event.get("queue") == _SWEEP_QUEUE else "job_id")
         return Message(key, wire.encode_event(event))
-
-
-def _of_auxiliary(record: AuxiliaryRecord) -> Message:
-    return Message(wire.auxiliary_key(record), wire.encode_auxiliary(record))
 
 
 def _time_of(record: Event | Declaration | _Snapshot) -> int:
