@@ -28,7 +28,6 @@ TOO_LARGE = (
     f"a block of the Avro file is larger than the limit of {MAX_BLOCK_BYTES // 2**20} MiB: "
     "write the file with a smaller sync interval"
 )
-_PIECE_BYTES = 2**20
 
 
 class AvroContainer:
@@ -139,7 +138,7 @@ def _stated_end(block_start: bytes) -> int:
 
 def _read_all(read: Callable[[int], bytes]) -> bytes:
     data = io.BytesIO()
-    while piece := read(_PIECE_BYTES):
+    while piece := read(_READ_BYTES):
         if data.tell() + len(piece) > MAX_BLOCK_BYTES:
             raise BadRecordError(TOO_LARGE)
         data.write(piece)

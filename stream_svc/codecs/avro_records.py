@@ -11,13 +11,14 @@ import fastavro.read
 import pyarrow as pa
 
 from stream_svc.codecs import avro_columns
-from stream_svc.codecs.collector import Collector, event_batch, joined
+from stream_svc.codecs.collector import Collector, joined
 from stream_svc.codecs.lenient import Event, LenientDecoder
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, FieldType
+from stream_svc.model.tables import EVENT, conformed
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, type_ in FIELDS.items() if type_ is FieldType.INT]
@@ -43,7 +44,7 @@ class AvroSchema:
         if not isinstance(schema, dict) or schema.get("type") != "record":
             raise BadRecordError("the writer schema is not an Avro record")
         try:
-            self._bounds = _Bounds(schema)
+            self._max_reads = _most_reads(schema)
             self._fields: list[dict[str, Any]] = schema["fields"]
             self.is_ours = all(_OUR_TYPES.get(f["name"]) == f["type"] for f in self._fields)
             readable = _with_plain_numbers(self._fields) if self.is_ours else schema
@@ -60,8 +61,8 @@ class AvroSchema:
         return avro_columns.ColumnReader(types | {"sentinel": "double"})
 
     def stream_of(self, data: bytes) -> io.BytesIO:
-        """For `read_next`."""
-        return self._bounds.stream_of(data)
+        """For `read_next`, once or often. Counting is slow, and needless for little data."""
+        return io.BytesIO(data) if len(data) <= self._max_reads else _Counted(data)
 
     def read(self, body: bytes) -> dict[str, Any]:
         stream = self.stream_of(body)
@@ -73,7 +74,8 @@ class AvroSchema:
         return record
 
     def read_next(self, stream: io.BytesIO, unicode_errors: str = "strict") -> dict[str, Any]:
-        self._bounds.start_record(stream)
+        if isinstance(stream, _Counted):
+            stream.reads_left = self._max_reads
         try:
             record: Any = fastavro.schemaless_reader(
                 stream, self._parsed, None, handle_unicode_errors=unicode_errors
@@ -129,7 +131,7 @@ class AvroReader:
                 columns[name] = columns[name].cast(pa.int32())
         except ValueError:
             return None
-        return event_batch(columns, len(records))
+        return conformed(pa.record_batch(columns), EVENT)
 
     def _read_one(self, record: bytes) -> Event:
         fields = self._schema.read(record[self._header_bytes :])
@@ -154,29 +156,17 @@ def _with_plain_numbers(fields: list[dict[str, Any]]) -> dict[str, Any]:
     return {"type": "record", "name": "JobEvent", "fields": plain_fields}
 
 
-class _Bounds:
+def _most_reads(schema: Any) -> int:
     """Keeps the time and memory that reading a record takes within bounds, whatever its schema.
 
     Raises BadRecordError for a schema under which no limit on bytes limits the work.
     """
-
-    def __init__(self, schema: Any) -> None:
-        types = list(_types_in(schema))
-        records = sum(map(_is_record, types))
-        if records > _MAX_RECORD_TYPES:
-            raise BadRecordError(f"the writer schema has over {_MAX_RECORD_TYPES} record types")
-        fields = [field for one in types if _is_record(one) for field in one["fields"]]
-        # Records and nulls are the values that come with no byte read.
-        values_per_read = records + sum(_is_null(field["type"]) for field in fields)
-        self._max_reads = _MAX_VALUES // values_per_read
-
-    def stream_of(self, data: bytes) -> io.BytesIO:
-        """For one record or several. Counting is slow, and needless for little data."""
-        return io.BytesIO(data) if len(data) <= self._max_reads else _Counted(data)
-
-    def start_record(self, stream: io.BytesIO) -> None:
-        if isinstance(stream, _Counted):
-            stream.reads_left = self._max_reads
+    records = list(filter(_is_record, _types_in(schema)))
+    if len(records) > _MAX_RECORD_TYPES:
+        raise BadRecordError(f"the writer schema has over {_MAX_RECORD_TYPES} record types")
+    nulls = sum(_is_null(field["type"]) for record in records for field in record["fields"])
+    # Records and nulls are the values that come with no byte read.
+    return _MAX_VALUES // (len(records) + nulls)
 
 
 class _Counted(io.BytesIO):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,15 +42,6 @@ class Collector:
             return self.batches
         events = pa.RecordBatch.from_struct_array(pa.array(self.singles.values(), pa.struct(EVENT)))
         return [*self.batches, (np.array(list(self.singles)), events)]
-
-
-def event_batch(columns: dict[str, Any], length: int) -> pa.RecordBatch:
-    """A batch of events from those of its columns that are present."""
-    arrays = [
-        columns[column.name] if column.name in columns else pa.nulls(length, column.type)
-        for column in EVENT
-    ]
-    return pa.RecordBatch.from_arrays(arrays, names=EVENT.names)
 
 
 def joined(records: pa.Array, separator: bytes) -> pa.Buffer:

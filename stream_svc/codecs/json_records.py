@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.auxiliary import is_auxiliary, read_auxiliary
-from stream_svc.codecs.collector import Collector, event_batch
-from stream_svc.codecs.lenient import Event, LenientDecoder
+from stream_svc.codecs.collector import Collector
+from stream_svc.codecs.lenient import Event, LenientDecoder, is_auxiliary, read_auxiliary
 from stream_svc.codecs.times import TimeReader
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, lengths
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, FieldType
-from stream_svc.model.tables import ARROW_TYPES, TEXT, TIMESTAMP
+from stream_svc.model.tables import ARROW_TYPES, EVENT, TEXT, TIMESTAMP, conformed
 
 _CLEAN_TYPES: dict[FieldType, Any] = {
     FieldType.TEXT: str,
@@ -72,13 +71,12 @@ class JsonReader:
         cluster = columns.get("cluster", pa.nulls(len(rows), TEXT))
         if not (is_named := lengths(cluster) > 0).all():
             columns["cluster"] = pc.if_else(is_named, cluster, self._default_cluster)
-        events = event_batch(columns, len(rows))
+        events = conformed(pa.record_batch(columns), EVENT)
         for row in np.flatnonzero(~is_clean).tolist():
             collector.add_one(int(positions[row]), self._read_leniently, records[row])
         if is_clean.any():
-            collector.batches.append(
-                (positions[is_clean], events if is_clean.all() else events.filter(is_clean))
-            )
+            clean = events if is_clean.all() else events.filter(is_clean)
+            collector.batches.append((positions[is_clean], clean))
 
     def _clean_rows(self, records: list[bytes]) -> list[Any]:
         """One that is not clean gets an empty row."""

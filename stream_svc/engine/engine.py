@@ -127,9 +127,7 @@ class Engine:
         if len(places):
             events = buffered.select(PLANNING_COLUMNS).take(places)
             entities = self._entities_of(events)
-            if (count := _count_within(MOST_CARRIED_BYTES, buffered, places, entities)) < len(
-                places
-            ):
+            if (count := _count_to_carry(buffered, places, entities)) < len(places):
                 places, self.has_more_due = places[:count], True
                 events = buffered.select(PLANNING_COLUMNS).take(places)
                 entities = self._entities_of(events)
@@ -270,8 +268,8 @@ class Engine:
         return result
 
 
-def _count_within(limit_bytes: int, events: Frame, places: Ints, entities: Entities) -> int:
-    """How many of the events at these places give rows of about that size. At least one.
+def _count_to_carry(events: Frame, places: Ints, entities: Entities) -> int:
+    """How many of the events at these places give about MOST_CARRIED_BYTES. At least one.
 
     Carried values can make a row far larger than its event.
     """
@@ -289,7 +287,7 @@ def _count_within(limit_bytes: int, events: Frame, places: Ints, entities: Entit
 
     kept_bytes = _row_bytes(kept, [*_REPLACING, "labels"])
     row_bytes = replaced + merged + pick(kept_bytes, entities.found.row_of_key, 0)
-    return max(int(np.searchsorted(np.cumsum(row_bytes[entity]), limit_bytes)), 1)
+    return max(int(np.searchsorted(np.cumsum(row_bytes[entity]), MOST_CARRIED_BYTES)), 1)
 
 
 def _row_bytes(rows: Frame, names: list[str]) -> Ints:

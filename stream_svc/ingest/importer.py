@@ -84,9 +84,8 @@ class Importer:
                 await backoff.pause()
                 continue
             records = self.imported.records
-            already_stored = (
-                len(spool) + len(spool.rejects) + len(spool.auxiliary) - records.pop("read", 0)
-            )
+            given = len(spool) + len(spool.rejects) + len(spool.auxiliary)
+            already_stored = given - records.pop("read", 0)
             records["duplicate"] += already_stored
             self._recorder.count(catalog.RECORDS, "duplicate", by=already_stored)
             return operator
