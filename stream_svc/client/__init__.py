@@ -5,8 +5,7 @@ with Producer("localhost:9092", "job-events", cluster="lab") as producer:
         ...
 """
 
-from stream_svc.client.activities import Activity, Job
 from stream_svc.client.fields import EventFields, EventName
-from stream_svc.client.producers import AsyncProducer, Producer
+from stream_svc.client.producers import Activity, AsyncProducer, Job, Producer
 
 __all__ = ["Activity", "AsyncProducer", "EventFields", "EventName", "Job", "Producer"]

@@ -40,11 +40,8 @@ class OperatorFactory:
         if "condor-graphite" in self._profiles:
             trackers.append(CondorPaths(pools))
         if "icecube" in self._profiles:
-            trackers.append(
-                IceCubeMetrics(
-                    self.recorder, self._sites, side_state.get(IceCubeMetrics.side_state_name)
-                )
-            )
+            saved = side_state.get(IceCubeMetrics.side_state_name)
+            trackers.append(IceCubeMetrics(self.recorder, self._sites, saved))
         if "jqueuer" in self._profiles:
             saved = side_state.get(JQueuerMetrics.side_state_name)
             trackers.append(JQueuerMetrics(self._jqueuer, engine, sets, saved))

@@ -4,13 +4,12 @@ import math
 import re
 import socket
 import time
-from collections.abc import Iterator
 from functools import lru_cache
 
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.metrics.catalog import Output
-from stream_svc.metrics.exporters.sink import Push, PushError, escaped, number
+from stream_svc.metrics.exporters.sink import Push, PushError, escaped, number, packets
 from stream_svc.metrics.samples import Sample
 from stream_svc.settings.types import Address
 
@@ -37,7 +36,8 @@ class DogStatsD:
         unsent = len(lines)
         try:
             with self._connected() as connection:
-                for datagram in _datagrams(lines):
+                # Each line but the last is followed by a line feed.
+                for datagram in packets(lines, lambda line: len(line) + 1, DATAGRAM_BYTES + 1):
                     connection.send(b"\n".join(datagram))
                     time.sleep(_SECONDS_PER_DATAGRAM)
                     # A host with no receiver says so in its answer to the datagram.
@@ -80,16 +80,3 @@ def _tag(name: str, value: str, most_bytes: int | None) -> bytes:
         return tag
     kept = tag[: max(most_bytes - _HASH_CHARACTERS, len(name) + 1)].decode(errors="ignore")
     return f"{kept}%%{xxh3_64_hexdigest(tag)}".encode()
-
-
-def _datagrams(lines: list[bytes]) -> Iterator[list[bytes]]:
-    datagram: list[bytes] = []
-    size = 0
-    for line in lines:
-        if datagram and size + len(line) > DATAGRAM_BYTES:
-            yield datagram
-            datagram, size = [], 0
-        datagram.append(line)
-        size += len(line) + 1
-    if datagram:
-        yield datagram

@@ -5,20 +5,19 @@ import pickle
 import re
 import socket
 import time
-from collections.abc import Iterator
 from functools import lru_cache
 
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.metrics.catalog import Output
-from stream_svc.metrics.exporters.sink import TIMEOUT_SECONDS, Push, PushError, escaped, number
+from stream_svc.metrics.exporters.sink import Push, PushError, escaped, number, packets
 from stream_svc.metrics.samples import Sample
 from stream_svc.settings.outputs import GraphiteAddress
 
 Point = tuple[str, tuple[int, float]]
 
 _FRAME_POINTS, _FRAME_BYTES, _BYTES_PER_POINT = 500, 2**20 - 64, 48
-_LONGEST_PUSH_SECONDS = 15
+TIMEOUT_SECONDS, _LONGEST_PUSH_SECONDS = 5, 15
 # Carbon makes a file name of a path's segment, and hangs up on a line of more than 16 KiB.
 _LONGEST_SEGMENT, _LONGEST_VALUE = 240, 1800
 _UNSAFE_IN_A_TAG = re.compile(r"[^A-Za-z0-9_.:@+/-]")
@@ -45,7 +44,7 @@ class Graphite:
         encode = _as_text if self._address.plaintext else _as_pickle
         try:
             with socket.create_connection(self._address.address, TIMEOUT_SECONDS) as connection:
-                for frame in _frames(points):
+                for frame in packets(points, _bytes_of, _FRAME_BYTES, _FRAME_POINTS):
                     if time.monotonic() > deadline:
                         raise TimeoutError("it reads too slowly")
                     connection.sendall(encode(frame))
@@ -80,18 +79,8 @@ def _tag(tag: tuple[str, str]) -> str:
     return f";{name}={_within(_LONGEST_VALUE, escaped(value, _UNSAFE_IN_A_TAG))}"
 
 
-def _frames(points: list[Point]) -> Iterator[list[Point]]:
-    frame: list[Point] = []
-    size = 0
-    for point in points:
-        cost = len(point[0]) + _BYTES_PER_POINT
-        if len(frame) == _FRAME_POINTS or size + cost > _FRAME_BYTES:
-            yield frame
-            frame, size = [], 0
-        frame.append(point)
-        size += cost
-    if frame:
-        yield frame
+def _bytes_of(point: Point) -> int:
+    return len(point[0]) + _BYTES_PER_POINT
 
 
 def _as_pickle(points: list[Point]) -> bytes:

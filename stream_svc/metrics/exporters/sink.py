@@ -1,13 +1,14 @@
-"""What a sink is given, and the escaping that the protocols share."""
+"""What a sink is given, and the packing and escaping that the protocols share."""
 
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.samples import Sample
 
-TIMEOUT_SECONDS = 5
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,22 @@ class Sink(Protocol):
 
     def send(self, push: Push) -> None:
         """Blocks, for a bounded time. Raises PushError; the next call starts afresh."""
+
+
+def packets(
+    items: list[T], size_of: Callable[[T], int], most_bytes: int, most_items: int | None = None
+) -> Iterator[list[T]]:
+    packet: list[T] = []
+    size = 0
+    for item in items:
+        cost = size_of(item)
+        if packet and (len(packet) == most_items or size + cost > most_bytes):
+            yield packet
+            packet, size = [], 0
+        packet.append(item)
+        size += cost
+    if packet:
+        yield packet
 
 
 def escaped(text: str, unsafe: re.Pattern[str]) -> str:

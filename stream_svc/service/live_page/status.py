@@ -43,46 +43,25 @@ async def watching(
     recent_rejects: deque[RecentReject],
 ) -> AsyncIterator[Callable[[], Awaitable[dict[str, Any]]]]:
     """Yield what reads the status. Throughput is sampled meanwhile, whether anyone looks or not."""
-    status = _Status(replica, recorder, operators, recent_rejects)
-    sampling = asyncio.create_task(status.keep_sampling())
-    try:
-        yield status.read
-    finally:
-        sampling.cancel()
+    started_at, shared = time.time(), _SharedFigures(recorder, operators)
+    samples: deque[tuple[float, float]] = deque(maxlen=_STEPS + 1)
 
-
-class _Status:
-    def __init__(
-        self,
-        replica: Replica,
-        recorder: Recorder,
-        operators: Mapping[str, StreamOperator],
-        recent_rejects: deque[RecentReject],
-    ) -> None:
-        self._replica, self._recorder = replica, recorder
-        self._operators, self._recent_rejects = operators, recent_rejects
-        self._started_at = time.time()
-        self._samples: deque[tuple[float, float]] = deque(maxlen=_STEPS + 1)
-        self._counting = asyncio.Lock()
-        self._figures: dict[str, Any] = {}
-        self._stale_at = 0.0
-
-    async def keep_sampling(self) -> None:
+    async def keep_sampling() -> None:
         while True:
-            records = self._recorder.totals()[m.RECORDS]
-            self._samples.append((time.monotonic(), float(sum(records.values()))))
+            records = recorder.totals()[m.RECORDS]
+            samples.append((time.monotonic(), float(sum(records.values()))))
             await asyncio.sleep(_STEP_SECONDS)
 
-    async def read(self) -> dict[str, Any]:
-        figures, partitions = await self._job_figures(), self._replica.partitions
+    async def read() -> dict[str, Any]:
+        figures, partitions = await shared.read(), replica.partitions
         gauges = partition_gauges(partitions, wall_micros())
-        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._samples)]
+        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(samples)]
         return {
             "host": socket.gethostname(),
-            "group": self._replica.group,
-            "started_at": self._started_at,
+            "group": replica.group,
+            "started_at": started_at,
             "now": time.time(),
-            "problems": self._replica.problems(),
+            "problems": replica.problems(),
             "throughput": {
                 "step_seconds": _STEP_SECONDS,
                 "records_per_second": [None] * (_STEPS - len(rates)) + rates,
@@ -92,13 +71,28 @@ class _Status:
                 reject._asdict()
                 | {"received_at": reject.received_at / MICROS_PER_SECOND}
                 | {"reason": without_quotations(reject.reason)}
-                for reject in reversed(self._recent_rejects.copy())
+                for reject in reversed(recent_rejects.copy())
             ],
             **figures,
         }
 
-    async def _job_figures(self) -> dict[str, Any]:
-        """This goes through every open job, so all viewers share one count."""
+    sampling = asyncio.create_task(keep_sampling())
+    try:
+        yield read
+    finally:
+        sampling.cancel()
+
+
+class _SharedFigures:
+    """They come from going through every open job, so all viewers share one count."""
+
+    def __init__(self, recorder: Recorder, operators: Mapping[str, StreamOperator]) -> None:
+        self._recorder, self._operators = recorder, operators
+        self._counting = asyncio.Lock()
+        self._figures: dict[str, Any] = {}
+        self._stale_at = 0.0
+
+    async def read(self) -> dict[str, Any]:
         async with self._counting:
             if (began := time.monotonic()) >= self._stale_at:
                 states = [operator.engine.state for operator in self._operators.values()]

@@ -28,7 +28,8 @@ class CondorPaths(Tracker):
 
     def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(Counter)
-        for snapshot in self._pools.current(at) if output == "graphite" else ():
+        for pool in self._pools.fresh(at) if output == "graphite" else ():
+            snapshot = pool.snapshot
             if snapshot.scheduler not in (None, "htcondor"):
                 continue
             if snapshot.slots is not None:

@@ -55,27 +55,6 @@ def _series_key(labels: tuple[str | None, ...]) -> str:
 _labels_of: Callable[[str], Labels] = msgspec.json.Decoder(Labels).decode
 
 
-class Experiments:
-    """The series of each job and task. Scaling policies count them, so they are stored."""
-
-    def __init__(self, saved: bytes | None, ttl_micros: int) -> None:
-        stored = msgspec.json.decode(saved or b"[]", type=list[tuple[SetKey, Experiment]])
-        self.by_key, self._ttl = dict(stored), ttl_micros
-        self.series_count = sum(map(len, self.by_key.values()))
-
-    def encode(self) -> bytes:
-        return msgspec.json.encode(list(self.by_key.items()))
-
-    def has_expired(self, experiment: Experiment, wall: int) -> bool:
-        return not experiment.open and wall - experiment.heard_at > self._ttl
-
-    def expire(self, wall: int) -> bool:
-        expired = [key for key, one in self.by_key.items() if self.has_expired(one, wall)]
-        for key in expired:
-            self.series_count -= len(self.by_key.pop(key))
-        return bool(expired)
-
-
 @dataclass
 class JQueuer:
     """What a replica's streams share."""
@@ -83,32 +62,37 @@ class JQueuer:
     recorder: Recorder
     max_series: int
     ttl_micros: int
-    streams: "WeakSet[Experiments]" = field(default_factory=WeakSet)
+    streams: "WeakSet[JQueuerMetrics]" = field(default_factory=WeakSet)
 
 
 class JQueuerMetrics(Tracker):
+    """The series of each job and task. Scaling policies count them, so they are stored."""
+
     side_state_name = "jqueuer"
 
     def __init__(
         self, profile: JQueuer, engine: Engine, sets: JobSets, saved: bytes | None
     ) -> None:
         self._profile, self._engine, self._sets = profile, engine, sets
-        self._experiments = Experiments(saved, profile.ttl_micros)
-        profile.streams.add(self._experiments)
+        stored = msgspec.json.decode(saved or b"[]", type=list[tuple[SetKey, Experiment]])
+        self._experiments = dict(stored)
+        self.series_count = sum(map(len, self._experiments.values()))
+        profile.streams.add(self)
         self._changed = False
         # Of the batch in hand.
         self._samples: list[Sample] = []
         self._most_series = self._dropped = 0
 
     def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
-        recorder, experiments = self._profile.recorder, self._experiments
-        self._changed |= experiments.expire(wall)
+        recorder = self._profile.recorder
+        self._expire(wall)
         in_all = sum(stream.series_count for stream in list(self._profile.streams))
-        self._most_series = self._profile.max_series - in_all + experiments.series_count
+        self._most_series = self._profile.max_series - in_all + self.series_count
         ended = {
             _ending(row): row for table in ("tasks", "jobs") for row in self._ended(result, table)
         }
-        rows = self._events(result)
+        events = result.rows["events"].as_batch()
+        rows = self._described(events.filter(pc.not_equal(events["event"], "usage")))
         for event in rows:
             if event["event"] in _ENDINGS and not event["late"]:
                 event |= ended.pop(_ending(event), {})
@@ -116,8 +100,8 @@ class JQueuerMetrics(Tracker):
         rows += [row | {"event": "lost", "late": False} for row in ended.values()]
         for row in sorted(rows, key=lambda row: row["micros"]):
             self._follow(row, wall)
-        for row in self._runs_of_late_members(result):
-            known = experiments.by_key.get((row["cluster"], row["job_set"]))
+        for row in self._runs_of_late_members(events):
+            known = self._experiments.get((row["cluster"], row["job_set"]))
             if not (known and known.open.get(_series_key((row["job_id"], None)))):
                 self._follow(row, wall)
 
@@ -130,14 +114,15 @@ class JQueuerMetrics(Tracker):
         return {}
 
     def save(self, wall: int) -> bytes | None:
-        changed, self._changed = self._experiments.expire(wall) or self._changed, False
-        return self._experiments.encode() if changed else None
+        self._expire(wall)
+        changed, self._changed = self._changed, False
+        return msgspec.json.encode(list(self._experiments.items())) if changed else None
 
     def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = defaultdict(dict)
         # Each copy is made in one step, which the engine's thread cannot interrupt.
-        for experiment in list(self._experiments.by_key.values()) * (output == "prometheus"):
-            if not self._experiments.has_expired(experiment, at.wall):
+        for experiment in list(self._experiments.values()) * (output == "prometheus"):
+            if not self._has_expired(experiment, at.wall):
                 for name, values in experiment.series.copy().items():
                     series = {_labels_of(key): value for key, value in values.copy().items()}
                     readings[names.OF_MEMBERS[name]] |= series
@@ -158,13 +143,16 @@ class JQueuerMetrics(Tracker):
                     readings[metric][declared.job_set, declared.service_name or ""] = value
         return readings
 
-    def _events(self, result: BatchResult) -> list[Row]:
-        events = result.rows["events"].as_batch()
-        return self._described(events.filter(pc.not_equal(events["event"], "usage")))
+    def _has_expired(self, experiment: Experiment, wall: int) -> bool:
+        return not experiment.open and wall - experiment.heard_at > self._profile.ttl_micros
 
-    def _runs_of_late_members(self, result: BatchResult) -> list[Row]:
+    def _expire(self, wall: int) -> None:
+        for key in [key for key, one in self._experiments.items() if self._has_expired(one, wall)]:
+            self.series_count -= len(self._experiments.pop(key))
+            self._changed = True
+
+    def _runs_of_late_members(self, events: pa.RecordBatch) -> list[Row]:
         """As `running` events. A job can start before the `submitted` that names its set comes."""
-        events = result.rows["events"].as_batch()
         rows = events.filter(events["late"])
         rows = rows.filter(pc.and_(pc.equal(rows["event"], "submitted"), rows["task_id"].is_null()))
         if not len(rows):
@@ -198,10 +186,10 @@ class JQueuerMetrics(Tracker):
         if event in _IN_THE_SAME_RUN or (row["late"] and event != "submitted"):
             return
         key = (row["cluster"], row["job_set"])
-        if key not in self._experiments.by_key and self._has_no_room():
+        if key not in self._experiments and self._has_no_room():
             self._dropped += 1
             return
-        experiment = self._experiments.by_key.setdefault(key, Experiment())
+        experiment = self._experiments.setdefault(key, Experiment())
         experiment.heard_at, self._changed = wall, True
         member, tags = _series_key((row["job_id"], row["task_id"])), self._tags(row)
 
@@ -252,12 +240,12 @@ class JQueuerMetrics(Tracker):
         if key not in values and self._has_no_room():
             self._dropped += 1
         elif key not in values or replacing:
-            self._experiments.series_count += key not in values
+            self.series_count += key not in values
             values[key] = value
             self._send(name, tags, value)
 
     def _has_no_room(self) -> bool:
-        return self._experiments.series_count >= self._most_series
+        return self.series_count >= self._most_series
 
     def _send(self, name: str, tags: TagValues, value: float) -> None:
         if self._profile.recorder.unsent:

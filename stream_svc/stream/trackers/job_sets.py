@@ -149,18 +149,18 @@ class JobSets(Tracker):
         sets = dict(self.declared)
         # A name that is declared again after its set has expired begins a new set.
         idle = {k for k in map(_key, declarations) if k in sets and self._is_idle(sets[k], wall)}
-        for key in idle - self._open_counts(idle).keys():
+        for key in idle - _count_open(idle, self._engine.state).keys():
             if sets[key].jobs.count:
                 del sets[key]
         new = {key for key in map(_key, declarations) if key not in sets}
         for declaration in sorted(declarations, key=lambda one: one.time):
-            sets[_key(declaration)] = _redeclared(
-                sets.pop(_key(declaration), None), declaration, wall
-            )
+            key = _key(declaration)
+            sets[key] = _redeclared(sets.pop(key, None), declaration, wall)
         if fresh := new - idle:  # their jobs may have come first
             members = self._engine.state.members_of(name for _, name in fresh)
             ended = members.filter(pc.is_in(members["state"], _ENDED_NAMES))
-            for field, rows in zip(("jobs", "tasks"), _jobs_and_tasks(ended), strict=True):
+            for field, selects in (("jobs", pc.is_null), ("tasks", pc.is_valid)):
+                rows = ended.filter(selects(ended["task_id"]))
                 for key, tally in _tallies(rows, rows["run_micros"], rows["last_time"]):
                     if key in fresh:
                         sets[key] = replace(sets[key], **{field: tally})
@@ -186,7 +186,7 @@ class JobSets(Tracker):
     def save(self, wall: int) -> bytes | None:
         sets = self.declared
         old = {key for key, one in sets.items() if wall - one.heard_at > _FORGOTTEN_AFTER}
-        if forgotten := old - self._open_counts(old).keys():
+        if forgotten := old - _count_open(old, self._engine.state).keys():
             sets, self._changed = {k: one for k, one in sets.items() if k not in forgotten}, True
         self._publish(sets)
         changed, self._changed = self._changed, False
@@ -233,9 +233,6 @@ class JobSets(Tracker):
     def _is_idle(self, job_set: JobSet, wall: int) -> bool:
         return wall - job_set.heard_at > self._ttl
 
-    def _open_counts(self, keys: set[SetKey]) -> dict[SetKey, Counter[str]]:
-        return _count_open(keys, self._engine.state)
-
 
 def with_job_sets(rows: pa.RecordBatch, state: StateView) -> pa.RecordBatch:
     """The rows, in which a task with no `job_set` has its job's."""
@@ -260,10 +257,6 @@ def _redeclared(known: JobSet | None, declaration: Declaration, wall: int) -> Jo
     merged = replace(older, **{k: value for k, value in asdict(newer).items() if value is not None})
     first = min(known.first_declared_at, declaration.time)
     return replace(known, declared=merged, first_declared_at=first, heard_at=wall)
-
-
-def _jobs_and_tasks(rows: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    return rows.filter(rows["task_id"].is_null()), rows.filter(rows["task_id"].is_valid())
 
 
 def _count_open(keys: Collection[SetKey], state: StateView) -> dict[SetKey, Counter[str]]:

@@ -22,7 +22,7 @@ _RESOURCES = {
 }
 
 
-class _Pool(msgspec.Struct, frozen=True):
+class Pool(msgspec.Struct, frozen=True):
     snapshot: PoolSnapshot
     heard_at: int
     activities: list[str] = []
@@ -34,7 +34,7 @@ class Pools(Tracker):
     side_state_name = "pools"
 
     def __init__(self, saved: bytes | None) -> None:
-        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, _Pool])
+        self._latest = msgspec.json.decode(saved or b"{}", type=dict[str, Pool])
         self._changed = False
 
     def take(self, records: list[AuxiliaryRecord], wall: int) -> None:
@@ -48,10 +48,10 @@ class Pools(Tracker):
                 not known
                 or not snapshot.time < known.snapshot.time <= known.heard_at + _STALE_AFTER
             ):
-                before = latest.pop(snapshot.cluster, None) or _Pool(snapshot, wall)
+                before = latest.pop(snapshot.cluster, None) or Pool(snapshot, wall)
                 activities = _latest_values(before.activities, _activities(snapshot))
                 statuses = _latest_values(before.statuses, snapshot.jobs)
-                latest[snapshot.cluster] = _Pool(snapshot, wall, activities, statuses)
+                latest[snapshot.cluster] = Pool(snapshot, wall, activities, statuses)
                 self._changed = True
         self._latest = dict(list(latest.items())[-_MOST_CLUSTERS:])
 
@@ -59,15 +59,11 @@ class Pools(Tracker):
         changed, self._changed = self._changed, False
         return msgspec.json.encode(self._latest) if changed else None
 
-    def current(self, at: ReadTime) -> Iterator[PoolSnapshot]:
-        """Without those of clusters that have stopped reporting."""
-        return (pool.snapshot for pool in self._fresh(at))
-
     def read(self, at: ReadTime, output: Output) -> Readings:
         readings: Readings = {}
         for cluster, pool in self._latest.items():
             readings.setdefault(m.POOL_TIME, {})[cluster,] = pool.snapshot.time / MICROS_PER_SECOND
-        for pool in self._fresh(at):
+        for pool in self.fresh(at):
             snapshot = pool.snapshot
             slots, values = snapshot.slots or [], {}
             for resource, fields in _RESOURCES.items():
@@ -86,7 +82,8 @@ class Pools(Tracker):
                 readings.setdefault(metric, {})[snapshot.cluster, label] = value
         return readings
 
-    def _fresh(self, at: ReadTime) -> Iterator[_Pool]:
+    def fresh(self, at: ReadTime) -> Iterator[Pool]:
+        """Without those of clusters that have stopped reporting."""
         return (one for one in self._latest.values() if at.wall - one.heard_at < _STALE_AFTER)
 
 
