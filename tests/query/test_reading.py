@@ -72,7 +72,7 @@ def test_a_compaction_between_listing_and_reading_costs_a_second_attempt(lake, s
         (database.seal if sealed else database.attach)(["jobs"])
         attempts.append(len(database.snapshot.files("jobs")))
         if len(attempts) == 1:
-            asyncio.run(compact(LocalDirectory(lake)))
+            asyncio.run(compact(Store(LocalDirectory(lake), lambda _: None, 10)))
         return database.rows("SELECT sum(cpu_hours) AS hours FROM jobs")
 
     assert read(lake, reader) == [{"hours": 3}]

@@ -121,8 +121,10 @@ def test_a_program_ends_only_once_other_threads_have_let_go_of_what_they_read(se
     cli("ingest", "-", "--lake", url)
     program = f"""
 import os, threading
-from stream_svc.analysis.filesystem import filesystem_at
-files, root = filesystem_at("{url}")
+from pyarrow import fs
+from stream_svc.query.bucket_files import BucketFiles
+bucket = BucketFiles("{url}")
+files, root = fs.PyFileSystem(bucket), bucket.root
 held = [files.open_input_file(root + "/_meta/lake.json").read_buffer(1)]
 late = threading.Timer(1, lambda: (os.write(1, b"freed"), held.clear()))
 late.daemon = True
