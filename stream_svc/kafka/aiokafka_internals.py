@@ -172,14 +172,18 @@ class WholeBatches:
     aiokafka copies each record into a dataclass, through three layers of generators, which is most
     of the cost of fetching. For a marked consumer, each batch goes through as if it were one
     record. aiokafka still checks the checksums and passes over aborted transactions.
+
+    `on_unused` is told if the offset that a fetch asked for holds a marker or an aborted record.
+    Unlike an offset that the log cleaner has emptied, such a one never had a committed record.
     """
 
     def __init__(
         self,
         read: Callable[[Iterator[Batch]], object],
         on_damage: Callable[[TopicPartition, int], None],
+        on_unused: Callable[[TopicPartition, int], None],
     ) -> None:
-        self.read, self.on_damage = read, on_damage
+        self.read, self.on_damage, self.on_unused = read, on_damage, on_unused
 
     def __call__(self, value: bytes | None) -> bytes | None:
         return value
@@ -215,11 +219,14 @@ class _FetchedBytes:
         self._rest, self._batches = memoryview(data), MemoryRecords(data)
         self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
         self.leaves_unread = False
+        self.first: Any = None
 
     def next_batch(self) -> Any:
         parsed = self._batches.next_batch()
         if not self.leaves_unread:
             return parsed
+        if self.first is None:
+            self.first = parsed
         end = _BATCH_LENGTH.size + _BATCH_LENGTH.unpack_from(self._rest)[0]
         data, self._rest = self._rest[:end], self._rest[end:]
         return _UnreadBatch(data, parsed)
@@ -248,8 +255,15 @@ def _unpack_records(self: Any) -> Iterator[Any]:
         yield from _plain_unpack_records(self)
         return
     self._records.leaves_unread = True
+    asked_for, batches = self.next_fetch_offset, _plain_unpack_records(self)
     try:
-        yield from _plain_unpack_records(self)
+        given, first = next(batches, None), self._records.first
+        is_passed_over = given is None or given.parsed is not first
+        if is_passed_over and first.next_offset > asked_for >= first.base_offset:
+            self._value_deserializer.on_unused(self._tp, asked_for)
+        if given:
+            yield given
+        yield from batches
     except CorruptRecordException:
         # Raising would lose the sound records that the same poll has already taken.
         self._value_deserializer.on_damage(self._tp, self.next_fetch_offset)

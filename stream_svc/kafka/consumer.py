@@ -53,6 +53,7 @@ class KafkaFeed:
         self.identity, self.shift = TopicIdentity(), 0
         self.confirmed_to = 0
         """The offsets before this one are known to have been those of `identity`."""
+        self.unused_start: int | None = None
         self._leadership: object = None
         self._last_delivered = 0  # or where it started, until a record has been
         self._paused = True
@@ -119,6 +120,10 @@ class KafkaFeed:
         end = self._consumer.last_stable_offset(self.tp)
         return position + self.shift, None if end is None else end + self.shift
 
+    def note_unused(self, offset: int) -> None:
+        if offset + self.shift == self._last_delivered:
+            self.unused_start = self._last_delivered
+
     def note_damage(self, offset: int) -> None:
         """Fetch it again after a rest: the network may be at fault, or the leader be changed."""
         before = self._damaged_fetches if offset == self._damaged_offset else 0
@@ -161,7 +166,9 @@ class GroupMember:
             **brokers.client_options(),
             group_id=group,
             value_deserializer=WholeBatches(
-                read_batches, lambda tp, at: self._feeds[tp].note_damage(at)
+                read_batches,
+                lambda tp, at: self._feeds[tp].note_damage(at),
+                lambda tp, at: self._feeds[tp].note_unused(at),
             ),
             enable_auto_commit=False,
             auto_offset_reset="none",

@@ -71,6 +71,9 @@ class TopicHistory(Protocol):
     async def read(self, partition: int, start: int, end: int) -> Records | None:
         """Some records from `start`, perhaps past `end`. None if none before it can be read."""
 
+    def was_unused(self, partition: int, start: int) -> bool:
+        """Whether a `read` from there began at a transaction's marker or an aborted record."""
+
     async def aclose(self) -> None: ...
 
 
@@ -79,6 +82,8 @@ class PartitionFeed(Protocol):
 
     topic: str
     partition: int
+    unused_start: int | None
+    """An offset to which it went back, and found a transaction's marker or an aborted record."""
 
     @property
     def damage(self) -> str | None:

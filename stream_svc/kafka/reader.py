@@ -168,7 +168,12 @@ class KafkaHistory:
     def __init__(self, brokers: Brokers, topic: str) -> None:
         self._topic = topic
         self._damaged: set[tuple[TopicPartition, int]] = set()
-        columns = WholeBatches(read_batches, lambda tp, offset: self._damaged.add((tp, offset)))
+        self._unused: set[tuple[int, int]] = set()
+        columns = WholeBatches(
+            read_batches,
+            lambda tp, offset: self._damaged.add((tp, offset)),
+            lambda tp, offset: self._unused.add((tp.partition, offset)),
+        )
         self._reader = Reader(brokers, [topic], committed_only=True, columns=columns)
 
     async def identity(self) -> TopicIdentity:
@@ -191,6 +196,9 @@ class KafkaHistory:
             if empty_fetches > _MOST_EMPTY_FETCHES:
                 raise UnavailableError(f"partition {partition} of {self._topic!r} gives no records")
         return None
+
+    def was_unused(self, partition: int, start: int) -> bool:
+        return (partition, start) in self._unused
 
     async def aclose(self) -> None:
         await self._reader.close()

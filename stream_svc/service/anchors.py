@@ -56,7 +56,8 @@ class Anchors:
             return AnchorMatch.UNKNOWN
         records = await self._history.read(cursor.partition, offset, offset + 1)
         if not records or records.offsets[0] != offset:
-            return AnchorMatch.UNKNOWN
+            was_unused = self._history.was_unused(cursor.partition, offset)
+            return AnchorMatch.DIFFERENT if was_unused else AnchorMatch.UNKNOWN
         return (
             AnchorMatch.SAME
             if _is_copy(anchor_at(records, 0), cursor.anchor)

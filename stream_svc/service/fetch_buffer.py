@@ -47,8 +47,10 @@ class FetchBuffer:
     def first_timestamp(self) -> int | None:
         return int(self._waiting[0].timestamps[0]) if self._waiting else None
 
-    def add(self, records: Records) -> None:
+    def add(self, records: Records, unused_start: int | None) -> None:
         """Reading resumes at the last record delivered, which is compared and then dropped."""
+        if self._last_delivered and self._last_delivered.offset == unused_start:
+            self.has_diverged = True
         if known := int(np.searchsorted(records.offsets, self.position)):
             # Any other would be at an offset that had no record before.
             self.has_diverged |= known > 1 or anchor_at(records, 0) != self._last_delivered

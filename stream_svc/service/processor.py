@@ -73,7 +73,7 @@ class PartitionProcessor:
         return self.operator.changed_at is None and self._flusher.task is None and not moved
 
     def deliver(self, records: Records) -> None:
-        self.fetch_buffer.add(records)
+        self.fetch_buffer.add(records, self._feed.unused_start)
         if self.fetch_buffer.has_diverged:
             self.stop()  # with a last flush, since Kafka may have lost what is not yet committed
         elif self.fetch_buffer.is_full:

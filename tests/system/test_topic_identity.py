@@ -23,6 +23,7 @@ from stream_svc.kafka.reader import KafkaHistory
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.store import Store
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.topic_binding import TopicBinder
@@ -424,3 +425,24 @@ async def test_a_mirror_that_is_behind_carries_on_from_the_offset_given(kafka, s
 def test_a_place_to_resume_at_must_be_as_the_halt_gave_it(text):
     with pytest.raises(ValueError, match="copy it from the halt's message"):
         RunSettings(brokers="b:1", topic="t", lake="-", resume_at=text)
+
+
+@pytest.mark.parametrize("has_ids", [False, True], ids=["as a whole", "at its claim"])
+async def test_a_marker_in_the_place_of_the_last_record_read_halts(kafka, monkeypatch, has_ids):
+    topic, store = kafka.create_topic(), MemoryStore()
+    if has_ids:  # the same ones, as after a truncation
+        monkeypatch.setattr(
+            "stream_svc.kafka.aiokafka_internals.TopicIdentity", lambda *_: TopicIdentity("c", "t")
+        )
+    else:
+        speak_old_metadata(monkeypatch)
+    send(kafka, topic, 0, *ended("a", "b"))
+    await catch_up(kafka, topic, store)
+    kafka.recreate_topic(topic)
+    send(kafka, topic, 0, *ended("c"), in_a_transaction=True)
+    while kafka.end_offsets(topic)[0] < 2:  # the transaction's marker
+        await asyncio.sleep(0.05)
+    send(kafka, topic, 0, *ended("d"))
+    with pytest.raises(HaltError, match="--resume-at" if has_ids else "Partition 0 differs"):
+        await catch_up(kafka, topic, store)
+    assert jobs_in(store) == "ab"

@@ -28,7 +28,7 @@ from tests.support.memory_store import MemoryStore
 
 
 class FakeFeed:
-    topic, partition, damage = "t", 0, None
+    topic, partition, damage, unused_start = "t", 0, None, None
 
     def __init__(self):
         self.values, self.position, self.paused = [], None, True
