@@ -63,6 +63,8 @@ class Partition:
         self._stopping = False
         self.processor: PartitionProcessor | None = None
         self.halt: HaltError | None = None
+        self.kafka_outage: str | None = None
+        """Why Kafka does not answer what the claim needs to know."""
 
     @property
     def name(self) -> str:
@@ -72,7 +74,9 @@ class Partition:
     def problem(self) -> str | None:
         if self.halt:
             return f"halted: {self.halt}"
-        return self.processor.outage if self.processor else "loading its state"
+        if self.processor:
+            return self.processor.outage
+        return f"Kafka: {self.kafka_outage}" if self.kafka_outage else "loading its state"
 
     def deliver(self, records: Records) -> None:
         if self.processor:
@@ -202,12 +206,16 @@ class Partition:
 
     async def _retrying(self, ask_kafka: Callable[[], Awaitable[T]]) -> T:
         backoff = kafka_backoff()
-        while True:
-            try:
-                return await ask_kafka()
-            except UnavailableError as error:
-                warn_of_outage(cause=f"Kafka: {error}")
-                await backoff.pause()
+        try:
+            while True:
+                try:
+                    return await ask_kafka()
+                except UnavailableError as error:
+                    self.kafka_outage = str(error)
+                    warn_of_outage(cause=f"Kafka: {error}")
+                    await backoff.pause()
+        finally:
+            self.kafka_outage = None
 
     async def _until_confirmed(self, offset: int) -> None:
         """A late claim by a replica that has lost the partition would fence its rightful owner."""

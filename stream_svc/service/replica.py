@@ -198,9 +198,10 @@ class Replica:
     def _give_up_at_a_long_outage(self) -> None:
         """With --exit-when-idle it is a command that ends, and whoever called it must hear."""
         settings, now = self._settings, time.monotonic()
+        of_kafka = (self._kafka_outage, *(one.kafka_outage for one in self.partitions))
         of_registry = (one.processor.outage for one in self.partitions if one.processor)
         for name, cause, allowed_seconds in (
-            ("Kafka", self._kafka_outage, 0),
+            ("Kafka", next(filter(None, of_kafka), None), 0),
             ("the lake", self._store.outage, 0),
             ("the registry", next(filter(None, of_registry), None), settings.schema_registry_wait),
         ):

@@ -15,7 +15,7 @@ from aiokafka.conn import AIOKafkaConnection
 from confluent_kafka import Producer, TopicPartition
 from structlog.testing import capture_logs
 
-from stream_svc.errors import FencedError, HaltError
+from stream_svc.errors import FencedError, HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.aiokafka_internals import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
@@ -446,3 +446,12 @@ async def test_a_marker_in_the_place_of_the_last_record_read_halts(kafka, monkey
     with pytest.raises(HaltError, match="--resume-at" if has_ids else "Partition 0 differs"):
         await catch_up(kafka, topic, store)
     assert jobs_in(store) == "ab"
+
+
+async def test_a_check_of_the_topic_that_keeps_failing_is_an_outage(kafka, monkeypatch):
+    async def fail(_):
+        raise UnavailableError("no ids today")
+
+    monkeypatch.setattr(KafkaHistory, "identity", fail)
+    with pytest.raises(ServiceError, match="Kafka stayed unavailable: no ids today"):
+        await catch_up(kafka, kafka.create_topic(), MemoryStore(), give_up_after="0.3s")
