@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from stream_svc.escaping import inert
 from stream_svc.query.database import Row
-from stream_svc.query.formatting import UNKNOWN, amount, cell, duration, inert, plural, size
+from stream_svc.query.formatting import UNKNOWN, amount, cell, duration, plural, size
 from stream_svc.query.job_history import History, is_a_move
 from stream_svc.query.output import grid
 

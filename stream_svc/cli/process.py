@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from stream_svc.query.formatting import inert
+from stream_svc.escaping import inert
 
 if TYPE_CHECKING:
     from stream_svc.files.progress import Display

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from io import BufferedReader
 
-from stream_svc.codecs.lines import count_line_ends
+from stream_svc.columnar.arrays import count_line_ends
 from stream_svc.model.event import MAX_RECORD_BYTES
 
 _BOM = b"\xef\xbb\xbf"

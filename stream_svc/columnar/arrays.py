@@ -175,3 +175,8 @@ def pick(values: NDArray[Any], rows: NDArray[Any], missing: float = UNKNOWN) -> 
 
 def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
     return rows.set_column(rows.schema.names.index(name), name, values)
+
+
+def count_line_ends(data: bytes) -> int:
+    """Many times faster than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))

@@ -9,6 +9,7 @@ from stream_svc.adapters.kit.base import Item, Piece, Translated
 from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
+from stream_svc.escaping import inert
 from stream_svc.forward.messages import JobKeys, as_events, in_time_order, non_event_messages
 from stream_svc.forward.since import SinceFilter
 from stream_svc.forward.sources.source import RawInput
@@ -66,7 +67,7 @@ class MessageBuilder:
         for text in texts * self._follow:
             if text not in self._logged and len(self._logged) < _LOGGED_REMARKS:
                 self._logged.add(text)
-                log.warning(_printable(text))
+                log.warning(inert(text))
 
     def _read(self, piece: Piece) -> Iterator[Item]:
         try:
@@ -97,8 +98,4 @@ class MessageBuilder:
         ]
         report.examples = (report.examples + examples)[:_SHOWN_REJECTS]
         if examples and self._follow:
-            self._warn(len(rejects), example=_printable(examples[0]))
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+            self._warn(len(rejects), example=inert(examples[0]))

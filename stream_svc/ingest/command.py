@@ -48,7 +48,9 @@ async def ingest(
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
     factory = OperatorFactory(settings, recorder)
     on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
-    store = patient_store((await open_lake(settings.lake)).store, settings.give_up_after, on_retry)
+    store = patient_store(
+        (await open_lake(settings.lake)).backend, settings.give_up_after, on_retry
+    )
     with reporting_an_outage():
         translator = translator_for(settings, await newest_side_state(store, INGEST_STREAM))
         spool = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)

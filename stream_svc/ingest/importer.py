@@ -142,12 +142,7 @@ class Importer:
         return operator
 
     async def _apply_all(
-        self,
-        flusher: Flusher,
-        operator: StreamOperator,
-        to_come: int = 0,
-        *,
-        goes_on: bool = False,
+        self, flusher: Flusher, operator: StreamOperator, to_come: int = 0, *, goes_on: bool = False
     ) -> None:
         """Empty the reorder buffer. With `goes_on`, a job has further events in the next slice."""
         engine = operator.engine

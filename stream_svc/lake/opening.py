@@ -23,31 +23,31 @@ _REMEDY = (
 
 
 class Lake(NamedTuple):
-    store: Backend
+    backend: Backend
     lake_id: str
 
 
 async def open_lake(url: str) -> Lake:
     """Create it if it is new."""
-    store = await asyncio.to_thread(_store_at, url)
+    backend = await asyncio.to_thread(_backend_at, url)
     remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can write to."
-    async with _first_contact(store, f"cannot write to the lake {url}", remedy) as briefly:
-        await _check_put_if_absent(store, briefly)
-        return Lake(store, await _lake_id(briefly))
+    async with _first_contact(backend, f"cannot write to the lake {url}", remedy) as briefly:
+        await _check_put_if_absent(backend, briefly)
+        return Lake(backend, await _lake_id(briefly))
 
 
 async def open_existing_lake(url: str) -> Lake:
     """Writes nothing, so it needs only the right to read."""
-    store = await asyncio.to_thread(_store_at, url)
+    backend = await asyncio.to_thread(_backend_at, url)
     remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can read."
-    async with _first_contact(store, f"cannot read the lake {url}", remedy) as briefly:
+    async with _first_contact(backend, f"cannot read the lake {url}", remedy) as briefly:
         data = await briefly.get(LAKE_KEY)
     if data is None:
         raise ServiceError(
             f"there is no lake at {url}: it has no {LAKE_KEY}. Check --lake, or make a lake "
             "there with `stream-svc ingest` or `stream-svc run`."
         )
-    return Lake(store, decode(LAKE_KEY, data, LakeInfo).lake_id)
+    return Lake(backend, decode(LAKE_KEY, data, LakeInfo).lake_id)
 
 
 def patient_store(
@@ -78,7 +78,7 @@ def _is_s3(url: str) -> bool:
     return url.startswith("s3://")
 
 
-def _store_at(url: str) -> Backend:
+def _backend_at(url: str) -> Backend:
     if not _is_s3(url):
         return LocalDirectory(Path(url).expanduser().absolute())
     from stream_svc.lake.stores.s3 import S3Bucket
@@ -87,10 +87,10 @@ def _store_at(url: str) -> Backend:
 
 
 @asynccontextmanager
-async def _first_contact(store: Backend, failure: str, remedy: str) -> AsyncIterator[Store]:
+async def _first_contact(backend: Backend, failure: str, remedy: str) -> AsyncIterator[Store]:
     try:
         async with asyncio.timeout(_OPEN_TIMEOUT_SECONDS):
-            yield Store(store, lambda _: None, patience_seconds=1)
+            yield Store(backend, lambda _: None, patience_seconds=1)
     except (UnavailableError, TimeoutError) as error:
         cause = str(error) or f"no answer in {_OPEN_TIMEOUT_SECONDS} s"
         raise UnavailableError(f"{failure}: {cause.rstrip('.')}. {remedy}") from None

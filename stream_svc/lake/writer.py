@@ -17,11 +17,7 @@ from stream_svc.engine.engine import Checkpoint, Engine
 from stream_svc.engine.rules import Rules
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
-from stream_svc.lake.encoding import (
-    encode_side_state,
-    encode_state,
-    parquet_by_date,
-)
+from stream_svc.lake.encoding import encode_side_state, encode_state, parquet_by_date
 from stream_svc.lake.format import Commit, DataFile, SourcePosition, StateFile, StatePart
 from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.rollback import RollbackCheck

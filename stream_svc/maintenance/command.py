@@ -15,7 +15,7 @@ from stream_svc.settings.maintenance import CompactSettings, VerifySettings
 
 
 async def verify(settings: VerifySettings, progress: ProgressBar) -> VerifyReport:
-    store = patient_store((await open_existing_lake(settings.lake)).store, settings.give_up_after)
+    store = patient_store((await open_existing_lake(settings.lake)).backend, settings.give_up_after)
     with reporting_an_outage():
         verification = Verification(store, settings.publish_wait, settings.first_date or "")
         report = await verification.run(progress)
@@ -26,7 +26,7 @@ async def verify(settings: VerifySettings, progress: ProgressBar) -> VerifyRepor
 
 async def compact(settings: CompactSettings, progress: ProgressBar) -> Compacted:
     await open_existing_lake(settings.lake)  # a mistyped --lake must not become a new lake
-    store = patient_store((await open_lake(settings.lake)).store, settings.give_up_after)
+    store = patient_store((await open_lake(settings.lake)).backend, settings.give_up_after)
     with reporting_an_outage():
         done = await Compaction(store, settings.older_than, settings.merge_memory).run(progress)
     if done.removed_again:

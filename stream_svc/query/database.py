@@ -13,9 +13,9 @@ import duckdb
 import pyarrow as pa
 
 from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.escaping import inert
 from stream_svc.lake.listing import TableFile
 from stream_svc.model.tables import TABLES, Table, added_last
-from stream_svc.query.formatting import inert
 from stream_svc.query.snapshot import MovedError, Snapshot
 
 T = TypeVar("T")

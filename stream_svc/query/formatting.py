@@ -4,15 +4,10 @@ import math
 from datetime import datetime
 from typing import Any
 
+from stream_svc.escaping import inert
+
 UNKNOWN = "-"
 _UNITS = {"cpu": "CPU", "gpu": "GPU", "percent": "%", "id": "ID"}
-
-
-def inert(text: str) -> str:
-    """Users' text must not drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def plural(count: int, noun: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 from rich.cells import cell_len
 
+from stream_svc.escaping import inert
 from stream_svc.query import formatting
 
 # Controls, and the marks that reorder text. A tab or a line break is harmless.
@@ -117,7 +118,7 @@ def table_lines(table: pa.Table, *, in_words: bool, width: int | None) -> Iterat
     """`in_words` is for a named query. Rows too wide for `width` are shown one under another."""
     names = table.schema.names
     if names == ["explain_key", "explain_value"]:  # a drawing already
-        return map(formatting.inert, "\n".join(table["explain_value"].to_pylist()).split("\n"))
+        return map(inert, "\n".join(table["explain_value"].to_pylist()).split("\n"))
     rows = [
         [
             formatting.cell(name, value) if in_words else _exact(value)
@@ -126,7 +127,7 @@ def table_lines(table: pa.Table, *, in_words: bool, width: int | None) -> Iterat
         for batch in table.to_batches()
         for row in _python_rows(batch)
     ]
-    headings = [formatting.inert(formatting.heading(name) if in_words else name) for name in names]
+    headings = [inert(formatting.heading(name) if in_words else name) for name in names]
     numbers = [is_number(kind) for kind in table.schema.types]
     lines = list(grid(headings, rows, numbers))
     if width and cell_len(lines[1]) > width:
@@ -181,4 +182,4 @@ def _exact(value: Any) -> str:
     if isinstance(value, datetime | Decimal):
         return str(value)
     value = _plain(value)
-    return formatting.inert(value if isinstance(value, str) else as_json(value))
+    return inert(value if isinstance(value, str) else as_json(value))

@@ -8,9 +8,9 @@ import duckdb
 import pyarrow as pa
 
 from stream_svc.errors import SettingsError
+from stream_svc.escaping import inert
 from stream_svc.query import hours, outcomes
 from stream_svc.query.database import TABLE_NAMES, Database
-from stream_svc.query.formatting import inert
 from stream_svc.query.named_queries import NAMED
 from stream_svc.query.scope import Grouping, Scope
 from stream_svc.settings.types import nearest

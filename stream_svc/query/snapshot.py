@@ -70,7 +70,7 @@ class Snapshot:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        store = self._wait(open_existing_lake(url)).store
+        store = self._wait(open_existing_lake(url)).backend
         self._store = Store(store, lambda _: None, _PATIENCE_SECONDS)
         self.commits = self._wait(newest_commits(self._store))
         self._listed: dict[str, list[TableFile]] = {}

@@ -45,7 +45,7 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         decoder.add_schema(header, schema)
     lake = await open_lake(settings.lake)
     on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
-    store = patient_store(lake.store, math.inf, on_retry)
+    store = patient_store(lake.backend, math.inf, on_retry)
     async with AsyncExitStack() as stack:
         registry = await stack.enter_async_context(registry_of(settings))
         thread = stack.enter_context(ThreadPoolExecutor(1, "engine"))

@@ -3,13 +3,7 @@
 from typing import Annotated
 
 from stream_svc.settings import types as t
-from stream_svc.settings.base import (
-    HTTP,
-    LAKE,
-    TOPIC,
-    Settings,
-    setting,
-)
+from stream_svc.settings.base import HTTP, LAKE, TOPIC, Settings, setting
 from stream_svc.settings.kafka import KafkaSettings
 
 

@@ -6,12 +6,7 @@ from typing import Annotated, Literal
 from pydantic import DirectoryPath, SecretStr
 
 from stream_svc.settings import types as t
-from stream_svc.settings.base import (
-    TOPIC,
-    FileSettings,
-    OutageSettings,
-    setting,
-)
+from stream_svc.settings.base import TOPIC, FileSettings, OutageSettings, setting
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
 
 HTTP_PORTS = range(9465, 9497)

@@ -52,8 +52,7 @@ class OutputSettings(Settings):
     )
     push_interval: t.PositiveDuration = setting("How often to push metrics.", "10s")
     replica: t.Name | None = setting(
-        "This process's tag in pushed metrics. By default, HOST-PORT or HOST-ingest.",
-        None,
+        "This process's tag in pushed metrics. By default, HOST-PORT or HOST-ingest.", None
     )
     job_set_ttl: t.PositiveDuration = setting(
         "How long a job set's series stay once it has no open job.", "1h"

@@ -65,8 +65,7 @@ else:
 
 class ScopeSettings(_WithFrom):
     to: Date | None = setting(
-        "The period's last month or day, or its end time. By default, the lake's last day.",
-        None,
+        "The period's last month or day, or its end time. By default, the lake's last day.", None
     )
     queue: t.Name | None = setting("Only this queue's jobs.", None)
     account: t.Name | None = setting("Only this account's jobs.", None)

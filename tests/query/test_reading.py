@@ -144,7 +144,7 @@ def test_s3_gives_the_same_answers(minio, story, tmp_path):
     url = minio.new_lake()
 
     async def upload():
-        store = Store((await open_lake(url)).store, print, patience_seconds=30)
+        store = Store((await open_lake(url)).backend, print, patience_seconds=30)
         for path in filter(lambda path: path.is_file(), story.rglob("*")):
             await store.create(path.relative_to(story).as_posix(), path.read_bytes())
 

@@ -184,7 +184,7 @@ async def test_keys_that_cannot_be_refreshed_are_an_outage_that_ends(aws, store,
     aws(AWS_CONTAINER_CREDENTIALS_FULL_URI=mock.url)
     mock.answer = lambda _: (200, json.dumps(temporary_keys(store, seconds=2)))
     lake = S3Bucket(store.new_lake())
-    assert await lake.create("a", b"1")
+    assert await lake.put_if_absent("a", b"1")
     mock.answer = lambda _: (200, "the agent is away")
     assert (await until_unavailable(lake)).startswith("cannot get AWS credentials: ")
     mock.answer = lambda _: (200, json.dumps(temporary_keys(store)))

@@ -36,7 +36,7 @@ def no_waiting(monkeypatch):
 
 
 async def opened(url, patience_seconds=30):
-    return Store((await open_lake(url)).store, lambda _: None, patience_seconds)
+    return Store((await open_lake(url)).backend, lambda _: None, patience_seconds)
 
 
 def objects_of(fake_s3, url):

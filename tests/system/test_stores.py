@@ -15,7 +15,7 @@ from tests.support.memory_store import MemoryStore
 
 async def retrying_store(url):
     """MinIO closes the connection on which it refuses a write."""
-    return Store((await open_lake(url)).store, lambda _: None, patience_seconds=30)
+    return Store((await open_lake(url)).backend, lambda _: None, patience_seconds=30)
 
 
 @pytest.fixture(params=["memory", "directory", "fake_s3", "minio", "seaweedfs"])
@@ -85,12 +85,12 @@ async def assert_unavailable(store):
 
 
 async def test_a_directory_that_has_gone_is_not_an_empty_one(lake):
-    store = (await open_lake(str(lake))).store
+    store = (await open_lake(str(lake))).backend
     shutil.rmtree(lake)
     await assert_unavailable(store)
 
 
 async def test_a_bucket_that_does_not_answer_is_not_an_empty_one(minio):
-    store = (await open_lake(minio.new_lake())).store
+    store = (await open_lake(minio.new_lake())).backend
     minio.kill()
     await assert_unavailable(store)

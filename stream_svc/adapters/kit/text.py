@@ -6,8 +6,7 @@ from itertools import chain, compress
 import numpy as np
 
 from stream_svc.adapters.kit.base import Piece
-from stream_svc.codecs.lines import count_line_ends
-from stream_svc.columnar.arrays import Ints, Mask
+from stream_svc.columnar.arrays import Ints, Mask, count_line_ends
 from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Reject
 
 BOM = b"\xef\xbb\xbf"

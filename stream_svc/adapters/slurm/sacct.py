@@ -20,7 +20,7 @@ from stream_svc.adapters.slurm.sacct_layout import (
     delimiter_of_row,
 )
 from stream_svc.adapters.slurm.text_columns import KEPT, NEVER_KEPT, TextColumns
-from stream_svc.codecs.lines import count_line_ends
+from stream_svc.columnar.arrays import count_line_ends
 from stream_svc.errors import ServiceError
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 from stream_svc.model.tables import TEXT

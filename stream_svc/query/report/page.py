@@ -1,7 +1,5 @@
 """Puts the contents, the charts' data and plotly.js into one file."""
 
-import base64
-import hashlib
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -11,6 +9,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from stream_svc import __version__
+from stream_svc.escaping import inert, policy_hash
 from stream_svc.query import formatting
 from stream_svc.query.database import Row, rows_of
 from stream_svc.query.output import as_json, is_number
@@ -37,7 +36,7 @@ def page_of(contents: Contents, currency: str | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"sheet": _sheet, "inert": formatting.inert, "amount": _amount}
+    environment.filters |= {"sheet": _sheet, "inert": inert, "amount": _amount}
     charts = _charts_of(contents)
     sources = [files("plotly") / "package_data" / "plotly.min.js", files(__package__) / "report.js"]
     scripts = [source.read_text(encoding="utf-8") for source in sources] if charts else []
@@ -49,12 +48,8 @@ def page_of(contents: Contents, currency: str | None) -> str:
         chart_data=Markup(as_json(charts).replace("<", "\\u003c")),
         style=Markup((files(__package__) / "report.css").read_text(encoding="utf-8")),
         scripts=list(map(Markup, scripts)),
-        script_hashes=Markup(" ".join(map(_hash, scripts)) or "'none'"),
+        script_hashes=Markup(" ".join(map(policy_hash, scripts)) or "'none'"),
     )
-
-
-def _hash(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
 def _amount(value: float | None, decimals: int = 2) -> str:
@@ -158,6 +153,6 @@ def _bars(
     ]
     if not series:
         return None
-    labels = [formatting.inert(label(row)) for row in rows]
+    labels = [inert(label(row)) for row in rows]
     shape = {"unit": unit, "stacked": stacked, "legend": len(colours) > 1}
     return {"kind": "bars", "labels": labels, "series": series, **shape}

@@ -1,7 +1,5 @@
 """The live page. The server renders all of it, and its script only fetches it again."""
 
-import base64
-import hashlib
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
@@ -13,7 +11,7 @@ import jinja2
 from aiohttp import web
 from markupsafe import Markup
 
-from stream_svc import __version__
+from stream_svc import __version__, escaping
 from stream_svc.metrics.exporters.http import CONTENT_POLICY
 
 _UNKNOWN = "-"
@@ -26,18 +24,13 @@ def _asset(name: str) -> str:
     return files("stream_svc.service.live_page").joinpath(name).read_text(encoding="utf-8")
 
 
-def _hash_of(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
 class LivePage:
     """One document with nothing to load, so that it works under any path."""
 
     def __init__(self) -> None:
         style, script = _asset("live.css"), _asset("live.js")
-        self.allowed = (
-            f"script-src {_hash_of(script)}; style-src {_hash_of(style)}; connect-src 'self'"
-        )
+        script_hash, style_hash = map(escaping.policy_hash, (script, style))
+        self.allowed = f"script-src {script_hash}; style-src {style_hash}; connect-src 'self'"
         """Its additions to a Content-Security-Policy that allows nothing."""
         environment = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -65,8 +58,7 @@ def live_routes(status: Callable[[], Awaitable[dict[str, Any]]]) -> list[web.Rou
 
 
 def inert(text: str | None) -> str:
-    """Control characters show as escapes, so that a name cannot hide or reorder what is near."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text or _UNKNOWN)
+    return escaping.inert(text or _UNKNOWN)
 
 
 def amount(number: float | None) -> str:
