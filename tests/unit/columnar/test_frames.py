@@ -79,13 +79,19 @@ def test_a_file_from_frames_has_the_schema_rows_and_statistics_of_one_from_batch
     whole = pa.RecordBatch.from_pylist(rows, EVENTS.schema)
     wanted = [np.arange(5, 900), np.arange(900, 1990)]
 
-    def written(pieces):
+    def row_groups(pieces):
         [(_, _, data)] = parquet_by_date(EVENTS, pieces)
         file = pq.ParquetFile(pa.BufferReader(data))
-        group = file.metadata.row_group(0)
-        statistics = [group.column(n).statistics.to_dict() for n in range(group.num_columns)]
-        return file.schema_arrow, file.schema, file.read().to_pylist(), statistics
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            statistics = [group.column(n).statistics.to_dict() for n in range(group.num_columns)]
+            read = file.read_row_group(number).to_pylist()
+            yield file.schema_arrow, file.schema, read, statistics
 
-    from_frames = written([Frame.of(whole).take(places) for places in wanted])
-    assert from_frames == written([whole.take(places) for places in wanted])
-    assert from_frames[0] == EVENTS.schema
+    # Large values make a frame's row groups shorter, so each is compared by itself.
+    left = np.concatenate(wanted)
+    for group in row_groups([Frame.of(whole).take(places) for places in wanted]):
+        places, left = np.split(left, [len(group[2])])
+        assert [group] == list(row_groups([whole.take(places)]))
+        assert group[0] == EVENTS.schema
+    assert not len(left)
