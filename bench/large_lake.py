@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 from stream_svc.demo.simulator import simulate
 from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import SourcePosition, kafka_stream
+from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.model.tables import TABLES, TIMESTAMP
@@ -102,7 +103,7 @@ def copy_of(rows: pa.RecordBatch, copy: int, step: int) -> pa.RecordBatch:
 async def write_partition(
     lake: Path, partition: int, tables: dict[str, pa.RecordBatch], copies: int, step: int
 ) -> None:
-    writer = StreamWriter(LocalDirectory(lake), kafka_stream("jobs", partition, 1))
+    writer = StreamWriter(Store(LocalDirectory(lake), print), kafka_stream("jobs", partition, 1))
     await writer.claim()
     # Each table is in order of time, so a copy's rows of one day are one slice of it.
     times = {name: TABLES[name].micros(rows) - _START for name, rows in tables.items()}

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from stream_svc.files.progress import Display
 from stream_svc.ingest import command
+from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.model.tables import TABLES
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from tests.support.commands import cli
 from tests.support.events import event, json_lines, simulated
 from tests.support.maintenance import write
@@ -60,7 +61,7 @@ async def test_verify_exits_1_and_says_what_to_do(lake, tmp_path):
 async def test_jobs_that_ended_twice_are_listed_and_acknowledged_as_the_docs_say(lake, tmp_path):
     await ingest(lake, tmp_path, [event("failed")])
     [job] = pq.read_table(next(lake.glob("jobs/*/*.parquet"))).to_pylist()
-    await write(LocalDirectory(lake), "kafka-t-p0-i1", jobs=[job])
+    await write(Store(LocalDirectory(lake), print), "kafka-t-p0-i1", jobs=[job])
     page = (Path(__file__).parents[2] / "docs" / "guides" / "operate.md").read_text()
     [sql] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     assert len(cli("query", sql, "--lake", lake, "--output", "csv").splitlines()) == 2
