@@ -9,8 +9,7 @@ from stream_svc.errors import ServiceError
 from stream_svc.model.tables import TABLES
 from stream_svc.query.formatting import plural
 from stream_svc.settings.base import FileSettings
-from stream_svc.settings.engine import IngestSettings
-from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.commands import ForwardSettings, IngestSettings
 
 if TYPE_CHECKING:  # neither command loads the other
     from stream_svc.forward.command import Forwarded

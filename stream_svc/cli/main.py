@@ -14,10 +14,15 @@ from stream_svc.cli import query
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import exit_with, interruptible_display, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.settings.demo import DemoSettings, SimulateSettings
-from stream_svc.settings.engine import IngestSettings, RunSettings
-from stream_svc.settings.forward import ForwardSettings
-from stream_svc.settings.maintenance import CompactSettings, VerifySettings
+from stream_svc.settings.commands import (
+    CompactSettings,
+    DemoSettings,
+    ForwardSettings,
+    IngestSettings,
+    RunSettings,
+    SimulateSettings,
+    VerifySettings,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -9,7 +9,7 @@ from stream_svc.maintenance.findings import REMEDIES, FindingKind
 from stream_svc.maintenance.stream_audit import RESULTS, StreamAudit
 from stream_svc.maintenance.verify import VerifyReport
 from stream_svc.query.formatting import plural
-from stream_svc.settings.maintenance import VerifySettings
+from stream_svc.settings.commands import VerifySettings
 
 _show = partial(say, on_stderr=False)
 

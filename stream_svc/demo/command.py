@@ -17,8 +17,7 @@ from stream_svc.kafka.sender import Sender
 from stream_svc.logs import log
 from stream_svc.service.command import service
 from stream_svc.service.replica import Replica
-from stream_svc.settings.demo import DemoSettings
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import DemoSettings, RunSettings
 from stream_svc.signals import stop_on_signals
 
 

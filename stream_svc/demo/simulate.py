@@ -11,7 +11,7 @@ from stream_svc.kafka.connection import Brokers, close_client, contacting
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.sender import Sender
 from stream_svc.logs import log
-from stream_svc.settings.demo import SimulateSettings
+from stream_svc.settings.commands import SimulateSettings
 from stream_svc.signals import stop_on_signals
 
 _LAST_SEND_SECONDS = 20

@@ -45,8 +45,8 @@ from stream_svc.kafka.from_settings import brokers_of, registry_of
 from stream_svc.kafka.registry import Registry
 from stream_svc.logs import log
 from stream_svc.metrics.exporters.http import serving
+from stream_svc.settings.commands import HTTP_PORTS, ForwardSettings
 from stream_svc.settings.credentials import Options
-from stream_svc.settings.forward import HTTP_PORTS, ForwardSettings
 from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
 

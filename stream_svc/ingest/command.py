@@ -26,7 +26,7 @@ from stream_svc.metrics.exporters.prometheus import write_exposition
 from stream_svc.metrics.exporters.pusher import Gauges, pushing
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.auxiliary import AuxiliaryRecord
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from stream_svc.stream.limits import OUTSIZED
 from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.operator_factory import OperatorFactory

@@ -20,7 +20,7 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.auxiliary import AuxiliaryRecord
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from stream_svc.stream.auxiliary import SourcedRecord, not_in_the_lake
 from stream_svc.stream.flusher import Flusher
 from stream_svc.stream.limits import Budget, evict_beyond, outsized_open_bytes

@@ -10,9 +10,8 @@ from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.format import Commit, DataFile, Manifest, Published
-from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.rollback import RollbackCheck
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 
 COMMITS_KEPT = 100
 FILES_PER_MANIFEST = 100

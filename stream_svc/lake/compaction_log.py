@@ -9,8 +9,7 @@ import asyncio
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Intent
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 
 
 async def newest_seqs(store: Store, below: str) -> dict[str, int]:

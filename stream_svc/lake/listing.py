@@ -8,8 +8,7 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.compaction_log import newest_seqs, read_intents
 from stream_svc.lake.format import Commit, Intent
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 
 _NOT_STREAMS = ("_meta/tmp", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER)
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from stream_svc.lake import format as fmt
 from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.format import Commit
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.model.tables import TABLES
 
 T = TypeVar("T")

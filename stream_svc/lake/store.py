@@ -3,14 +3,16 @@
 Real stores answer 409 for keys that do not exist, and 200 to copies that have failed.
 """
 
+import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.stores.backend import Backend
 
+R = TypeVar("R")
 T = TypeVar("T")
 _LONGEST_PAUSE_SECONDS = 5
 
@@ -115,6 +117,25 @@ class Store:
                 await backoff.pause()
         finally:
             self._failing.pop(call, None)
+
+
+async def in_parallel(
+    call: Callable[[T], Awaitable[R]], items: Iterable[T], at_once: int = 8
+) -> list[R]:
+    """Make several calls at a time, and return their results in order. If one fails, all stop."""
+    waiting, results = enumerate(listed := list(items)), {}
+
+    async def work() -> None:
+        for index, item in waiting:
+            results[index] = await call(item)
+
+    workers = [asyncio.create_task(work()) for _ in listed[:at_once]]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return [results[index] for index in range(len(listed))]
 
 
 async def _failure_of(write: Awaitable[object]) -> UnavailableError | None:

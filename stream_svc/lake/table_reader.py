@@ -9,8 +9,7 @@ from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Published
 from stream_svc.lake.listing import table_files
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.model.tables import Table, conformed
 
 _MOST_WITHHELD_BYTES = 128 * 2**20

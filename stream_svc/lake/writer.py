@@ -19,9 +19,8 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import encode_side_state, encode_state, parquet_by_date
 from stream_svc.lake.format import Commit, DataFile, SourcePosition, StateFile, StatePart
-from stream_svc.lake.parallel import in_parallel
 from stream_svc.lake.rollback import RollbackCheck
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import TABLES

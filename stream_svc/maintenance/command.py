@@ -11,7 +11,7 @@ from stream_svc.maintenance.compact import Compacted, Compaction
 from stream_svc.maintenance.findings import ACKNOWLEDGED_KEY
 from stream_svc.maintenance.folder_audit import ProgressBar
 from stream_svc.maintenance.verify import Verification, VerifyReport
-from stream_svc.settings.maintenance import CompactSettings, VerifySettings
+from stream_svc.settings.commands import CompactSettings, VerifySettings
 
 
 async def verify(settings: VerifySettings, progress: ProgressBar) -> VerifyReport:

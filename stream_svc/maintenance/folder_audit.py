@@ -12,8 +12,7 @@ from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.maintenance.findings import Finding, FindingKind, unreadable
 
 ProgressBar = Callable[[int], Callable[[int], None]]

@@ -124,7 +124,7 @@ LAG_SECONDS = _of_a_partition(
 )
 HELD_EVENTS = _of_a_partition("held_events", "Events waiting out the reorder window.")
 LAST_COMMIT = _of_a_partition("last_commit_timestamp_seconds", "When the lake last took a commit.")
-HALTED = _of_a_partition("partition_halted", "1 if the partition waits for an operator.")
+HALTED = _of_a_partition("partition_halted", "1 if the partition waits for an administrator.")
 
 ROWS_COMMITTED = _metric("rows_committed_total", "counter", "Rows committed to the lake.", "table")
 COMMIT_FAILURES = _metric(

@@ -17,8 +17,7 @@ from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
 from stream_svc.model.tables import added_last

@@ -24,7 +24,7 @@ from stream_svc.service.live_page.status import watching
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.replica import Replica
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.settings.types import Address
 from stream_svc.signals import stop_on_signals
 

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.format import Binding, Commit
 from stream_svc.lake.listing import stream_names
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import log
 from stream_svc.service.operator_pool import OperatorPool
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.operator import rules_of
 
 

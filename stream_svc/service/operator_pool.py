@@ -12,7 +12,7 @@ from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.job_set_spread import SpreadWatch
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.limits import OUTSIZED, Budget, evict_beyond, outsized_open_bytes
 from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.operator_factory import OperatorFactory

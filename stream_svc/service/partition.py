@@ -23,7 +23,7 @@ from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from stream_svc.model.tables import with_source
 from stream_svc.service.fetch_buffer import FetchBuffer, anchor_at, count_for_one_batch
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.auxiliary import SourcedRecord
 from stream_svc.stream.flusher import Flusher
 from stream_svc.stream.operator import StreamOperator

@@ -22,7 +22,7 @@ from stream_svc.service.partition import CachedState, Partition, kafka_backoff
 from stream_svc.service.processor import warn_of_outage
 from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2

@@ -17,12 +17,11 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.format import Binding, Route
 from stream_svc.lake.listing import stream_names
-from stream_svc.lake.parallel import in_parallel
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import Store, in_parallel
 from stream_svc.logs import log
 from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.service.anchors import AnchorMatch, Anchors, Cursor, how_to_resume, routes_in_mirror
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 
 
 class TopicBinder:

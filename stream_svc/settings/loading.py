@@ -10,11 +10,17 @@ from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings import maintenance, query
+from stream_svc.settings import query
 from stream_svc.settings.base import Settings
-from stream_svc.settings.demo import DemoSettings, SimulateSettings
-from stream_svc.settings.engine import IngestSettings, RunSettings
-from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.commands import (
+    CompactSettings,
+    DemoSettings,
+    ForwardSettings,
+    IngestSettings,
+    RunSettings,
+    SimulateSettings,
+    VerifySettings,
+)
 from stream_svc.settings.types import Shown, nearest
 
 COMMANDS: dict[str, type[Settings]] = {
@@ -24,7 +30,8 @@ COMMANDS: dict[str, type[Settings]] = {
     "demo": DemoSettings,
     "simulate": SimulateSettings,
     **query.COMMANDS,
-    **maintenance.COMMANDS,
+    "verify": VerifySettings,
+    "compact": CompactSettings,
 }
 
 

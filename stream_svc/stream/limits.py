@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.settings.engine import EngineSettings
+from stream_svc.settings.commands import EngineSettings
 from stream_svc.stream.operator import StreamOperator
 
 _USUAL_OPEN_JOB_BYTES = 1024

@@ -20,7 +20,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENTS, REJECTS
-from stream_svc.settings.engine import EngineSettings
+from stream_svc.settings.commands import EngineSettings
 from stream_svc.stream.auxiliary import SourcedRecord, identities, rows_of
 from stream_svc.stream.trackers.tracker import Tracker
 

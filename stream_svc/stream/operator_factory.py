@@ -7,7 +7,7 @@ from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.settings.engine import EngineSettings
+from stream_svc.settings.commands import EngineSettings
 from stream_svc.stream.compat.armada import ArmadaEvents
 from stream_svc.stream.compat.condor_graphite import CondorPaths
 from stream_svc.stream.compat.icecube import IceCubeMetrics, sites_in

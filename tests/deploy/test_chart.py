@@ -7,7 +7,7 @@ import yaml
 from stream_svc import __version__
 from stream_svc.kafka.connection import CONTACT_TIMEOUT_SECONDS
 from stream_svc.service.replica import LAST_FLUSH_SECONDS
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.settings.loading import COMMANDS
 from tests.deploy.chart import ALERTS, CHART, DASHBOARDS, pods_in, render, rules_in, template
 

@@ -11,7 +11,7 @@ from stream_svc.codecs.wire import REFUSED_HEADER
 from stream_svc.files.progress import Display
 from stream_svc.forward import command as app
 from stream_svc.model.event import REFUSED_SCHEMA
-from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.commands import ForwardSettings
 from tests.support.commands import COMMAND, Command, metric
 from tests.support.events import WRITTEN_SCHEMAS, consume, read_single_object
 from tests.testbed.process import http_get

@@ -12,7 +12,7 @@ from stream_svc.adapters.translator import Translator
 from stream_svc.errors import ServiceError
 from stream_svc.files.progress import Display
 from stream_svc.ingest.command import ingest
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from tests.support.engine import Driver
 from tests.support.rows import SOURCE, in_any_order, lake_rows, plain_rows
 

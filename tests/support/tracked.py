@@ -11,7 +11,7 @@ from stream_svc.metrics.exporters.prometheus import exposition
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import with_source
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from stream_svc.stream.auxiliary import SourcedRecord
 from stream_svc.stream.operator import rules_of
 from stream_svc.stream.operator_factory import OperatorFactory

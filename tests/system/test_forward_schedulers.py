@@ -12,7 +12,7 @@ from stream_svc.files.progress import Display
 from stream_svc.forward import sorting
 from stream_svc.forward.sources import topics
 from stream_svc.ingest.command import ingest
-from stream_svc.settings.engine import IngestSettings
+from stream_svc.settings.commands import IngestSettings
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import append, following, forward_once
 from tests.support.rows import in_any_order, lake_rows

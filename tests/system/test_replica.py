@@ -13,7 +13,7 @@ from confluent_kafka.admin import NewPartitions
 from structlog.testing import capture_logs
 
 from stream_svc.errors import HaltError
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from tests.support.commands import Service
 from tests.support.events import as_json, event, produce, simulated
 from tests.support.maintenance import compact, findings

@@ -27,7 +27,7 @@ from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.topic_binding import TopicBinder
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
 from tests.support.events import T0, as_json, event
 from tests.support.maintenance import findings

@@ -18,7 +18,7 @@ from stream_svc.forward.sources.splitter import needs_whole_read
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.settings import types as t
-from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.commands import ForwardSettings
 from stream_svc.settings.kafka import KafkaSettings
 from stream_svc.settings.loading import load_settings
 

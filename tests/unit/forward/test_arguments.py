@@ -2,7 +2,7 @@ import pytest
 
 from stream_svc.errors import SettingsError
 from stream_svc.forward.sources.arguments import parse_sources
-from stream_svc.settings.forward import ForwardSettings
+from stream_svc.settings.commands import ForwardSettings
 
 SECURED = {"security_protocol": "SASL_PLAINTEXT", "sasl_username": "us", "sasl_password": "ours"}
 

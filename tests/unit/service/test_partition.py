@@ -21,7 +21,7 @@ from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
 from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated
 from tests.support.memory_store import MemoryStore

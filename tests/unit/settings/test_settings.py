@@ -1,7 +1,7 @@
 import pytest
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings.engine import RunSettings
+from stream_svc.settings.commands import RunSettings
 from stream_svc.settings.loading import load_settings
 from stream_svc.settings.query import ScopeSettings
 

@@ -1,10 +1,11 @@
-"""The settings of the commands that run the engine."""
+"""Each command's own settings. Those of the commands that read the lake are in `query.py`."""
 
 import re
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import DirectoryPath, model_validator
+from pydantic import BeforeValidator, DirectoryPath, SecretStr, model_validator
 
 from stream_svc.settings import types as t
 from stream_svc.settings.base import (
@@ -14,12 +15,15 @@ from stream_svc.settings.base import (
     FileSettings,
     OutageSettings,
     ReadingSettings,
+    Settings,
     setting,
 )
 from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
 from stream_svc.settings.outputs import OutputSettings
 
 _RESUME_AT = re.compile(r"(.+)/([0-9]+)@([0-9]+)=([0-9]+)")
+HTTP_PORTS = range(9465, 9497)
+"""Just above the service's own."""
 
 
 class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
@@ -74,7 +78,7 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
     moved_topic: t.TopicIds = setting(
         "Go on in a mirror of the topic, which has this id. The halt's message gives it.", ()
     )
-    resume_at: t.Names = setting(
+    resume_at: t.Places = setting(
         "Where to go on in a truncated partition, or in a mirror that is behind. The halt's "
         "message gives the place.",
         (),
@@ -109,4 +113,87 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
 class IngestSettings(FileSettings, EngineSettings):
     metrics_file: Annotated[Path, t.Shown("PATH")] | None = setting(
         "Write the metrics here at the end, in Prometheus's text format.", None
+    )
+
+
+class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings, OutageSettings):
+    """The settings of `forward`."""
+
+    topic: t.Topic = setting(TOPIC)
+    follow: bool = setting("Keep reading as the sources grow, until stopped.", False)
+    since: Annotated[str, t.Shown("TIME")] | None = setting(
+        "Skip jobs that ended before this time.", None
+    )
+    key_by: Literal["job_id", "job_set"] = setting(
+        "Key each record by the cluster and this field.", "job_id"
+    )
+    position_file: Annotated[Path, t.Shown("FILE")] | None = setting(
+        "Where to save how far the sources have been read. By default, under "
+        "$XDG_STATE_HOME/stream-svc or ~/.local/state/stream-svc.",
+        None,
+    )
+    resend: bool = setting("Send whole files again, even if an earlier call sent them.", False)
+    http: t.Listen | None = setting(
+        "With --follow, where to serve /metrics, /healthz and /readyz. By default the first free "
+        f"port of 127.0.0.1 from {HTTP_PORTS[0]}.",
+        None,
+    )
+    poll_interval: t.PositiveDuration = setting("How often to ask a poll: source.", "30s")
+    poll_timeout: t.PositiveDuration = setting("How long one of a poll's commands may take.", "2m")
+    celery_exchange: t.Name = setting("The Celery application's event_exchange.", "celeryev")
+    celery_transport_option: t.Pairs = setting(
+        "One of Celery's broker_transport_options, as KEY=VALUE.", ()
+    )
+    celery_password: SecretStr | None = None
+    celery_password_file: t.File | None = setting(
+        "A file with the Celery broker's password, instead of the variable "
+        "STREAM_SVC_CELERY_PASSWORD.",
+        None,
+    )
+    schema_dir: Annotated[DirectoryPath, t.Shown("DIR")] | None = setting(
+        "A folder of .avsc writer schemas, for Avro single-object encoding.", None
+    )
+
+
+class SimulateSettings(KafkaSettings):
+    topic: t.Topic = setting(TOPIC)
+    duration: t.Duration | None = setting(
+        "Stop this long after the history has been sent, instead of at Ctrl-C.", None
+    )
+    history: t.Duration = setting(
+        "How much of the simulated cluster's past to send first, if the topic is new.", "3d"
+    )
+    seed: Annotated[int, t.Shown("N")] = setting("The same seed gives the same jobs.", 1)
+
+
+class DemoSettings(Settings):
+    lake: t.LakeUrl | None = setting(f"{LAKE} By default, a new temporary directory.", None)
+    http: t.Listen = setting(*HTTP)
+    duration: t.Duration | None = setting("Stop after this long, instead of at Ctrl-C.", None)
+    history: t.Duration = setting("How much of the simulated cluster's past to start with.", "3d")
+    seed: Annotated[int, t.Shown("N")] = setting("The same seed gives the same jobs.", 1)
+
+
+def _date(value: object) -> str:
+    try:
+        return date.fromisoformat(str(value).strip()).isoformat()
+    except ValueError:
+        raise ValueError(f"{value!r} is not a date, such as 2026-01-31") from None
+
+
+class VerifySettings(OutageSettings):
+    lake: t.LakeUrl = setting(LAKE)
+    first_date: Annotated[str, BeforeValidator(_date), t.Shown("DATE")] | None = setting(
+        "Check only the files of this date and later ones.", None
+    )
+    publish_wait: t.Duration = setting(
+        "How long a publish or a compaction may take before it counts as unfinished.", "15s"
+    )
+
+
+class CompactSettings(OutageSettings):
+    lake: t.LakeUrl = setting(LAKE)
+    older_than: t.Duration = setting("Merge only files written at least this long ago.", "1d")
+    merge_memory: t.Size = setting(
+        "The memory for one merge. The rows of a merged file take at most a quarter of it.", "1GiB"
     )
