@@ -9,6 +9,7 @@ import argparse
 import multiprocessing
 import os
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -19,29 +20,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bench import workload
-from bench.measuring import print_table
-from bench.service import Service
+from bench.measuring import measure_command, print_table
+from bench.service import Service, catch_up_command
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import COMMITS_KEPT
 from tests.testbed.fake_s3 import FakeS3
 from tests.testbed.process import http_get
 from tests.testbed.servers import Kafka
 
-_ROUNDS, _EVENTS_A_ROUND = 10, 20_000
+_ROUNDS, _EVENTS = 2, 200_000
 
 
 def write_a_lake(brokers: str, topic: str, lake: Path) -> None:
-    """In several flushes, so that each stream's state is a snapshot and deltas."""
-    events = workload.encoded(_ROUNDS * _EVENTS_A_ROUND)
-    with Service(brokers, topic, lake, "--flush-interval", "1s", "--reorder-window", "0s") as live:
-        for sent in range(0, len(events), _EVENTS_A_ROUND):
-            workload.fill(
-                brokers, topic, workload.records(events.slice(sent, _EVENTS_A_ROUND)), sent
-            )
-            total = sent + _EVENTS_A_ROUND
-            live.wait_for(lambda total=total: live.total("records_total") >= total, "a round", 600)
-        live.child.terminate()
-        live.child.wait()
+    """In several runs, so that each stream's state is a snapshot and deltas."""
+    events = workload.encoded(_EVENTS)
+    for sent in range(0, _EVENTS, size := _EVENTS // _ROUNDS):
+        workload.fill(brokers, topic, workload.records(events.slice(sent, size)), sent)
+        cost = measure_command(catch_up_command(brokers, topic, lake))
+        print(f"Writing {size:,} events: {cost}", file=sys.stderr)
 
 
 def a_day_later(lake: Path, flushes: int) -> Iterator[tuple[str, bytes]]:
