@@ -12,6 +12,7 @@ from stream_svc.engine.carry import Carried
 from stream_svc.engine.fold import RunTotals
 from stream_svc.engine.plan import Disposition
 from stream_svc.engine.rules import EVENT_NAMES, IS_ENDED, event_names, state_names
+from stream_svc.engine.sent import sent_columns
 from stream_svc.engine.state.tables import QUARTILES
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
@@ -86,7 +87,8 @@ def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:
         "run_index": (num_runs - 1).astype(np.int32),
         "late": (disposition == Disposition.LATE) | (disposition == Disposition.FILLS),
     }
-    return Frame.from_columns(EVENTS.schema, columns)
+    sent = sent_columns(line.events, source, columns["labels"])
+    return Frame.from_columns(EVENTS.schema, columns | sent)
 
 
 def _runs(line: Timeline, runs: RunTotals, lives: Frame) -> Frame:

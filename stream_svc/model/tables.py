@@ -32,9 +32,18 @@ EVENT = pa.schema([(name, ARROW_TYPES[type_]) for name, type_ in FIELDS.items()]
 _Named = TypeVar("_Named", "Column", pa.Field)
 
 
+_OF_THE_LOG = ("import_id", "source_format", "sent_fields", "sent_labels")
+LATER_COLUMNS = (*ADDED[:2], *_OF_THE_LOG, *ADDED[2:])
+"""The columns that the first release lacked, oldest first."""
+
+
 def added_last(columns: Iterable[_Named]) -> tuple[_Named, ...]:
-    """The event's newer fields go to the end, so that no column of a release changes its place."""
-    return tuple(sorted(columns, key=lambda c: ADDED.index(c.name) if c.name in ADDED else -1))
+    """Newer columns go to the end, so that no column of a release changes its place."""
+    return tuple(
+        sorted(
+            columns, key=lambda c: LATER_COLUMNS.index(c.name) if c.name in LATER_COLUMNS else -1
+        )
+    )
 
 
 class Column(NamedTuple):
@@ -84,6 +93,7 @@ _SOURCE = (
     Column("source", TEXT, "The Kafka topic, or the file's path."),
     Column("source_partition", INT, "The Kafka partition. Null for a file."),
     Column("source_offset", LONG, "The Kafka offset, a text file's line or an Avro file's record."),
+    Column("import_id", INT, "The import that added it, as `imports` lists it. Null from Kafka."),
 )
 
 EVENTS = Table(
@@ -98,6 +108,17 @@ EVENTS = Table(
         Column("run_index", INT, "`num_runs` - 1. Null before any run."),
         Column("late", pa.bool_(), "True if the event came too late to move the job."),
         *_SOURCE,
+        Column("source_format", TEXT, "The format of the imported file. Null from Kafka."),
+        Column(
+            "sent_fields",
+            LONG,
+            "Which carried and run fields were sent, not filled in: bit n is the event's field n.",
+        ),
+        Column(
+            "sent_labels",
+            ARROW_TYPES[FieldType.TEXT_LIST],
+            "The label keys that were sent, if `labels` has others too.",
+        ),
     ),
 )
 
@@ -240,11 +261,13 @@ def conformed(stored: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def with_source(
     rows: pa.RecordBatch, source: str, partition: int | None, offsets: Ints
 ) -> pa.RecordBatch:
-    """The rows with the three columns that say where each came from."""
+    """The rows with the columns that say where each came from."""
     return (
         rows.append_column("source", pa.repeat(pa.scalar(source, TEXT), len(rows)))
         .append_column("source_partition", pa.repeat(pa.scalar(partition, INT), len(rows)))
         .append_column("source_offset", pa.array(offsets, LONG))
+        .append_column("import_id", pa.nulls(len(rows), INT))
+        .append_column("source_format", pa.nulls(len(rows), TEXT))
     )
 
 

@@ -10,8 +10,7 @@ from rich.cells import cell_len
 
 import stream_svc
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.model.event import ADDED
-from stream_svc.model.tables import TABLES
+from stream_svc.model.tables import LATER_COLUMNS, TABLES
 from stream_svc.query.database import TABLE_NAMES
 from stream_svc.query.output import table_lines
 from tests.query.lakes import HOSTILE, at, command, files_of, ingest, rows
@@ -27,7 +26,7 @@ def test_every_table_has_its_columns_and_a_date_with_or_without_files(story):
     with stream_svc.open_lake(story) as notebook:
         for name, table in TABLES.items():
             described = rows(story, f"DESCRIBE {name}")
-            first = [name for name in table.schema.names if name not in ADDED]
+            first = [name for name in table.schema.names if name not in LATER_COLUMNS]
             columns = [*first, "date", *table.schema.names[len(first) :]]
             assert [row["column_name"] for row in described] == columns
             types = [row[1] for row in notebook.sql(f"DESCRIBE {name}").fetchall()]

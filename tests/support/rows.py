@@ -10,7 +10,10 @@ import pytest
 from tests.support.oracle import SECOND
 
 CASES = json.loads((Path(__file__).parents[1] / "data" / "lifecycle.json").read_text())["cases"]
-SOURCE = ("source", "source_partition", "source_offset")
+SOURCE = (
+    *("source", "source_partition", "source_offset", "import_id", "source_format"),
+    *("sent_fields", "sent_labels"),
+)
 JOB_TABLES = ("events", "runs", "jobs", "tasks")
 
 

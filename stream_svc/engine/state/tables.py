@@ -12,7 +12,7 @@ from stream_svc.model.frame import Frame
 from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
 
 KEY, CODE = pa.uint64(), pa.int8()
-SOURCE_COLUMNS = ("source", "source_partition", "source_offset")
+SOURCE_COLUMNS = ("source", "source_partition", "source_offset", "import_id", "source_format")
 IDENTITY_COLUMNS = ("job_key", "key", "event_key", "step")
 """The columns of an `Identity`. In stored names, `step` is the number of an `EventType`."""
 QUARTILES = (25, 50, 75)
