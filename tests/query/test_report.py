@@ -151,3 +151,16 @@ def test_one_stray_time_does_not_swamp_the_charts(lake, report):
     text = report(lake).read_text()
     charts = json.loads(re.search(r'id="chart-data">(.*?)</script>', text)[1])
     assert len(charts["cpu"]["times"]) == 25 * 12 + 10
+
+
+def test_one_silent_cluster_among_several_is_named(lake, report):
+    daily = (life(str(day), (24 * day, "cancelled"), cluster="a") for day in range(4))
+    seldom = (life(str(day), (24 * day, "cancelled"), cluster="b") for day in (0, 3))
+    stopped = life("1", (-48, "cancelled"), cluster="stopped")
+    retired = life("1", (-24 * 200, "cancelled"), cluster="retired")
+    ingest(lake, *daily, *seldom, stopped, retired)
+    period = "--from", "2026-10-01", "--to", "2026-10-04", "--now", "2026-11-01"
+    assert flaws_in(path := report(lake, *period)) == {"Days with no event": "4"}
+    named = "feed: b on 2026-10-02 to 2026-10-03; stopped on 2026-10-01 to 2026-10-04 (UTC)"
+    assert named in path.read_text()
+    assert flaws_in(report(lake, *period, "--cluster", "a")) == {}
