@@ -67,7 +67,7 @@ def count(text: str) -> float | None:
 
 
 def size_bytes(text: str, plain_unit: int = 1) -> float | None:
-    size = _amount(text, plain_unit)
+    size = None if text.endswith("?") else _amount(text, plain_unit)  # as old releases mark unset
     return round(size) if size and size < 2**62 else None
 
 
