@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
@@ -34,6 +35,14 @@ def _detected(head: bytes, kinds: Iterable[type[Adapter]]) -> str | None:
     return next(filter(None, (kind.detect(head) for kind in kinds)), None)
 
 
+class ReadFile(NamedTuple):
+    """The checksum and the size are of the bytes that were read, before any decompression."""
+
+    format: str
+    sha256: str
+    size_bytes: int
+
+
 @dataclass
 class ReadReport:
     events: int = 0
@@ -44,6 +53,10 @@ class ReadReport:
     has_usable: dict[str, bool] = field(default_factory=dict)
     """By source, for those that had any record."""
     remarks: Remarks = field(default_factory=Remarks)
+    files: dict[str, ReadFile] = field(default_factory=dict)
+    """By source, for the whole files that have been read."""
+    mapping_sha256: str | None = None
+    """Of the text of the mapping through which they were read, if any."""
 
     @property
     def unusable_files(self) -> list[str]:

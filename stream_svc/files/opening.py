@@ -1,4 +1,4 @@
-"""Opens a file or stdin as plain bytes, whatever its compression, and counts what was read."""
+"""Opens a file or stdin as plain bytes, whatever its compression, and shows what was read."""
 
 import codecs
 import gzip
@@ -60,15 +60,15 @@ def size_of(path: str) -> int | None:
 
 @contextmanager
 def open_plain(
-    path: str, on_read: Callable[[int], None], damage: Damage
+    path: str, on_read: Callable[[bytes], None], damage: Damage
 ) -> Iterator[io.BufferedReader]:
-    """The content, decompressed, and in UTF-8 if it was UTF-16."""
+    """The content, decompressed, and in UTF-8 if it was UTF-16. `on_read` gets the raw bytes."""
     with ExitStack() as stack:
         try:
             raw = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
         except OSError as error:
             raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-        stream = _buffered(_counted(raw, on_read), damage)
+        stream = _buffered(_shown(raw, on_read), damage)
         if stream.peek(2).startswith(GZIP_MAGIC):
             stream = _buffered(_pieces(gzip.GzipFile(fileobj=stream).read1), damage)
         elif stream.peek(4).startswith(ZSTD_MAGIC):
@@ -83,9 +83,9 @@ def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
     return iter(lambda: read(HEAD_BYTES), b"")
 
 
-def _counted(raw: IO[bytes], on_read: Callable[[int], None]) -> Iterator[bytes]:
+def _shown(raw: IO[bytes], on_read: Callable[[bytes], None]) -> Iterator[bytes]:
     for piece in _pieces(raw.read):
-        on_read(len(piece))
+        on_read(piece)
         yield piece
 
 

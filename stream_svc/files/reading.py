@@ -1,12 +1,13 @@
 """Reads whole files, of any known format, into batches."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.kit.base import Columns, Item, Options, Piece, Translated
-from stream_svc.adapters.translator import Translator, schedulers_format
+from stream_svc.adapters.translator import ReadFile, Translator, schedulers_format
 from stream_svc.errors import ServiceError
 from stream_svc.files.opening import HEAD_BYTES, Damage, open_plain
 from stream_svc.model.event import Reject
@@ -62,13 +63,22 @@ def _items(
     path: str, translator: Translator, now: int, on_read: Callable[[int], None]
 ) -> Iterator[Item]:
     source, damage, line = source_name(path), Damage(), 0
-    with open_plain(path, on_read, damage) as stream:
+    digest, size_bytes = hashlib.sha256(), 0
+
+    def take(raw: bytes) -> None:
+        nonlocal size_bytes
+        digest.update(raw)
+        size_bytes += len(raw)
+        on_read(len(raw))
+
+    with open_plain(path, take, damage) as stream:
         format = translator.format_of(source, head := stream.peek(HEAD_BYTES))
         translator.refuse_a_wrong_format(source, head)
         written_at = now if path == "-" else Path(path).stat().st_mtime_ns // 1000
         for item in translator.adapter(format).read(Piece(format, source, stream, written_at)):
             line = int(item.lines.max(initial=line)) if isinstance(item, Columns) else item.line
             yield _without_secrets(item) if format == "events" else item
+    translator.report.files[source] = ReadFile(format, digest.hexdigest(), size_bytes)
     if damage.cause:
         reason = f"the file is cut off or damaged after this point: {damage.cause}"
         yield Translated(source, line + 1, Reject(reason, None))

@@ -1,4 +1,6 @@
 import gzip
+import hashlib
+import io
 import json
 
 import cramjam
@@ -156,3 +158,14 @@ def test_a_time_out_of_range_under_another_schema_spares_the_rest_of_its_block(r
     events, rejects = read(container(records, newer))
     assert events["event"].to_pylist() == ["held", "released"]
     assert ["outside the years" in reason for reason in rejects["reason"].to_pylist()] == [True]
+
+
+@pytest.mark.parametrize("form", ["lines", "UTF-16", "gzip in two members", "Avro, deflate"])
+def test_the_report_has_the_checksum_of_each_files_own_bytes(form, tmp_path, monkeypatch):
+    content, path = FORMS[form], tmp_path / "input"
+    path.write_bytes(content)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+    translator = translator_for(FileSettings(), {})
+    list(read_files([str(path), "-"], translator, 0, lambda _: None))
+    expected = ("events", hashlib.sha256(content).hexdigest(), len(content))
+    assert translator.report.files == {str(path): expected, "stdin": expected}
