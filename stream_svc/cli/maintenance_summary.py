@@ -15,8 +15,10 @@ _show = partial(say, on_stderr=False)
 
 
 def report_verification(report: VerifyReport, settings: VerifySettings) -> None:
-    streams = [_line_of(audit) for audit in report.streams]
-    _show_table(["stream", "offsets", "read", *RESULTS, "held"], streams)
+    of_mappings = [n for n in ("skipped", "extra") if any(a.records(n) for a in report.streams)]
+    counts = ["read", *RESULTS, *of_mappings]
+    streams = [_line_of(audit, counts) for audit in report.streams]
+    _show_table(["stream", "offsets", *counts, "held"], streams)
     tables = [[name, f"{n:,}", f"{report.rows[name]:,}"] for name, n in report.files.items()]
     _show_table(["table", "files", "rows"], sorted(tables))
     for audit in report.streams:
@@ -55,10 +57,10 @@ def report_compaction(compacted: Compacted) -> None:
         raise ServiceError(f"{folders} could not be compacted: run `stream-svc verify`")
 
 
-def _line_of(audit: StreamAudit) -> list[str]:
+def _line_of(audit: StreamAudit, names: list[str]) -> list[str]:
     first, end = audit.commit.progress.first_offset, audit.commit.progress.next_offset
     offsets = "" if not end or end == first else f"{'?' if first is None else first}-{end - 1}"
-    counts = (f"{audit.records(name):,}" for name in ("read", *RESULTS))
+    counts = (f"{audit.records(name):,}" for name in names)
     buffered = "?" if audit.buffered is None else f"{audit.buffered:,}"
     return [audit.stream, offsets, *counts, buffered]
 

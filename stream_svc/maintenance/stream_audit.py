@@ -60,7 +60,9 @@ async def _check_state(store: Store, audit: StreamAudit, whole: set[str]) -> Non
 def _imbalances(audit: StreamAudit) -> list[str]:
     read, found = audit.records("read"), []
     if audit.buffered is not None:
-        explained = sum(map(audit.records, RESULTS)) + audit.buffered
+        # A mapping makes no row of a skipped record, and extra rows of others.
+        explained = sum(map(audit.records, (*RESULTS, "skipped"))) + audit.buffered
+        explained -= audit.records("extra")
         if explained != read:
             found.append(f"has read {read:,} records, and accounts for {explained:,}")
     events = audit.records("accepted") + audit.records("late") - audit.records("other")

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_ints
-from stream_svc.engine.identity import job_keys
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints
+from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify, job_keys
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
@@ -79,6 +79,10 @@ class _FolderPass:
     """What one pass over a folder found. It is dropped if the folder changed meanwhile."""
 
     seen: ChainMap[tuple[str, int], bytes]
+    fanned_out: set[str]
+    """The streams in which a mapping has made several rows of one record."""
+    event_keys: dict[str, list[Keys]] = field(default_factory=dict)
+    """Of their events, each hashed with its offset. Equal ones have one time, and so one folder."""
     endings: list[pa.Table] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     files: int = 0
@@ -171,7 +175,9 @@ class Verification:
         return time.monotonic() < self._deadlines[work]
 
     async def _read(self, table: str, audit: FolderAudit) -> _FolderPass:
-        folder_pass = _FolderPass(ChainMap({}, self._seen), findings=list(audit.findings))
+        fanned_out = {one.stream for one in self._report.streams if one.records("extra")}
+        folder_pass = _FolderPass(ChainMap({}, self._seen), fanned_out)
+        folder_pass.findings += audit.findings
         unpublished = [file.visible for file in audit.unpublished]
         folder_pass.findings += [
             Finding(FindingKind.UNFINISHED, f"{key} is committed, and not yet published")
@@ -187,6 +193,11 @@ class Verification:
             ]
         async for key, file, data in downloaded(self._store, audit.files.items()):
             await asyncio.to_thread(_inspect, table, key, file, data, folder_pass)
+        for stream, parts in folder_pass.event_keys.items():
+            keys = np.concatenate(parts)
+            if twice := len(keys) - len(np.unique(keys)):
+                text = f"{audit.folder} has a second row for {twice:,} of the events of {stream}"
+                folder_pass.findings.append(Finding(FindingKind.DOUBLED, text))
         return folder_pass
 
 
@@ -201,15 +212,13 @@ def _inspect(
     if table == JOBS.name:
         folder_pass.endings.append(from_parquet(key, data, ENDING_COLUMNS))
     elif table in TABLES and "source_offset" in TABLES[table].schema.names:
-        rows = from_parquet(key, data, POSITION_COLUMNS)
-        one_row_each = table in (EVENTS.name, REJECTS.name)
-        folder_pass.findings += _doubled_positions(
-            folder_pass.seen, file, rows, one_row_each=one_row_each
-        )
+        by_event = table == EVENTS.name and folder_pass.fanned_out & {*fmt.streams_of(file)}
+        rows = from_parquet(key, data, POSITION_COLUMNS + IDENTIFYING_COLUMNS * bool(by_event))
+        folder_pass.findings += _doubled_positions(folder_pass, table, file, rows)
 
 
 def _doubled_positions(
-    seen: Pages, file: Published, rows: pa.Table, *, one_row_each: bool
+    folder_pass: _FolderPass, table: str, file: Published, rows: pa.Table
 ) -> Iterator[Finding]:
     """Add the file's offsets to those seen. Lines of files are not compared: names are reused."""
     for stream in fmt.streams_of(file):
@@ -218,9 +227,15 @@ def _doubled_positions(
         ours = pc.and_(
             pc.equal(rows["source"], place[0]), pc.equal(rows["source_partition"], place[1])
         )
+        if stream in folder_pass.fanned_out and table != REJECTS.name:
+            for events in rows.filter(ours).to_batches() if table == EVENTS.name else ():
+                keys = identify(events).event_key + as_ints(events["source_offset"]).view(np.uint64)
+                folder_pass.event_keys.setdefault(stream, []).append(keys)
+            continue
+        one_row_each = table in (EVENTS.name, REJECTS.name)
         listed = rows["source_offset"].filter(ours).to_numpy()
         offsets, counts = np.unique(listed, return_counts=True)
-        twice = offsets[_mark(seen, stream, offsets) | ((counts > 1) & one_row_each)]
+        twice = offsets[_mark(folder_pass.seen, stream, offsets) | ((counts > 1) & one_row_each)]
         if len(twice):
             more = f", and so have {len(twice) - 1:,} more" * (len(twice) > 1)
             text = f"offset {twice[0]} of {stream} has a second row in {file.visible}{more}"

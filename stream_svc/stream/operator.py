@@ -66,6 +66,13 @@ class StreamOperator:
         self._count("rejected", len(rejects))
         self._add_rows(REJECTS.name, rejects)
 
+    def count_mapped(self, skipped: int, extra: int) -> None:
+        """Records of which a mapping made no row, and the rows that it made beyond one a record."""
+        if skipped or extra:
+            self._records.update(read=skipped - extra, extra=extra)
+            self._count("skipped", skipped)
+            self.mark_changed()
+
     def set_side_state(self, side_state: dict[str, bytes]) -> None:
         if side_state:
             self._side_state |= side_state

@@ -272,3 +272,25 @@ async def test_acknowledged_endings_are_no_finding_until_there_is_one_more():
         f"{third}\n".encode() + store.objects[acknowledged.ACKNOWLEDGED_KEY]
     )
     assert not await findings(store)
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+async def test_a_mapped_record_may_give_no_row_or_several_but_none_twice(compacted):
+    def event(name, time):
+        return at(7) | {"cluster": "c", "job_id": "j", "event": name, "time": time}
+
+    store = MemoryStore()
+    first = {"read": 3, "skipped": 2, "extra": 2, "accepted": 2, "rejected": 1}
+    events = [event("submitted", 0), event("running", 0)]
+    await write(store, STREAM, first, events=events, rejects=[at(7) | {"received_at": 0}])
+    later = {"extra": 1, "accepted": 1}
+    await write(store, STREAM, later, events=[event("succeeded", DAY * 10**6)])
+    assert await findings(store) == []
+    await write(store, STREAM, later, events=[event("running", 0)])
+    await write(store, STREAM, {"read": 2, "skipped": 1})
+    if compacted:
+        await compact(store)
+    assert await findings(store) == [
+        f"unbalanced: {STREAM} has read 5 records, and accounts for 4",
+        f"doubled: events/date=1970-01-01 has a second row for 1 of the events of {STREAM}",
+    ]
