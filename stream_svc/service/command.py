@@ -53,7 +53,8 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         record_decoder = RecordDecoder(decoder, registry, settings.schema_registry_wait)
         group = settings.group or f"stream-svc-{lake.lake_id}"
         replica = Replica(settings, store, recorder, record_decoder, pool, group)
-        status = watching(replica, recorder, pool.active, record_decoder.recent_rejects)
+        rejects = record_decoder.recent_rejects, record_decoder.reject_causes.most_common
+        status = watching(replica, recorder, pool.active, *rejects)
         http = await stack.enter_async_context(
             serving(
                 settings.http,

@@ -1,7 +1,6 @@
 """Decodes the records of all a replica's partitions, and reports those that it has to reject."""
 
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +13,9 @@ from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.tables import reject_rows
+from stream_svc.service.reject_causes import RecentReject, RejectCauses
 
 _RECENT_REJECTS = 20
-
-
-class RecentReject(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    received_at: int
-    reason: str
 
 
 class RecordDecoder:
@@ -34,6 +26,7 @@ class RecordDecoder:
         self._schemas = WriterSchemas(registry, decoder, schema_wait_seconds) if registry else None
         self._warn_of_rejects = ThrottledWarning("records were refused; see the rejects table")
         self.recent_rejects: deque[RecentReject] = deque(maxlen=_RECENT_REJECTS)
+        self.reject_causes = RejectCauses()
 
     async def fetch_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
         """Fetch the schemas that these records need. `no_schema` gets why any does not exist."""
@@ -53,10 +46,12 @@ class RecordDecoder:
         """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
         rejects = decoded.rejects
         rows = np.array(list(rejects))
-        self.recent_rejects.extend(
+        placed = [
             RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), rejects[row].reason)
-            for row in rows[-_RECENT_REJECTS:]
-        )
+            for row in rows.tolist()
+        ]
+        self.recent_rejects.extend(placed)
+        self.reject_causes.add(placed)
         self._warn_of_rejects(
             len(rows),
             example=rejects[rows[0]].reason,

@@ -80,10 +80,11 @@ def test_the_page_follows_the_service_through_events_and_a_restart(kafka, servic
         started = [event("running", an_hour_ago + 100, str(n)) for n in range(3)]
         others = [event("failed", an_hour_ago + 200, "0"), event("held", 0, "x", queue=HOSTILE)]
         bad = [b"hunter2 is no event", json.dumps(event("running", cpu="hunter2")).encode()]
+        bad.append(b"hunter2, again")
         produce(kafka, service.topic, [*submitted, *started, *others, *bad])
         expect(page.locator("#tile-running")).to_have_text("Running20 succeeded, 1 failed")
         expect(page.locator("#queues tbody tr")).to_have_count(2)
-        expect(page.locator("#tile-rate")).to_contain_text("12 since the start")
+        expect(page.locator("#tile-rate")).to_contain_text("13 since the start")
         expect(page.locator("#tile-rate b")).not_to_have_text("-")
         expect(page.locator("#tile-lag b")).to_have_text("0")
         hostile, gpu = rows(page, "queues")
@@ -94,9 +95,10 @@ def test_the_page_follows_the_service_through_events_and_a_restart(kafka, servic
         partitions = rows(page, "partitions")
         assert [row["partition"] for row in partitions] == [f"{service.topic}/{n}" for n in (0, 1)]
         assert all(row["last commit"].endswith(" ago") for row in partitions)
-        newest, oldest = (row["reason"] for row in rows(page, "rejects"))
-        assert newest.startswith("cpu … must be a plain number")
-        assert oldest.startswith("unknown encoding, starting …: expected")
+        assert [(row["reason"][:28], row["records"]) for row in rows(page, "rejects")] == [
+            ("unknown encoding, starting …", "2"),
+            ("cpu … must be a plain number", "1"),
+        ]
         assert "hunter2" not in page.content() + service.get("/status.json")[1]
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         seen.assert_clean()

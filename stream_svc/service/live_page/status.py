@@ -1,7 +1,6 @@
 """What the live page shows of a replica. Times are in epoch seconds, and unknown is None."""
 
 import asyncio
-import re
 import socket
 import time
 from collections import Counter, defaultdict, deque
@@ -17,22 +16,16 @@ from stream_svc.columnar.arrays import Floats
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
-from stream_svc.model.event import FIELDS, MICROS_PER_SECOND
+from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.service.gauges import partition_gauges
 from stream_svc.service.partition import Partition
-from stream_svc.service.record_decoder import RecentReject
+from stream_svc.service.reject_causes import RecentReject, without_quotations
 from stream_svc.service.replica import Replica
 from stream_svc.stream.operator import StreamOperator
 
 _STEP_SECONDS, _STEPS = 5, 60
 _FRESH_SECONDS = 1
-_MOST_QUEUES, _LONGEST_REASON = 100, 300
-_QUOTATION_START = re.compile(r"""(?<!\w)b?['"]|[\[{]|\b[\w.]+\(""")
-_QUOTATION_ENDS = ("'", '"', "]", "}", ")", "...")
-_SUGGESTION = re.compile(r": did you mean '\w+'\?$")
-_BARE_NUMBER = re.compile(
-    rf"\b((?:{'|'.join(FIELDS)}|deadline_at|replicas_\w+)(?: is)?) -?\d[^\s:]*"
-)
+_MOST_QUEUES = 100
 
 
 @asynccontextmanager
@@ -41,6 +34,7 @@ async def watching(
     recorder: Recorder,
     operators: Mapping[str, StreamOperator],
     recent_rejects: deque[RecentReject],
+    reject_causes: Callable[[], list[tuple[int, RecentReject]]] = list,
 ) -> AsyncIterator[Callable[[], Awaitable[dict[str, Any]]]]:
     """Yield what reads the status. Throughput is sampled meanwhile, whether anyone looks or not."""
     started_at, shared = time.time(), _SharedFigures(recorder, operators)
@@ -67,12 +61,8 @@ async def watching(
                 "records_per_second": [None] * (_STEPS - len(rates)) + rates,
             },
             "partitions": [_partition(partition, gauges) for partition in partitions],
-            "recent_rejects": [
-                reject._asdict()
-                | {"received_at": reject.received_at / MICROS_PER_SECOND}
-                | {"reason": without_quotations(reject.reason)}
-                for reject in reversed(recent_rejects.copy())
-            ],
+            "recent_rejects": list(map(_shown, reversed(recent_rejects.copy()))),
+            "reject_causes": [_shown(last) | {"records": n} for n, last in reject_causes()],
             **figures,
         }
 
@@ -166,16 +156,8 @@ def _waits(cells: Floats) -> dict[str, Any]:
     return {"by_bucket": counts, "mean_seconds": mean}
 
 
-def without_quotations(reason: str) -> str:
-    """A reason quotes the bad value, which may be a secret, and the page has no login.
-
-    A long quotation is cut before its closing mark, so all from the first mark to the last goes.
-    """
-    suggestion = match[0] if (match := _SUGGESTION.search(reason[-100:])) else ""
-    text = reason.removesuffix(suggestion)[: 10 * _LONGEST_REASON]
-    if start := _QUOTATION_START.search(text):
-        rest = text[start.end() :]
-        ends = [rest.rindex(mark) + len(mark) for mark in _QUOTATION_ENDS if mark in rest]
-        is_whole = ends and len(reason) <= 10 * _LONGEST_REASON
-        text = text[: start.start()] + "…" + (rest[max(ends) :] if is_whole else "")
-    return _BARE_NUMBER.sub(r"\1 …", text)[:_LONGEST_REASON] + suggestion
+def _shown(reject: RecentReject) -> dict[str, Any]:
+    return reject._asdict() | {
+        "received_at": reject.received_at / MICROS_PER_SECOND,
+        "reason": without_quotations(reject.reason),
+    }

@@ -15,7 +15,8 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.live_page import page as figures
 from stream_svc.service.live_page import status as live_status
 from stream_svc.service.live_page.page import LivePage
-from stream_svc.service.live_page.status import job_figures, without_quotations
+from stream_svc.service.live_page.status import job_figures
+from stream_svc.service.reject_causes import RecentReject, RejectCauses, without_quotations
 from tests.support.events import as_json, event
 
 
@@ -31,6 +32,13 @@ def shown_reason(record):
         ({"cpu": "4 cores"}, "cpu … must be a plain number, such as 1500 or 0.5, with no unit"),
         ({"cpu": -4111}, "cpu is …: it must be finite and not negative"),
         ({"time": -4111}, "time … is outside the years 1970 to 2100"),
+        *(
+            (
+                {"time": bad},
+                "time … is not ISO 8601 (2026-09-21T14:13:20Z) or epoch seconds, ms, µs or ns",
+            )
+            for bad in ("yesterday", "now()", "it's (noon)", [1], "x" * 500)
+        ),
         ({"counters": {"a": []}}, "counters … that must be a number"),
         (
             {"job_id": None},
@@ -54,6 +62,22 @@ def test_no_part_of_a_value_gets_through_whatever_marks_it_holds():
         quoted += "Z" in reason.replace("20Z", "")
         assert "Z" not in shown.replace("20Z", ""), reason
     assert quoted > 100
+
+
+def test_rejects_are_counted_by_cause_and_rare_causes_cannot_fill_the_memory():
+    causes = RejectCauses()
+    records = [as_json(event("running") | {"time": f"day {n}"}) for n in range(30)]
+    records += [records[0][:length] for length in (12, 13)]
+    reasons = [shown_reason(record)[0] for record in records]
+    reasons += [f"cause {n}" for n in range(500)]
+    causes.add(RecentReject("t", 0, offset, 0, text) for offset, text in enumerate(reasons))
+    counted = [(n, last.reason[:33], last.offset) for n, last in causes.most_common()]
+    assert counted[:3] == [
+        (402, "other causes", 531),
+        (30, "time … is not ISO 8601 (2026-09-2", 29),
+        (2, "the JSON is cut off after … bytes", 31),
+    ]
+    assert len(counted) == 101
 
 
 def waits(total_seconds, **counts):
