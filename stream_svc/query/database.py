@@ -1,5 +1,6 @@
 """A snapshot of the lake as tables in DuckDB."""
 
+import copy
 import os
 import re
 import tempfile
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.escaping import inert
@@ -36,6 +38,8 @@ class Database:
         self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
         self._root = _native_root(url)
         self._attached: set[str] = set()
+        self._view = "VIEW"
+        self._shared_open_jobs: Callable[[], pa.Table] | None = None
         self.is_sealed = False
         self.connection.execute("SET enable_progress_bar = false")
         # Both would otherwise come from the machine.
@@ -44,6 +48,18 @@ class Database:
             self.connection.execute(f"SET GLOBAL TimeZone = {_literal(zone)}")
         except duckdb.Error:
             raise SettingsError(f"DuckDB does not know the time zone {zone!r}") from None
+
+    def session(
+        self, snapshot: Snapshot, open_jobs: Callable[[], pa.Table] | None = None
+    ) -> "Database":
+        """Another connection, with its own tables but within the same memory limit and caches.
+
+        `open_jobs` gives that table, so that the sessions on one snapshot need only one copy.
+        """
+        other = copy.copy(self)
+        other.snapshot, other.connection = snapshot, self.connection.cursor()
+        other._attached, other._view, other._shared_open_jobs = set(), "TEMP VIEW", open_jobs
+        return other
 
     def attach(self, names: Iterable[str]) -> None:
         for name in names:
@@ -72,7 +88,7 @@ class Database:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
             scan = _native_scan(self.connection, self._root, table, files)
-            self.connection.execute(f"CREATE VIEW {name} AS {scan}")
+            self.connection.execute(f"CREATE {self._view} {name} AS {scan}")
         else:
             from stream_svc.query.paced_dataset import arrow_scan
 
@@ -103,6 +119,9 @@ class Database:
 
     def open_jobs(self, job_id: str | None = None) -> pa.Table:
         """With `job_id`, only some: among them, those that have it as their id or display id."""
+        if self._shared_open_jobs:
+            jobs = self._shared_open_jobs()
+            return jobs if job_id is None else _with_id(jobs, job_id)
         jobs, streams = self.snapshot.open_jobs(job_id), self.snapshot.overtaken_streams()
         if not streams or not len(jobs):
             return jobs
@@ -121,6 +140,11 @@ class Database:
             self.connection.unregister("stored")
 
 
+def _with_id(jobs: pa.Table, job_id: str) -> pa.Table:
+    ids = jobs["job_id"], pc.map_lookup(jobs["labels"], "display_id", "first")
+    return jobs.filter(pc.or_kleene(*(pc.equal(column, job_id) for column in ids)))
+
+
 def rows_of(table: pa.Table) -> list[Row]:
     rows: list[Row] = table.to_pylist(maps_as_pydicts="lossy")
     return rows
@@ -130,10 +154,10 @@ def read_lake(url: str, read: Callable[[Database], T], zone: str, memory_bytes: 
     """Calls `read`, and again with a new snapshot if a compaction takes a file from under it."""
 
     def attempt() -> T:
-        with _limited(url, zone, memory_bytes) as database, _explained(database):
+        with limited(url, zone, memory_bytes) as database, explained(database):
             return _interruptibly(read, database)
 
-    return _until_still(attempt)
+    return until_still(attempt)
 
 
 def connect(url: str) -> duckdb.DuckDBPyConnection:
@@ -141,11 +165,11 @@ def connect(url: str) -> duckdb.DuckDBPyConnection:
 
     def attempt() -> duckdb.DuckDBPyConnection:
         database = Database(url, "UTC", {})
-        with _explained(database):
+        with explained(database):
             database.attach(TABLE_NAMES)
         return database.connection
 
-    return _until_still(attempt)
+    return until_still(attempt)
 
 
 def _interruptibly(read: Callable[[Database], T], database: Database) -> T:
@@ -160,7 +184,7 @@ def _interruptibly(read: Callable[[Database], T], database: Database) -> T:
                 wait([reading], timeout=0.02)
 
 
-def _until_still(attempt: Callable[[], T]) -> T:
+def until_still(attempt: Callable[[], T]) -> T:
     for _ in range(_ATTEMPTS - 1):
         with suppress(MovedError):
             return attempt()
@@ -168,7 +192,7 @@ def _until_still(attempt: Callable[[], T]) -> T:
 
 
 @contextmanager
-def _limited(url: str, zone: str, memory_bytes: int) -> Iterator[Database]:
+def limited(url: str, zone: str, memory_bytes: int) -> Iterator[Database]:
     with ExitStack() as stack:
         spill = ""  # DuckDB's default is in the working directory, which may be the lake
         with suppress(OSError):
@@ -180,12 +204,12 @@ def _limited(url: str, zone: str, memory_bytes: int) -> Iterator[Database]:
         }
         database = Database(url, zone, config)
         stack.callback(database.connection.close)
-        database.connection.execute("SET parquet_metadata_cache = true")  # files are read again
+        database.connection.execute("SET GLOBAL parquet_metadata_cache = true")  # they are reread
         yield database
 
 
 @contextmanager
-def _explained(database: Database) -> Iterator[None]:
+def explained(database: Database) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
