@@ -73,6 +73,7 @@ def _limits() -> str:
         ["Entries in `labels` or `counters`", f"{event.MAX_MAP_ENTRIES:,}"],
         ["Entries in `hosts`", f"{event.MAX_HOSTS:,}"],
         ["JSON nesting", str(event.MAX_JSON_DEPTH)],
+        *([_code(name), f"{most:,}"] for name, most in event.MAX_AMOUNTS.items()),
     ]
     return _table(["What", "Limit"], rows)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.lenient import event_name, missing
-from stream_svc.codecs.times import OUT_OF_RANGE
+from stream_svc.codecs.times import OUT_OF_RANGE, UNSET
 from stream_svc.columnar.arrays import (
     Mask,
     as_mask,
@@ -20,11 +20,13 @@ from stream_svc.columnar.arrays import (
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import (
     FIELDS,
+    MAX_AMOUNTS,
     MAX_HOSTS,
     MAX_MAP_ENTRIES,
     MAX_STRING_BYTES,
     MAX_TIME_MICROS,
     REQUIRED,
+    UNSET_TIME,
     FieldType,
 )
 from stream_svc.model.tables import EVENT
@@ -50,14 +52,30 @@ class _Checker:
         elif type_ is FieldType.TEXT:
             values = self._text(name, values)
         elif type_ is FieldType.TIME:
-            micros = with_any_for_null(values)
-            bad = is_set(values) & ((micros < 0) | (micros > MAX_TIME_MICROS))
-            self._reject(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
+            values = self._time(name, values)
         elif name != "exit_code":
-            self._reject(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
+            self._amount(name, values)
         if name in REQUIRED and values.null_count:
             self._reject(as_mask(values.is_null()), lambda _: missing(name))
         return self._event_names(values) if name == "event" else values
+
+    def _time(self, name: str, values: pa.Array) -> pa.Array:
+        micros, is_given = with_any_for_null(values), is_set(values)
+        bad = is_given & ((micros < 0) | (micros > MAX_TIME_MICROS))
+        self._reject(bad, lambda row: f"{name} {micros[row]} {OUT_OF_RANGE}")
+        if not (is_unset := is_given & (micros == UNSET_TIME)).any():
+            return values
+        if name in REQUIRED:
+            self._reject(is_unset, lambda _: f"{name} {UNSET}")
+        return pc.if_else(is_unset, None, values)
+
+    def _amount(self, name: str, values: pa.Array) -> None:
+        self._reject(_not_amounts(values), lambda row: _not_an_amount(name, values[row]))
+        if limit := MAX_AMOUNTS.get(name):
+            self._reject(
+                is_set(values) & (with_any_for_null(values) > limit),
+                lambda row: f"{name} is {values[row]}, which no job has: the limit is {limit:,}",
+            )
 
     def _text(self, name: str, values: pa.Array) -> pa.Array:
         sizes = lengths(values)

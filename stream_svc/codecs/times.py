@@ -4,13 +4,16 @@ import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal, InvalidOperation
 
-from stream_svc.model.event import MAX_TIME_MICROS
+from stream_svc.model.event import MAX_TIME_MICROS, UNSET_TIME
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# On any zone's clock, these are what C, and what Go and .NET, print for a time that is not set.
+_ZERO_TIMES = (_EPOCH, datetime.min.replace(tzinfo=UTC))
 _MICROSECOND = timedelta(microseconds=1)
 _BASIC_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")  # as epoch seconds it would be in 1970
 _FORMS = "is not ISO 8601 (2026-09-21T14:13:20Z) or epoch seconds, ms, µs or ns"
 OUT_OF_RANGE = "is outside the years 1970 to 2100"
+UNSET = "is 0 or the start of 1970, which means that it was never set"
 ASSUMED_UTC = "times with no zone were read as UTC; set --timezone if they are local"
 
 
@@ -48,6 +51,8 @@ class TimeReader:
         return self._from_datetime(written)
 
     def _from_datetime(self, written: datetime) -> int:
+        if written.replace(tzinfo=UTC) in _ZERO_TIMES:
+            return UNSET_TIME
         if written.tzinfo is None:
             self.assumed_utc |= self._zone is None
             written = written.replace(tzinfo=self._zone or UTC)

@@ -9,7 +9,13 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration
-from stream_svc.model.event import ADDED, REFUSED_SCHEMA, RELEASED_EVENT_SCHEMAS, Reject
+from stream_svc.model.event import (
+    ADDED,
+    LAST_FIELDS,
+    REFUSED_SCHEMA,
+    RELEASED_EVENT_SCHEMAS,
+    Reject,
+)
 
 SINGLE_OBJECT_MAGIC = b"\xc3\x01"
 SINGLE_OBJECT_HEADER_BYTES = 10
@@ -26,14 +32,20 @@ def single_object_header(schema: Any) -> bytes:
 
 _EVENTS = {single_object_header(one): fastavro.parse_schema(one) for one in RELEASED_EVENT_SCHEMAS}
 _REFUSED = fastavro.parse_schema(REFUSED_SCHEMA)
-FIRST_EVENT_HEADER, *_, EVENT_HEADER = _EVENTS
+*_, EVENT_HEADER = _EVENTS
+_LACKING = {
+    header: ADDED[known:]
+    for known, (header, schema) in enumerate(zip(_EVENTS, RELEASED_EVENT_SCHEMAS, strict=True))
+    if header == EVENT_HEADER or schema["fields"][-1]["name"] in LAST_FIELDS
+}
+"""The schemas that releases have written, oldest first, with the fields that each lacks."""
 REFUSED_HEADER = single_object_header(REFUSED_SCHEMA)
 
 
 def encode_event(event: Mapping[str, Any]) -> bytes:
-    """In the first schema if that holds it all, since services of every release read that one."""
-    is_newer = any(event.get(name) is not None for name in ADDED)
-    return encode_event_as(EVENT_HEADER if is_newer else FIRST_EVENT_HEADER, event)
+    """In the oldest schema that holds it all, so that services of older releases can read it."""
+    fitting = (h for h, names in _LACKING.items() if all(event.get(n) is None for n in names))
+    return encode_event_as(next(fitting), event)
 
 
 def encode_event_as(header: bytes, event: Mapping[str, Any]) -> bytes:
@@ -43,14 +55,15 @@ def encode_event_as(header: bytes, event: Mapping[str, Any]) -> bytes:
 
 def earlier_encodings(value: bytes) -> Iterator[bytes]:
     """What earlier releases made of the input of which this one made that record."""
-    if not value.startswith(EVENT_HEADER):
+    own, headers = value[:SINGLE_OBJECT_HEADER_BYTES], list(_EVENTS)
+    if own not in headers[1:]:
         return
     body = io.BytesIO(value[SINGLE_OBJECT_HEADER_BYTES:])
-    event: Any = fastavro.schemaless_reader(body, _EVENTS[EVENT_HEADER], None)
-    for known, header in enumerate(list(_EVENTS)[:-1]):
+    event: Any = fastavro.schemaless_reader(body, _EVENTS[own], None)
+    for known, header in enumerate(headers[: headers.index(own)]):
         yield encode_event_as(header, event)
         # Where the input itself named a field that they did not know, they made a label of it.
-        texts = {name: str(event[name]) for name in ADDED[known:] if event[name] is not None}
+        texts = {name: str(event[name]) for name in ADDED[known:] if event.get(name) is not None}
         for labels in (texts, {name: text.removesuffix(".0") for name, text in texts.items()}):
             yield encode_event_as(header, event | {"labels": labels | event["labels"]})
 

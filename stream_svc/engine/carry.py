@@ -6,12 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, choose, offsets, only, pick, unnest
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Ints,
+    Mask,
+    choose,
+    is_set,
+    offsets,
+    only,
+    pick,
+    unnest,
+)
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.plan import Disposition
+from stream_svc.engine.rules import IS_OPEN
 from stream_svc.engine.timeline import Timeline
-from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
+from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN, RUN_END_LABEL
 from stream_svc.model.lifecycle import EventType
 
 
@@ -21,7 +33,7 @@ class _Places(NamedTuple):
     in_force: Ints
     """The job's or run's value after the row."""
     showing: Ints
-    """The value for the row in `events`. A late event shows its own, though it changes nothing."""
+    """The value for the row in `events` or `runs`. A late event shows its own, to no effect."""
 
 
 class Carried:
@@ -42,6 +54,11 @@ class Carried:
             self._groups.append(({name: values}, _of_the_run(line, name, _rows_with(values, line))))
         labels, places = _labels(line)
         self._groups.append(({"labels": labels}, places))
+
+    def in_force(self, name: str) -> Coded:
+        """One field, after every row."""
+        fields, places = next(group for group in self._groups if name in group[0])
+        return fields[name].pick(places.in_force)
 
     def in_force_at(self, rows: Ints) -> dict[str, Coded]:
         return self._at([places.in_force.take(rows) for _, places in self._groups])
@@ -93,30 +110,42 @@ def _labels(line: Timeline) -> tuple[Coded, _Places]:
     base = line.lives.previous(source)
     in_force, showing = line.origin.copy(), line.origin.copy()
 
-    rows = np.flatnonzero(has & (base != UNKNOWN))
+    sheds = _shedding(line, values, has)
+    rows = np.flatnonzero((has & (base != UNKNOWN)) | sheds)
     if len(rows):
         # A job that only repeats its labels has nothing to merge.
         codes, life = values.distinct().pick(line.origin).codes, line.lives.of_row[rows]
-        rows = rows[np.isin(life, life[codes[rows] != codes[base[rows]]])]
+        rows = rows[np.isin(life, life[sheds[rows] | (codes[rows] != codes[base[rows]])])]
     if len(rows):
-        involved = np.union1d(rows, base[rows])
+        involved = np.setdiff1d(np.append(rows, base[rows]), UNKNOWN)
         as_dicts = _dicts(values.take(line.origin[involved]).as_array())
         labels = dict(zip(involved.tolist(), as_dicts, strict=True))
         merged: list[dict[str, str]] = []
         for row, earlier in zip(rows.tolist(), base[rows].tolist(), strict=True):
-            own, before = labels[row], labels[earlier]
+            own, before = labels[row], labels.get(earlier, {})
             labels[row] = shown = before | own
             in_force[row] = showing[row] = len(values) + len(merged)
             merged.append(shown)
-            if fills[row] or len(shown) > MAX_MAP_ENTRIES:
+            if fills[row] or sheds[row] or len(shown) > MAX_MAP_ENTRIES:
                 # A late `submitted` supplies only the keys that the job lacks.
                 kept = shown | before if fills[row] else shown
                 labels[row] = dict(islice(kept.items(), MAX_MAP_ENTRIES))
+                if sheds[row]:
+                    labels[row].pop(RUN_END_LABEL, None)
                 in_force[row] += 1
                 merged.append(labels[row])
         values = Coded.concat([values, Coded.of(_maps(merged))])
     in_force = pick(in_force, source)
     return values, _Places(in_force, choose(has, showing, in_force))
+
+
+def _shedding(line: Timeline, labels: Coded, has: Mask) -> Mask:
+    """The rows that end a run, but not its job, with the label that is that run's alone."""
+    sheds = has & line.closes & IS_OPEN[line.state]
+    if sheds.any():
+        own = labels.take(line.origin[sheds]).as_array()
+        sheds[sheds.copy()] = is_set(pc.map_lookup(own, RUN_END_LABEL, "first"))
+    return sheds
 
 
 def _dicts(maps: pa.Array) -> list[dict[str, str]]:

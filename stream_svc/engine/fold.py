@@ -36,7 +36,7 @@ class RunTotals:
         self.ended = {name: values[line.runs.of_row[rows]] for name, values in self.totals.items()}
         self.ended["run_micros"][line.is_lost[rows]] = np.nan
         seconds = self.ended["run_micros"] / MICROS_PER_SECOND
-        self.fields = carried.in_force_at(rows)
+        self.fields = carried.shown_at(rows)
         for resource in ("cpu", "gpu"):
             amount = self.fields[resource].as_floats()
             self.ended[f"{resource}_hours"] = seconds * amount / 3600
@@ -94,6 +94,7 @@ def life_states(
     for name in ("cluster", "job_id", "task_id"):
         columns[name] = line.values(name).pick(line.origin[lives.first])
     columns |= carried.in_force_at(lives.last)
+    columns["start_eligible_at"] = _start_eligible_at(line, carried, columns["started_at"])
     for state in (State.QUEUED, State.HELD, State.SUSPENDED):
         name = f"{state.name.lower()}_micros"
         columns[name] = line.time_in(state, lives, name)
@@ -104,6 +105,21 @@ def life_states(
         missing = np.nan if values.dtype.kind == "f" else UNKNOWN
         columns[f"open_{name}"] = pick(values, open_run, missing)
     return Frame.from_columns(JOB, columns | _usage_totals(line, rules))
+
+
+def _start_eligible_at(line: Timeline, carried: Carried, started_at: Ints) -> Ints:
+    """The value at the first start, or else the first one since that is not after that start."""
+    lives, kept = line.lives, line.kept_for(line.lives, "start_eligible_at")
+    values = carried.in_force("eligible_at")
+    if not len(values.values):
+        return kept
+    eligible = pick(as_ints(values.values), values.codes)
+    is_start = line.applied & (line.plan.event_type == EventType.RUNNING)
+    had_started = pick(as_ints(line.kept["started_at"]), line.kept_row) != UNKNOWN
+    starts = lives.running_total((is_start | had_started).astype(np.int64))
+    fits = (is_start & (starts == 1)) | ((starts > 0) & (eligible <= started_at[lives.of_row]))
+    rows = np.flatnonzero(fits & (eligible != UNKNOWN))
+    return lives.earliest(kept, rows, eligible[rows])
 
 
 def _last_key(line: Timeline, among: Mask, kept_column: str) -> Keys:

@@ -1,12 +1,14 @@
 """The rows that a folded batch adds to the lake's tables, and the timings for the metrics."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, only, pick
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, as_mask, only, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.carry import Carried
 from stream_svc.engine.fold import RunTotals
@@ -15,13 +17,15 @@ from stream_svc.engine.rules import EVENT_NAMES, IS_ENDED, event_names, state_na
 from stream_svc.engine.sent import sent_columns
 from stream_svc.engine.state.tables import QUARTILES
 from stream_svc.engine.timeline import Timeline
-from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
+from stream_svc.engine.waits import Waits
+from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, RESIZED
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
 _JOB_ENDED = Coded.of(pa.array(["job_ended"]))
-_OUTCOME_OF_EVENT_TYPE = EVENT_NAMES.fill_null("lost")
+_OUTCOMES = pa.array([*EVENT_NAMES.fill_null("lost").to_pylist(), RESIZED])
+"""By event type, and then one more."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,9 @@ class BatchResult:
     stay_seconds: Floats
     """For each row in `events`, the time that it adds to that state, or NaN."""
     started: Frame
-    """The cluster and the carried fields of the jobs whose wait became known."""
-    wait_seconds: Floats
+    """The cluster and the carried fields of the jobs of which a wait became known."""
+    waits: Waits
+    """For each of those jobs. NaN unless it became known."""
     duplicates: int
 
 
@@ -46,13 +51,7 @@ def result_of(
     event_rows = np.flatnonzero(line.plan.event != UNKNOWN)
     endings = np.flatnonzero(line.applied & IS_ENDED[line.state])
     ended_jobs, ended_tasks = endings[~line.is_task[endings]], endings[line.is_task[endings]]
-    wait = _wait_seconds(lives["submitted_at"], lives["started_at"])
-    kept_wait = _wait_seconds(
-        *(line.kept_for(line.lives, n) for n in ("submitted_at", "started_at"))
-    )
-    started = np.flatnonzero(
-        ~np.isnan(wait) & np.isnan(kept_wait) & ~line.is_task[line.lives.first]
-    )
+    started, waits = _new_waits(line, lives)
     stay_micros = np.where(line.is_task, np.nan, line.stay_micros)
     return BatchResult(
         rows={
@@ -64,7 +63,7 @@ def result_of(
         state_left=state_names(line.state_before[event_rows]),
         stay_seconds=stay_micros[event_rows] / MICROS_PER_SECOND,
         started=lives.select(("cluster", *CARRIED)).take(started),
-        wait_seconds=wait[started],
+        waits=waits,
         duplicates=duplicates,
     )
 
@@ -98,15 +97,21 @@ def _runs(line: Timeline, runs: RunTotals, lives: Frame) -> Frame:
         name: values.take(of_jobs) for name, values in (runs.ended | runs.fields).items()
     }
     columns |= {name: lives[name].take(line.lives.of_row[rows]) for name in ("cluster", "job_id")}
-    columns |= _of_the_ending(line, rows) | {
+    columns |= _of_the_ending(line, rows)
+    columns |= {
         "run_index": line.num_runs[rows] - 1,
-        "outcome": Coded(
-            _OUTCOME_OF_EVENT_TYPE, np.maximum(line.plan.event_type[rows], EventType.NONE)
-        ),
+        "outcome": _outcomes(line.plan.event_type[rows], columns["reason"]),
         "run_seconds": columns["run_micros"] / MICROS_PER_SECOND,
         "suspended_seconds": _seconds_or_zero(columns["suspended_micros"]),
     }
     return Frame.from_columns(RUNS.schema, columns)
+
+
+def _outcomes(event_types: Ints, reasons: Coded) -> Coded:
+    says_resized = pick(as_mask(pc.equal(reasons.values, RESIZED)), reasons.codes, False)
+    codes = np.maximum(event_types, EventType.NONE)
+    codes[says_resized & (event_types == EventType.REQUEUED)] = len(_OUTCOMES) - 1
+    return Coded(_OUTCOMES, codes)
 
 
 def _ended(table: Table, line: Timeline, lives: Frame, rows: Ints) -> Frame:
@@ -114,7 +119,7 @@ def _ended(table: Table, line: Timeline, lives: Frame, rows: Ints) -> Frame:
     columns: dict[str, Any] = ended.columns | _of_the_ending(line, rows)
     columns |= {
         "state": state_names(ended["state"]),
-        "wait_seconds": _wait_seconds(ended["submitted_at"], ended["started_at"]),
+        **Waits.of(ended.__getitem__)._asdict(),
         "run_seconds": ended["run_micros"] / MICROS_PER_SECOND,
         "avg_gflops": ended["gflops_weighted"] / ended["gflops_weight"],
     }
@@ -142,6 +147,8 @@ def _seconds_or_zero(micros: Floats) -> Floats:
     return np.fmax(micros, 0) / MICROS_PER_SECOND
 
 
-def _wait_seconds(submitted_at: Ints, started_at: Ints) -> Floats:
-    known = (submitted_at != UNKNOWN) & (started_at >= submitted_at)
-    return np.where(known, started_at - submitted_at, np.nan) / MICROS_PER_SECOND
+def _new_waits(line: Timeline, lives: Frame) -> tuple[Ints, Waits]:
+    now, before = Waits.of(lives.__getitem__), Waits.of(partial(line.kept_for, line.lives))
+    new = np.where(np.isnan(before), now, np.nan)
+    rows = np.flatnonzero(~np.isnan(new).all(axis=0) & ~line.is_task[line.lives.first])
+    return rows, Waits(*new[:, rows])

@@ -78,6 +78,9 @@ TASKS_FINISHED = _of_jobs("tasks_finished_total", "counter", "Tasks that ended."
 JOB_WAIT = _of_jobs(
     "job_wait_seconds", "histogram", "Submission to first start, once both are known."
 )
+JOB_ELIGIBLE_WAIT = _of_jobs(
+    "job_eligible_wait_seconds", "histogram", "The same, without the time before `eligible_at`."
+)
 JOB_RUN = _of_jobs("job_run_seconds", "histogram", "A job's time running, when it ends.")
 TASK_RUN = _of_jobs("task_run_seconds", "histogram", "A task's time running, when it ends.")
 STATE_SECONDS = _of_jobs(

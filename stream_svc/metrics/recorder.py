@@ -45,9 +45,9 @@ class Recorder:
         groups = group_rows(events, self.job_labels)
         self.add_up(m.EVENTS, groups.by(events["event"]), np.ones(len(events)))
         self.add_up(m.STATE_SECONDS, groups.by(result.state_left), result.stay_seconds)
-        self.distribute(
-            m.JOB_WAIT, group_rows(result.started, self.job_labels), result.wait_seconds
-        )
+        groups = group_rows(result.started, self.job_labels)
+        self.distribute(m.JOB_WAIT, groups, result.waits.wait_seconds)
+        self.distribute(m.JOB_ELIGIBLE_WAIT, groups, result.waits.eligible_wait_seconds)
         for table, finished, run_time in (
             ("jobs", m.JOBS_FINISHED, m.JOB_RUN),
             ("tasks", m.TASKS_FINISHED, m.TASK_RUN),

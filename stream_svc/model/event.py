@@ -57,6 +57,8 @@ FIELDS: dict[str, FieldType] = {
 }
 ADDED = tuple(FIELDS)[_FIRST_FIELD_COUNT:]
 """The fields that the first release lacked, oldest first."""
+LAST_FIELDS = ("counters", "billing_units")
+"""The last field of each schema that an earlier release wrote, oldest first."""
 REQUIRED = ("time", "cluster", "job_id", "event")
 CARRIED = (
     "queue",
@@ -79,6 +81,10 @@ CARRIED = (
 """The fields that stay with a job once an event has set them."""
 OF_THE_RUN = ("node", "hosts", "worker")
 """Those that stay only until its run ends."""
+RUN_END_LABEL = "native_state"
+"""It says how a run ended, so a job that goes on does not keep it."""
+RESIZED = "resized"
+"""As the reason of `requeued`, it says that the job goes on at another size, with no work lost."""
 
 MICROS_PER_SECOND = 1_000_000
 MAX_TIME_MICROS = 4_102_444_800 * MICROS_PER_SECOND  # 2100-01-01
@@ -88,6 +94,17 @@ MAX_STRING_BYTES = 64 * 2**10
 MAX_MAP_ENTRIES = 1024
 MAX_HOSTS = 100_000
 MAX_JSON_DEPTH = 32
+MAX_AMOUNTS = {
+    "cpu": 10**8,
+    "gpu": 10**7,
+    "num_nodes": 10**7,
+    "memory_bytes": 2**60,
+    "ephemeral_storage_bytes": 2**60,
+    "billing_units": 10**15,
+    "cpu_seconds_used": 10**15,
+}
+"""Beyond any machine. One such value, often a code for "none", would swamp every total."""
+UNSET_TIME = 0
 
 
 def gpu_type_of(models: Iterable[str | None]) -> str | None:

@@ -33,7 +33,7 @@ _Named = TypeVar("_Named", "Column", pa.Field)
 
 
 _OF_THE_LOG = ("import_id", "source_format", "sent_fields", "sent_labels")
-LATER_COLUMNS = (*ADDED[:2], *_OF_THE_LOG, *ADDED[2:])
+LATER_COLUMNS = (*ADDED[:2], *_OF_THE_LOG, "eligible_wait_seconds", *ADDED[2:])
 """The columns that the first release lacked, oldest first."""
 
 
@@ -128,7 +128,7 @@ RUNS = Table(
     (
         *_of_the_event("cluster", "job_id", *CARRIED),
         Column("run_index", INT, "0 for the job's first run."),
-        Column("outcome", TEXT, "The event that ended the run, or `lost`."),
+        Column("outcome", TEXT, "The event that ended the run, `resized` or `lost`."),
         *_of_the_event("reason", "exit_code"),
         Column("node", TEXT, "The run's main host."),
         *_of_the_event("hosts", "worker"),
@@ -152,6 +152,11 @@ _OF_AN_ENDED_JOB = (
     Column("started_at", TIMESTAMP, "The time of its first `running` event."),
     Column("ended_at", TIMESTAMP, "When it ended. If lost, the time of its last lifecycle event."),
     Column("wait_seconds", DOUBLE, "`started_at` - `submitted_at`. Null if that is negative."),
+    Column(
+        "eligible_wait_seconds",
+        DOUBLE,
+        "The wait since `eligible_at` as it was at the first start. Without one, `wait_seconds`.",
+    ),
     Column("run_seconds", DOUBLE, "The sum over its runs."),
     Column("queued_seconds", DOUBLE, "Time seen in state `queued`."),
     Column("held_seconds", DOUBLE, "Time seen in state `held`."),

@@ -13,6 +13,7 @@ from stream_svc.columnar.arrays import as_floats, as_ints, batch_of
 from stream_svc.columnar.segments import is_last
 from stream_svc.engine.rules import EVENT_NAMES, STATE_NAMES
 from stream_svc.engine.view import StateView, keys_with_id
+from stream_svc.engine.waits import Waits
 from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
@@ -52,6 +53,7 @@ _COLUMNS = pa.schema(
         *((name, _STORED.field(stored).type) for name, stored in _RENAMED.items()),
         *((name, pa.float64()) for name in _FROM_MICROS),
         ("stream", pa.string()),
+        ("eligible_wait_seconds", pa.float64()),
     ]
 )
 OPEN_JOBS = pa.schema(added_last(_COLUMNS))
@@ -151,6 +153,8 @@ def _public(stored: pa.RecordBatch, stream: str) -> pa.RecordBatch:
     for name, source in _FROM_MICROS.items():
         seconds = as_floats(stored[source]) / MICROS_PER_SECOND
         columns[name] = np.nan_to_num(seconds) if name in _ZERO_IF_NONE else seconds
+    waits = Waits.of(lambda name: as_ints(stored[name]))
+    columns["eligible_wait_seconds"] = waits.eligible_wait_seconds
     columns["state"] = STATE_NAMES.take(stored["state"])
     columns["last_event"] = EVENT_NAMES.take(stored["last_step"])
     columns["stream"] = pa.repeat(stream, len(stored))

@@ -49,6 +49,7 @@ class Job:
     labels: dict = field(default_factory=dict)
     submitted_at: int | None = None
     started_at: int | None = None
+    start_eligible_at: int | None = None
     micros_in: Counter = field(default_factory=Counter)
     run: dict | None = None
     runs: list = field(default_factory=list)
@@ -63,6 +64,12 @@ class Job:
     @property
     def num_runs(self):
         return len(self.runs) + (self.run is not None)
+
+    def note_eligibility(self, is_first_start=False):
+        eligible = self.carried.get("eligible_at")
+        is_wanted = self.start_eligible_at is None and None not in (eligible, self.started_at)
+        if is_wanted and (is_first_start or eligible <= self.started_at):
+            self.start_eligible_at = eligible
 
 
 def identity(event):
@@ -163,6 +170,7 @@ class Oracle:
             if job and job.is_open:
                 job.last_usage = event
                 self._absorb(job, event)
+                job.note_eligibility()
             self._event_row(job, event)
             return
         if job and event["event"] == "submitted":
@@ -182,6 +190,7 @@ class Oracle:
             job.submitted_at = event["time"]
             job.carried = {name: event[name] for name in CARRIED if name in event} | job.carried
             job.labels = event.get("labels", {}) | job.labels
+            job.note_eligibility()
             return job, True
         owners = {event.get("owner"), job.carried.get("owner")} - {None}
         if job.state in ("queued", "held") and len(owners) <= 1:
@@ -203,13 +212,17 @@ class Oracle:
             job.run = {"leased_at": time, "micros_in": {}}
         if name == "submitted":
             job.submitted_at = time
+        is_first_start = name == "running" and job.started_at is None
         if name == "running":
             job.run["started_at"] = time
-            job.started_at = time if job.started_at is None else job.started_at
+            job.started_at = time if is_first_start else job.started_at
         self._absorb(job, event)
+        job.note_eligibility(is_first_start)
         self._event_row(job, event, previous=previous)
         if job.run and job.state not in IN_A_RUN:
             self._end_run(job, event)
+            if job.is_open and "native_state" in event.get("labels", {}):
+                job.labels = {k: v for k, v in job.labels.items() if k != "native_state"}
         if not job.is_open:
             self._end(job, event, arrival)
 
@@ -265,6 +278,8 @@ class Oracle:
         if "task_id" not in job.ids:
             row = job.ids | job.carried | run | self._ending(event)
             row |= {"labels": job.labels, "run_index": len(job.runs), "outcome": event["event"]}
+            if (event["event"], event.get("reason")) == ("requeued", "resized"):
+                row["outcome"] = "resized"
             row["run_seconds"] = seconds
             row["suspended_seconds"] = micros_in.get("suspended", 0) / SECOND
             self._write("runs", row)
@@ -277,6 +292,9 @@ class Oracle:
         row |= {"submitted_at": job.submitted_at, "started_at": job.started_at}
         if None not in (job.submitted_at, job.started_at) and job.started_at >= job.submitted_at:
             row["wait_seconds"] = (job.started_at - job.submitted_at) / SECOND
+        row["eligible_wait_seconds"] = row.get("wait_seconds")
+        if (job.start_eligible_at or -1) > (job.submitted_at or -1):
+            row["eligible_wait_seconds"] = max(job.started_at - job.start_eligible_at, 0) / SECOND
         row["run_seconds"] = divided(total(run["micros"] for run in job.runs), SECOND)
         for state in ("queued", "held", "suspended"):
             row[f"{state}_seconds"] = job.micros_in[state] / SECOND

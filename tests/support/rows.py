@@ -45,9 +45,10 @@ def in_any_order(rows):
     return sorted(rows, key=as_text)
 
 
-def assert_lake_equals(lake, oracle):
+def assert_lake_equals(lake, oracle, without=()):
     for table in JOB_TABLES:
-        assert in_any_order(lake_rows(lake, table, SOURCE)) == in_any_order(oracle.tables[table])
+        due = [{n: v for n, v in row.items() if n not in without} for row in oracle.tables[table]]
+        assert in_any_order(lake_rows(lake, table, (*SOURCE, *without))) == in_any_order(due)
 
 
 def assert_case(case, rows_of):

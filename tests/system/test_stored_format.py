@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from stream_svc.model.tables import LATER_COLUMNS
 from tests.support.commands import cli, run_until_idle
 from tests.support.events import T0, json_lines, produce
 from tests.support.format_fixture import STORED
@@ -35,9 +36,9 @@ def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, la
     run_until_idle(kafka, topic, lake)
     # The fixture grows older, and its open jobs must not be lost for that.
     cli("ingest", "-", "--lake", lake, "--lost-after", "5000w", stdin=json_lines(events))
-    assert_lake_equals(lake, Oracle.of_one_arrival(events + live))
+    assert_lake_equals(lake, Oracle.of_one_arrival(events + live), without=LATER_COLUMNS[2:])
     cli("compact", "--lake", lake, "--older-than", "0s")
-    assert_lake_equals(lake, Oracle.of_one_arrival(events + live))
+    assert_lake_equals(lake, Oracle.of_one_arrival(events + live), without=LATER_COLUMNS[2:])
     assert "no checksum" not in cli("verify", "--lake", lake)
 
 

@@ -43,6 +43,7 @@ JOB = pa.schema(
         *(EVENT.field(name) for name in ("cluster", "job_id", "task_id", *CARRIED, *OF_THE_RUN)),
         ("submitted_at", TIMESTAMP),
         ("started_at", TIMESTAMP),
+        ("start_eligible_at", TIMESTAMP),  # `eligible_at` as it was for the first start
         ("num_runs", INT),
         # Doubles hold these exactly, up to 285 years.
         *((f"{state}_micros", DOUBLE) for state in ("queued", "held", "suspended", "run")),

@@ -21,13 +21,13 @@ OPTIONAL_FIELDS = {
     "gpu_type": ["a100", "t4"],
     "billing_units": [0.0, 2.5],
     "num_nodes": [1, 2],
-    "eligible_at": [0, 7],
-    "labels": [{"a": "1"}, {"a": "2", "b": ""}, {"c": "3"}],
+    "eligible_at": [7, 400_000, 3_000_000],
+    "labels": [{"a": "1"}, {"a": "2", "b": ""}, {"c": "3"}, {"native_state": "NF"}],
     "node": ["n1", "n2"],
     "hosts": [["n1"], ["n1", "n2"]],
     "worker": ["w1", "w2"],
     "exit_code": [-1, 0, 3],
-    "reason": ["oom"],
+    "reason": ["oom", "resized"],
     "cpu_seconds_used": [0.0, 0.7, 90.0],
     "memory_used_bytes": [0, 3560026112, 2**60 + 1],
     "gflops": [0.1, 4.98561, 9.3],
@@ -70,7 +70,7 @@ def random_arrivals(rng, count, jobs, chaos):
         usual = USUAL_NEXT.get(last.get(ids), ["submitted"])
         last[ids] = rng.choice(list(EVENTS) if rng.random() < chaos else usual)
         event = {"cluster": ids[0], "job_id": ids[1], "event": last[ids]}
-        event["time"] = rng.randrange(time + 2) if rng.random() < chaos else time
+        event["time"] = rng.randrange(1, time + 2) if rng.random() < chaos else time
         event |= {"task_id": ids[2]} if ids[2] else {}
         event |= {k: rng.choice(v) for k, v in OPTIONAL_FIELDS.items() if rng.random() < 0.25}
         arrivals.append((event, stamp - (rng.random() < chaos) * rng.randrange(15)))
@@ -135,7 +135,7 @@ def test_any_batch_split_and_any_restart_give_the_oracles_rows(
 @given(histories(), CUTS, st.randoms(use_true_random=True))
 def test_duplicates_and_disorder_within_the_window_change_nothing(arrivals, cuts, rng):
     # Distinct times, because equal ones apply in the order of arrival.
-    events = [event | {"time": 10 * at} for at, (event, _) in enumerate(arrivals)]
+    events = [event | {"time": 10 + 10 * at} for at, (event, _) in enumerate(arrivals)]
     sent = events + rng.choices(events, k=len(events) // 3)
     delayed = sorted(((e, e["time"] + rng.randrange(50)) for e in sent), key=lambda pair: pair[1])
     tidy = run_oracle([(event, event["time"]) for event in events], window=50)
