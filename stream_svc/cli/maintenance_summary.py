@@ -4,8 +4,8 @@ from functools import partial
 
 from stream_svc.cli.process import say
 from stream_svc.errors import ServiceError
+from stream_svc.lake.findings import REMEDIES, FindingKind
 from stream_svc.maintenance.compact import Compacted
-from stream_svc.maintenance.findings import REMEDIES, FindingKind
 from stream_svc.maintenance.stream_audit import RESULTS, StreamAudit
 from stream_svc.maintenance.verify import VerifyReport
 from stream_svc.query.formatting import plural

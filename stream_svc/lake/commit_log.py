@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.format import Commit, DataFile, Manifest, Published
+from stream_svc.lake.intent_log import newest_intent
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store, in_parallel
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stream_svc.errors import HaltError
 from stream_svc.model.topic_identity import TopicIdentity
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 COMPACTED = "compacted"
@@ -19,7 +19,12 @@ MANIFESTS_FOLDER = "_meta/manifests"
 TOPICS_FOLDER = "_meta/topics"
 COMPACTION_FOLDER = "_meta/compaction"
 MERGES_STAGED_FOLDER = f"{COMPACTION_FOLDER}/staged"
+REWRITES_FOLDER = "_meta/rewrites"
+AMENDMENTS_FOLDER = "_meta/amendments"
+IMPORTS_FOLDER = "_meta/imports"
+INDEX_FOLDER = "_meta/index"
 
+Thresholds = tuple[float, float, float]
 StatePart = Literal["held", "jobs", "seen", "note"]
 """The stored names of the reorder buffer, the jobs, the dedup index and side state."""
 
@@ -91,13 +96,28 @@ class Covered(msgspec.Struct, frozen=True):
 
 
 class Intent(Versioned, frozen=True, kw_only=True):
-    """One merge in one folder of a table, and the sum of those before it."""
+    """One rewrite of one folder of a table, and the sum of those before it."""
 
     seq: int = 0
-    staged: str = ""
-    """The source of the last of `files`."""
+    """Also the number of its last new file. It skips the numbers of any others."""
+    follows: int = 0
     files: tuple[Merged, ...] = ()
+    sources: dict[str, str] = {}
+    """Where each of its new files is staged."""
+    staged: str = ""
+    """Up to format 3, the source of the last of `files`."""
     covered: dict[str, Covered] = {}
+    added: int = 0
+    removed: int = 0
+    """Like `added`, rows by all corrections. With `covered`, they add up to those of `files`."""
+    correction: int = 0
+    """The last that changed the folder."""
+
+    def outputs(self) -> list[tuple[str, Merged]]:
+        """Its new files, each with its source."""
+        if self.staged:
+            return [(self.staged, self.files[-1])]
+        return [(self.sources[f.visible], f) for f in self.files if f.visible in self.sources]
 
     def replaces(self, visible: str) -> bool:
         """Whether that file's rows are in one of `files` instead."""
@@ -136,6 +156,10 @@ class Commit(Versioned, frozen=True, kw_only=True):
     files: tuple[DataFile, ...] = ()
     recent: tuple[Published, ...] | None = None
     """The files that no manifest has yet, `files` included. Null if its writer kept none."""
+    corrections: int = 0
+    """The state has taken in the amendments of the corrections up to this one."""
+    thresholds: tuple[Thresholds, Thresholds] | None = None
+    """Its writer's --flops-thresholds and --memory-thresholds, which a replay needs."""
 
 
 class Resumption(msgspec.Struct, frozen=True):
@@ -193,6 +217,14 @@ class Binding(Versioned, frozen=True, kw_only=True):
 class Origin(NamedTuple):
     stream: str
     seq: int
+
+
+class StagedOutput(NamedTuple):
+    folder: str
+    seq: int
+    """The first number that its intent takes."""
+    correction: int | None
+    """For a correction's, the one before that."""
 
 
 V = TypeVar("V", bound=Versioned)
@@ -302,10 +334,14 @@ def intent_key(folder: str, seq: int) -> str:
     return f"{COMPACTION_FOLDER}/{folder}/{seq:020}.json"
 
 
-def staged_merge_key(folder: str, seq: int, token: str) -> str:
-    return f"{MERGES_STAGED_FOLDER}/{seq:020}-{token}-{folder.replace('/', '-')}.bin"
+def staged_output_key(folder: str, seq: int, token: str, correction: int | None) -> str:
+    after = "" if correction is None else f".c{correction}"
+    return f"{MERGES_STAGED_FOLDER}/{seq:020}-{token}-{folder.replace('/', '-')}{after}.bin"
 
 
-def folder_of_staged_merge(key: str) -> str | None:
-    match = re.search(r"/[0-9]{20}-[0-9a-f]+-(\w+)-(date=[0-9-]+)\.[^/]+$", key)
-    return f"{match[1]}/{match[2]}" if match else None
+def staged_output_of(key: str) -> StagedOutput | None:
+    name = r"/([0-9]{20})-[0-9a-f]+-(\w+)-(date=[0-9-]+)(?:\.c([0-9]+))?\.[^/]+$"
+    if not (match := re.search(name, key)):
+        return None
+    correction = int(match[4]) if match[4] else None
+    return StagedOutput(f"{match[2]}/{match[3]}", int(match[1]), correction)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.compaction_log import newest_seqs, read_intents
 from stream_svc.lake.format import Commit, Intent
+from stream_svc.lake.intent_log import newest_seqs, read_intents
 from stream_svc.lake.store import Store, in_parallel
 
-_NOT_STREAMS = ("_meta/tmp", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER)
+_NOT_STREAMS = (
+    *("_meta/tmp", "_meta/bills", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER),
+    *(fmt.REWRITES_FOLDER, fmt.AMENDMENTS_FOLDER, fmt.IMPORTS_FOLDER, fmt.INDEX_FOLDER),
+)
 
 
 class TableFile(NamedTuple):
@@ -36,11 +39,13 @@ async def table_files(
     table_name: str,
     wants_date: Callable[[str], bool] = lambda _: True,
     commits: dict[str, Commit] | None = None,
+    pending: dict[str, Intent] | None = None,
 ) -> list[TableFile]:
     """Files that have each row once, and every row committed before the call, by date.
 
     A key may be gone by the time that it is read: then list again, and start over.
     To list several tables, pass `newest_commits` so that they are read only once.
+    `pending` are the intents of an unfinished correction, which count as stored.
     """
     # The order matters: a file that the listing lacks is in a commit read before it, or in an
     # intent read after it.
@@ -51,7 +56,14 @@ async def table_files(
             sources[fmt.folder_of(file.visible)][file.visible] = file.staged
     listed = _by_folder(await store.list(table_name))
     seqs = await newest_seqs(store, table_name)
-    folders = [f for f in sorted({*listed, *sources, *seqs}) if wants_date(fmt.date_of(f))]
+    pending = {
+        folder: intent
+        for folder, intent in (pending or {}).items()
+        if folder.startswith(f"{table_name}/") and intent.seq >= seqs.get(folder, 0)
+    }
+    folders = [
+        f for f in sorted({*listed, *sources, *seqs, *pending}) if wants_date(fmt.date_of(f))
+    ]
 
     def is_one_merged_file(folder: str) -> bool:
         origins = [fmt.origin_of(key) for key in {*listed[folder], *sources[folder]}]
@@ -60,6 +72,7 @@ async def table_files(
     intents = await read_intents(
         store, {f: seqs[f] for f in folders if f in seqs and not is_one_merged_file(f)}
     )
+    intents |= pending
     files = []
     for folder in folders:
         keys = await _readable(
@@ -83,8 +96,7 @@ def _by_folder(keys: Iterable[str]) -> dict[str, set[str]]:
 async def _readable(
     store: Store, listed: set[str], sources: dict[str, str], intent: Intent
 ) -> list[str]:
-    if intent.files:
-        sources = sources | {intent.files[-1].visible: intent.staged}
+    sources = sources | {file.visible: source for source, file in intent.outputs()}
     merged = {file.visible for file in intent.files}
     keys = sorted(key for key in {*listed, *sources, *merged} if not intent.replaces(key))
     if unseen := [key for key in keys if key not in listed and key in sources]:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from stream_svc.lake import format as fmt
-from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.format import Commit
+from stream_svc.lake.intent_log import newest_intent
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.model.tables import TABLES
 

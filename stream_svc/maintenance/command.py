@@ -1,5 +1,7 @@
 """`verify` and `compact`."""
 
+from stream_svc.lake.findings import ACKNOWLEDGED_KEY
+from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.opening import (
     open_existing_lake,
     open_lake,
@@ -8,8 +10,6 @@ from stream_svc.lake.opening import (
 )
 from stream_svc.logs import log
 from stream_svc.maintenance.compact import Compacted, Compaction
-from stream_svc.maintenance.findings import ACKNOWLEDGED_KEY
-from stream_svc.maintenance.folder_audit import ProgressBar
 from stream_svc.maintenance.verify import Verification, VerifyReport
 from stream_svc.settings.commands import CompactSettings, VerifySettings
 

@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import math
-import secrets
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -11,33 +10,24 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import pyarrow as pa
-
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.compaction_log import (
-    carry_out,
-    commit_intent,
-    finish_interrupted,
-    finish_merge,
-)
-from stream_svc.lake.encoding import as_parquet, from_parquet
-from stream_svc.lake.format import Commit, Covered, Intent, Merged, Published, streams_of
-from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.store import Store
-from stream_svc.lake.table_reader import downloaded
-from stream_svc.maintenance.findings import damage_of
-from stream_svc.maintenance.folder_audit import (
+from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.folder_audit import (
     FolderAudit,
     FolderAuditor,
     ProgressBar,
     is_stream,
     present_folders,
 )
-from stream_svc.model.tables import TABLES, Table
+from stream_svc.lake.format import Intent, Merged, Published
+from stream_svc.lake.listing import newest_commits
+from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, whole
+from stream_svc.lake.rewrite_log import commit_merge, finish_interrupted
+from stream_svc.lake.store import Store
+from stream_svc.lake.table_reader import downloaded
+from stream_svc.model.tables import TABLES
 
-_BYTES_PER_PIECE = 2**15  # what a table of no rows costs
 _LARGEST_MERGE_BYTES = 2**30  # a column of text must stay under 2 GiB
 
 
@@ -70,12 +60,12 @@ class Compaction:
         with suppress(HaltError):  # it is met again, and reported, in its folder
             self._done.finished = await finish_interrupted(self._store)
         commits = {s: c for s, c in (await newest_commits(self._store)).items() if is_stream(s)}
-        for stream, commit in commits.items():
-            await self._remove_sources(stream, commit)
-        auditor = FolderAuditor(self._store, commits, damaged=set())
+        await remove_sources(self._store, commits)
+        auditor = FolderAuditor(self._store, commits)
         await auditor.load()
         present, _ = await present_folders(self._store, set(TABLES))
-        folders = sorted(one for one in auditor.committed_folders() | present if one[1] in TABLES)
+        committed = await auditor.committed_folders()
+        folders = sorted(one for one in committed | present if one[1] in TABLES)
         advance = progress(len(folders))
         for date, of_the_date in groupby(folders, key=lambda one: one[0]):
             damages = await auditor.load_date(date)
@@ -85,7 +75,7 @@ class Compaction:
                 try:
                     if damages:  # without the checksums, a damaged file would be merged unnoticed
                         raise HaltError(damages[0].text)
-                    intents[folder] = await self._compact(auditor, TABLES[table], folder)
+                    intents[folder] = await self._compact(auditor, folder)
                 except HaltError as error:
                     self._done.left_alone[folder] = str(error)
                 advance(1)
@@ -94,88 +84,56 @@ class Compaction:
             self._done.finished += await finish_interrupted(self._store)
         return self._done
 
-    async def _remove_sources(self, stream: str, commit: Commit) -> None:
-        """Publish what is left, and see to it that no writer that slept can publish it again."""
-        staged = await self._store.list(fmt.staged_folder(stream))
-        log, unremoved = CommitLog(self._store, stream), set(staged)
-        kept = {file.key for file in commit.state}
-        for file in commit.files:
-            with suppress(HaltError):  # it is met again, and reported, in its folder
-                if file.staged not in unremoved or await log.publish(file):
-                    continue
-            kept.add(file.staged)
-        await self._store.delete(
-            [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in kept]
-        )
-
-    async def _compact(self, auditor: FolderAuditor, table: Table, folder: str) -> Intent:
+    async def _compact(self, auditor: FolderAuditor, folder: str) -> Intent:
         audit = await auditor.audit(folder)
         while True:
             try:
-                if not await self._step(table, audit):
+                if not await self._step(audit):
                     self._done.too_young += sum(
                         not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
                         for file in audit.files.values()
                     )
                     return audit.intent
             except FencedError:
-                if (await auditor.audit(folder)).intent.seq == audit.intent.seq:
-                    raise HaltError("the store's listing lacks the newest intent") from None
+                pass
             except HaltError:
                 if audit.agrees_with(await auditor.audit(folder)):
                     raise
             audit = await auditor.audit(folder)
 
-    async def _step(self, table: Table, audit: FolderAudit) -> bool:
+    async def _step(self, audit: FolderAudit) -> bool:
         """Do one thing to the folder. False if there is nothing to do."""
-        folder, intent = audit.folder, audit.intent
         if audit.findings:
             raise HaltError(audit.findings[0].text)
-        # While a merged file has its source it could be published again, so it cannot be an input.
-        if intent.seq and await finish_merge(self._store, folder, intent):
-            return True
         if audit.unpublished:
+            if await finish_interrupted(self._store):
+                return True
             raise HaltError(f"{audit.unpublished[0].visible} is not published")
         if audit.replaced:
-            for file in intent.files:
-                await self._whole(file, await self._store.get(file.visible))
+            if await finish_interrupted(self._store):
+                return True
+            for file in audit.intent.files:
+                await whole(file, await self._store.get(file.visible))
             await self._store.delete(audit.replaced)
             self._done.removed_again += len(audit.replaced)
             return True
         if inputs := _next_inputs(audit.files.values(), self._written_by, self._most_bytes):
-            await self._merge(table, audit, inputs)
+            await self._merge(audit, inputs)
         return bool(inputs)
 
-    async def _merge(self, table: Table, audit: FolderAudit, inputs: list[Published]) -> None:
-        folder, seq = audit.folder, audit.intent.seq + 1
-        pieces = await self._first_few(inputs)
-        inputs = inputs[: len(pieces)]
-        visible = fmt.visible_key(table.name, fmt.date_of(folder), fmt.COMPACTED, seq)
-        output, data = await asyncio.to_thread(merged, table, visible, inputs, pieces)
-        key = fmt.staged_merge_key(folder, seq, secrets.token_hex(8))
-        intent = _intent_after(audit.intent, inputs, output, await self._store.stage(key, data))
-        await commit_intent(self._store, folder, intent)
-        await carry_out(self._store, folder, intent)
-        again = sum(file.visible in self._ours for file in inputs)
-        self._ours.add(visible)
-        self._done.removed[table.name] += len(inputs) - again
-        self._done.written[table.name] += 1 - again
-
-    async def _first_few(self, files: list[Published]) -> list[pa.Table]:
-        """The rows of as many as the memory allows, and of at least two."""
-        pieces, size_bytes = [], 0
-        async for key, file, data in downloaded(self._store, ((f.visible, f) for f in files)):
-            pieces.append(await asyncio.to_thread(from_parquet, key, await self._whole(file, data)))
-            size_bytes += pieces[-1].get_total_buffer_size() + _BYTES_PER_PIECE
-            if size_bytes >= self._most_bytes and len(pieces) > 1:
+    async def _merge(self, audit: FolderAudit, inputs: list[Published]) -> None:
+        """As many of them as the memory allows, and at least two."""
+        draft, taken = FolderDraft(self._store, audit.folder, audit.intent), []
+        async for key, file, data in downloaded(self._store, ((f.visible, f) for f in inputs)):
+            draft.replace(file, await asyncio.to_thread(from_parquet, key, await whole(file, data)))
+            taken.append(file.visible)
+            if draft.held_bytes >= self._most_bytes and len(taken) > 1:
                 break
-        return pieces
-
-    async def _whole(self, file: Published, data: bytes | None) -> bytes:
-        """Merging a damaged file would give its rows a checksum that fits."""
-        if damage := await asyncio.to_thread(damage_of, file.visible, data, file):
-            raise HaltError(damage.text)
-        return data or b""
+        await commit_merge(self._store, audit.folder, intent := await draft.intent())
+        table, again = audit.folder.partition("/")[0], len(self._ours.intersection(taken))
+        self._ours.update(intent.sources)
+        self._done.removed[table] += len(taken) - again
+        self._done.written[table] += 1 - again
 
     async def _remove_manifests(self, auditor: FolderAuditor, intents: dict[str, Intent]) -> None:
         def is_merged(file: Published) -> bool:
@@ -203,49 +161,4 @@ def _next_inputs(files: Iterable[Published], written_by: float, most_bytes: int)
         else:
             by_stream.setdefault(stream, []).append(file)
     in_order = heapq.merge(*by_stream.values(), key=lambda file: file.written_at or 0)
-    return next((group for group in _by_incarnation([*small, *in_order]) if len(group) > 1), [])
-
-
-def _by_incarnation(files: list[Published]) -> list[list[Published]]:
-    """Groups in each of which a topic and a partition name one stream."""
-    groups: list[tuple[dict[object, str], list[Published]]] = []
-    for file in files:
-        places = {fmt.kafka_partition(stream) or stream: stream for stream in streams_of(file)}
-        for streams, group in groups:
-            if all(streams.get(place, stream) == stream for place, stream in places.items()):
-                streams.update(places.items())
-                group.append(file)
-                break
-        else:
-            groups.append((dict(places.items()), [file]))
-    return [group for _, group in groups]
-
-
-def merged(
-    table: Table, visible: str, inputs: list[Published], pieces: list[pa.Table]
-) -> tuple[Merged, bytes]:
-    """Empties `pieces`, to free their memory. Rows of equal time keep their order."""
-    # A column that only some releases wrote is kept, and is null in the others' rows.
-    rows = pa.concat_tables(pieces, promote_options="default")
-    pieces.clear()
-    rows = rows.sort_by(table.date_column)
-    data = as_parquet(rows, rows.schema)
-    return Merged(
-        visible,
-        len(rows),
-        len(data),
-        fmt.checksum(data),
-        round(time.time(), 3),
-        streams=tuple(sorted({stream for file in inputs for stream in streams_of(file)})),
-        memory_bytes=rows.nbytes,
-    ), data
-
-
-def _intent_after(last: Intent, inputs: list[Published], output: Merged, staged: str) -> Intent:
-    covered = dict(last.covered)
-    for file in inputs:
-        if not isinstance(file, Merged):
-            stream, seq = fmt.origin_of(file.visible)
-            covered[stream] = Covered(seq, covered.get(stream, Covered()).rows + file.rows)
-    kept = (file for file in last.files if file not in inputs)
-    return Intent(seq=last.seq + 1, staged=staged, files=(*kept, output), covered=covered)
+    return next((group for group in by_incarnation([*small, *in_order]) if len(group) > 1), [])

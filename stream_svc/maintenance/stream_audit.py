@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.encoding import decode_state
+from stream_svc.lake.findings import Finding, FindingKind, damage_of
 from stream_svc.lake.format import Commit
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.findings import Finding, FindingKind, damage_of
 from stream_svc.model.tables import EVENTS, REJECTS
 
 RESULTS = ("accepted", "late", "duplicate", "rejected")

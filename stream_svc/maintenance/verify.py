@@ -17,11 +17,7 @@ from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify, job_keys
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
-from stream_svc.lake.format import Published
-from stream_svc.lake.listing import stream_names
-from stream_svc.lake.store import Store
-from stream_svc.lake.table_reader import downloaded
-from stream_svc.maintenance.findings import (
+from stream_svc.lake.findings import (
     Finding,
     FindingKind,
     acknowledged_counts,
@@ -29,7 +25,7 @@ from stream_svc.maintenance.findings import (
     ended_twice_text,
     unreadable,
 )
-from stream_svc.maintenance.folder_audit import (
+from stream_svc.lake.folder_audit import (
     FolderAudit,
     FolderAuditor,
     ProgressBar,
@@ -37,6 +33,10 @@ from stream_svc.maintenance.folder_audit import (
     present_folders,
     stray,
 )
+from stream_svc.lake.format import Published
+from stream_svc.lake.listing import stream_names
+from stream_svc.lake.store import Store
+from stream_svc.lake.table_reader import downloaded
 from stream_svc.maintenance.stream_audit import StreamAudit, audit_stream
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
@@ -118,7 +118,7 @@ class Verification:
         commits = {audit.stream: audit.commit for audit in report.streams}
         auditor = FolderAuditor(self._store, commits, damaged)
         await auditor.load()
-        committed = auditor.committed_folders()
+        committed = await auditor.committed_folders()
         present, others = await present_folders(self._store, {*TABLES, *(t for _, t in committed)})
         report.add(map(stray, others))
         folders = sorted(one for one in committed | present if one[0] >= self._first_date)

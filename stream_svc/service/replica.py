@@ -12,7 +12,7 @@ from stream_svc.kafka.connection import KAFKA_FAILURES
 from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
-from stream_svc.lake.compaction_log import finish_interrupted
+from stream_svc.lake.rewrite_log import finish_interrupted
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store
 from stream_svc.logs import ThrottledWarning, log

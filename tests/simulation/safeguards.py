@@ -4,16 +4,17 @@ from unittest.mock import patch
 
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.store import Store
-from stream_svc.maintenance.compact import Compaction
+from stream_svc.maintenance import compact
 
 
 async def _nothing(*_):
     pass
 
 
-async def _publish_and_keep_the_sources(self, stream, commit):
-    for file in commit.files:
-        await CommitLog(self._store, stream).publish(file)
+async def _publish_and_keep_the_sources(store, commits):
+    for stream, commit in commits.items():
+        for file in commit.files:
+            await CommitLog(store, stream).publish(file)
 
 
 async def _stage_unchecked(self, key, data):
@@ -36,6 +37,6 @@ WITHOUT = {
     "copy-check": lambda: patch.object(Store, "publish", _publish_unchecked),
     "newer-commit-check": lambda: patch.object(CommitLog, "check_is_newest", _nothing),
     "source-removal": lambda: patch.object(
-        Compaction, "_remove_sources", _publish_and_keep_the_sources
+        compact, "remove_sources", _publish_and_keep_the_sources
     ),
 }

@@ -5,11 +5,11 @@ from unittest.mock import patch
 
 from stream_svc.errors import FencedError
 from stream_svc.lake import commit_log, writer
-from stream_svc.lake.compaction_log import finish_interrupted
+from stream_svc.lake.findings import FindingKind
 from stream_svc.lake.listing import newest_commits
+from stream_svc.lake.rewrite_log import finish_interrupted
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
-from stream_svc.maintenance.findings import FindingKind
 from stream_svc.model.tables import REJECTS
 from tests.simulation.clock import run_in_simulated_time
 from tests.simulation.world import Connection, World

@@ -10,8 +10,8 @@ import pytest
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import commit_log, table_reader
-from stream_svc.lake.compaction_log import finish_interrupted
 from stream_svc.lake.listing import table_files
+from stream_svc.lake.rewrite_log import finish_interrupted
 from stream_svc.model.tables import REJECTS
 from tests.support.maintenance import compact, findings
 from tests.support.memory_store import MemoryStore
@@ -181,7 +181,7 @@ async def test_inputs_are_kept_if_the_staged_result_is_damaged(store):
         raise KilledError
 
     def has_its_intent(*_):
-        return any(key.startswith(f"_meta/compaction/{FOLDER}") for key in store.objects)
+        return any(key.startswith("_meta/rewrites/") for key in store.objects)
 
     with pytest.raises(KilledError):
         await compact(doing(kill, store.objects, has_its_intent))
@@ -200,10 +200,10 @@ async def test_lost_commits_are_noticed_when_their_files_have_been_merged(store,
         await follow(store, 1, 4)
 
 
-async def test_a_listing_that_hides_the_newest_intent_ends_the_work_on_its_folder(store):
+async def test_a_listing_that_hides_the_newest_rewrite_ends_the_work_on_its_folder(store):
     class Hiding(MemoryStore):
-        async def list(self, folder):
-            return [] if folder.startswith("_meta/compaction") else await super().list(folder)
+        async def page(self, folder, after=""):
+            return ([], True) if folder == "_meta/rewrites" else await super().page(folder, after)
 
-    store.objects[f"_meta/compaction/{FOLDER}/{1:020}.json"] = b"{}"
+    store.objects[f"_meta/rewrites/{10**20 - 2}.json"] = b"{}"
     assert "listing lacks" in (await compact(Hiding(store.objects))).left_alone[FOLDER]

@@ -7,7 +7,7 @@ import pytest
 
 from stream_svc.errors import HaltError
 from stream_svc.lake import commit_log
-from stream_svc.maintenance import findings as acknowledged
+from stream_svc.lake import findings as acknowledged
 from tests.support.maintenance import compact, findings, verify, write
 from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import expected_rows, follow, globbed

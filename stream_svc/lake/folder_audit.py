@@ -3,17 +3,17 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.compaction_log import newest_intent
 from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.findings import Finding, FindingKind, unreadable
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
+from stream_svc.lake.intent_log import newest_intent, newest_seqs
 from stream_svc.lake.store import Store, in_parallel
-from stream_svc.maintenance.findings import Finding, FindingKind, unreadable
 
 ProgressBar = Callable[[int], Callable[[int], None]]
 """Takes the number of folders, and gives what to call with each count done."""
@@ -51,8 +51,16 @@ class FolderAuditor:
     the folder and the intent in that order, and whatever has gone is explained by the last.
     """
 
-    def __init__(self, store: Store, commits: dict[str, Commit], damaged: set[str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        commits: dict[str, Commit],
+        damaged: Collection[str] = (),
+        pending: dict[str, Intent] | None = None,
+    ) -> None:
+        """`pending` are the intents of an unfinished correction, which count as stored."""
         self._store, self._commits, self._damaged = store, commits, damaged
+        self._pending = pending or {}
         self._known_seqs = {stream: commit.seq for stream, commit in commits.items()}
         self._sources = {f.visible: f.staged for commit in commits.values() for f in commit.files}
         self._recent: dict[str, list[Published]] = defaultdict(list)
@@ -65,10 +73,13 @@ class FolderAuditor:
             for file in await CommitLog(self._store, stream).recent_files(commit):
                 self._recent[fmt.folder_of(file.visible)].append(file)
 
-    def committed_folders(self) -> set[tuple[str, str]]:
+    async def committed_folders(self) -> set[tuple[str, str]]:
         """The date and the table of each."""
         tables = (item for commit in self._commits.values() for item in commit.rows.items())
-        return {(date, table) for table, dates in tables for date in dates}
+        rewritten = {*await newest_seqs(self._store), *self._pending}
+        return {(date, table) for table, dates in tables for date in dates} | {
+            (fmt.date_of(folder), folder.partition("/")[0]) for folder in rewritten
+        }
 
     async def load_date(self, date: str) -> list[Finding]:
         keys = await self._store.list(fmt.manifests_folder(date))
@@ -86,7 +97,9 @@ class FolderAuditor:
     async def audit(self, folder: str) -> FolderAudit:
         """Raises HaltError if the folder's intent, or a file with no checksum, is unreadable."""
         present = set(filter(_is_data, await self._store.list(folder)))
-        audit = FolderAudit(folder, intent := await newest_intent(self._store, folder))
+        stored = await newest_intent(self._store, folder)
+        intent = max(stored, self._pending.get(folder, stored), key=lambda one: one.seq)
+        audit = FolderAudit(folder, intent)
         committed = {
             file.visible: file
             for file in (*self._listed.get(folder, ()), *self._recent[folder])
@@ -108,6 +121,10 @@ class FolderAuditor:
             for stream, rows in shortfalls.items()
             if rows
         ]
+        due = sum(one.rows for one in intent.covered.values()) + intent.added - intent.removed
+        if rows := due - sum(file.rows for file in intent.files):
+            text = f"{folder} has {_too(rows)} in its rewritten files"
+            audit.findings.append(Finding(FindingKind.UNBALANCED, text))
         return audit
 
     def _is_in_commits(self, visible: str) -> bool:
@@ -115,8 +132,8 @@ class FolderAuditor:
         return stream in self._commits and seq <= self._commits[stream].seq
 
     async def _source_of(self, visible: str, intent: Intent) -> str | None:
-        is_merged = intent.files and visible == intent.files[-1].visible
-        source = intent.staged if is_merged else self._sources.get(visible)
+        staged = (source for source, file in intent.outputs() if file.visible == visible)
+        source = next(staged, self._sources.get(visible))
         return (
             source if source and source in await self._store.list(fmt.folder_of(source)) else None
         )
