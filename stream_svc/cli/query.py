@@ -56,6 +56,8 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
 
     if name:
         _refuse_idle_flags(name, flags)
+        if name == "budgets" and not settings.site:
+            raise SettingsError("budgets are set in the site file: give --site")
         rows, caveats = command.named_query(settings, name)
         _show(settings, True, rows.schema, iter(rows.to_batches()))
     else:
@@ -99,7 +101,8 @@ def report(**flags: Any) -> None:
 
 def _settings(model: type[S], flags: dict[str, Any]) -> S:
     for name in FILTERS:
-        _text(flags.get(name) or "")
+        for value in flags.get(name) or ():
+            _text(value)
     settings = settings_from(model, flags, with_logs=False)  # the logger is slow to import
     atexit.register(gc.freeze)  # or the interpreter searches all that was imported for cycles
     # In a file or an environment shared with `ingest`, it names the cluster of new events.
@@ -120,6 +123,8 @@ def _refuse_idle_flags(name: str | None, flags: dict[str, Any]) -> None:
         idle = ["from", "to", "by", "now", "cpu_hour_rate", "gpu_hour_rate", *FILTERS]
     else:
         idle = ["from", "to"] * NAMED[name].is_of_now + ["by"] * (NAMED[name].by is None)
+    if name == "budgets":
+        idle += [flag for flag in FILTERS if flag != "account"]
     if given := [flag_of(flag) for flag in idle if flags[flag] not in (None, ())]:
         remedy = "" if name else ": it is for named queries, so say it in the SQL"
         raise SettingsError(f"{given[0]} does not apply to {name or 'SQL'}{remedy}")

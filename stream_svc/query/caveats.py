@@ -5,8 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from stream_svc.query.database import Database
 from stream_svc.query.formatting import duration, plural
+from stream_svc.query.hours import unknown_sizes
 from stream_svc.query.named_queries import NAMED
-from stream_svc.query.scope import Scope, extent, timestamp
+from stream_svc.query.pieces import counted_micros, past_their_limit
+from stream_svc.query.pricing import doubtful_rates
+from stream_svc.query.scope import Scope, extent, micros, timestamp
 
 _STALE_AFTER = timedelta(days=1)
 
@@ -31,36 +34,63 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
         return [empty]
     if NAMED[name].is_of_now:
         now = f"{scope.now.astimezone(scope.period.zone):%Y-%m-%d %H:%M %Z}{scope.filters}"
+        if name == "budgets":
+            return [f"As of {now}." if has_rows else f"The site file has no budget as of {now}."]
         said = f"As of {now}." if has_rows else f"No job is waiting as of {now}."
         return [said, *stale_waits(scope)]
     if not has_rows:
         return [nothing_found(scope)]
-    return [f"For {scope}.", *(stale_runs(scope) if name in ("usage", "utilisation") else ())]
+    said = [f"For {scope}.", *(stale_runs(scope) if name in ("usage", "utilisation") else ())]
+    if name == "usage" and scope.site.rates:
+        said += [*lacking_sizes(scope), *doubtful_rates(scope)]
+    if (
+        name == "utilisation"
+        and "queue" in scope.only
+        and not any(c.queue for c in scope.site.capacities)
+    ):
+        said.append("A queue's capacity is known only from a [[capacity]] in the site file.")
+    return said
+
+
+def lacking_sizes(scope: Scope) -> list[str]:
+    return [
+        f"The rates have a price for {column}, which is unknown for {plural(runs, 'run')}. "
+        "That part of the cost is missing."
+        for column, runs in unknown_sizes(scope).items()
+    ]
 
 
 def stale_runs(scope: Scope) -> list[str]:
-    return [
+    until = min(scope.now, scope.period.end)
+    counted = f"epoch_us(last_event_at) + {counted_micros(scope)} >= {micros(until)}"
+    said = [
         f"Hours are counted for {jobs} still running on {cluster}, up to {silence} after that "
         "cluster's newest event. If the lake is behind, --now sets an earlier end."
-        for cluster, jobs, silence in _stale(scope, "'running'", min(scope.now, scope.period.end))
+        for cluster, jobs, silence in _stale(scope, f"state = 'running' AND {counted}", until)
     ]
+    if overdue := scope.rows(f"SELECT count(*) AS jobs {past_their_limit(scope)}")[0]["jobs"]:
+        said.append(
+            f"No ending was seen for {plural(overdue, 'job')} within the time limit. "
+            "Hours are counted only up to that limit."
+        )
+    return said
 
 
 def stale_waits(scope: Scope) -> list[str]:
     return [
         f"The newest event of {cluster} is {silence} old, so its {jobs} may no longer be waiting."
-        for cluster, jobs, silence in _stale(scope, "'queued', 'held'", scope.now)
+        for cluster, jobs, silence in _stale(scope, "state IN ('queued', 'held')", scope.now)
     ]
 
 
-def _stale(scope: Scope, states: str, until: datetime) -> Iterator[tuple[str, str, str]]:
+def _stale(scope: Scope, condition: str, until: datetime) -> Iterator[tuple[str, str, str]]:
     """An import, or a feed that has stopped, leaves jobs that seem to stay open for ever.
 
     Each cluster is judged alone, since another's feed may be live.
     """
     suspects = scope.rows(f"""
         SELECT cluster, max(last_event_at) AS heard_at,
-            count(*) FILTER (state IN ({states}) AND {scope.wanted()}) AS jobs
+            count(*) FILTER ({condition} AND {scope.wanted()}) AS jobs
         FROM open_jobs GROUP BY cluster
         HAVING jobs > 0 AND heard_at <= {timestamp(until - _STALE_AFTER)} ORDER BY cluster""")
     for row in suspects:

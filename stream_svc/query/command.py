@@ -14,10 +14,11 @@ from pydantic import ValidationError
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.query import caveats
 from stream_svc.query.database import Database, connect, read_lake
+from stream_svc.query.grouping import Grouping
 from stream_svc.query.job_history import History, histories
 from stream_svc.query.named_queries import NAMED
 from stream_svc.query.runner import ask, run_sql
-from stream_svc.query.scope import Grouping, Scope, in_utc, period_of
+from stream_svc.query.scope import Scope, in_utc, period_of
 from stream_svc.query.snapshot import MovedError
 from stream_svc.settings.query import (
     FILTERS,
@@ -27,6 +28,7 @@ from stream_svc.settings.query import (
     ReportSettings,
     ScopeSettings,
 )
+from stream_svc.settings.site import Site
 
 T = TypeVar("T")
 Show = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
@@ -47,7 +49,8 @@ def now_of(settings: AnswerSettings) -> datetime:
 def named_query(settings: QuerySettings, name: str) -> tuple[pa.Table, list[str]]:
     """The rows, and what the user should know about them."""
     by = settings.by if settings.by and NAMED[name].by is not None else None
-    Grouping(by or ())  # a wrong one is refused before the lake is read
+    # A wrong one is refused before the lake is read.
+    Grouping(by or (), settings.site.accounts if settings.site else None)
 
     def read(database: Database) -> tuple[pa.Table, list[str]]:
         scope = _scope(database, settings)
@@ -65,6 +68,11 @@ def sql_query(settings: QuerySettings, sql: str, show: Show) -> list[str]:
         nonlocal shown
         if shown:
             raise ServiceError(str(MovedError()))
+        if settings.site:
+            accounts = settings.site.accounts
+            columns = {"account": accounts.names} | accounts.columns
+            table = pa.table({name: pa.array(c, pa.string()) for name, c in columns.items()})
+            database.connection.register("accounts", table)
         reader = run_sql(database, sql)
         # Most results fit here, so an error or a second attempt comes before any output.
         first, withheld_bytes = [], 0
@@ -85,7 +93,8 @@ def job(settings: JobSettings, job_id: str, now: datetime) -> list[History]:
             return found
         if empty := caveats.empty_lake(database):
             raise ServiceError(f"there is no job {job_id!r}. {empty}")
-        where = f"cluster {settings.cluster!r} of " if settings.cluster else ""
+        clusters = " or ".join(map(repr, settings.cluster))
+        where = f"cluster {clusters} of " if clusters else ""
         raise ServiceError(
             f"there is no job {job_id!r} in {where}{settings.lake}. A new job shows after the "
             "service's next flush."
@@ -143,4 +152,5 @@ def _scope(database: Database, settings: ScopeSettings) -> Scope:
         {name: value for name in FILTERS if (value := getattr(settings, name))},
         settings.cpu_hour_rate,
         settings.gpu_hour_rate,
+        settings.site or Site(),
     )

@@ -41,11 +41,13 @@ class Database:
         self._view = "VIEW"
         self._shared_open_jobs: Callable[[], pa.Table] | None = None
         self.is_sealed = False
+        self.prepared: dict[str, Any] = {}
+        """What each temporary table was made for, so that later queries can use it again."""
         self.connection.execute("SET enable_progress_bar = false")
         # Both would otherwise come from the machine.
         self.connection.execute("SET GLOBAL Calendar = 'gregorian'")
         try:
-            self.connection.execute(f"SET GLOBAL TimeZone = {_literal(zone)}")
+            self.connection.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
         except duckdb.Error:
             raise SettingsError(f"DuckDB does not know the time zone {zone!r}") from None
 
@@ -59,6 +61,7 @@ class Database:
         other = copy.copy(self)
         other.snapshot, other.connection = snapshot, self.connection.cursor()
         other._attached, other._view, other._shared_open_jobs = set(), "TEMP VIEW", open_jobs
+        other.prepared = {}
         return other
 
     def attach(self, names: Iterable[str]) -> None:
@@ -108,9 +111,10 @@ class Database:
         self.connection.execute("SET lock_configuration = true")
 
     def table(self, sql: str, **values: object) -> pa.Table:
-        """Runs the product's own SQL. Users' text goes in `values`, for the $names in it."""
-        self.attach(t for t in re.findall(r"(?:FROM|JOIN)\s+(\w+)", sql) if t in TABLE_NAMES)
-        used = {name: values[name] for name in re.findall(r"\$(\w+)", sql)}
+        """Runs the product's own SQL. Users' text is a `literal`, or one of `values` as $name."""
+        code = re.sub(r"'[^']*'", "", sql)
+        self.attach(t for t in re.findall(r"(?:FROM|JOIN)\s+(\w+)", code) if t in TABLE_NAMES)
+        used = {name: values[name] for name in re.findall(r"\$(\w+)", code)}
         result = self.connection.sql(sql, params=used)
         return pa.table({}) if result is None else result.to_arrow_table()
 
@@ -231,7 +235,9 @@ def explained(database: Database) -> Iterator[None]:
         raise ServiceError(cause) from None
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
+    if "\0" in text:  # it would end the statement
+        return f"({' || chr(0) || '.join(map(literal, text.split(chr(0))))})"
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -255,17 +261,17 @@ def _native_scan(
     # but opens every file, even of the dates that a query excludes.
     types = connection.from_arrow(table.schema.empty_table()).types
     columns = (
-        f"{name}: {{name: {name}, type: {_literal(str(type_))}, default_value: NULL}}"
-        for name, type_ in zip(map(_literal, table.schema.names), types, strict=True)
+        f"{name}: {{name: {name}, type: {literal(str(type_))}, default_value: NULL}}"
+        for name, type_ in zip(map(literal, table.schema.names), types, strict=True)
     )
     schema = f"schema = MAP {{{', '.join(columns)}}}"
     published, parts = [], []
     for file in files:
-        path = _literal(f"{root.as_posix()}/{file.key}")
+        path = literal(f"{root.as_posix()}/{file.key}")
         if file.key.endswith(".parquet"):
             published.append(path)
         else:
-            day = f"DATE {_literal(file.date)}"
+            day = f"DATE {literal(file.date)}"
             parts.append(f"SELECT *, {day} AS date FROM read_parquet({path}, {schema})")
     if published:
         options = f"{schema}, hive_partitioning = true, hive_types = {{'date': DATE}}"

@@ -1,7 +1,8 @@
 """Values as people read them, on a terminal or in the report."""
 
 import math
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from stream_svc.escaping import inert
@@ -55,8 +56,10 @@ def cell(column: str, value: Any) -> str:
         return UNKNOWN
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M}"
-    if isinstance(value, str):
-        return inert(value)
+    if isinstance(value, str | date):
+        return inert(str(value))
+    if isinstance(value, Decimal):
+        return f"{value:,f}"
     if column.endswith("_seconds"):
         return duration(value)
     if column.endswith("_bytes"):

@@ -1,45 +1,70 @@
 """The named queries about allocated hours. They count the part of each run inside the period."""
 
-from datetime import timedelta
+from stream_svc.query.grouping import CALENDAR, Grouping
+from stream_svc.query.pieces import HOUR
+from stream_svc.query.pricing import SIZE_COLUMNS, UNITS, price_of, priced_pieces, unpriced_error
+from stream_svc.query.scope import Scope
 
-from stream_svc.model.event import CARRIED
-from stream_svc.query.scope import Grouping, Scope, micros, timestamp
-
-_HOUR = 3_600_000_000
-_SNAPSHOT_HOLDS_HOURS = 24
-_DAY = 86_400_000_000
-_OF_A_RUN = ", ".join(("cluster", "job_id", *CARRIED))
+_NEEDED = [resource for resource in SIZE_COLUMNS if resource != "gpu"]
+"""Most jobs have no GPU and do not say so. Any other size that is null is unknown."""
 
 
 def add_up_hours(scope: Scope, by: Grouping) -> None:
     """Makes the table `run_hours`, which serves any later grouping by some of these columns."""
-    if "run_hours" in scope.prepared and set(by.columns) <= set(scope.prepared["run_hours"]):
+    prepared = scope.database.prepared
+    about = (scope.period, scope.now, scope.wanted(), scope.site)
+    was_about, columns = prepared.get("run_hours", (None, ()))
+    is_finer_in_time = any(name in CALENDAR for name in columns if name not in by.columns)
+    if was_about == about and set(by.columns) <= set(columns) and not is_finer_in_time:
         return
+    prepared.pop("run_hours", None)
+    sums = (
+        f"sum(micros * {column}::DOUBLE) / {HOUR * UNITS[resource]} AS {resource}_hours"
+        for resource, column in SIZE_COLUMNS.items()
+    )
+    unknown = (
+        f"count(micros) FILTER (is_counted AND {SIZE_COLUMNS[resource]} IS NULL) AS no_{resource}"
+        for resource in _NEEDED
+    )
+    pieces = priced_pieces(scope, by.calendar)
     scope.table(f"""
         CREATE OR REPLACE TEMP TABLE run_hours AS
-        SELECT {by.computed} outcome, count(*) AS opened, count(seconds) AS ran,
-            sum(seconds) / 3600 AS wall, sum(seconds * num_nodes) / 3600 AS nodes,
-            sum(seconds * cpu) / 3600 AS cpus, sum(seconds * gpu) / 3600 AS gpus,
-            count(seconds * cpu) AS with_cpu
-        FROM ({_runs_inside(scope)}) GROUP BY ALL""")
-    scope.prepared["run_hours"] = by.columns
+        SELECT {by.computed_at(None)} outcome, prices, count(*) FILTER (is_counted) AS opened,
+            count(micros) FILTER (is_counted) AS ran, sum(micros) / {HOUR} AS wall_hours,
+            {", ".join([*sums, *unknown])}
+        FROM ({pieces}) GROUP BY ALL""")
+    unpriced = "SELECT 1 FROM run_hours WHERE prices IS NULL AND wall_hours > 0 LIMIT 1"
+    if scope.site.rates and scope.rows(unpriced):
+        raise unpriced_error(scope, pieces)
+    prepared["run_hours"] = (about, by.columns)
+
+
+def cost_of(scope: Scope) -> str:
+    """SQL that adds up the cost of rows of `run_hours`. It is not rounded."""
+    if scope.site.rates:
+        terms = (f"coalesce({r}_hours * {price_of(r)}, 0)" for r in SIZE_COLUMNS)
+        return f"sum({' + '.join(terms)})"
+    rates = {"cpu": scope.cpu_hour_rate, "gpu": scope.gpu_hour_rate}
+    terms = (f"sum({r}_hours) * {rate!r}::DOUBLE" for r, rate in rates.items() if rate is not None)
+    return f"list_sum([{', '.join(terms)}]::DOUBLE[])"
 
 
 def _cost(scope: Scope) -> str:
-    rates = {"cpu_hours": scope.cpu_hour_rate, "gpu_hours": scope.gpu_hour_rate}
-    terms = [f"{hours} * {rate!r}::DOUBLE" for hours, rate in rates.items() if rate is not None]
-    return f", list_sum([{', '.join(terms)}]) AS cost" if terms else ""
+    return f", {cost_of(scope)} AS cost" if scope.has_rates else ""
 
 
 def usage(scope: Scope, by: Grouping) -> str:
     add_up_hours(scope, by)
+    priced = [r for r in ("gib", "billing") if scope.site.has_a_price_for(r)]
+    hours = (f"sum({r}_hours) AS {r}_hours" for r in ("wall", "node", "cpu", "gpu", *priced))
     return f"""
-        SELECT * {_cost(scope)} FROM (
+        FROM (
             SELECT {by.names} sum(ran)::BIGINT AS runs,
-                sum(if(outcome IS NULL, ran, 0))::BIGINT AS running, sum(wall) AS wall_hours,
-                sum(nodes) AS node_hours, sum(cpus) AS cpu_hours, sum(gpus) AS gpu_hours
+                sum(if(outcome IS NULL, ran, 0))::BIGINT AS running, {", ".join(hours)}
+                {_cost(scope)}
             FROM run_hours GROUP BY ALL)
-        WHERE runs > 0 ORDER BY cpu_hours DESC, gpu_hours DESC, wall_hours DESC, {by.names} runs"""
+        WHERE runs > 0
+        ORDER BY {by.in_time} cpu_hours DESC, gpu_hours DESC, wall_hours DESC, {by.names} runs"""
 
 
 def lost_hours(scope: Scope, by: Grouping) -> str:
@@ -50,172 +75,26 @@ def lost_hours(scope: Scope, by: Grouping) -> str:
                 CASE WHEN outcome = 'preempted' THEN 'preemption'
                     WHEN outcome IN ('requeued', 'held', 'released') THEN 'retry'
                     WHEN outcome = 'failed' THEN 'failure' END AS cause,
-                sum(opened)::BIGINT AS runs, sum(cpus) AS cpu_hours, sum(gpus) AS gpu_hours
+                sum(opened)::BIGINT AS runs, sum(cpu_hours) AS cpu_hours,
+                sum(gpu_hours) AS gpu_hours {_cost(scope)}
             FROM run_hours GROUP BY ALL)
-        SELECT *, 100 * cpu_hours / nullif(sum(cpu_hours) OVER (PARTITION BY {by.names} true), 0)
-            AS cpu_percent {_cost(scope)}
-        FROM causes QUALIFY cause IS NOT NULL ORDER BY cpu_hours DESC, {by.names} cause"""
+        SELECT {by.names} cause, runs, cpu_hours, gpu_hours,
+            100 * cpu_hours / nullif(sum(cpu_hours) OVER (PARTITION BY {by.names} true), 0)
+            AS cpu_percent {", cost" * scope.has_rates}
+        FROM causes QUALIFY cause IS NOT NULL
+        ORDER BY {by.in_time} cpu_hours DESC, {by.names} cause"""
 
 
 def uncounted_runs(scope: Scope) -> str:
+    """`without_cpu` and the like lack that size. `unpriced_cpu` also have a price for it."""
     add_up_hours(scope, Grouping(()))
-    return """
-        SELECT coalesce(sum(opened) FILTER (outcome = 'lost'), 0)::BIGINT AS lost,
-            coalesce(sum(ran - with_cpu), 0)::BIGINT AS without_cpu
-        FROM run_hours"""
+    counts = {"lost": "sum(opened) FILTER (outcome = 'lost')", "without_cpu": "sum(no_cpu)"}
+    counts |= {f"unpriced_{r}": f"sum(no_{r}) FILTER ({price_of(r)} > 0)" for r in _NEEDED}
+    columns = (f"coalesce({count}, 0)::BIGINT AS {name}" for name, count in counts.items())
+    return f"SELECT {', '.join(columns)} FROM run_hours"
 
 
-def utilisation(scope: Scope, _: Grouping) -> str:
-    """A run adds its cores from its first hour on and takes them away from its last hour on, so
-    the cost does not grow with its length."""
-    period = scope.period
-    start, end = micros(period.start), micros(period.end)
-    now = micros(scope.now) - start
-
-    def each(template: str) -> str:
-        return ", ".join(template.format(r=resource) for resource in ("cpu", "gpu"))
-
-    earlier = period.start - timedelta(hours=_SNAPSHOT_HOLDS_HOURS)
-    return f"""
-        WITH clipped AS (
-            SELECT cluster, greatest(first, {start}) - {start} AS a,
-                least(last, {end}) - {start} AS b, {each("{r} * seconds * 1e6 / (b - a) AS {r}")}
-            FROM ({_runs_inside(scope)}) WHERE seconds > 0 AND last > first),
-        alike AS MATERIALIZED (
-            SELECT cluster, floor(a / {_HOUR}) AS first_hour, floor(b / {_HOUR}) AS last_hour,
-                max(b) AS latest,
-                {each("sum({r}) AS {r}_rate")},
-                {each(f"sum({{r}} * (a / {_HOUR} - floor(a / {_HOUR}))) AS {{r}}_before")},
-                {each(f"sum({{r}} * (b / {_HOUR} - floor(b / {_HOUR}))) AS {{r}}_after")}
-            FROM clipped GROUP BY ALL),
-        changes AS (
-            SELECT cluster, n, {each("sum({r}_step) AS {r}_step, sum({r}_part) AS {r}_part")}
-            FROM (
-                SELECT cluster, first_hour::BIGINT AS n,
-                    {each("{r}_rate AS {r}_step, -{r}_before AS {r}_part")} FROM alike
-                UNION ALL SELECT cluster, last_hour::BIGINT, {each("-{r}_rate, {r}_after")}
-                FROM alike)
-            GROUP BY ALL),
-        pools AS MATERIALIZED (
-            SELECT cluster, floor((epoch_us(time) - {start}) / {_HOUR})::BIGINT AS n,
-                {each("sum({r}) / count(DISTINCT time) AS {r}_capacity")},
-                100 * sum(cpu_used) FILTER (cpu IS NOT NULL)
-                    / nullif(sum(cpu) FILTER (cpu_used IS NOT NULL), 0) AS pool_cpu_percent
-            FROM slots
-            WHERE date BETWEEN DATE '{earlier.date()}' AND DATE '{period.end.date()}'
-                AND time >= {timestamp(earlier)} AND time < {timestamp(period.end)}
-                AND {scope.wanted("cluster")}
-            GROUP BY ALL),
-        horizon AS (
-            SELECT least({end - start}, greatest({now}, max(latest),
-                (SELECT (max(n) + 1) * {_HOUR} FROM pools WHERE n * {_HOUR} >= {now}))) AS length
-            FROM alike),
-        hours AS (
-            SELECT unnest(range(ceil(length / {_HOUR})::BIGINT)) AS n, length FROM horizon),
-        clusters AS (SELECT cluster FROM alike UNION SELECT cluster FROM pools WHERE n >= 0),
-        used AS (
-            SELECT cluster, n, least(length / {_HOUR} - n, 1) AS covered, {each(_RUNNING_TOTAL)}
-            FROM hours CROSS JOIN clusters LEFT JOIN changes USING (cluster, n))
-        SELECT to_timestamp(0) + to_microseconds({start} + used.n * {_HOUR}) AS hour, used.cluster,
-            cpu_hours, gpu_hours, {each(_OF_CAPACITY)},
-            if(used.n = pools.n, pool_cpu_percent, NULL) AS pool_cpu_percent
-        FROM used ASOF LEFT JOIN pools ON used.cluster = pools.cluster AND used.n >= pools.n
-        ORDER BY ALL"""
-
-
-# Rounding removes what adding and taking away the same doubles leaves behind.
-_RUNNING_TOTAL = """
-    CASE WHEN count({r}_step) OVER (PARTITION BY cluster) > 0 THEN abs(round(coalesce({r}_part, 0)
-        + coalesce(sum({r}_step) OVER (PARTITION BY cluster ORDER BY n), 0), 7)) END AS {r}_hours"""
-_OF_CAPACITY = f"""
-    if(used.n - pools.n <= {_SNAPSHOT_HOLDS_HOURS}, pools.{{r}}_capacity, NULL) AS {{r}}_capacity,
-    if(used.n - pools.n <= {_SNAPSHOT_HOLDS_HOURS},
-        100 * {{r}}_hours / nullif(pools.{{r}}_capacity * covered, 0), NULL) AS {{r}}_percent"""
-
-
-def _runs_inside(scope: Scope) -> str:
-    """SQL for each run's fields, its `first` and `last` microsecond, and the `seconds` that it ran
-    in the period. `outcome` is null if it has not ended."""
-    start, end = micros(scope.period.start), micros(scope.period.end)
-    is_cut = f"(first < {start} OR last > {end})"
-    is_awkward = f"suspended_seconds > 0 AND {is_cut} AND run_seconds IS NOT NULL"
-    began_in_time = f"leased_at < {timestamp(scope.period.end)}"
-    if "awkward" not in scope.prepared:
-        # Conditions that a file's statistics can decide, so that most files stay unread.
-        early = f"leased_at < {timestamp(scope.period.start)}"
-        late = f"NOT {early} AND ended_at > {timestamp(scope.period.end)}"
-        paused = f"{_ended(scope, scope.period.dates(and_later=True))} AND suspended_seconds > 0"
-        sources = [f"{paused} AND {early}", f"{paused} AND {late} AND {began_in_time}"]
-        runs = _overlapping(scope, [*sources, _open(scope)])
-        _split_by_events(scope, f"FROM ({runs}) WHERE {is_awkward}")
-        scope.prepared["awkward"] = ()
-    later = f"date > DATE '{scope.period.last_date}' AND {began_in_time}"
-    sources = [_ended(scope, scope.period.dates()), _ended(scope, later), _open(scope)]
-    return f"""
-        SELECT *, if({is_cut} AND run_seconds IS NOT NULL, {_overlap("first", "last", scope)},
-            run_seconds) AS seconds
-        FROM ({_overlapping(scope, sources)}) WHERE NOT ({is_awkward})
-        UNION ALL FROM awkward"""
-
-
-def _ended(scope: Scope, condition: str) -> str:
-    return f"""
-        SELECT {_OF_A_RUN}, outcome, run_seconds, suspended_seconds,
-            epoch_us(ended_at)::DOUBLE AS last, 0::DOUBLE AS paused_at_the_end
-        FROM runs WHERE {condition} AND {scope.wanted()}"""
-
-
-def _open(scope: Scope) -> str:
-    passed = f"greatest({micros(scope.now)} - epoch_us(last_event_at), 0)"
-    return f"""
-        SELECT {_OF_A_RUN}, NULL,
-            coalesce(current_run_seconds, 0) + if(state = 'running', {passed} / 1e6, 0),
-            coalesce(current_suspended_seconds, 0) + if(state = 'suspended', {passed} / 1e6, 0),
-            epoch_us(last_event_at) + {passed}, if(state = 'suspended', {passed}, 0)
-        FROM open_jobs WHERE state IN ('running', 'suspended') AND {scope.wanted()}"""
-
-
-def _overlapping(scope: Scope, sources: list[str]) -> str:
-    """From its start a run only ever runs or is suspended, so those two times give that start.
-
-    Doubles hold the microseconds of any valid time exactly.
-    """
-    start, end = micros(scope.period.start), micros(scope.period.end)
-    return f"""
-        FROM (
-            SELECT *, last - coalesce(run_seconds + suspended_seconds, 0) * 1e6 AS first
-            FROM ({" UNION ALL ".join(sources)}))
-        WHERE first < {end} AND (last > {start} OR first >= {start})"""
-
-
-def _overlap(first: str, last: str, scope: Scope) -> str:
-    start, end = micros(scope.period.start), micros(scope.period.end)
-    return f"greatest(least({last}, {end}) - greatest({first}, {start}), 0) / 1e6"
-
-
-def _split_by_events(scope: Scope, runs: str) -> None:
-    """Only its events say on which side of an edge a run was suspended."""
-    scope.table(f"CREATE TEMP TABLE cut AS SELECT *, row_number() OVER () AS n {runs}")
-    days = scope.rows(f"""
-        SELECT DISTINCT DATE '1970-01-01'
-            + unnest(range(first::BIGINT // {_DAY}, last::BIGINT // {_DAY} + 1))::INTEGER AS day
-        FROM cut""")
-    pauses = "SELECT n, last - paused_at_the_end AS began, last AS ended FROM cut"
-    if days:
-        pauses += f"""
-            UNION ALL
-            SELECT n, epoch_us(time) - seconds_since_last_event * 1e6, epoch_us(time)
-            FROM events JOIN cut USING (cluster, job_id)
-            WHERE date IN ({", ".join(f"DATE '{row['day']}'" for row in days)})
-                AND previous_event = 'suspended' AND task_id IS NULL
-                AND epoch_us(time) > first AND epoch_us(time) <= last"""
-    # If events have been deleted, the pauses that they would have placed are spread evenly.
-    scope.table(f"""
-        CREATE TEMP TABLE awkward AS
-        SELECT * EXCLUDE (n, inside, placed), ({_overlap("first", "last", scope)} - inside)
-            * coalesce(run_seconds / nullif(run_seconds + suspended_seconds - placed, 0), 0)
-            AS seconds
-        FROM cut JOIN (
-            SELECT n, sum({_overlap("began", "ended", scope)}) AS inside,
-                sum(ended - began) / 1e6 AS placed
-            FROM ({pauses}) GROUP BY n) USING (n)""")
+def unknown_sizes(scope: Scope) -> dict[str, int]:
+    """By column, how many runs lack a size that their rate has a price for."""
+    row = scope.rows(uncounted_runs(scope))[0]
+    return {SIZE_COLUMNS[r]: row[f"unpriced_{r}"] for r in _NEEDED if row[f"unpriced_{r}"]}

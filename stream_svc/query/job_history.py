@@ -1,10 +1,11 @@
 """Finds the jobs that have had an id, each with its events, runs and tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from stream_svc.query.database import Database, Row, rows_of
+from stream_svc.query.scope import is_among
 
 _ENDINGS = ("succeeded", "failed", "cancelled")
 _OF_AN_EVENT = """time, event, state, previous_event, late, run_index, node, hosts, worker, reason,
@@ -34,12 +35,16 @@ class History:
         return moment
 
 
-def histories(database: Database, job_id: str, cluster: str | None, now: datetime) -> list[History]:
+def histories(
+    database: Database, job_id: str, clusters: Sequence[str], now: datetime
+) -> list[History]:
     """Oldest first. An id that no job has may be a `display_id`, such as Slurm's 12_3."""
-    values = {"id": job_id, "cluster": cluster}
-    in_cluster = "cluster = $cluster" if cluster else "true"
+    values = {"id": job_id}
+    in_cluster = is_among("cluster", clusters) if clusters else "true"
     unended = [
-        job for job in rows_of(database.open_jobs(job_id)) if cluster in (None, job["cluster"])
+        job
+        for job in rows_of(database.open_jobs(job_id))
+        if not clusters or job["cluster"] in clusters
     ]
     jobs = [job for job in unended if job["job_id"] == job_id]
     jobs += _ended(database, f"job_id = $id AND {in_cluster}", values)
@@ -60,7 +65,7 @@ def histories(database: Database, job_id: str, cluster: str | None, now: datetim
     return found
 
 
-def _ended(database: Database, condition: str, values: dict[str, str | None]) -> list[Row]:
+def _ended(database: Database, condition: str, values: dict[str, str]) -> list[Row]:
     # Two steps, so that the wide rows are read from the days that have them and no others.
     found = database.rows(f"SELECT DISTINCT date FROM jobs WHERE {condition}", **values)
     days = {str(row["date"]) for row in found}
@@ -143,6 +148,8 @@ def _current_run(job: Row, now: datetime) -> Row:
     passed = max((now - job["last_event_at"]).total_seconds(), 0)
     seconds = job["current_run_seconds"]
     if job["state"] == "running":
+        if (limit := job["time_limit_seconds"] or 0) > 0:
+            passed = min(passed, max(limit - (seconds or 0), 0))
         seconds = (seconds or 0) + passed
     run = dict.fromkeys(name.strip() for name in _OF_A_RUN.split(","))
     run |= {name: job[name] for name in ("node", "hosts", "worker")}

@@ -8,7 +8,7 @@ class NamedQuery(NamedTuple):
     by: tuple[str, ...] | None
     """What it groups by unless --by is given. None if it takes no --by."""
     is_of_now: bool = False
-    """Whether it is about the open jobs, and so takes no period."""
+    """Whether it is about the present, and so takes no period."""
 
 
 NAMED = {
@@ -23,6 +23,7 @@ NAMED = {
     "failing-nodes": NamedQuery("Nodes that fail many users' jobs", None),
     "efficiency": NamedQuery("Requested against used CPU, memory and time", ("owner",)),
     "job-sets": NamedQuery("Each job set's progress", None),
+    "budgets": NamedQuery("Each budget's use, and when it runs out", None, is_of_now=True),
 }
 
 

@@ -1,6 +1,7 @@
 """The named queries about waits, failures, efficiency and job sets."""
 
-from stream_svc.query.scope import Grouping, Scope, timestamp
+from stream_svc.query.grouping import Grouping
+from stream_svc.query.scope import Scope, timestamp
 
 _MOST_OLDEST = 20
 
@@ -38,13 +39,14 @@ def waits(scope: Scope, by: Grouping) -> str:
             SELECT {by.names} count(*) AS jobs, quantile_cont(waited, [0.5, 0.95]) AS quantiles,
                 max(waited) AS longest_wait_seconds, sum(waited) / 3600 AS wait_hours
             FROM (
-                SELECT {by.computed} wait_seconds AS waited FROM jobs
+                SELECT {by.computed_at("started_at")} wait_seconds AS waited FROM jobs
                 WHERE {scope.period.dates(and_later=True)} AND {started} AND waited IS NOT NULL
                 UNION ALL
-                SELECT {by.computed} (epoch_us(started_at) - epoch_us(submitted_at)) / 1e6
+                SELECT {by.computed_at("started_at")}
+                    (epoch_us(started_at) - epoch_us(submitted_at)) / 1e6
                 FROM open_jobs WHERE {started} AND started_at >= submitted_at)
             GROUP BY ALL HAVING jobs > 0)
-        ORDER BY {by.names} jobs"""
+        ORDER BY {by.in_time} {by.names} jobs"""
 
 
 def endings(scope: Scope, by: Grouping) -> str:
@@ -53,19 +55,20 @@ def endings(scope: Scope, by: Grouping) -> str:
         for s in ("succeeded", "failed", "cancelled", "lost")
     )
     return f"""
-        SELECT {by.computed} count(*) AS jobs, count(started_at) AS started, {", ".join(counts)}
+        SELECT {by.computed_at("ended_at")}
+            count(*) AS jobs, count(started_at) AS started, {", ".join(counts)}
         FROM {scope.ended("jobs")} GROUP BY ALL HAVING jobs > 0
-        ORDER BY jobs DESC, {by.names} started"""
+        ORDER BY {by.in_time} jobs DESC, {by.names} started"""
 
 
 def failures(scope: Scope, by: Grouping) -> str:
     return f"""
-        SELECT {by.computed} reason, exit_code, count(*) AS jobs,
+        SELECT {by.computed_at("ended_at")} reason, exit_code, count(*) AS jobs,
             nullif(count(DISTINCT owner), 0) AS owners,
             sum(cpu_hours) AS cpu_hours, sum(gpu_hours) AS gpu_hours,
             arg_max(job_id, ended_at) AS latest_job_id
         FROM {scope.ended("jobs")} WHERE state = 'failed' GROUP BY ALL
-        ORDER BY jobs DESC, {by.names} reason, exit_code"""
+        ORDER BY {by.in_time} jobs DESC, {by.names} reason, exit_code"""
 
 
 def failing_nodes(scope: Scope, _: Grouping) -> str:
@@ -97,14 +100,16 @@ def efficiency(scope: Scope, by: Grouping) -> str:
             memory_bytes, peak_bytes, 100 * peak_bytes / memory_bytes AS memory_percent,
             limit_seconds, run_seconds, 100 * run_seconds / limit_seconds AS time_percent
         FROM (
-            SELECT {by.computed} count(*) AS runs, sum(cpu_hours) {has_cpu} AS cpu_hours,
+            SELECT {by.computed_at("ended_at")} count(*) AS runs,
+                sum(cpu_hours) {has_cpu} AS cpu_hours,
                 sum(cpu_seconds_used) {has_cpu} / 3600 AS used_cpu_hours,
                 avg(memory_bytes / greatest(num_nodes, 1)) {has_memory} AS memory_bytes,
                 avg(peak_memory_bytes::DOUBLE) {has_memory} AS peak_bytes,
                 avg(time_limit_seconds) {has_time} AS limit_seconds,
                 avg(run_seconds) {has_time} AS run_seconds
             FROM {scope.ended("runs")} AS runs WHERE runs.run_seconds IS NOT NULL GROUP BY ALL)
-        WHERE runs > 0 ORDER BY cpu_hours - used_cpu_hours DESC, {by.names} runs"""
+        WHERE runs > 0
+        ORDER BY {by.in_time} cpu_hours - used_cpu_hours DESC, {by.names} runs"""
 
 
 def job_sets(scope: Scope, _: Grouping, among: str = "job_set IS NOT NULL") -> str:

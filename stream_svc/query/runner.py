@@ -10,9 +10,12 @@ import pyarrow as pa
 from stream_svc.errors import SettingsError
 from stream_svc.escaping import inert
 from stream_svc.query import hours, outcomes
+from stream_svc.query.budgets import budgets
 from stream_svc.query.database import TABLE_NAMES, Database
+from stream_svc.query.grouping import Grouping
 from stream_svc.query.named_queries import NAMED
-from stream_svc.query.scope import Grouping, Scope
+from stream_svc.query.scope import Scope
+from stream_svc.query.utilisation import utilisation
 from stream_svc.settings.types import nearest
 
 _SQL = {
@@ -20,13 +23,14 @@ _SQL = {
     "oldest": outcomes.oldest,
     "waits": outcomes.waits,
     "usage": hours.usage,
-    "utilisation": hours.utilisation,
+    "utilisation": utilisation,
     "endings": outcomes.endings,
     "lost-hours": hours.lost_hours,
     "failures": outcomes.failures,
     "failing-nodes": outcomes.failing_nodes,
     "efficiency": outcomes.efficiency,
     "job-sets": outcomes.job_sets,
+    "budgets": budgets,
 }
 _READS = ("SELECT", "EXPLAIN", "PRAGMA", "CALL", "MULTI")  # the last is how a PIVOT is parsed
 _OF_THE_CATALOG = r"\b(show|information_schema|pg_catalog|(duckdb|pragma|sqlite|query)_\w+|query)\b"
@@ -34,8 +38,8 @@ _BATCH_ROWS = 4096
 
 
 def ask(scope: Scope, name: str, by: Sequence[str] | None = None) -> pa.Table:
-    grouping = Grouping(NAMED[name].by or () if by is None else by)
-    return scope.table(_SQL[name](scope, grouping))
+    grouping = Grouping(NAMED[name].by or () if by is None else by, scope.site.accounts)
+    return grouping.named_as_given(scope.table(_SQL[name](scope, grouping)))
 
 
 def run_sql(database: Database, sql: str) -> pa.RecordBatchReader:

@@ -1,42 +1,17 @@
 """The settings of the commands that read the lake."""
 
-import re
-from datetime import date, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, create_model
+from pydantic import BeforeValidator, Field, PlainValidator, create_model, model_validator
 
 from stream_svc.settings import types as t
 from stream_svc.settings.base import LAKE, Settings, setting
+from stream_svc.settings.periods import Relative, Stretch, stretch_of, stretch_or_word
+from stream_svc.settings.site import Choices, SiteFile
 
-
-class Stretch(NamedTuple):
-    """A month, week or day, or one instant if both ends are equal. They may have no zone yet."""
-
-    start: datetime
-    end: datetime
-
-
-def _stretch(value: object) -> Stretch:
-    text = (value.isoformat() if isinstance(value, date) else str(value)).strip()
-    is_month, is_day = re.fullmatch(r"\d{4}-\d\d", text), re.fullmatch(r"[\dW-]+", text)
-    is_week = re.fullmatch(r"\d{4}-?W\d\d", text)
-    try:
-        start = datetime.fromisoformat(f"{text}-01" if is_month else text)
-    except ValueError:
-        raise ValueError(
-            f"{text!r} is not a month, a day or a time, such as 2026-09, 2026-09-30 or "
-            "2026-09-30T18:00"
-        ) from None
-    if not 1970 <= start.year <= 2100:
-        raise ValueError(f"{text!r} is not between 1970 and 2100")
-    if is_month:
-        return Stretch(start, (start + timedelta(days=31)).replace(day=1))
-    return Stretch(start, start + timedelta(days=7 if is_week else 1 if is_day else 0))
-
-
-Date = Annotated[Stretch, BeforeValidator(_stretch), t.Shown("DATE")]
-Time = Annotated[datetime, BeforeValidator(lambda value: _stretch(value).start), t.Shown("TIME")]
+Date = Annotated[Stretch | Relative, PlainValidator(stretch_or_word), t.Shown("DATE")]
+Time = Annotated[datetime, BeforeValidator(lambda value: stretch_of(value).start), t.Shown("TIME")]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False), t.Shown("PRICE")]
 FILTERS = ("cluster", "queue", "account", "owner", "job_set")
 
@@ -44,8 +19,8 @@ FILTERS = ("cluster", "queue", "account", "owner", "job_set")
 class AnswerSettings(Settings):
     lake: t.LakeUrl = setting(LAKE)
     timezone: t.Zone = setting("The zone of the dates given, and of the times shown.", "UTC")
-    cluster: t.Name | None = setting(
-        "Only this cluster's jobs. It is never read from a variable or the file.", None
+    cluster: Choices = setting(
+        "Only this cluster's jobs. It is never read from a variable or the file.", ()
     )
     now: Time | None = setting("Count open jobs up to this time, not the present.", None)
     memory_limit: t.Size = setting(
@@ -58,7 +33,9 @@ if TYPE_CHECKING:
 else:
     # A class body cannot have a field that is named like a keyword.
     _FROM = setting(
-        "The period's first month, day or time. By default, the lake's first day.", None
+        "The period's first month, day or time, such as 2026-09 or last-month. By default, the "
+        "lake's first day.",
+        None,
     )
     _WithFrom = create_model("_WithFrom", __base__=AnswerSettings, **{"from": (Date | None, _FROM)})
 
@@ -67,16 +44,32 @@ class ScopeSettings(_WithFrom):
     to: Date | None = setting(
         "The period's last month or day, or its end time. By default, the lake's last day.", None
     )
-    queue: t.Name | None = setting("Only this queue's jobs.", None)
-    account: t.Name | None = setting("Only this account's jobs.", None)
-    owner: t.Name | None = setting("Only this owner's jobs.", None)
-    job_set: t.Name | None = setting("Only this job set's jobs.", None)
+    queue: Choices = setting("Only this queue's jobs.", ())
+    account: Choices = setting("Only this account's jobs.", ())
+    owner: Choices = setting("Only this owner's jobs.", ())
+    job_set: Choices = setting("Only this job set's jobs.", ())
+    site: SiteFile | None = setting(
+        "The site file, with rates, accounts, capacity and budgets. Its zone is the default.", None
+    )
     cpu_hour_rate: Rate | None = setting("The price of a CPU hour, to show cost.", None)
     gpu_hour_rate: Rate | None = setting("The price of a GPU hour, to show cost.", None)
 
+    @model_validator(mode="after")
+    def _agrees_with_the_site(self) -> Self:
+        if not self.site:
+            return self
+        if self.site.rates and (self.cpu_hour_rate, self.gpu_hour_rate) != (None, None):
+            raise ValueError(
+                "the site file has rates: leave out --cpu-hour-rate and --gpu-hour-rate"
+            )
+        for name in {"timezone", "currency"} & type(self).model_fields.keys():
+            if name not in self.model_fields_set:
+                object.__setattr__(self, name, getattr(self.site, name))  # it is frozen
+        return self
+
     @property
-    def first(self) -> Stretch | None:
-        first: Stretch | None = getattr(self, "from")
+    def first(self) -> Stretch | Relative | None:
+        first: Stretch | Relative | None = getattr(self, "from")
         return first
 
 

@@ -80,3 +80,11 @@ def rows(lake, query, *flags):
 
 def files_of(lake):
     return {path: path.is_file() and path.read_bytes() for path in lake.rglob("*")}
+
+
+def site_file(folder, text, accounts=None):
+    if accounts is not None:
+        (folder / "accounts.csv").write_text(accounts, encoding="utf-8", newline="")
+        text = f'accounts = "accounts.csv"\n{text}'
+    (folder / "site.toml").write_text(text, encoding="utf-8")
+    return folder / "site.toml"

@@ -89,7 +89,7 @@ def test_efficiency_compares_only_what_is_known_on_both_sides(story):
 
 
 def test_utilisation_takes_its_capacity_from_the_latest_snapshot(story):
-    hours = ask(story, "utilisation", *OCTOBER, "--queue", "gpu")
+    hours = ask(story, "utilisation", *OCTOBER, "--owner", "bob")
     assert [hour[2] for hour in hours] == [0, 8, 0, 4, 8, 8, 0, 8, 8, 8]
     assert hours[0] == (at(0), "c", 0, 0, None, None, None, None, None)
     assert hours[1] == (at(1), "c", 8, 2, 32, 25, 4, 50, 50)  # n2 does not say what is in use
@@ -141,6 +141,53 @@ def test_hours_equal_a_plain_loop_over_the_events_whatever_the_edges(lake):
         assert found == approx(expected(start, end))
         by_hour = [row["cpu_hours"] for row in rows(lake, "utilisation", *flags)]
         assert sum(by_hour) == approx(expected(start, end).total())
+
+
+def test_a_repeated_filter_takes_any_of_its_values(story):
+    both = "--account", "physics", "--account", "biology"
+    assert ask(story, "usage", *both) == ask(story, "usage")
+    assert [row[0] for row in ask(story, "usage", *both, "--queue", "gpu")] == ["biology"]
+    assert (
+        "across" in command("job", "across", "--lake", story, "--cluster=c", "--cluster=d").stdout
+    )
+
+
+def test_by_month_week_and_day(story):
+    assert [(row[0], row[1], row[5]) for row in ask(story, "usage", "--by", "month")] == [
+        ("2026-09", 2, 13),
+        ("2026-10", 7, 62),
+    ]
+    assert [(r[0], r[1], r[5]) for r in ask(story, "usage", "--by", "week")] == [
+        ("2026-W40", 7, 75)
+    ]
+    assert [row[:2] for row in ask(story, "waits", "--by", "day")] == [
+        ("2026-09-30", 2),
+        ("2026-10-01", 3),
+    ]
+    far_west = "--by", "day", "--timezone", "America/Los_Angeles"
+    assert [row[:2] for row in ask(story, "endings", *far_west)] == [("2026-09-30", 5)]
+
+
+def test_a_period_in_words_is_of_the_zones_own_calendar(story):
+    last = "--from", "last-month", "--to", "last-month"
+    assert ask(story, "usage", *last) == ask(story, "usage", *SEPTEMBER)
+    assert ask(story, "usage", *last, "--timezone", "Pacific/Pago_Pago") == []
+    assert ask(story, "usage", "--from", "2026-Q4", "--to", "2026") == ask(story, "usage", *OCTOBER)
+
+
+def test_use_is_unknown_before_a_clusters_first_event(story):
+    hours = ask(story, "utilisation", "--from", at(-7), "--to", at(-2))
+    assert [hour[2] for hour in hours] == [None, None, 0, 0, 4]
+
+
+def test_an_open_job_is_not_counted_past_its_time_limit(lake):
+    paused = (-4, "running"), (-3, "suspended"), (-1, "resumed")
+    ingest(lake, life("1", *paused, cpu=1, time_limit_seconds=3 * HOUR))
+    assert [row[5] for row in ask(lake, "usage", "--by", "month", "--to", "2026-10")] == [2, 1]
+    assert sum(row[2] or 0 for row in ask(lake, "utilisation", "--to", "2026-10")) == approx(3)
+    flags = "--lake", lake, "--now", NOW
+    assert "1 job within the time limit" in command("query", "usage", *flags).stderr
+    assert '"cpu_hours": 3.0' in command("job", "1", *flags, "--output", "json").stdout
 
 
 def test_a_day_on_which_clocks_go_back_has_25_hours(lake):
@@ -197,7 +244,7 @@ def test_a_set_that_goes_on_counts_its_jobs_from_before_the_period(lake):
     ]
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", [name for name in NAMED if name != "budgets"])
 def test_each_is_listed_and_says_why_it_is_empty(name, story):
     assert f"  {name} " in command("query").stdout
     result = command("query", name, "--lake", story, "--cluster", "x'y", "--output", "json")
@@ -220,6 +267,9 @@ def test_the_cluster_of_a_shared_environment_hides_nothing(story, monkeypatch):
         (["usage", "--from", "2026-13"], "is not a month, a day or a time"),
         (["usage", "--from", "2026-10-02", "--to", "2026-10-01"], "must not be later"),
         (["usage", "--cpu-hour-rate", "nan"], "finite"),
+        (["usage", "--from", "last-mnth"], "did you mean last-month"),
+        (["waiting", "--by", "day"], "--by day does not apply"),
+        (["budgets"], "give --site"),
         (["waiting", "--from", "2026-10"], "--from does not apply to waiting"),
         (["FROM jobs", "--owner", "ann"], "--owner does not apply to SQL"),
         (["usge", "--by", "owner"], "did you mean usage"),

@@ -7,11 +7,12 @@ import pyarrow as pa
 from stream_svc.query import caveats
 from stream_svc.query.completeness import Completeness, completeness_of
 from stream_svc.query.database import Row
+from stream_svc.query.grouping import Grouping
 from stream_svc.query.hours import add_up_hours
 from stream_svc.query.named_queries import NAMED
 from stream_svc.query.outcomes import job_sets
 from stream_svc.query.runner import ask
-from stream_svc.query.scope import Grouping, Scope, timestamp
+from stream_svc.query.scope import Scope, timestamp
 
 _USAGE_BY = ("account", "owner", "queue", "cluster")
 _MOST_SETS = 2000
@@ -38,7 +39,7 @@ class Contents:
 
 def contents_of(scope: Scope) -> Contents:
     add_up_hours(scope, Grouping(_USAGE_BY))  # one reading of the runs serves them all
-    apart = ("usage", "utilisation", "job-sets")
+    apart = ("usage", "utilisation", "job-sets", "budgets")
     tables = {name: ask(scope, name) for name in NAMED if name not in apart}
     tables["job-sets"], has_every_set = _job_sets(scope)
     tables |= {f"usage by {name}": ask(scope, "usage", [name]) for name in _USAGE_BY}
