@@ -1,4 +1,4 @@
-"""The service's own events, as JSON, in an Avro container file or as a broker's messages."""
+"""The service's own events, or any records through a mapping: in files or as messages."""
 
 import io
 import json
@@ -7,9 +7,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from stream_svc.adapters import delimited
 from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
+from stream_svc.adapters.kit.state import keep_latest
 from stream_svc.codecs import avro_container, wire
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import frame
@@ -19,8 +22,10 @@ from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.errors import BadRecordError, ServiceError
 from stream_svc.model.event import RawRecord
 
-_CHUNK_RECORDS = 20_000
+_CHUNK_RECORDS, _MOST_HEADERS = 20_000, 1000
+_AVRO = (avro_container.MAGIC, wire.SINGLE_OBJECT_MAGIC)
 _LOOKS_LIKE_JSON = re.compile(rb'\A(\xef\xbb\xbf)?\s*([{[]|\Z)|^[ \t[]*\{\s*"', re.MULTILINE)
+_STARTS_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?[\s\x1e]*([{[]|\Z)|(?:.*\n){1,3}[ \t]*\{\s*"')
 _LAID_OUT = re.compile(rb"\{[ \t\r]*(\n|\Z)")
 
 
@@ -35,11 +40,12 @@ class Events(Adapter):
         self.missing_schemas: dict[bytes, str] = {}
         """And says, by header, why one could not be had."""
         self._messages: list[tuple[str, bytes]] = []
+        self._headers = msgspec.convert(saved or {}, dict[str, delimited.Header])
+        """Of the tables that a mapping reads, by source."""
 
     @classmethod
     def detect(cls, head: bytes) -> str | None:
-        is_avro = head.startswith((avro_container.MAGIC, wire.SINGLE_OBJECT_MAGIC))
-        return "events" if is_avro or _LOOKS_LIKE_JSON.search(head) else None
+        return "events" if head.startswith(_AVRO) or _LOOKS_LIKE_JSON.search(head) else None
 
     def read(self, piece: Piece) -> Iterator[Item]:
         if piece.is_message:  # decoded together at the flush, which is far cheaper
@@ -47,12 +53,31 @@ class Events(Adapter):
             return
         # A decoder of its own: fingerprints ignore logical types, so two files' can collide.
         decoder = self._new_decoder()
-        for numbers, records in _in_chunks(_split(piece, decoder)):
+        for numbers, records in _in_chunks(self.records_of(piece, decoder)):
             lines = np.array(numbers) + (piece.first_line - 1)
             decoded = self._decode(decoder, records)
-            for position, value in (decoded.rejects | decoded.auxiliary).items():
+            if decoded.skipped:
+                self.remarks.understood.add(piece.source)
+            for position, value in (*decoded.rejects.items(), *decoded.auxiliary.items()):
                 yield Translated(piece.source, int(lines[position]), value)
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
+
+    def records_of(self, piece: Piece, decoder: Decoder) -> Iterable[tuple[int, RawRecord]]:
+        """Each with its line. The decoder gets a container's schema."""
+        if piece.starts_a_file:
+            self._headers.pop(piece.source, None)
+            head = piece.stream.peek(2**16)
+            if decoder.mapping_of("") and not (
+                head.startswith(_AVRO) or _STARTS_AS_JSON.match(head)
+            ):
+                self._headers[piece.source] = delimited.Header(list(self.options.columns))
+        if header := self._headers.get(piece.source):
+            return delimited.rows_of(piece, header)
+        return _split(piece, decoder)
+
+    def save(self) -> Any:
+        keep_latest(self._headers, _MOST_HEADERS)
+        return msgspec.to_builtins(self._headers) or None
 
     def flush(self) -> Iterator[Item]:
         """Each topic has its own schema ids. The events keep their order across topics."""
@@ -63,15 +88,17 @@ class Events(Adapter):
         batches, positions = [], []
         for topic, rows in by_topic.items():
             decoded = self._decode(self.message_decoder, [messages[at][1] for at in rows], topic)
-            for position, value in (decoded.rejects | decoded.auxiliary).items():
+            for position, value in (*decoded.rejects.items(), *decoded.auxiliary.items()):
                 yield Translated(messages[rows[position]][0], 1, value)
             batches.append(decoded.events)
             positions.append(np.array(rows)[decoded.positions])
         if messages:
-            events = concat(batches).take(np.argsort(np.concatenate(positions)))
+            events = concat(batches).take(np.argsort(np.concatenate(positions), kind="stable"))
             yield Columns(messages[0][0], np.ones(len(events), np.int64), events)
 
     def whole_records(self, format: str, data: bytes) -> int:
+        if "" in self.options.mappings and not _STARTS_AS_JSON.match(data):
+            return delimited.whole_rows(data)
         records = deque(split_json(io.BufferedReader(io.BytesIO(data), 2**16)), maxlen=2)
         if not records:
             return 0
@@ -85,11 +112,13 @@ class Events(Adapter):
         return 0 if len(records) == 1 else start if data[line_start:start].strip() else line_start
 
     def _new_decoder(self) -> Decoder:
-        return Decoder(self.options.cluster or "default", self.options.zone)
+        return Decoder(self.options.cluster or "default", self.options.zone, self.options.mappings)
 
     def _decode(self, decoder: Decoder, records: list[RawRecord], topic: str = "") -> Decoded:
         decoded = decoder.decode(frame(records, topic), self.missing_schemas)
         self.remarks.assumed_utc |= decoder.times.assumed_utc
+        self.remarks.skipped += decoded.skipped
+        self.remarks.extra += decoded.extra
         return decoded
 
 

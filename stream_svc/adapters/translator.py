@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from stream_svc.adapters import known
 from stream_svc.adapters.chunks import Chunk, in_chunks
@@ -59,6 +60,12 @@ class ReadReport:
     """Of the text of the mapping through which they were read, if any."""
 
     @property
+    def records(self) -> int:
+        """As they were read: a mapping may make any number of rows of one."""
+        made = self.events + self.rejects + self.auxiliary
+        return made + self.remarks.skipped - self.remarks.extra
+
+    @property
     def unusable_files(self) -> list[str]:
         unusable = (source for source, usable in self.has_usable.items() if not usable)
         return [source for source in unusable if source not in self.remarks.understood]
@@ -83,9 +90,18 @@ class Translator:
         self._known_formats = ", ".join(self._kinds)
         if format and format not in self._kinds:
             raise SettingsError(f"--format: {format!r} is not one of {self._known_formats}")
-        self._options, self._format, self._saved = options, format, saved
+        mapping = options.mappings.get("")
+        if mapping and format not in (None, "events"):
+            raise SettingsError("--mapping reads any JSON, Avro, CSV or TSV: leave out --format")
+        self._options, self._format, self._saved = options, "events" if mapping else format, saved
         self._adapters: dict[str, Adapter] = {}
-        self.report = ReadReport()
+        self.report = ReadReport(mapping_sha256=mapping.sha256 if mapping else None)
+        for one in options.mappings.values():
+            self.report.remarks.warnings.update(one.doubts)
+
+    def is_mapped(self, topic: str = "") -> bool:
+        """With no topic, whether files are."""
+        return bool({topic, ""} & self._options.mappings.keys())
 
     def format_of(self, source: str, head: bytes) -> str:
         if format := self._format or _detected(head, known.ADAPTERS):
@@ -99,7 +115,7 @@ class Translator:
     def refuse_a_wrong_format(self, source: str, head: bytes) -> None:
         """Read as another format, a scheduler's file would put its secrets into rejects."""
         is_doubtful = self._format and not self._kinds[self._format].detect(head)
-        if is_doubtful and (format := schedulers_format(head)):
+        if is_doubtful and not self.is_mapped() and (format := schedulers_format(head)):
             raise ServiceError(
                 f"{source}: no usable record for --format {self._format}: the file looks like "
                 f"{format}. Leave --format out, and each file's format is detected."
@@ -115,7 +131,14 @@ class Translator:
     def chunks(self, items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
         for chunk in in_chunks(items, received_at):
             self.report.add(chunk)
-            yield chunk
+            yield self.as_stored(chunk)
+
+    def as_stored(self, chunk: Chunk) -> Chunk:
+        if self._options.keeps_payloads:
+            return chunk
+        rejects, at = chunk.rejects, chunk.rejects.schema.get_field_index("payload")
+        nulls = pa.nulls(len(rejects), pa.binary())
+        return chunk._replace(rejects=rejects.set_column(at, "payload", nulls))
 
     def flush(self) -> Iterator[Item]:
         for adapter in self._adapters.values():

@@ -21,7 +21,7 @@ _SHOWN_REMARKS = 10
 def report_import(read: ReadReport, imported: "Imported", settings: IngestSettings) -> None:
     results = ("accepted", "late", "duplicate", "rejected")
     counts = ", ".join(f"{imported.records[result]:,} {result}" for result in results)
-    say(f"Read {plural(read.events + read.rejects + read.auxiliary, 'record')}: {counts}.")
+    say(f"Read {plural(read.records, 'record')}: {counts}.")
     added = ", ".join(f"{table} {n:,}" for table in TABLES if (n := imported.rows[table]))
     say(f"Rows added to {settings.lake}: {added or 'none'}.")
     if known := read.rejects - imported.records["rejected"]:
@@ -30,6 +30,11 @@ def report_import(read: ReadReport, imported: "Imported", settings: IngestSettin
 
 
 def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
+    if (skipped := read.remarks.skipped) or read.remarks.extra:
+        events = plural(read.events, "event")
+        say(f"The mapping made {events}, and skipped {plural(skipped, 'record')}.")
+    if skipped and not read.events + read.auxiliary:
+        say("Warning: it made no event at all. `stream-svc preview` shows what it is given.")
     for what, count in read.remarks.passed_over.most_common(_SHOWN_REMARKS):
         say(f"Passed over {what} ({plural(count, 'time')}).")
     for warning, count in read.remarks.warnings.most_common(_SHOWN_REMARKS):

@@ -98,7 +98,7 @@ class AvroReader:
 
     def __init__(self, schema: AvroSchema, header_bytes: int, lenient: LenientDecoder) -> None:
         for name in REQUIRED:
-            if name not in schema.names:
+            if name not in (*schema.names, "cluster"):  # which has a default
                 raise BadRecordError(f"the writer schema has no field {name}, which is required")
         self._schema = schema
         self._header_bytes = header_bytes

@@ -1,8 +1,9 @@
-"""Records in any mix of the three encodings to one batch of events, and the rest as rejects."""
+"""Records in any mix of encodings to one batch of events, and the rest as rejects."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,9 @@ from stream_svc.codecs.framing import (
 )
 from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.lenient import LenientDecoder
+from stream_svc.codecs.mapping.values import OtherSchema, ToJson, as_valid_json, converter
 from stream_svc.codecs.times import TimeReader
-from stream_svc.columnar.arrays import Ints, concat, empty_batch
+from stream_svc.columnar.arrays import Ints, concat, empty_batch, lengths
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import (
@@ -37,25 +39,42 @@ from stream_svc.model.event import (
 )
 from stream_svc.model.tables import EVENT
 
+if TYPE_CHECKING:
+    from stream_svc.codecs.mapping.query import SqlMapping
+
+Mappings = Mapping[str, "SqlMapping"]
+"""By topic. The one under "" is for files, and for all other topics."""
+_TOMBSTONE = "the record is null (a tombstone): it holds no event"
 _NO_GUID = bytes(wire.CONFLUENT_HEADER_BYTES)
 """Takes a GUID's place, so that Avro's readers know only one framing of Confluent's."""
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """Every input record is in one of the three, by its position in the input, in that order."""
+    """Every input record is in one of the three, by its position in the input, in that order.
+
+    Through a mapping, a record may be in none of them or in several, and may give many events.
+    """
 
     events: pa.RecordBatch
     positions: Ints
     rejects: dict[int, Reject]
     auxiliary: dict[int, AuxiliaryRecord]
+    skipped: int = 0
+    """The records of which a mapping made no row."""
+    extra: int = 0
+    """How many more events, rejects and auxiliary records there are than records behind them."""
 
 
 class Decoder:
     """Decodes in two steps, so that the caller can fetch writer schemas in between."""
 
-    def __init__(self, default_cluster: str, zone: tzinfo | None = None) -> None:
-        self.times = TimeReader(zone)
+    def __init__(
+        self, default_cluster: str, zone: tzinfo | None = None, mappings: Mappings | None = None
+    ) -> None:
+        self.times, self._default_cluster = TimeReader(zone), default_cluster
+        self._mappings = mappings or {}
+        self._to_json: dict[tuple[str, bytes], ToJson | str] = {}
         self._lenient = LenientDecoder(self.times, default_cluster)
         self._json = JsonReader(self.times, self._lenient, default_cluster)
         self._refused_schema = AvroSchema(REFUSED_SCHEMA)
@@ -69,10 +88,22 @@ class Decoder:
         With no topic, it serves for all of them.
         """
         size = len(_NO_GUID if header.startswith(GUID_MAGIC) else header)
-        try:
-            self._avro[topic, header] = AvroReader(AvroSchema(schema), size, self._lenient)
-        except BadRecordError as error:
-            self._avro[topic, header] = f"{schema_name(header)}: {error}"
+        name, key = schema_name(header), (topic, header)
+        if isinstance(schema, OtherSchema):
+            self._avro[key] = f"{name} is {schema.kind}, which is read only through a --mapping"
+        else:
+            try:
+                self._avro[key] = AvroReader(AvroSchema(schema), size, self._lenient)
+            except BadRecordError as error:
+                self._avro[key] = f"{name}: {error}"
+        if self.mapping_of(topic) or (self._mappings and not topic):
+            try:
+                self._to_json[key] = converter(schema)
+            except BadRecordError as error:
+                self._to_json[key] = f"{name}: {error}"
+
+    def mapping_of(self, topic: str) -> "SqlMapping | None":
+        return self._mappings.get(topic) or self._mappings.get("")
 
     def unknown_schema_ids(self, framed: Framed) -> list[bytes]:
         """The headers with a registry's id that is needed and not yet added."""
@@ -80,6 +111,8 @@ class Decoder:
 
     def decode(self, framed: Framed, no_schema: dict[bytes, str] | None = None) -> Decoded:
         """`no_schema` says, by header, why a writer schema could not be had."""
+        if mapping := self.mapping_of(framed.topic):
+            return self._mapped(framed, mapping, no_schema or {})
         collector = Collector()
         rejects: dict[int, Reject] = {}
         for header, positions in framed.groups.items():
@@ -96,17 +129,68 @@ class Decoder:
                 if header.startswith(GUID_MAGIC):
                     values = pc.binary_replace_slice(values, 0, len(header), _NO_GUID)
                 reader.read(positions, values, collector)
-        events, positions = _checked_in_order(collector)
+        events, positions = _checked_in_order(collector, self._default_cluster)
         for position, reason in collector.reasons.items():
             rejects[position] = Reject(reason, framed.values[position].as_py())
         return Decoded(events, positions, dict(sorted(rejects.items())), collector.auxiliary)
+
+    def as_json(
+        self, framed: Framed, no_schema: dict[bytes, str]
+    ) -> tuple[pa.Array, dict[int, Reject]]:
+        """What a mapping would see of each record, not yet checked; and those that have nothing."""
+        if framed.groups.keys() <= {JSON}:
+            return framed.values, {}
+        values, rejects = framed.values.to_pylist(), {}
+        for header, positions in framed.groups.items():
+            convert = self._to_json.get((framed.topic, header)) or self._to_json.get(("", header))
+            for at in positions.tolist() if header != JSON else ():
+                if header in (NO_RECORD, wire.REFUSED_HEADER):
+                    if (record := framed.record(at)) is not None:
+                        rejects[at] = self._as_reject(record)
+                elif not callable(convert):
+                    reason = convert or no_schema.get(header) or _unknown_schema(header)
+                    rejects[at] = Reject(reason, values[at])
+                else:
+                    try:
+                        values[at] = convert(values[at][len(header) :])
+                    except BadRecordError as error:
+                        rejects[at] = Reject(str(error), values[at])
+        usable = [None if at in rejects else value for at, value in enumerate(values)]
+        return pa.array(usable, pa.large_binary()), rejects
+
+    def _mapped(
+        self, framed: Framed, mapping: "SqlMapping", no_schema: dict[bytes, str]
+    ) -> Decoded:
+        values, rejects = self.as_json(framed, no_schema)
+        texts, reasons = as_valid_json(values, mapping)
+        good, context = np.delete(np.arange(len(texts)), [*rejects, *reasons]), framed.context
+        if len(good) < len(texts):
+            texts, context = texts.take(good), context and context.take(good)
+        record_of, rows, failures = mapping.apply(good, texts, framed.topic, context)
+        self._json.read(np.arange(len(rows)), rows, collector := Collector())
+        events, kept = _checked_in_order(collector, self._default_cluster)
+        auxiliary: dict[int, AuxiliaryRecord] = {}
+        for row, record in collector.auxiliary.items():
+            if auxiliary.setdefault(int(record_of[row]), record) is not record:
+                collector.reasons[row] = "one record can give only one row with a kind"
+        for row, reason in sorted(collector.reasons.items()):
+            reasons.setdefault(int(record_of[row]), reason)
+        # A file's schema and header are not kept, so its payload is the JSON, which needs neither.
+        payloads = framed.values if framed.topic else values
+        for at, reason in (reasons | failures).items():
+            payload = payloads[at].as_py()
+            rejects[at] = Reject(_TOMBSTONE if payload is None else reason, payload)
+        skipped = len(good) - len(failures) - len(np.unique(record_of))
+        extra = len(events) + len(rejects) + len(auxiliary) + skipped - len(values)
+        rejects = dict(sorted(rejects.items()))
+        return Decoded(events, record_of[kept], rejects, auxiliary, skipped, extra)
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))
 
     def _as_reject(self, record: RawRecord) -> Reject:
         if record is None:
-            return Reject("the record is null (a tombstone): it holds no event", None)
+            return Reject(_TOMBSTONE, None)
         if isinstance(record, bytes) and len(record) > MAX_RECORD_BYTES:
             record = Reject(
                 f"the record is too large: at least {len(record)} bytes, "
@@ -126,12 +210,16 @@ class Decoder:
             return Reject(str(error), record)
 
 
-def _checked_in_order(collector: Collector) -> tuple[pa.RecordBatch, Ints]:
+def _checked_in_order(collector: Collector, default_cluster: str) -> tuple[pa.RecordBatch, Ints]:
     batches = collector.all_batches()
     if not batches:
         return empty_batch(EVENT), np.empty(0, np.int64)
     positions = np.concatenate([at for at, _ in batches])
-    events, problems = check_events(concat([batch.cast(EVENT) for _, batch in batches]))
+    events = concat([batch.cast(EVENT) for _, batch in batches])
+    if not (is_named := lengths(events["cluster"]) > 0).all():
+        cluster = pc.if_else(is_named, events["cluster"], default_cluster)
+        events = events.set_column(EVENT.get_field_index("cluster"), "cluster", cluster)
+    events, problems = check_events(events)
     if not problems and (positions[1:] > positions[:-1]).all():
         return events, positions
     collector.reasons.update((int(positions[row]), reason) for row, reason in problems.items())

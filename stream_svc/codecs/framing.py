@@ -13,12 +13,16 @@ import pyarrow.compute as pc
 from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, as_mask
 from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Reject
+from stream_svc.model.tables import TIMESTAMP
 
 JSON, NO_RECORD = b"json", b"no record"
 GUID_MAGIC = b"\x01"
 _ID_BYTES = {wire.CONFLUENT_MAGIC: wire.CONFLUENT_HEADER_BYTES, GUID_MAGIC: 17}
 HEADER_BYTES = {wire.SINGLE_OBJECT_MAGIC: wire.SINGLE_OBJECT_HEADER_BYTES} | _ID_BYTES
 REGISTRY_MAGICS = tuple(_ID_BYTES)
+HEADERS = pa.list_(pa.struct({"name": pa.string(), "value": pa.binary()}))
+CONTEXT = pa.schema({"key": pa.binary(), "timestamp": TIMESTAMP, "headers": HEADERS})
+"""What a mapping sees of a Kafka record, besides its topic and its value."""
 _SORTED_BY_COLUMN = 4  # so many kinds; any further records are sorted one at a time
 
 
@@ -33,6 +37,7 @@ class Framed:
     topic: str
     """A registry's ids are unique only within a context, and each topic can have its own."""
     ids_in_headers: frozenset[bytes]
+    context: pa.RecordBatch | None = None
 
     def record(self, position: int) -> RawRecord:
         record: RawRecord = self.rejects.get(position) or self.values[position].as_py()
@@ -40,7 +45,10 @@ class Framed:
 
 
 def frame(
-    records: Sequence[RawRecord] | pa.Array, topic: str = "", schema_ids: pa.Array | None = None
+    records: Sequence[RawRecord] | pa.Array,
+    topic: str = "",
+    schema_ids: pa.Array | None = None,
+    context: pa.RecordBatch | None = None,
 ) -> Framed:
     """An array must be of large_binary. Ids that came in Kafka's headers go before the values."""
     values, rejects = records, {}
@@ -52,7 +60,7 @@ def frame(
         nothing = pa.scalar(b"", pa.large_binary())
         values = pc.binary_join_element_wise(schema_ids.fill_null(nothing), values, nothing)
         ids_in_headers = frozenset(schema_ids.unique().drop_null().to_pylist())
-    return Framed(values, _groups(values), rejects, topic, ids_in_headers)
+    return Framed(values, _groups(values), rejects, topic, ids_in_headers, context)
 
 
 def is_schema_id(header: bytes) -> bool:

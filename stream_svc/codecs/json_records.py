@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 from stream_svc.codecs.collector import Collector
 from stream_svc.codecs.lenient import Event, LenientDecoder, is_auxiliary, read_auxiliary
 from stream_svc.codecs.times import TimeReader
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, lengths
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, FieldType
-from stream_svc.model.tables import ARROW_TYPES, EVENT, TEXT, TIMESTAMP, conformed
+from stream_svc.model.tables import ARROW_TYPES, EVENT, TIMESTAMP, conformed
 
 _CLEAN_TYPES: dict[FieldType, Any] = {
     FieldType.TEXT: str,
@@ -68,9 +68,6 @@ class JsonReader:
                 columns[name] = as_arrow(micros, TIMESTAMP)
             elif values.count(None) < len(values):
                 columns[name] = pa.array(values, ARROW_TYPES[type_])
-        cluster = columns.get("cluster", pa.nulls(len(rows), TEXT))
-        if not (is_named := lengths(cluster) > 0).all():
-            columns["cluster"] = pc.if_else(is_named, cluster, self._default_cluster)
         events = conformed(pa.record_batch(columns), EVENT)
         for row in np.flatnonzero(~is_clean).tolist():
             collector.add_one(int(positions[row]), self._read_leniently, records[row])
@@ -97,6 +94,13 @@ class JsonReader:
 
 
 def _parse_object(record: bytes) -> dict[str, Any]:
+    if not isinstance(value := parse_json(record), dict):
+        found = _JSON_NAMES.get(type(value), "a number")
+        raise BadRecordError(f"the record is {found}: each must be one JSON object, one event")
+    return value
+
+
+def parse_json(record: bytes) -> Any:
     try:
         text = record.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -108,15 +112,11 @@ def _parse_object(record: bytes) -> dict[str, Any]:
     _check_depth(text)
     try:
         # Decimal keeps the digits as written: the job 12.10 is not the job 12.1.
-        value = json.loads(text, parse_float=Decimal, parse_constant=Decimal, strict=False)
+        return json.loads(text, parse_float=Decimal, parse_constant=Decimal, strict=False)
     except json.JSONDecodeError as error:
         raise BadRecordError(_syntax_problem(record, text, error)) from None
     except (ValueError, InvalidOperation):
         raise BadRecordError("invalid JSON: a number is too long") from None
-    if not isinstance(value, dict):
-        found = _JSON_NAMES.get(type(value), "a number")
-        raise BadRecordError(f"the record is {found}: each must be one JSON object, one event")
-    return value
 
 
 def _check_depth(text: str) -> None:

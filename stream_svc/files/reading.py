@@ -9,6 +9,7 @@ from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.kit.base import Columns, Item, Options, Piece, Translated
 from stream_svc.adapters.translator import ReadFile, Translator, schedulers_format
 from stream_svc.errors import ServiceError
+from stream_svc.files.mappings import mappings_of
 from stream_svc.files.opening import HEAD_BYTES, Damage, open_plain
 from stream_svc.model.event import Reject
 from stream_svc.settings.base import FileSettings
@@ -20,7 +21,14 @@ _SHORTEST_NATIVE_RECORD = 40
 
 def translator_for(settings: FileSettings, saved: Mapping[str, bytes]) -> Translator:
     cluster = settings.cluster if "cluster" in settings.model_fields_set else None
-    options = Options(cluster, settings.timezone, settings.columns, settings.keep_attribute)
+    options = Options(
+        cluster,
+        settings.timezone,
+        settings.columns,
+        settings.keep_attribute,
+        mappings_of(settings),
+        settings.reject_payloads,
+    )
     return Translator(options, settings.format, saved)
 
 
@@ -74,11 +82,12 @@ def _items(
     with open_plain(path, take, damage) as stream:
         format = translator.format_of(source, head := stream.peek(HEAD_BYTES))
         translator.refuse_a_wrong_format(source, head)
+        read_as = "mapping" if translator.is_mapped() else format
         written_at = now if path == "-" else Path(path).stat().st_mtime_ns // 1000
         for item in translator.adapter(format).read(Piece(format, source, stream, written_at)):
             line = int(item.lines.max(initial=line)) if isinstance(item, Columns) else item.line
-            yield _without_secrets(item) if format == "events" else item
-    translator.report.files[source] = ReadFile(format, digest.hexdigest(), size_bytes)
+            yield _without_secrets(item) if read_as == "events" else item
+    translator.report.files[source] = ReadFile(read_as, digest.hexdigest(), size_bytes)
     if damage.cause:
         reason = f"the file is cut off or damaged after this point: {damage.cause}"
         yield Translated(source, line + 1, Reject(reason, None))

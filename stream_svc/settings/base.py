@@ -45,6 +45,16 @@ class ReadingSettings(Settings):
     timezone: t.Zone | None = setting(
         "The zone of input times that name none. Without it they are UTC, with a warning.", None
     )
+    mapping: t.Mappings = setting(
+        "Read records of any shape through this SELECT: a file of SQL, or the name of a shipped "
+        "mapping. With TOPIC=, it is for that topic alone.",
+        (),
+    )
+    reject_payloads: bool = setting(
+        "Keep each rejected record's bytes in the rejects table, as is the default. Turn it off "
+        "if records can hold secrets.",
+        True,
+    )
 
 
 class FileSettings(ReadingSettings):

@@ -108,6 +108,19 @@ def _topic_ids(value: object) -> dict[str, str]:
     return _by_topic(value, r"\S+", "TOPIC=ID, with the id that the halt's message gives")
 
 
+def _mappings(value: object) -> dict[str, str]:
+    """By topic, and under "" the one that names none."""
+    items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _items(value)
+    mappings: dict[str, str] = {}
+    for item in items:
+        pair = re.fullmatch(r"([A-Za-z0-9._-]*)=(.+)", item)
+        topic, name = (pair[1], pair[2]) if pair else ("", item)
+        if mappings.setdefault(topic, name) != name:
+            which = f"the topic {topic!r}" if topic else "all records: write TOPIC=FILE"
+            raise ValueError(f"it gives two mappings for {which}")
+    return mappings
+
+
 def _thresholds(value: object) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, _items(value)))
@@ -166,6 +179,9 @@ Incarnations = Annotated[
 ]
 TopicIds = Annotated[
     dict[str, str], BeforeValidator(_topic_ids), Shown("TOPIC=ID", repeatable=True)
+]
+Mappings = Annotated[
+    dict[str, str], BeforeValidator(_mappings), Shown("[TOPIC=]FILE", repeatable=True)
 ]
 Thresholds = Annotated[tuple[float, float, float], BeforeValidator(_thresholds), Shown("A,B,C")]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone), Shown("ZONE")]

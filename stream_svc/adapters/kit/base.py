@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from stream_svc.codecs.decoder import Mappings
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
 from stream_svc.model.auxiliary import AuxiliaryRecord
@@ -32,6 +33,8 @@ class Options:
     """The columns of a table that has no header."""
     keep_attributes: tuple[str, ...] = ()
     """Further attributes of the scheduler's to keep in `labels`."""
+    mappings: Mappings = field(default_factory=dict)
+    keeps_payloads: bool = True
 
 
 @dataclass
@@ -44,6 +47,10 @@ class Remarks:
     understood: set[str] = field(default_factory=set)
     """Sources that had a good record, even if it gave no event."""
     assumed_utc: bool = False
+    skipped: int = 0
+    """The records of which a mapping made no row."""
+    extra: int = 0
+    """What a mapping made beyond one event, reject or auxiliary record of each of the others."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Mappings: a SELECT that makes events of a record of any shape."""
