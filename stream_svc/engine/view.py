@@ -91,6 +91,25 @@ class StateView:
             wanted[block.child_rows] = False
             yield block.take(np.flatnonzero(wanted), columns)
 
+    def lowest_hashed(self, count: int, columns: Collection[str]) -> Frame:
+        """A row for each of that many jobs: its own, or that of a task if only tasks are here.
+
+        The columns must include `key` and `job_key`.
+        """
+        parts = [_NO_JOBS.select(columns)]
+        for block in self._blocks():
+            known = block.alive & (block.column("state") != State.UNKNOWN)
+            tasks = block.child_rows[known[block.child_rows]]
+            parents = block.child_parents[known[block.child_rows]]
+            one_per_job = tasks[np.flatnonzero(parents[1:] != parents[:-1])[:count] + 1]
+            known[block.child_rows] = False
+            rows = np.concatenate([np.flatnonzero(known)[:count], tasks[:1], one_per_job])
+            parts.append(block.take(rows, columns).lean())
+        found = Frame.concat(parts)
+        order = np.lexsort((found["key"] != found["job_key"], found["job_key"]))
+        _, firsts = np.unique(found["job_key"][order], return_index=True)
+        return found.take(order[firsts[:count]])
+
     def of_jobs(self, rows: pa.RecordBatch, column: str) -> pa.Array:
         """That column of the job that each row's `cluster` and `job_id` name. Null if unknown."""
         keys, place = np.unique(job_keys(rows), return_inverse=True)

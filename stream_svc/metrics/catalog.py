@@ -139,6 +139,9 @@ COMMIT_FAILURES = _metric(
 OFFSET_GAPS = _metric(
     "offset_gaps_total", "counter", "Ranges of deleted offsets passed over by --skip-gaps."
 )
+JOBS_SPREAD = _metric(
+    "jobs_spread_total", "counter", "Sampled jobs found to have events in another partition too."
+)
 LIMITS_REACHED = _metric(
     "limits_reached_total",
     "counter",
@@ -160,6 +163,7 @@ STARTING_AT_ZERO: dict[Metric, list[tuple[str, ...]]] = {
     COMMIT_FAILURES: [("store",), ("fenced",)],
     OFFSET_GAPS: [()],
     SETS_SPREAD: [()],
+    JOBS_SPREAD: [()],
     LIMITS_REACHED: [("held",), ("dedup",), ("open_jobs",), ("open_bytes",)],
 }
 """Present from the start, so that an alert sees their first increase."""

@@ -18,6 +18,7 @@ from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.anchors import how_to_resume
+from stream_svc.service.job_sample import JobSample
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
@@ -121,6 +122,7 @@ class Partition:
         self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
         operator = self._pool.new_operator(engine, await writer.reader.side_state())
+        operator.trackers = [*operator.trackers, JobSample(engine)]
         first, end = await self._retrying(self.feed.offset_range)
         position = self._resume_position(
             route.renumbered(writer.last.progress), first, end, operator

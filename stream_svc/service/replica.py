@@ -17,6 +17,8 @@ from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.job_sample import JobSample
+from stream_svc.service.job_spread import JobSpread
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import CachedState, Partition, kafka_backoff
 from stream_svc.service.processor import warn_of_outage
@@ -27,6 +29,7 @@ from stream_svc.settings.commands import RunSettings
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
 _COMPACTION_CHECK_SECONDS = 10
+_LEAST_SPREAD_CHECK_SECONDS, _LAST_SPREAD_CHECK_SECONDS = 2, 10
 _TRICKLE_BYTES, _TRICKLE_REST_SECONDS = 64 * 2**10, 0.05
 
 
@@ -41,7 +44,8 @@ class Replica:
         group: str,
     ) -> None:
         self._settings, self._store, self.group = settings, store, group
-        self._brokers = brokers_of(settings)
+        self._brokers, self._pool = brokers_of(settings), pool
+        self._spread = JobSpread(store, recorder)
         self._new_partition = partial(
             Partition,
             settings=settings,
@@ -75,6 +79,10 @@ class Replica:
             found += [f"{name}: {problem}"] if problem else []
         return found
 
+    def notices(self) -> list[str]:
+        """List what is wrong with the feed. None of it makes the replica less ready."""
+        return self._spread.notices()
+
     async def run(self, stop: asyncio.Event, on_started: Callable[[], None]) -> None:
         """Run until stopped or idle. An outage is an error only at the first contact."""
         backoff, joined_once = kafka_backoff(), False
@@ -102,7 +110,12 @@ class Replica:
                 await asyncio.wait_for(stop.wait(), backoff.next_pause_seconds())
 
     async def _serve(self, member: GroupMember, stop: asyncio.Event) -> None:
-        endless = (self._poll(member), self._probe(member), self._finish_compactions())
+        endless = (
+            self._poll(member),
+            self._probe(member),
+            self._finish_compactions(),
+            self._watch_for_spread(),
+        )
         tasks = [asyncio.create_task(job) for job in (*endless, self._until_done(), stop.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -191,6 +204,22 @@ class Replica:
             self._compactions_checked = True
             await asyncio.sleep(_COMPACTION_CHECK_SECONDS)
 
+    async def _watch_for_spread(self) -> None:
+        """Samples change only at a flush."""
+        while True:
+            await asyncio.sleep(max(self._settings.flush_interval, _LEAST_SPREAD_CHECK_SECONDS))
+            await self._check_spread()
+
+    async def _check_spread(self) -> None:
+        await self._spread.check(
+            {
+                stream: tracker
+                for stream, operator in self._pool.active.items()
+                for tracker in operator.trackers
+                if isinstance(tracker, JobSample)
+            }
+        )
+
     def _record_outage(self, error: UnavailableError) -> None:
         self._kafka_outage = str(error)
         warn_of_outage(cause=f"Kafka: {error}")
@@ -226,6 +255,8 @@ class Replica:
             if halted and (idle or not working):
                 raise HaltError(f"{halted[0].name} is halted: {halted[0].halt}")
             if idle:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._check_spread(), _LAST_SPREAD_CHECK_SECONDS)
                 return
 
     def _drained(self, partitions: list[Partition], quiet_seconds: float) -> bool:

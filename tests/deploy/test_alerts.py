@@ -78,6 +78,9 @@ CASES = [
     # A gap is passed at the start, before the first scrape.
     Case("OffsetGap", {"offset_gaps_total": "0x2 _x30", "offset_gaps_total instance=b": "_x3 1x30"},
          [5, 80], 20, "", "Kafka deleted records before they were read, so the lake lacks them."),
+    Case("JobsSpread", {"jobs_spread_total": "0x2 9x310"}, [5, 1500], 20, "",
+         "Jobs are spread over partitions, so their hours are wrong. "
+         "Key events by cluster and job id, and run `stream-svc repair`."),
     Case("NearOpenJobsCap", {"open_jobs_and_tasks": "80 80 90x2 50", "open_jobs_limit": "100x5"},
          [5, 25], 20, "instance=a", "a holds 90% of --max-open-jobs."),
     Case("LimitReached", {"limits_reached_total limit=dedup": "0 0 1x12"}, [5, 45], 15,

@@ -95,6 +95,19 @@ groups:
           summary: Kafka deleted records before they were read, so the lake lacks them.
           runbook: docs/guides/alerts.md#streamsvcoffsetgap
 
+      - alert: StreamSvcJobsSpread
+        # Only a sample of the jobs is compared, so finds can be hours apart.
+        expr: |
+          sum(
+            (stream_svc_jobs_spread_total{job="stream-svc"}
+              unless last_over_time(stream_svc_jobs_spread_total{job="stream-svc"}[1h] offset 1d))
+            or increase(stream_svc_jobs_spread_total{job="stream-svc"}[1d])
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs are spread over partitions, so their hours are wrong. Key events by cluster and job id, and run `stream-svc repair`.
+          runbook: docs/guides/alerts.md#streamsvcjobsspread
+
       - alert: StreamSvcNearOpenJobsCap
         expr: |
           max by (instance) (

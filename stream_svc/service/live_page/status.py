@@ -56,6 +56,7 @@ async def watching(
             "started_at": started_at,
             "now": time.time(),
             "problems": replica.problems(),
+            "notices": replica.notices(),
             "throughput": {
                 "step_seconds": _STEP_SECONDS,
                 "records_per_second": [None] * (_STEPS - len(rates)) + rates,

@@ -117,7 +117,9 @@ def test_further_labels_are_summed_and_the_busiest_queues_are_listed():
 async def test_throughput_is_sampled_unwatched_and_problems_stay_text(monkeypatch):
     recorder, clock = Recorder((), 100, 60), SimpleNamespace(monotonic=lambda: 0, time=lambda: 0)
     monkeypatch.setattr(live_status, "time", clock)
-    replica = SimpleNamespace(partitions=[], group="g", problems=lambda: ["Kafka: <b>down"])
+    replica = SimpleNamespace(
+        partitions=[], group="g", notices=list, problems=lambda: ["Kafka: <b>down"]
+    )
     monkeypatch.setattr(live_status, "_STEP_SECONDS", 0)
     async with live_status.watching(replica, recorder, {}, deque()) as read:
         for second, records in enumerate([7, 50, 0, 15]):
