@@ -1,0 +1,1 @@
+"""Changes a lake's rows: replays jobs from their events, and commits the difference."""

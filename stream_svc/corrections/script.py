@@ -1,0 +1,80 @@
+"""Turns all that was sent about some jobs into the events that the engine is to be given."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask, concat
+from stream_svc.columnar.hashing import digests
+from stream_svc.columnar.segments import among, distinct
+from stream_svc.corrections.ordering import in_order, origins
+from stream_svc.corrections.retellings import RULES
+from stream_svc.engine.identity import identify
+from stream_svc.engine.reorder_buffer import application_order
+from stream_svc.model.tables import EVENT
+
+
+class Script(NamedTuple):
+    kept: Ints
+    """The rows that are no duplicates, in order."""
+    events: pa.RecordBatch
+    """Those to apply. `row` says which each stands for, and is null if for none."""
+    is_as_sent: Mask
+    """For each of `events`."""
+    retold_jobs: Keys
+    """Those of which a rule has changed something."""
+
+
+def script_of(sent: pa.RecordBatch) -> Script:
+    identity = identify(sent)
+    kept = in_order(sent, identity)
+    events = plain = (
+        sent.take(kept)
+        .append_column("job_key", pa.array(identity.job_key[kept]))
+        .append_column("row", pa.array(kept))
+    )
+    for name in _formats_with_rules(sent):
+        events = _retold(events, name)
+    if events is plain:
+        return Script(kept, events, np.ones(len(kept), np.bool_), np.empty(0, np.uint64))
+    row = as_ints(events["row"])
+    is_as_sent = (row != UNKNOWN) & (
+        digests(sent, EVENT.names)[row] == digests(events, EVENT.names)
+    )
+    is_changed = np.zeros(len(sent), np.bool_)
+    is_changed[kept] = True
+    is_changed[row[is_as_sent]] = False
+    added = events["job_key"].to_numpy()[~is_as_sent]
+    return Script(
+        kept, events, is_as_sent, distinct(np.append(identity.job_key[is_changed], added))
+    )
+
+
+def split_off_retold(sent: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """The events of the jobs that an engine can take as they are, in order; and the others."""
+    if not _formats_with_rules(sent) and len(distinct(origins(sent))) <= 1:
+        return sent, sent[:0]
+    script = script_of(sent)
+    is_retold = among(identify(sent).job_key, script.retold_jobs)
+    is_duplicate = np.ones(len(sent), np.bool_)
+    is_duplicate[script.kept] = False
+    applied = as_ints(script.events["row"])[script.is_as_sent]
+    rows = np.append(applied, np.flatnonzero(is_duplicate))
+    return sent.take(rows[~is_retold[rows]]), sent.filter(is_retold)
+
+
+def _formats_with_rules(events: pa.RecordBatch) -> list[str]:
+    return sorted(RULES.keys() & set(events["source_format"].unique().to_pylist()))
+
+
+def _retold(events: pa.RecordBatch, format_name: str) -> pa.RecordBatch:
+    jobs = events["job_key"].to_numpy()
+    of_the_format = as_mask(pc.equal(events["source_format"], format_name))
+    is_concerned = among(jobs, distinct(jobs[of_the_format]))
+    given = events if is_concerned.all() else events.filter(is_concerned)
+    if (retold := RULES[format_name](given)) is given:
+        return events
+    events = concat([events.filter(~is_concerned), retold])
+    return events.take(application_order(as_ints(events["time"]), identify(events)))
