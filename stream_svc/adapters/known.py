@@ -6,7 +6,10 @@ from stream_svc.adapters.events import Events
 from stream_svc.adapters.gridengine.adapter import GridEngine
 from stream_svc.adapters.htcondor.adapter import HTCondor
 from stream_svc.adapters.kit.base import Adapter
+from stream_svc.adapters.lsf.adapter import Lsf
+from stream_svc.adapters.pbs.adapter import Pbs
 from stream_svc.adapters.slurm.adapter import Slurm
+from stream_svc.adapters.swf import Swf
 from stream_svc.adapters.tacc_stats.adapter import TaccStats
 
 ADAPTERS: tuple[type[Adapter], ...] = (
@@ -14,6 +17,9 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     TaccStats,
     Celery,
     HTCondor,
+    Pbs,
+    Lsf,
+    Swf,
     Slurm,
     GridEngine,
     Events,

@@ -36,6 +36,7 @@ from stream_svc.forward.since import SinceFilter
 from stream_svc.forward.sources import polling
 from stream_svc.forward.sources.arguments import SourceList, parse_sources, version_of
 from stream_svc.forward.sources.celery import CeleryBroker, CelerySource
+from stream_svc.forward.sources.daily import DailyTail
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.forward.sources.polling import Poller
 from stream_svc.forward.sources.source import Source
@@ -228,6 +229,9 @@ def _live_sources(
     sources: list[Source] = [
         FileTail(path, translator, recorder, follow=follow, other_paths=paths)
         for path in source_list.growing_files
+    ]
+    sources += [
+        DailyTail(path, translator, recorder, follow=follow) for path in source_list.daily_folders
     ]
     sources += [Pipe(path, translator, recorder) for path in source_list.pipes]
     for name, brokers, topics in source_list.kafka:

@@ -22,7 +22,7 @@ from stream_svc.adapters.gridengine.records import (
 from stream_svc.adapters.gridengine.state import AdapterState, Attempt, ParallelTask, UndatedRuns
 from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.records import skip_title
-from stream_svc.adapters.kit.text import as_text, first_lines, numbered_lines
+from stream_svc.adapters.kit.text import first_lines, numbered_texts
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import Reject
@@ -58,7 +58,8 @@ class GridEngine(Adapter):
 
     def read(self, piece: Piece) -> Iterator[Item]:
         undated: Counter[str] = Counter()
-        lines = skip_title(piece, _texts(piece), is_title, _refuse_title, is_banner=_is_comment)
+        texts = numbered_texts(piece, comments=True, delimiters=b":")
+        lines = skip_title(piece, texts, is_title, _refuse_title, is_banner=_is_comment)
         for number, text in lines:
             if isinstance(text, Reject):
                 yield piece.reject(number, text.reason)
@@ -149,15 +150,6 @@ def _is_comment(line: str) -> bool:
 
 def _refuse_title(line: str) -> Reject:
     return Reject(problem_of(line), None)
-
-
-def _texts(piece: Piece) -> Iterator[tuple[int, str | Reject]]:
-    for number, content in numbered_lines(piece, comments=True, delimiters=b":"):
-        if isinstance(content, Reject):
-            yield number, content
-        else:  # if a lone CR ends the lines, the whole file would pass for its first comment
-            texts = filter(None, map(bytes.strip, content.split(b"\r")))
-            yield from ((number, as_text(text)) for text in texts)
 
 
 def _build_events(

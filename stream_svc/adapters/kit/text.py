@@ -43,6 +43,18 @@ def numbered_lines(
     return chain.from_iterable(_by_block(piece, _Sieve(comments, delimiters)))
 
 
+def numbered_texts(
+    piece: Piece, *, comments: bool = False, delimiters: bytes = b""
+) -> Iterator[tuple[int, str | Reject]]:
+    """As `numbered_lines`, but decoded and stripped, and a lone CR ends a line too."""
+    for number, content in numbered_lines(piece, comments=comments, delimiters=delimiters):
+        if isinstance(content, Reject):
+            yield number, content
+        else:
+            texts = filter(None, map(bytes.strip, content.split(b"\r")))
+            yield from ((number, as_text(text)) for text in texts)
+
+
 class _Sieve:
     """Passes over lines by the block: a megabyte of gzip can hold a billion."""
 

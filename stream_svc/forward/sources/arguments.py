@@ -14,6 +14,7 @@ from stream_svc.errors import SettingsError
 from stream_svc.files.opening import size_of
 from stream_svc.forward.sources import celery, polling
 from stream_svc.forward.sources.celery import without_secrets
+from stream_svc.forward.sources.daily import newest_day
 from stream_svc.forward.sources.splitter import needs_whole_read
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.from_settings import brokers_of
@@ -39,6 +40,7 @@ class SourceList:
     """If not, it is all whole files, and the position only says what of them was sent."""
     whole_files: list[str] = field(default_factory=list)
     growing_files: list[str] = field(default_factory=list)
+    daily_folders: list[str] = field(default_factory=list)
     pipes: list[str] = field(default_factory=list)
     kafka: list[KafkaSource] = field(default_factory=list)
     celery_urls: list[str] = field(default_factory=list)
@@ -75,6 +77,9 @@ def _is_feed(argument: str) -> bool:
 def _add_file(sources: SourceList, path: str, settings: ForwardSettings) -> None:
     if settings.follow and path != "-" and not os.path.exists(path):  # noqa: PTH110
         sources.growing_files.append(path)
+        return
+    if sources.keeps_position and Path(path).is_dir() and newest_day(Path(path)):
+        sources.daily_folders.append(path)
         return
     size_of(path)
     if version_of(path) is None:

@@ -69,3 +69,19 @@ async def test_a_flood_of_bad_records_stores_nothing(load, tmp_path, monkeypatch
         await load(gzip.compress(AN_EVENT + b'{"a":1}\n' * 11))
     assert not list((tmp_path / "lake").rglob("*.parquet"))
     assert (await load(AN_EVENT + b'{"a":1}\n' * 10)).rejects == 10
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"03/31/2025 10:59:15;0100;Server@head;Job;7.head;enqueuing into workq\n",
+        b"03/31/2025 10:59:15;21.5;ok\n",
+        b'"JOB_NEW" "10.1" 1473960503 601 1000473 33554434\n',
+        b"; Version: 2.2\n; Computer: mine\n[section]\nkey = 1\n",
+        b" ".join(b"%d" % n for n in range(18)) + b"\n",
+    ],
+    ids=["PBS server log", "readings", "lsb.events", "ini", "18 numbers"],
+)
+async def test_a_lookalike_is_not_detected(load, content):
+    with pytest.raises(ServiceError, match="unknown format"):
+        await load(content)

@@ -16,6 +16,7 @@ from stream_svc.forward import metrics
 from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources import splitter
 from stream_svc.forward.sources import tail as tail_module
+from stream_svc.forward.sources.daily import DailyTail
 from stream_svc.forward.sources.tail import FileTail
 from tests.support.events import event, json_lines
 from tests.support.forwarding import append
@@ -51,7 +52,8 @@ class Tail:
         if self._restarts or not self._source:
             await self.close()
             self._translator = Translator(Options(), None, {})
-            self._source = FileTail(str(self.path), self._translator, self.recorder, follow=True)
+            kind = DailyTail if self.path.is_dir() else FileTail
+            self._source = kind(str(self.path), self._translator, self.recorder, follow=True)
             await self._source.open(self._saved)
         while True:
             for piece in await self._source.read():
@@ -329,4 +331,21 @@ async def test_any_mix_of_writes_rotations_and_reads(tail, seed):
             keep(tail.path, tail.beside(f"-2026{turns:04}"))
             tail.path.write_bytes(b"")
     tail.write(1)
+    await tail.has_everything_once()
+
+
+@sizes
+@pytest.mark.parametrize("days", [1, 3])
+async def test_a_folder_of_daily_files_is_followed_from_its_newest(tail, size, days):
+    tail.path.mkdir()
+    (history := tail.path / "20261230").write_bytes(json_lines([event("held", job_id="-1")]))
+    os.utime(history, (1, 1))
+    (today := tail.path / "20261231").touch()
+    tail.write(size, today)
+    await tail.read()
+    tail.write(2, today)
+    for day in range(1, days + 1):
+        tail.write(3, tail.path / f"2027010{day}")
+    await tail.has_everything_once()
+    tail.write(2, tail.path / "20270109")
     await tail.has_everything_once()

@@ -1,0 +1,1 @@
+"""The accounting file of IBM Spectrum LSF, `lsb.acct`."""

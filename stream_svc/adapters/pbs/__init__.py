@@ -1,0 +1,1 @@
+"""The accounting logs of PBS Professional, OpenPBS and Torque."""
