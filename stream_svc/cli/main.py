@@ -23,6 +23,7 @@ from stream_svc.settings.commands import (
     SimulateSettings,
     VerifySettings,
 )
+from stream_svc.settings.serve import ServeSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -128,6 +129,17 @@ def compact(**flags: Any) -> None:
     with interruptible_display() as display:
         compacted = asyncio.run(command.compact(settings, partial(display.bar, "Compacting")))
     report_compaction(compacted)
+
+
+@commands.command()
+@flags_of(ServeSettings)
+def serve(**flags: Any) -> None:
+    """Serve a read-only site on the lake, with an API and metrics."""
+    settings = settings_from(ServeSettings, flags)
+    share_one_heap()
+    from stream_svc.serve import command
+
+    asyncio.run(command.serve(settings))
 
 
 commands.commands.update(query.commands.commands)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -23,6 +24,7 @@ from stream_svc.settings.query import (
     FILTERS,
     AnswerSettings,
     JobSettings,
+    JobsSettings,
     QuerySettings,
     ReportSettings,
 )
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 S = TypeVar("S", bound=AnswerSettings)
-_MOST_TABLE_ROWS = 10_000
+_MOST_TABLE_ROWS, _JOBS_IN_A_TABLE = 10_000, 100
 _NAMED_QUERIES = "\n".join(
     f"  {name:<14} {query.answers}" + (f", by {' and '.join(query.by)}" if query.by else "")
     for name, query in NAMED.items()
@@ -65,6 +67,38 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
             _refuse_idle_flags(None, flags)
         caveats = command.sql_query(settings, sql, partial(_show, settings, False))
     say(*caveats)
+
+
+@commands.command()
+@flags_of(JobsSettings)
+def jobs(**flags: Any) -> None:
+    """List open and ended jobs, the last submitted first.
+
+    With --from or --to, it lists those that were open at some time in that period.
+    """
+    settings = _settings(JobsSettings, flags)
+    for flag in (name for name in ("cpu_hour_rate", "gpu_hour_rate") if flags[name]):
+        raise SettingsError(
+            f"{flag_of(flag)} does not apply to jobs: try `query usage --by job_id`"
+        )
+    from stream_svc.query import command
+    from stream_svc.query.job_list import BRIEF
+
+    remarks: list[str] = []
+    if settings.output == "table":
+        limit = min(settings.limit or _JOBS_IN_A_TABLE, _MOST_TABLE_ROWS)
+        [page] = command.jobs(settings, limit, remarks)
+        rows = page.rows.select([n for n in BRIEF if page.rows[n].null_count < len(page.rows)])
+        batches = iter(rows.to_batches())
+        if page.next:
+            remarks.append(f"These are the newest {limit:,}. --limit or --output csv gives more.")
+    else:
+        pages = command.jobs(settings, settings.limit, remarks)
+        rows = next(pages).rows
+        batches = chain(rows.to_batches(), (b for page in pages for b in page.rows.to_batches()))
+    if rows.num_columns:
+        _show(settings, True, rows.schema, batches)
+    say(*remarks)
 
 
 @commands.command()
@@ -147,7 +181,10 @@ For example:
 
 
 def _show(
-    settings: QuerySettings, is_named: bool, schema: "pa.Schema", rows: Iterator["pa.RecordBatch"]
+    settings: QuerySettings | JobsSettings,
+    is_named: bool,
+    schema: "pa.Schema",
+    rows: Iterator["pa.RecordBatch"],
 ) -> None:
     import pyarrow as pa
 

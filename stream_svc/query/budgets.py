@@ -28,7 +28,8 @@ def budgets(scope: Scope, _: Grouping) -> str:
     site, wanted = scope.site, scope.only.get("account")
     by_period: dict[Period, list[Budget]] = defaultdict(list)
     for budget in site.budgets:
-        if not wanted or budget.account in wanted:
+        may_see = not scope.viewer or budget.account in scope.viewer.accounts
+        if may_see and (not wanted or budget.account in wanted):
             by_period[whole_days(*budget.days, site.timezone)].append(budget)
     rows = []
     for period, alike in by_period.items():

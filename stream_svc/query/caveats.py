@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
+
 from stream_svc.query.database import Database
 from stream_svc.query.formatting import duration, plural
 from stream_svc.query.hours import unknown_sizes
@@ -36,13 +38,15 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
         now = f"{scope.now.astimezone(scope.period.zone):%Y-%m-%d %H:%M %Z}{scope.filters}"
         if name == "budgets":
             return [f"As of {now}." if has_rows else f"The site file has no budget as of {now}."]
-        said = f"As of {now}." if has_rows else f"No job is waiting as of {now}."
-        return [said, *stale_waits(scope)]
+        first = f"As of {now}." if has_rows else f"No job is waiting as of {now}."
+        return [first, *stale_waits(scope)]
+    if name == "failing-nodes" and not has_rows and not scope.has_every_owner:
+        return [f"Whether a node fails many users' jobs cannot be told from {scope}."]
     if not has_rows:
         return [nothing_found(scope)]
-    said = [f"For {scope}.", *(stale_runs(scope) if name in ("usage", "utilisation") else ())]
-    if name == "usage" and scope.site.rates:
-        said += [*lacking_sizes(scope), *doubtful_rates(scope)]
+    said = [f"For {scope}."]
+    if name in ("usage", "utilisation"):
+        said += on_hours(scope) if name == "usage" else stale_runs(scope)
     if (
         name == "utilisation"
         and "queue" in scope.only
@@ -50,6 +54,20 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
     ):
         said.append("A queue's capacity is known only from a [[capacity]] in the site file.")
     return said
+
+
+def on_hours(scope: Scope) -> list[str]:
+    on_cost = [*lacking_sizes(scope), *doubtful_rates(scope)] if scope.site.rates else []
+    return [*stale_runs(scope), *on_cost]
+
+
+def on_jobs(scope: Scope, listed: pa.Table) -> list[str]:
+    if not listed["ended_at"].null_count:
+        return []
+    return [
+        f"The newest event of {cluster} is {silence} old, so its {jobs} may no longer be open."
+        for cluster, jobs, silence in _stale(scope, "true", scope.now)
+    ]
 
 
 def lacking_sizes(scope: Scope) -> list[str]:

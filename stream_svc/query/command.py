@@ -16,6 +16,7 @@ from stream_svc.query import caveats
 from stream_svc.query.database import Database, connect, read_lake
 from stream_svc.query.grouping import Grouping
 from stream_svc.query.job_history import History, histories
+from stream_svc.query.job_list import ROWS_AT_ONCE, Page, page_of_jobs
 from stream_svc.query.named_queries import NAMED
 from stream_svc.query.runner import ask, run_sql
 from stream_svc.query.scope import Scope, in_utc, period_of
@@ -24,6 +25,7 @@ from stream_svc.settings.query import (
     FILTERS,
     AnswerSettings,
     JobSettings,
+    JobsSettings,
     QuerySettings,
     ReportSettings,
     ScopeSettings,
@@ -53,7 +55,7 @@ def named_query(settings: QuerySettings, name: str) -> tuple[pa.Table, list[str]
     Grouping(by or (), settings.site.accounts if settings.site else None)
 
     def read(database: Database) -> tuple[pa.Table, list[str]]:
-        scope = _scope(database, settings)
+        scope = scope_of(database, settings)
         rows = ask(scope, name, by)
         return rows, caveats.on_a_named_query(scope, name, has_rows=len(rows) > 0)
 
@@ -104,6 +106,24 @@ def job(settings: JobSettings, job_id: str, now: datetime) -> list[History]:
     return read_lake(settings.lake, read, "UTC", settings.memory_limit)
 
 
+def jobs(settings: JobsSettings, limit: int | None, remarks: list[str]) -> Iterator[Page]:
+    """Any number of them in little memory. It adds to `remarks` what the user should know."""
+    after, is_first = None, True
+
+    def read(database: Database) -> Page:
+        scope = scope_of(database, settings)
+        page = page_of_jobs(scope, settings, min(limit or ROWS_AT_ONCE, ROWS_AT_ONCE), after)
+        if is_first and len(page.rows):
+            remarks[:] = caveats.on_jobs(scope, page.rows)
+        elif is_first:
+            remarks[:] = [caveats.empty_lake(database) or caveats.nothing_found(scope)]
+        return page
+
+    while is_first or (after and limit != 0):
+        yield (page := _read(settings, read))
+        after, is_first, limit = page.next, False, limit and limit - len(page.rows)
+
+
 def report(settings: ReportSettings) -> list[str]:
     from stream_svc.query.report.contents import contents_of
     from stream_svc.query.report.page import page_of
@@ -116,9 +136,13 @@ def report(settings: ReportSettings) -> list[str]:
     def read(database: Database) -> tuple[str, list[str]]:
         if empty := caveats.empty_lake(database):
             raise ServiceError(f"there is nothing to report. {empty}")
-        contents = contents_of(_scope(database, settings))
-        said = [f"Wrote {settings.out} for {contents.scope}.", *contents.notes]
-        return page_of(contents, settings.currency), said
+        contents = contents_of(scope_of(database, settings), settings.currency)
+        said = [
+            f"Wrote {settings.out} for {contents.scope}.",
+            *contents.notes,
+            *contents.stale_waits,
+        ]
+        return page_of(contents), said
 
     page, said = _read(settings, read)
     _write(out, page)
@@ -143,7 +167,7 @@ def _read(settings: AnswerSettings, read: Callable[[Database], T]) -> T:
     return read_lake(settings.lake, read, settings.timezone.key, settings.memory_limit)
 
 
-def _scope(database: Database, settings: ScopeSettings) -> Scope:
+def scope_of(database: Database, settings: ScopeSettings) -> Scope:
     now = now_of(settings)
     return Scope(
         database,

@@ -62,6 +62,7 @@ class Database:
         other.snapshot, other.connection = snapshot, self.connection.cursor()
         other._attached, other._view, other._shared_open_jobs = set(), "TEMP VIEW", open_jobs
         other.prepared = {}
+        other.prepared = {}
         return other
 
     def attach(self, names: Iterable[str]) -> None:

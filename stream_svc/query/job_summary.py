@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stream_svc.escaping import inert
 from stream_svc.query.database import Row
@@ -129,7 +129,7 @@ def runs(one: History, zone: tzinfo) -> Listing:
         for run in one.runs
     ]
     if len(rows) > 1:
-        rows.append(["all", "", *(cell(name, _total(one.runs, name)) for name in amounts), "", ""])
+        rows.append(["all", "", *(total(one, name) for name in amounts), "", ""])
     headings = ["run", "started", "ran", "CPU hours", "GPU hours", "node", "outcome"]
     return Listing(headings, rows, (0, 2, 3, 4))
 
@@ -176,9 +176,10 @@ def gauges(one: History) -> Iterator[Gauge]:
         yield Gauge("speed", None, f"{amount(job['avg_gflops'])} GFLOP/s a host")
 
 
-def _total(rows: list[Row], name: str) -> Any:
-    known = [row[name] for row in rows if row[name] is not None]
-    return sum(known) if known else None
+def total(one: History, column: str) -> str:
+    """Over its runs."""
+    known = [run[column] for run in one.runs if run[column] is not None]
+    return cell(column, sum(known) if known else None)
 
 
 def _time(moment: datetime | None, zone: tzinfo) -> str:

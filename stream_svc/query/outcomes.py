@@ -1,6 +1,10 @@
 """The named queries about waits, failures, efficiency and job sets."""
 
+from dataclasses import replace
+from datetime import UTC, timedelta
+
 from stream_svc.query.grouping import Grouping
+from stream_svc.query.pieces import HOUR, pieces_of
 from stream_svc.query.scope import Scope, timestamp
 
 _MOST_OLDEST = 20
@@ -31,19 +35,26 @@ def oldest(scope: Scope, _: Grouping) -> str:
 
 
 def waits(scope: Scope, by: Grouping) -> str:
+    """The rows of an older release have no eligible wait, so their whole wait stands for it."""
     started = f"{scope.period.holds('started_at')} AND {scope.wanted()}"
     return f"""
         SELECT {by.names} jobs, quantiles[1] AS median_wait_seconds,
-            quantiles[2] AS p95_wait_seconds, longest_wait_seconds, wait_hours
+            quantiles[2] AS p95_wait_seconds, longest_wait_seconds, wait_hours,
+            eligible[1] AS median_eligible_wait_seconds, eligible[2] AS p95_eligible_wait_seconds,
+            eligible_wait_hours
         FROM (
             SELECT {by.names} count(*) AS jobs, quantile_cont(waited, [0.5, 0.95]) AS quantiles,
-                max(waited) AS longest_wait_seconds, sum(waited) / 3600 AS wait_hours
+                max(waited) AS longest_wait_seconds, sum(waited) / 3600 AS wait_hours,
+                quantile_cont(coalesce(since_eligible, waited), [0.5, 0.95]) AS eligible,
+                sum(coalesce(since_eligible, waited)) / 3600 AS eligible_wait_hours
             FROM (
-                SELECT {by.computed_at("started_at")} wait_seconds AS waited FROM jobs
+                SELECT {by.computed_at("started_at")} wait_seconds AS waited,
+                    eligible_wait_seconds AS since_eligible
+                FROM jobs
                 WHERE {scope.period.dates(and_later=True)} AND {started} AND waited IS NOT NULL
                 UNION ALL
                 SELECT {by.computed_at("started_at")}
-                    (epoch_us(started_at) - epoch_us(submitted_at)) / 1e6
+                    (epoch_us(started_at) - epoch_us(submitted_at)) / 1e6, eligible_wait_seconds
                 FROM open_jobs WHERE {started} AND started_at >= submitted_at)
             GROUP BY ALL HAVING jobs > 0)
         ORDER BY {by.in_time} {by.names} jobs"""
@@ -62,12 +73,29 @@ def endings(scope: Scope, by: Grouping) -> str:
 
 
 def failures(scope: Scope, by: Grouping) -> str:
+    """Of a job that started before the period, only the hours inside it count."""
+    failed = f"FROM {scope.ended('jobs')} WHERE state = 'failed'"
+    is_early = f"started_at < {timestamp(scope.period.start)}"
+    scope.table(f"""
+        CREATE OR REPLACE TEMP TABLE early AS
+        SELECT cluster, job_id, epoch_us(started_at) AS began, ended_at {failed} AND {is_early}""")
+    end = scope.rows("SELECT max(ended_at) AS t FROM early")[0]["t"] or scope.period.start
+    end = end.astimezone(UTC) + timedelta(microseconds=1)
+    until_then = replace(scope, period=replace(scope.period, end=end))
+    hours = (
+        f"sum(if({is_early}, coalesce({r}_inside, 0 * {r}_hours), {r}_hours)) AS {r}_hours"
+        for r in ("cpu", "gpu")
+    )
     return f"""
+        WITH inside AS (
+            SELECT cluster, job_id, ended_at, sum(micros * cpu) / {HOUR} AS cpu_inside,
+                sum(micros * gpu) / {HOUR} AS gpu_inside
+            FROM ({pieces_of(until_then)}) JOIN early USING (cluster, job_id)
+            WHERE last > began AND last <= epoch_us(ended_at) GROUP BY ALL)
         SELECT {by.computed_at("ended_at")} reason, exit_code, count(*) AS jobs,
-            nullif(count(DISTINCT owner), 0) AS owners,
-            sum(cpu_hours) AS cpu_hours, sum(gpu_hours) AS gpu_hours,
+            nullif(count(DISTINCT owner), 0) AS owners, {", ".join(hours)},
             arg_max(job_id, ended_at) AS latest_job_id
-        FROM {scope.ended("jobs")} WHERE state = 'failed' GROUP BY ALL
+        FROM ({failed}) LEFT JOIN inside USING (cluster, job_id, ended_at) GROUP BY ALL
         ORDER BY {by.in_time} jobs DESC, {by.names} reason, exit_code"""
 
 
@@ -106,17 +134,18 @@ def efficiency(scope: Scope, by: Grouping) -> str:
                 avg(memory_bytes / greatest(num_nodes, 1)) {has_memory} AS memory_bytes,
                 avg(peak_memory_bytes::DOUBLE) {has_memory} AS peak_bytes,
                 avg(time_limit_seconds) {has_time} AS limit_seconds,
-                avg(run_seconds) {has_time} AS run_seconds
+                avg(run_seconds) {has_time} AS run_seconds, sum(cpu_hours) AS allocated
             FROM {scope.ended("runs")} AS runs WHERE runs.run_seconds IS NOT NULL GROUP BY ALL)
         WHERE runs > 0
-        ORDER BY {by.in_time} cpu_hours - used_cpu_hours DESC, {by.names} runs"""
+        ORDER BY {by.in_time} cpu_hours - used_cpu_hours DESC, allocated DESC, runs DESC,
+            {by.names} runs"""
 
 
 def job_sets(scope: Scope, _: Grouping, among: str = "job_set IS NOT NULL") -> str:
     """The sets that were active in the period, each with all of its jobs of any time."""
     period, wanted = scope.period, f"{among} AND {scope.wanted()}"
     # A declaration has no owner or queue, so it alone cannot pass a filter on those.
-    join = "FULL" if scope.only.keys() <= {"cluster", "job_set"} else "LEFT"
+    join = "FULL" if scope.only.keys() <= {"cluster", "job_set"} and not scope.viewer else "LEFT"
     states = {
         "waiting": "'queued', 'held'",
         "running": "'leased', 'starting', 'running', 'suspended'",

@@ -18,6 +18,10 @@ UNITS = dict.fromkeys(RESOURCES, 1) | {"gib": 2**30}
 _MOST_LISTED = 10
 
 
+class UnpricedError(SettingsError):
+    """Some usage has no rate."""
+
+
 def _text(prices: Iterable[Decimal]) -> str:
     return " ".join(f"{price.normalize():f}" for price in prices)
 
@@ -44,7 +48,7 @@ def price_of(resource: str) -> str:
     return f"split_part(prices, ' ', {RESOURCES.index(resource) + 1})::DOUBLE"
 
 
-def unpriced_error(scope: Scope, pieces: str) -> SettingsError:
+def unpriced_error(scope: Scope, pieces: str) -> UnpricedError:
     """For pieces of which some have no rate."""
     rows = scope.rows(f"""
         SELECT {", ".join(MATCHED)}, sum(micros) / {HOUR} AS hours, count(*) OVER () AS kinds,
@@ -62,7 +66,7 @@ def unpriced_error(scope: Scope, pieces: str) -> SettingsError:
     if (more := rows[0]["kinds"] - len(rows)) > 0:
         lines.append(f"  and {plural(more, 'other kind')}")
     remedy = "Add a [[rate]] for it. One with no conditions, put first, covers what others do not."
-    return SettingsError(
+    return UnpricedError(
         "\n".join(["no rate of the site file matches this usage:", *lines, remedy])
     )
 
@@ -86,7 +90,7 @@ def _check_free(scope: Scope) -> None:
 def doubtful_rates(scope: Scope) -> Iterator[str]:
     """A misspelt condition matches nothing, so an earlier rate would apply without a word."""
     named = [name for name in MATCHED if any(name in r.conditions for r in scope.site.rates)]
-    if not named:
+    if not named or scope.viewer:  # it would name what others use
         return
     lists = ", ".join(f"list(DISTINCT {n}) FILTER ({n} IS NOT NULL) AS {n}" for n in named)
     seen = scope.rows(f"SELECT {lists} FROM runs WHERE {scope.period.dates()}")[0]

@@ -37,9 +37,24 @@ _OF_THE_CATALOG = r"\b(show|information_schema|pg_catalog|(duckdb|pragma|sqlite|
 _BATCH_ROWS = 4096
 
 
-def ask(scope: Scope, name: str, by: Sequence[str] | None = None) -> pa.Table:
+def ask(
+    scope: Scope, name: str, by: Sequence[str] | None = None, rows: range | None = None
+) -> pa.Table:
     grouping = Grouping(NAMED[name].by or () if by is None else by, scope.site.accounts)
-    return grouping.named_as_given(scope.table(_SQL[name](scope, grouping)))
+    sql = _SQL[name](scope, grouping)
+    sql = f"FROM ({sql}) LIMIT {len(rows)} OFFSET {rows.start}" if rows else sql
+    return grouping.named_as_given(scope.table(sql))
+
+
+def ask_at_most(scope: Scope, name: str, by: Sequence[str] | None, most: int | None) -> pa.Table:
+    """The whole answer, or an error."""
+    rows = ask(scope, name, by, range(most + 1) if most else None)
+    if most and len(rows) > most:
+        raise SettingsError(
+            f"{name} has more than {most:,} rows here: shorten the period, add a filter, or use "
+            "`stream-svc query`"
+        )
+    return rows
 
 
 def run_sql(database: Database, sql: str) -> pa.RecordBatchReader:

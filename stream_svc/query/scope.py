@@ -1,7 +1,7 @@
 """What a named query or a report is about: which period, which jobs, and at which rates."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -119,6 +119,25 @@ def whole_days(first: date, last: date, zone: ZoneInfo) -> Period:
     return Period(start.astimezone(UTC), end.astimezone(UTC), zone)
 
 
+@dataclass(frozen=True)
+class Viewer:
+    """Somebody who may see only their own jobs, and those of the accounts that they manage."""
+
+    name: str
+    accounts: tuple[str, ...] = ()
+
+    @property
+    def condition(self) -> str:
+        managed = f" OR {is_among('account', self.accounts)}" if self.accounts else ""
+        return f"(owner = {literal(self.name)}{managed})"
+
+    def may_see(self, job: Row) -> bool:
+        return job.get("owner") == self.name or job.get("account") in self.accounts
+
+    def __str__(self) -> str:
+        return " and of ".join([f"the jobs of {self.name}", *self.accounts])
+
+
 @dataclass
 class Scope:
     database: Database
@@ -130,6 +149,15 @@ class Scope:
     cpu_hour_rate: float | None = None
     gpu_hour_rate: float | None = None
     site: Site = field(default_factory=Site)
+    viewer: Viewer | None = None
+
+    @property
+    def has_every_owner(self) -> bool:
+        return not self.viewer and self.only.keys() <= {"cluster", "queue"}
+
+    def without_rates(self) -> "Scope":
+        budgets = tuple(budget for budget in self.site.budgets if budget.amount is None)
+        return replace(self, site=self.site.model_copy(update={"rates": (), "budgets": budgets}))
 
     @property
     def has_rates(self) -> bool:
@@ -138,7 +166,10 @@ class Scope:
     def wanted(self, *columns: str) -> str:
         """A condition in SQL. Name the columns for a table that lacks the others."""
         names = [name for name in self.only if name in columns or not columns]
-        return " AND ".join(is_among(name, self.only[name]) for name in names) or "true"
+        conditions = [is_among(name, self.only[name]) for name in names]
+        if self.viewer and not columns:
+            conditions.append(self.viewer.condition)
+        return " AND ".join(conditions) or "true"
 
     def ended(self, table: str) -> str:
         """A subquery of the rows of `jobs` or `runs` that ended in the period."""
@@ -155,7 +186,7 @@ class Scope:
         return "".join(
             f", {name.replace('_', ' ')} {' or '.join(values)}"
             for name, values in self.only.items()
-        )
+        ) + (f", among {self.viewer}" if self.viewer else "")
 
     def __str__(self) -> str:
         return f"{self.period} ({self.period.zone.key}){self.filters}"

@@ -15,6 +15,7 @@ def setting(description: str, default: object = ...) -> Any:
 LAKE = "The lake: a directory, or s3://bucket/prefix."
 TOPIC = "The Kafka topic of job events."
 HTTP = ("Where to serve the live page, /metrics, /healthz and /readyz.", "127.0.0.1:9464")
+SITE_HTTP = "127.0.0.1:9463"
 
 
 class Settings(BaseModel):

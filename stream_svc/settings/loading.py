@@ -21,6 +21,7 @@ from stream_svc.settings.commands import (
     SimulateSettings,
     VerifySettings,
 )
+from stream_svc.settings.serve import ServeSettings
 from stream_svc.settings.types import Shown, nearest
 
 COMMANDS: dict[str, type[Settings]] = {
@@ -30,6 +31,7 @@ COMMANDS: dict[str, type[Settings]] = {
     "demo": DemoSettings,
     "simulate": SimulateSettings,
     **query.COMMANDS,
+    "serve": ServeSettings,
     "verify": VerifySettings,
     "compact": CompactSettings,
 }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, create_model, model_validator
 
+from stream_svc.model.lifecycle import ENDED, OPEN, WAITING
 from stream_svc.settings import types as t
 from stream_svc.settings.base import LAKE, Settings, setting
 from stream_svc.settings.periods import Relative, Stretch, stretch_of, stretch_or_word
@@ -14,6 +15,12 @@ Date = Annotated[Stretch | Relative, PlainValidator(stretch_or_word), t.Shown("D
 Time = Annotated[datetime, BeforeValidator(lambda value: stretch_of(value).start), t.Shown("TIME")]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False), t.Shown("PRICE")]
 FILTERS = ("cluster", "queue", "account", "owner", "job_set")
+_KINDS = {"open": OPEN, "waiting": WAITING, "ended": ENDED}
+STATES = {
+    word: [state.name.lower() for state in states]
+    for word, states in (_KINDS | {s.name.lower(): {s} for s in sorted(OPEN | ENDED)}).items()
+}
+"""The states that each word of --state stands for."""
 
 
 class AnswerSettings(Settings):
@@ -79,6 +86,33 @@ class QuerySettings(ScopeSettings):
     raw: bool = setting("In CSV, do not escape formulas and control characters.", False)
 
 
+def _states(value: object) -> list[str]:
+    words = [word.lower().replace("canceled", "cancelled") for word in t.items(value)]
+    for word in set(words) - STATES.keys():
+        hint = f"did you mean {t.nearest(word, list(STATES))}? It takes {', '.join(STATES)}."
+        raise ValueError(f"there is no state {word!r}; {hint}")
+    return words
+
+
+States = Annotated[tuple[str, ...], BeforeValidator(_states), t.Shown("STATE", repeatable=True)]
+
+
+class SearchSettings(ScopeSettings):
+    state: States = setting("Only the jobs in this state, or that are open, waiting or ended.", ())
+    name: Annotated[str, t.Shown("TEXT")] | None = setting(
+        "Only the jobs whose name contains this, in any case.", None
+    )
+    node: t.Name | None = setting("Only the jobs whose latest run was on this node.", None)
+
+
+class JobsSettings(SearchSettings):
+    limit: t.Count | None = setting(
+        "The most jobs to list. By default, 100 in a table and all in CSV or JSON.", None
+    )
+    output: Literal["table", "csv", "json"] = setting("How to print the rows.", "table")
+    raw: bool = setting("In CSV, do not escape formulas and control characters.", False)
+
+
 class JobSettings(AnswerSettings):
     output: Literal["table", "json"] = setting("How to print the job.", "table")
     all: bool = setting("Show every event, run and task, however many there are.", False)
@@ -91,6 +125,7 @@ class ReportSettings(ScopeSettings):
 
 COMMANDS: dict[str, type[Settings]] = {
     "query": QuerySettings,
+    "jobs": JobsSettings,
     "job": JobSettings,
     "report": ReportSettings,
 }

@@ -53,7 +53,7 @@ def _bytes(value: object) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-def _items(value: object) -> list[str]:
+def items(value: object) -> list[str]:
     """A list, a text with commas, or a list of such texts."""
     texts = value if isinstance(value, list | tuple) else [value]
     return [item.strip() for text in texts for item in str(text).split(",") if item.strip()]
@@ -67,11 +67,11 @@ def _address(value: object) -> Address:
 
 
 def _brokers(value: object) -> tuple[str, ...]:
-    if not (items := _items(value)):
+    if not (given := items(value)):
         raise ValueError("it needs at least one HOST:PORT")
-    if any("@" in item for item in items):  # may hold a secret
+    if any("@" in item for item in given):  # may hold a secret
         raise ValueError("it takes HOST:PORT alone: a user goes in --sasl-username")
-    return tuple(str(_address(item if ":" in item else f"{item}:9092")) for item in items)
+    return tuple(str(_address(item if ":" in item else f"{item}:9092")) for item in given)
 
 
 def _topic(name: str) -> str:
@@ -81,7 +81,7 @@ def _topic(name: str) -> str:
 
 
 def _topics(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_topic, _items(value) or [""])))
+    return tuple(dict.fromkeys(map(_topic, items(value) or [""])))
 
 
 def _one_topic(value: object) -> str:
@@ -92,7 +92,7 @@ def _one_topic(value: object) -> str:
 
 
 def _by_topic(value: object, pattern: str, form: str) -> dict[str, str]:
-    pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _items(value)
+    pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else items(value)
     matches = [re.fullmatch(rf"([^=]+)=({pattern})", pair) for pair in pairs]
     if not all(matches):
         raise ValueError(f"it must be {form}")
@@ -110,9 +110,9 @@ def _topic_ids(value: object) -> dict[str, str]:
 
 def _mappings(value: object) -> dict[str, str]:
     """By topic, and under "" the one that names none."""
-    items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else _items(value)
+    given = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else items(value)
     mappings: dict[str, str] = {}
-    for item in items:
+    for item in given:
         pair = re.fullmatch(r"([A-Za-z0-9._-]*)=(.+)", item)
         topic, name = (pair[1], pair[2]) if pair else ("", item)
         if mappings.setdefault(topic, name) != name:
@@ -123,7 +123,7 @@ def _mappings(value: object) -> dict[str, str]:
 
 def _thresholds(value: object) -> tuple[float, ...]:
     try:
-        numbers = tuple(map(float, _items(value)))
+        numbers = tuple(map(float, items(value)))
     except ValueError:
         numbers = ()
     if (
@@ -167,9 +167,9 @@ PositiveDuration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), Show
 Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Shown("SIZE")]
 Count = Annotated[int, Field(gt=0), Shown("N")]
 Name = Annotated[str, Field(min_length=1), Shown("NAME")]
-Names = Annotated[tuple[str, ...], BeforeValidator(_items), Shown("NAME", repeatable=True)]
-Places = Annotated[tuple[str, ...], BeforeValidator(_items), Shown("PLACE=OFFSET", repeatable=True)]
-Pairs = Annotated[tuple[str, ...], BeforeValidator(_items), Shown("KEY=VALUE", repeatable=True)]
+Names = Annotated[tuple[str, ...], BeforeValidator(items), Shown("NAME", repeatable=True)]
+Places = Annotated[tuple[str, ...], BeforeValidator(items), Shown("PLACE=OFFSET", repeatable=True)]
+Pairs = Annotated[tuple[str, ...], BeforeValidator(items), Shown("KEY=VALUE", repeatable=True)]
 Listen = Annotated[Address, BeforeValidator(_address), Shown("HOST:PORT")]
 Brokers = Annotated[tuple[str, ...], BeforeValidator(_brokers), Shown("HOST:PORT", repeatable=True)]
 Topic = Annotated[str, BeforeValidator(_one_topic), Shown("TOPIC")]

@@ -29,7 +29,7 @@ def test_waiting_and_oldest(story):
 
 
 def test_waits_are_of_the_jobs_that_started_in_the_period_ended_or_not(story):
-    assert ask(story, "waits") == [
+    assert [row[:7] for row in ask(story, "waits")] == [
         ("gpu", "5-16", 2, 2 * HOUR, approx(2.9 * HOUR), 3 * HOUR, 4),
         ("short", "2-4", 3, HOUR, approx(2.8 * HOUR), 3 * HOUR, 4.5),
     ]

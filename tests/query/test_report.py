@@ -7,9 +7,9 @@ import pytest
 
 from stream_svc.errors import SettingsError
 from stream_svc.lake.format import kafka_stream
-from tests.query.lakes import HOSTILE, NOW, command, ingest, life
+from tests.query.lakes import GIB, HOSTILE, NOW, at, command, ingest, life
 from tests.support.scheduler_files import PUBLIC, import_files
-from tests.testbed.browser import browser, visit
+from tests.testbed.browser import OVERFLOWING, browser, visit
 
 PHILLIPS_COLUMNS = (
     "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,"
@@ -32,6 +32,14 @@ def totals_in(path):
 
 def flaws_in(path):
     return dict(re.findall(r'<li class="flaw"><span>(.*?)</span><b>(.*?)</b>', path.read_text()))
+
+
+def table_in(path, name):
+    """Each row, by the table's headings."""
+    figure = re.search(rf'id="table-{name}">(.*?)</figure>', path.read_text(), re.DOTALL)[1]
+    rows = re.findall("<tr>(.*)</tr>", figure)
+    headings, *cells = (re.findall(r"<t[hd][^>]*>(.*?)</t[hd]>", row) for row in rows)
+    return [dict(zip(headings, row, strict=True)) for row in cells]
 
 
 def test_the_totals_are_those_that_open_xdmod_publishes(lake, report):
@@ -62,6 +70,8 @@ def test_in_a_browser_it_is_clean_and_users_text_stays_text(story, hostile, repo
             assert bars == [52, 10]
             used, capacity = page.eval_on_selector("#chart-gpu", "chart => chart.data")
             assert (used["x"][1], used["y"][1], capacity["y"][1]) == ("2026-10-01 01:00", 2, 4)
+            assert used["x"][-2:] == ["2026-10-01 09:00", "2026-10-01 10:00"]
+            assert used["y"][-2:] == [1, 1]  # the last step has a width
             assert page.locator("section").last.get_attribute("id") == "completeness"
             seen.assert_clean()
 
@@ -78,8 +88,12 @@ def test_in_a_browser_it_is_clean_and_users_text_stays_text(story, hostile, repo
             assert page.locator("main a, main img, main script").count() == 0
             owners = page.locator("#table-usage-by-owner td:first-child").all_inner_texts()
             assert {text for text in HOSTILE if text.isprintable()} < set(owners)
-            assert "</script><scrip…" in page.text_content("#chart-owner-cpu_hours")
+            assert HOSTILE[0] in page.text_content("#chart-owner-cpu_hours")
             assert page.evaluate("document.documentElement.scrollWidth") == 390
+            assert page.evaluate(OVERFLOWING) == []
+            page.set_viewport_size({"width": 700, "height": 900})  # as wide as a sheet of A4
+            page.emulate_media(media="print")
+            assert page.evaluate(OVERFLOWING) == []
             seen.assert_clean()
 
 
@@ -164,3 +178,53 @@ def test_one_silent_cluster_among_several_is_named(lake, report):
     named = "feed: b on 2026-10-02 to 2026-10-03; stopped on 2026-10-01 to 2026-10-04 (UTC)"
     assert named in path.read_text()
     assert flaws_in(report(lake, *period, "--cluster", "a")) == {}
+
+
+def test_with_cpu_use_unknown_the_largest_owners_come_first_and_none_is_called_idle(lake, report):
+    steps = (0, "running"), (1, "succeeded", {"memory_used_bytes": GIB})
+    sizes = {"ann": 1, "bob": 9, "cy": 5}
+    ingest(lake, *(life(o, *steps, owner=o, cpu=n, memory_bytes=GIB) for o, n in sizes.items()))
+    path = report(lake)
+    assert [row["owner"] for row in table_in(path, "efficiency")] == ["bob", "cy", "ann"]
+    assert "most idle" not in path.read_text()
+
+
+def test_a_failed_jobs_hours_are_those_inside_the_period(lake, report):
+    retried = (-9, "running"), (-5, "requeued"), (-4, "running"), (-1, "suspended"), (1, "resumed")
+    ingest(
+        lake,
+        life("1", *retried, (2, "requeued"), (3, "running"), (4, "failed"), cpu=10),
+        life("1", (5, "submitted"), (5, "running"), (6, "failed"), cpu=1),
+        life("2", (-9, "running"), (-5, "requeued"), (1, "failed", {"reason": "late"}), cpu=3),
+    )
+    rows = table_in(report(lake, "--from", "2026-10"), "failures")
+    assert [(row["jobs"], row["CPU hours"]) for row in rows] == [("2", "21.00"), ("1", "0.00")]
+
+
+def test_held_jobs_are_waiting_and_a_stale_lake_says_so(lake, report):
+    ingest(lake, life("1", (0, "submitted"), (1, "held"), queue="q"))
+    [row] = table_in(path := report(lake, "--now", at(100)), "waiting")
+    assert (row["queued"], row["held"]) == ("0", "1")
+    assert "newest event of c is 4d 03h old, so its 1 job may no longer" in path.read_text()
+    assert "may no longer" not in report(lake, "--now", at(2)).read_text()
+
+
+def test_one_owners_jobs_say_nothing_of_failing_nodes(story, report):
+    assert table_in(report(story), "failing-nodes")[0]["node"] == "n1"
+    assert "failing-nodes" not in report(story, "--owner", "ann").read_text()
+    said = command("query", "failing-nodes", "--lake", story, "--owner", "ann").stderr
+    assert "cannot be told from" in said
+
+
+def test_waits_are_by_queue_and_since_a_job_was_eligible(lake, story, report):
+    rows = table_in(report(story), "waits-by-queue")
+    assert [(r["queue"], r["median wait"]) for r in rows] == [
+        ("gpu", "2h 00m"),
+        ("short", "1h 00m"),
+    ]
+    assert "median eligible wait" not in rows[0]
+    steps = (0, "submitted"), (10, "running")
+    ended = life("2", *steps, (11, "failed"), eligible_at=at(7))
+    ingest(lake, life("1", *steps, eligible_at=at(9)), ended)
+    [row] = table_in(report(lake), "waits-by-queue")
+    assert (row["median wait"], row["median eligible wait"]) == ("10h 00m", "2h 00m")

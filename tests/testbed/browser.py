@@ -19,6 +19,9 @@ QUIET = (
     "--disable-component-update",
     "--disable-sync",
 )
+OVERFLOWING = """[...document.querySelectorAll("html, .card, .scroll, tbody td")]
+    .filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.outerHTML.slice(0, 99))"""
+"""A script that lists what is wider than its place."""
 
 
 def _on_path():

@@ -27,7 +27,6 @@ CONTENT_POLICY = (
     "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
-    "Content-Security-Policy": CONTENT_POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
@@ -54,12 +53,24 @@ async def serving(
         return web.Response(text="\n".join(lines or ["ready"]) + "\n", status=503 if lines else 200)
 
     app = web.Application()
-    app.on_response_prepare.append(_add_headers)
     app.add_routes(page or [web.get("/", _index_route)])
     app.router.add_get("/favicon.ico", _no_icon_route)
     app.router.add_get("/metrics", metrics_route)
     app.router.add_get("/healthz", health_route)
     app.router.add_get("/readyz", ready_route)
+    async with listening(app, address, CONTENT_POLICY) as bound:
+        yield bound
+
+
+@asynccontextmanager
+async def listening(app: web.Application, address: Address, policy: str) -> AsyncIterator[Address]:
+    """`policy` is the Content-Security-Policy of the responses that set none."""
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        for name, value in {"Content-Security-Policy": policy, **_HEADERS}.items():
+            response.headers.setdefault(name, value)
+
+    app.on_response_prepare.append(add_headers)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -81,8 +92,3 @@ async def _index_route(_: web.Request) -> web.Response:
 
 async def _no_icon_route(_: web.Request) -> web.Response:
     return web.Response(status=204)
-
-
-async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
-    for name, value in _HEADERS.items():
-        response.headers.setdefault(name, value)

@@ -1,13 +1,18 @@
 "use strict";
+const MOST_LINES = 6;
 const charts = JSON.parse(document.getElementById("chart-data").textContent);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 // plotly.js reads tags, links included, in every label.
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-function shortened(text, most) {
-  const characters = [...text];
-  return characters.length > most ? `${characters.slice(0, most - 1).join("")}…` : text;
+// In lines of at most `most` characters, broken after a space or a mark where there is one.
+function wrapped(text, most) {
+  const pattern = new RegExp(`.{1,${most}}$|.{${most >> 1},${most - 1}}[\\s_/.,-]|.{${most}}`, "gu");
+  const lines = text.match(pattern) ?? [];
+  // The table beside the chart has the whole of a name that would fill the screen.
+  if (lines.length > MOST_LINES) lines.splice(MOST_LINES - 2, lines.length - MOST_LINES + 1, "…");
+  return lines.map(asText);
 }
 
 function axis(more) {
@@ -15,13 +20,14 @@ function axis(more) {
 }
 
 function load(chart, width) {
-  const line = { x: chart.times, mode: chart.times.length > 1 ? "lines" : "markers", hovertemplate: "%{y:,.1f}" };
+  const toTheEnd = (values) => [...values, values.at(-1)]; // so that the last step has its width
+  const line = { x: [...chart.times, chart.end], mode: "lines", hovertemplate: "%{y:,.1f}" };
   const own = colour(chart.colour);
   const traces = [
-    { ...line, name: "in use", y: chart.used, fill: "tozeroy", fillcolor: `${own}30`, line: { color: own, width: 1.5, shape: "hv" } },
+    { ...line, name: "in use", y: toTheEnd(chart.used), fill: "tozeroy", fillcolor: `${own}30`, line: { color: own, width: 1.5, shape: "hv" } },
   ];
   if (chart.capacity) {
-    traces.push({ ...line, name: "capacity", y: chart.capacity, line: { color: colour("quiet"), width: 1.5, dash: "dot", shape: "hv" } });
+    traces.push({ ...line, name: "capacity", y: toTheEnd(chart.capacity), line: { color: colour("quiet"), width: 1.5, dash: "dot", shape: "hv" } });
   }
   return [traces, {
     height: 250,
@@ -43,24 +49,54 @@ function bars(chart, width) {
     y: places,
     marker: { color: colour(series.colour), line: { width: 0 }, cornerradius: chart.stacked ? 0 : 2 },
     hoverinfo: "text",
-    hovertext: places.map((n) => `${asText(shortened(chart.labels[n], 80))}<br>${series.name}: ${series.texts[n]}`),
+    hovertext: places.map((n) => `${wrapped(chart.labels[n], 60).join("<br>")}<br>${series.name}: ${series.texts[n]}`),
   }));
-  const ticktext = chart.labels.map((label) => asText(shortened(label, width < 420 ? 16 : 26)));
+  const labels = chart.labels.map((label) => wrapped(label, width < 420 ? 20 : 30));
+  const ticktext = labels.map((lines) => lines.join("<br>"));
+  const pitch = Math.max(26, 10 + 9 * side, ...labels.map((lines) => 8 + 16 * lines.length));
   return [traces, {
-    height: 36 + (chart.legend ? 56 : 0) + places.length * Math.max(26, 10 + 9 * side),
+    height: 36 + (chart.legend ? 56 : 0) + places.length * pitch,
     barmode: chart.stacked ? "stack" : "group",
-    bargap: 0.3,
+    bargap: 1 - Math.max(18, 7 + 6 * side) / pitch,
     showlegend: chart.legend,
     xaxis: axis({ rangemode: "tozero", fixedrange: true, nticks: width < 420 ? 4 : 6, tickangle: 0, title: { text: chart.unit, standoff: 6, font: { size: 12 } } }),
     yaxis: axis({ tickvals: places, ticktext, range: [places.length - 0.5, -0.5], fixedrange: true, showgrid: false, ticklabelstandoff: 8, tickfont: { color: colour("text") } }),
   }];
 }
 
+function columns(chart, width) {
+  const traces = chart.series.map((series) => ({
+    type: "bar",
+    name: wrapped(series.name, 30).join("<br>"),
+    x: chart.labels,
+    y: series.values,
+    marker: { color: colour(series.colour), line: { width: 0 } },
+    customdata: series.texts,
+    hovertemplate: "%{customdata}",
+  }));
+  // On an axis of dates, a day or a month with no usage keeps its place.
+  const time = { day: { type: "date" }, month: { type: "date", tickformat: "%Y-%m", dtick: `M${Math.ceil(chart.labels.length / 4)}` } };
+  return [traces, {
+    height: chart.legend ? 320 : 250,
+    barmode: "stack",
+    hovermode: "x unified",
+    showlegend: chart.legend,
+    xaxis: axis({ type: "category", showgrid: false, showline: true, nticks: width < 420 ? 4 : 6, tickangle: 0, ...time[chart.unit] }),
+    yaxis: axis({ rangemode: "tozero", fixedrange: true, ticklabelstandoff: 6 }),
+  }];
+}
+
+function scalable(place) {
+  for (const svg of place.querySelectorAll(".main-svg")) {
+    svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
+  }
+}
+
 function draw() {
   const family = getComputedStyle(document.body).fontFamily;
   const drawn = [...document.querySelectorAll(".chart")].map((place) => {
     const chart = charts[place.id.replace("chart-", "")];
-    const [traces, layout] = { load, bars }[chart.kind](chart, place.clientWidth);
+    const [traces, layout] = { load, bars, columns }[chart.kind](chart, place.clientWidth);
     place.style.height = `${layout.height}px`;
     return Plotly.react(place, traces, {
       margin: { l: 8, r: 16, t: layout.showlegend ? 30 : 4, b: 24 },
@@ -70,10 +106,14 @@ function draw() {
       legend: { orientation: "h", traceorder: "normal", x: 0, y: 1, yanchor: "bottom" },
       hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { family, color: colour("text") } },
       ...layout,
-    }, { displayModeBar: false, responsive: true });
+    }, { displayModeBar: false, responsive: true }).then(() => {
+      scalable(place);
+      place.removeAllListeners("plotly_afterplot");
+      place.on("plotly_afterplot", () => scalable(place));
+    });
   });
   Promise.all(drawn).then(() => { document.body.dataset.drawn = "true"; });
 }
 
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+matchMedia("screen and (prefers-color-scheme: dark)").addEventListener("change", draw);
 draw();
