@@ -17,6 +17,22 @@ def among(keys: Keys, sorted_keys: Keys) -> Mask:
     return found
 
 
+def among_once(keys: Keys, sorted_keys: Keys) -> Mask:
+    """As `among`, where each of the sorted keys serves only one: the first that is equal to it."""
+    found = among(keys, sorted_keys)
+    rows = np.flatnonzero(found)[np.argsort(keys[found], kind="stable")]
+    ordered = keys[rows]
+    earlier = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+    there = np.searchsorted(sorted_keys, ordered, "right") - np.searchsorted(sorted_keys, ordered)
+    found[rows] = earlier < there
+    return found
+
+
+def places_in(keys: Keys, sorted_keys: Keys) -> Ints:
+    """UNKNOWN for a key that is not there."""
+    return only(among(keys, sorted_keys), np.searchsorted(sorted_keys, keys))
+
+
 def equal_pairs(keys: Keys, sorted_keys: Keys) -> tuple[Ints, Ints]:
     """The places in the one and in the other, wherever they are equal."""
     starts = np.searchsorted(sorted_keys, keys)

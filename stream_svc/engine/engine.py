@@ -20,6 +20,7 @@ from stream_svc.columnar.arrays import (
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import Segments
 from stream_svc.columnar.sizes import portions
+from stream_svc.engine.amendments import fitting
 from stream_svc.engine.carry import Carried
 from stream_svc.engine.column_planner import PLANNING_COLUMNS, Planned, plan_events, plan_losses
 from stream_svc.engine.fold import RunTotals, life_states
@@ -27,7 +28,7 @@ from stream_svc.engine.identity import identify
 from stream_svc.engine.outputs import BatchResult, result_of
 from stream_svc.engine.plan import Entities
 from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
-from stream_svc.engine.rules import IS_ENDING, Rules
+from stream_svc.engine.rules import IS_ENDING, IS_OPEN, Rules
 from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
@@ -87,6 +88,10 @@ class Engine:
         self._forget(self._watermark - self._rules.dedup_window)
 
     @property
+    def thresholds(self) -> tuple[tuple[float, float, float], tuple[float, float, float]]:
+        return self._rules.flops_thresholds, self._rules.memory_thresholds
+
+    @property
     def state(self) -> StateView:
         """The jobs as of now. Any thread may ask for it."""
         return StateView(*open_and_rest(self._jobs.blocks))
@@ -140,18 +145,26 @@ class Engine:
         if len(silent) and self._jobs.has_large_values:
             first, *later = portions(self._jobs.bytes_to_find(silent))
             silent, self.has_more_due = silent[first], self.has_more_due or bool(later)
-        return results + self._lose(silent)
+        return results + self.lose(silent)
 
     def evict(self, count: int, heard_by: int) -> list[BatchResult]:
         """End as lost up to `count` that were last heard by then, the longest silent first."""
-        return self._lose(self._jobs.silent_since(heard_by)[:count])
+        return self.lose(self._jobs.silent_since(heard_by)[:count])
 
-    def disown(self, job_keys: Keys) -> None:
-        """Drop these jobs and their open tasks with no row: another stream follows them."""
-        found = self._jobs.find(np.union1d(job_keys, self._jobs.open_tasks_of(job_keys)))
-        rows = found.rows.take(np.argsort(found.rows["key"]))
-        unknown = {"state": np.full(len(rows), State.UNKNOWN, np.int8)}
-        self._jobs.put(Frame(rows.schema, rows.columns | unknown), found)
+    def hear_of(self, sorted_job_keys: Keys) -> None:
+        """These jobs and their tasks are not silent, although nothing new was said of them."""
+        keys = np.union1d(sorted_job_keys, self._jobs.open_tasks_of(sorted_job_keys))
+        rows = self._jobs.find(keys).rows
+        rows = rows.take(np.flatnonzero(IS_OPEN[rows["state"]] & (rows["heard_at"] < self.clock)))
+        rows = rows.take(np.argsort(rows["key"]))
+        self._put(Frame(rows.schema, rows.columns | {"heard_at": np.full(len(rows), self.clock)}))
+
+    def amend(self, amendments: pa.RecordBatch) -> None:
+        self._put(fitting(amendments, self._jobs.blocks, self.clock))
+
+    def _put(self, sorted_rows: Frame) -> None:
+        if len(sorted_rows):
+            self._jobs.put(sorted_rows, self._jobs.find(sorted_rows["key"]))
 
     @property
     def would_snapshot_shrink(self) -> bool:
@@ -237,7 +250,8 @@ class Engine:
             job[np.searchsorted(keys, own[tasks])] = np.searchsorted(keys, of_job[tasks])
         return Entities(keys, job, found, of_event=number[: len(events)])
 
-    def _lose(self, keys: Keys) -> list[BatchResult]:
+    def lose(self, keys: Keys) -> list[BatchResult]:
+        """End these open jobs and tasks as lost, in this order."""
         if not len(keys):
             return []
         their_jobs = self._jobs.find(np.sort(keys)).rows["job_key"]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.columnar.arrays import (
+    UNKNOWN,
     Ints,
     Keys,
     Mask,
@@ -22,15 +23,17 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import among, is_last
+from stream_svc.engine.amendments import NO_JOBS, fitting
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN, STATE_NAMES
 from stream_svc.engine.state.blocks import Block, look_up
+from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.stored_blocks import needed_fields, stored_columns, stored_rows
-from stream_svc.engine.state.tables import JOB
+from stream_svc.engine.state.tables import JOB, JobTable
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State
 
-_NO_JOBS = Frame.of(empty_batch(JOB))
+_PART_ROWS = 2**16
 _OF_A_MEMBER = [
     *("key", "job_key", "cluster", "job_set", "job_id", "task_id"),
     *("state", "last_time", "run_micros"),
@@ -96,7 +99,7 @@ class StateView:
 
         The columns must include `key` and `job_key`.
         """
-        parts = [_NO_JOBS.select(columns)]
+        parts = [NO_JOBS.select(columns)]
         for block in self._blocks():
             known = block.alive & (block.column("state") != State.UNKNOWN)
             tasks = block.child_rows[known[block.child_rows]]
@@ -110,10 +113,30 @@ class StateView:
         _, firsts = np.unique(found["job_key"][order], return_index=True)
         return found.take(order[firsts[:count]])
 
+    def rows_of(
+        self, sorted_job_keys: Keys | None, columns: Collection[str] | None = None
+    ) -> Iterator[Frame]:
+        """Those jobs, or all, with their tasks: open or ended, and a part at a time."""
+        for block in self._blocks():
+            wanted = block.alive & (block.column("state") != State.UNKNOWN)
+            if sorted_job_keys is not None:
+                wanted &= among(block.column("job_key"), sorted_job_keys)
+            rows = np.flatnonzero(wanted)
+            for start in range(0, len(rows), _PART_ROWS):
+                yield block.take(rows[start : start + _PART_ROWS], columns)
+
+    def amended(self, amendments: pa.RecordBatch) -> "StateView":
+        """As it will be once its stream has taken them in."""
+        if not len(amendments) or not len(rows := fitting(amendments, self._blocks(), UNKNOWN)):
+            return self
+        (table := JobTable()).put(rows, table.find(rows["key"]))
+        pairs = zip((self._open, self._ended), open_and_rest(table.blocks), strict=True)
+        return StateView(*(_Amended(old, rows["key"], new) for old, new in pairs))
+
     def of_jobs(self, rows: pa.RecordBatch, column: str) -> pa.Array:
         """That column of the job that each row's `cluster` and `job_id` name. Null if unknown."""
         keys, place = np.unique(job_keys(rows), return_inverse=True)
-        found = look_up(self._blocks(), keys, _NO_JOBS)
+        found = look_up(self._blocks(), keys, NO_JOBS)
         return take(found.rows.array(column), found.row_of_key[place])
 
     def members_of(self, job_sets: Iterable[str]) -> pa.RecordBatch:
@@ -169,6 +192,18 @@ def excerpt(stored: Iterable[pa.RecordBatch], sorted_keys: Keys, columns: Iterab
             rows = np.flatnonzero(among(packed["key"], sorted_keys))
             writer.write_batch(stored_rows(schema, packed, rows))
     return bytes(sink.getvalue())
+
+
+@dataclass(frozen=True)
+class _Amended:
+    old: Iterable[Block]
+    replaced: Keys
+    new: list[Block]
+
+    def __iter__(self) -> Iterator[Block]:
+        for block in self.old:
+            yield block.without(block.find(self.replaced)[1])
+        yield from self.new
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,7 @@
 """An import's events, compressed while they wait: all must be read before any can apply."""
 
-import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
-from weakref import finalize
 
 import numpy as np
 import pyarrow as pa
@@ -16,76 +12,24 @@ from stream_svc.columnar.segments import Segments
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
 from stream_svc.engine.histories import Histories, Timed
 from stream_svc.engine.identity import Identity
-from stream_svc.errors import ServiceError
+from stream_svc.lake.spill import Packed, Spill
 
 _PACKED_AT_ONCE = 20_000
 _MOST_UNPACKED_BYTES = 32 * 2**20
-_KEPT_BYTES, _KEPT_BYTES_PER_EVENT = 32 * 2**20, 256
-_LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-
-
-class _InFile(NamedTuple):
-    start: int
-    size: int
-
-
-_Packed = bytes | _InFile
-
-
-class _Packer:
-    """Ordinary events stay in memory. What large values add goes to a temporary file."""
-
-    def __init__(self) -> None:
-        self._room_bytes = _KEPT_BYTES
-        self._file: IO[bytes] | None = None
-
-    def pack(self, events: pa.RecordBatch) -> _Packed:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, events.schema, options=_LZ4) as writer:
-            writer.write_batch(events)
-        data = sink.getvalue()
-        self._room_bytes += min(_KEPT_BYTES_PER_EVENT * len(events), len(data))
-        if len(data) > self._room_bytes:
-            return self._spilled(data)
-        self._room_bytes -= len(data)
-        return bytes(data)  # the sink's own has room to spare
-
-    def unpack(self, part: pa.RecordBatch | _Packed) -> pa.RecordBatch:
-        if isinstance(part, pa.RecordBatch):
-            return part
-        if isinstance(part, _InFile):
-            assert self._file
-            self._file.seek(part.start)
-            part = self._file.read(part.size)
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(part, options=options).read_next_batch()
-
-    def _spilled(self, data: pa.Buffer) -> _InFile:
-        try:
-            if not self._file:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                finalize(self, self._file.raw.close)
-            start = self._file.seek(0, os.SEEK_END)
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise ServiceError(
-                f"cannot keep the events in a temporary file: {error}. Set TMPDIR to a folder "
-                "with more room, and run this again."
-            ) from None
-        return _InFile(start, len(data))
+_KEPT_BYTES_PER_EVENT = 256
+"""So ordinary events stay in memory, and what large values add goes to a temporary file."""
 
 
 class Spool:
     def __init__(self, chunks: Iterable[Chunk]) -> None:
-        self._packer = _Packer()
-        self._packed: list[tuple[int, _Packed]] = []
+        self._spill = Spill(_KEPT_BYTES_PER_EVENT)
+        self._packed: list[tuple[int, Packed]] = []
         self._large_bytes: list[Ints | None] = []
         self.no_events = joined([]).events
         rest, keys = [], []
         for chunk in _gathered(chunks):
             rest.append(chunk._replace(events=self.no_events))
-            self._packed.append((len(chunk.events), self._packer.pack(chunk.events)))
+            self._packed.append((len(chunk.events), self._spill.pack(chunk.events)))
             self._large_bytes.append(large_bytes(chunk.events))
             time, identity = Timed.of(chunk.events)
             keys.append((time, *identity))
@@ -100,7 +44,7 @@ class Spool:
         return len(self.histories.time)
 
     def whole(self) -> Chunk:
-        events = concat([self._packer.unpack(packed) for _, packed in self._packed])
+        events = concat([self._spill.unpack(packed) for _, packed in self._packed])
         return Chunk(events, self.rejects, self.auxiliary)
 
     def large_bytes(self) -> Ints | None:
@@ -115,14 +59,14 @@ class Spool:
 
         A batch is unpacked once, when first needed, and its other slices' rows are set aside.
         """
-        first_needed: dict[int, list[tuple[int, int, _Packed]]] = defaultdict(list)
-        pack, unpack, start = self._packer.pack, self._packer.unpack, 0
+        first_needed: dict[int, list[tuple[int, int, Packed]]] = defaultdict(list)
+        pack, unpack, start = self._spill.pack, self._spill.unpack, 0
         for size, packed in self._packed:
             numbers = slice_of_row[start : start + size]
             if len(wanted := numbers[numbers != UNKNOWN]):
                 first_needed[int(wanted.min())].append((start, size, packed))
             start += size
-        parts: dict[int, dict[int, pa.RecordBatch | _Packed]] = defaultdict(dict)
+        parts: dict[int, dict[int, pa.RecordBatch | Packed]] = defaultdict(dict)
         for number in range(int(slice_of_row.max(initial=UNKNOWN)) + 1):
             unpacked_bytes = 0
             for start, size, packed in first_needed.pop(number, ()):

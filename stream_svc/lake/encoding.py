@@ -47,7 +47,7 @@ def parquet_by_date(
     """Yield the date, the number of rows and the file. The batches must be of one kind."""
     by_day: dict[int, list[tuple[Frame | pa.RecordBatch, Ints | None]]] = {}
     for batch in batches:
-        for day, rows in _rows_by_day(days_of(table.micros(batch))):
+        for day, rows in rows_by_day(days_of(table.micros(batch))):
             by_day.setdefault(day, []).append((batch, rows))
     has_large_values = any(map(_has_large_values, batches))
     for day, places in sorted(by_day.items()):
@@ -128,7 +128,7 @@ def from_parquet(key: str, data: bytes, columns: list[str] | None = None) -> pa.
         raise HaltError(f"{key} is damaged ({error}): restore it from a backup") from None
 
 
-def _rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
+def rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
     """None stands for all."""
     if days.min() == days.max():
         yield int(days[0]), None

@@ -15,6 +15,8 @@ LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 COMPACTED = "compacted"
 """Stands for the stream in the name of a merged file."""
+MIXED = 0
+"""Stands for the incarnation of corrected rows that may be of several."""
 MANIFESTS_FOLDER = "_meta/manifests"
 TOPICS_FOLDER = "_meta/topics"
 COMPACTION_FOLDER = "_meta/compaction"

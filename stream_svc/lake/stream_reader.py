@@ -20,10 +20,10 @@ class StreamReader:
     def __init__(self, store: Store, stream: str, commit: Commit) -> None:
         self._store, self._stream, self._commit = store, stream, commit
 
-    async def checkpoints(self) -> AsyncIterator[Checkpoint]:
+    async def checkpoints(self, *, with_hashes: bool = True) -> AsyncIterator[Checkpoint]:
         """Yield the engine's state in the order in which to restore it, one file at a time."""
         for part in _ENGINE_PARTS:
-            for file in self.files(part):
+            for file in self.files(part) if with_hashes or part != "seen" else ():
                 parts = dict.fromkeys(_ENGINE_PARTS, ()) | {
                     part: decode_state([await self.read(file)])
                 }

@@ -43,6 +43,9 @@ class Flush:
     position: SourcePosition
     side_state: dict[str, bytes]
     """Only the entries that have changed."""
+    thresholds: tuple[fmt.Thresholds, fmt.Thresholds] | None = None
+    corrections: int = 0
+    """The last correction whose amendments the state has taken in, if that has changed."""
 
     def row_counts(self) -> dict[str, int]:
         return {table: sum(map(len, batches)) for table, batches in self.rows.items()}
@@ -96,9 +99,9 @@ class StreamWriter:
         """A reader of the last commit's state."""
         return StreamReader(self._store, self.stream, self.last)
 
-    async def load_engine(self, rules: Rules) -> Engine:
+    async def load_engine(self, rules: Rules, *, with_hashes: bool = True) -> Engine:
         engine = Engine(rules, Checkpoint(self.last.arrival_clock_micros, (), (), ()))
-        async for saved in self.reader.checkpoints():
+        async for saved in self.reader.checkpoints(with_hashes=with_hashes):
             await (self._encoder.compute or asyncio.to_thread)(partial(engine.restore, saved))
         return engine
 
@@ -183,6 +186,8 @@ class _Draft:
             rows=self._rows,
             state=tuple(self._state),
             files=tuple(self._files),
+            corrections=max(self._commit.corrections, self._flush.corrections),
+            thresholds=self._flush.thresholds or self._commit.thresholds,
         )
 
     def _encoded_rows(self) -> Iterator[tuple[str, bytes]]:

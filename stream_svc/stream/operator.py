@@ -13,7 +13,8 @@ from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import Rules
-from stream_svc.lake.format import SourcePosition
+from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.format import Commit, SourcePosition
 from stream_svc.lake.writer import Flush
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
@@ -38,6 +39,7 @@ class StreamOperator:
         self._records: Counter[str] = Counter()
         self._side_state: dict[str, bytes] = {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
+        self._corrections = 0
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
 
@@ -78,6 +80,15 @@ class StreamOperator:
             self._side_state |= side_state
             self.mark_changed()
 
+    def amend(self, amendments: Amendments, stream: str, last: Commit) -> None:
+        """Take in those that are new to the stream. `last` is its last commit."""
+        taken_in = max(self._corrections, last.corrections)
+        if taken_in < amendments.correction.seq:
+            self._corrections = amendments.correction.seq
+            if len(waiting := amendments.waiting_for(stream, taken_in)):
+                self.engine.amend(waiting)
+                self.mark_changed()
+
     def apply(self, at_least: int = 0) -> None:
         self.add(self.engine.apply(at_least))
 
@@ -112,7 +123,11 @@ class StreamOperator:
         for tracker in self.trackers:
             if (saved := tracker.save(wall_micros())) is not None:
                 self._side_state[tracker.side_state_name] = saved
-        flush = Flush(self._rows, self._records, state, snapshot, position, self._side_state)
+        flush = Flush(
+            *(self._rows, self._records, state, snapshot, position, self._side_state),
+            thresholds=self.engine.thresholds,
+            corrections=self._corrections,
+        )
         self._rows, self._records, self._side_state = {}, Counter(), {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at = None

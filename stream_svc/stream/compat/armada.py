@@ -21,22 +21,30 @@ _AMOUNTS = {
 
 class ArmadaEvents(Tracker):
     def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
-        events = result.rows[EVENTS.name].as_batch()
-        of_jobs = as_mask(events["task_id"].is_null())
-        rows = events.filter(of_jobs & as_mask(pc.not_equal(events["event"], "usage")))
-        columns = {
-            "elapsed_time": pa.array(as_ints(rows["time"]) // 1000),
-            "run_index": rows["run_index"].fill_null(-1),
-            "num_runs": rows["num_runs"].fill_null(0),
-            "previous_event_type": _event_types(rows["previous_event"]),
-            "event_type": _event_types(rows["event"]),
-            "exit_code": rows["exit_code"].fill_null(0),
-        }
-        for name, source in _AMOUNTS.items():
-            columns[name] = rows[source].cast(DOUBLE, safe=False).fill_null(0)
-        schema = ARMADA_EVENTS.schema
-        arrays = [columns[name] if name in columns else rows[name] for name in schema.names]
-        return {ARMADA_EVENTS.name: pa.RecordBatch.from_arrays(arrays, schema=schema)}
+        events = with_armada_rows(result.rows[EVENTS.name].as_batch())
+        return {ARMADA_EVENTS.name: armada_rows(events)}
+
+
+def with_armada_rows(events: pa.RecordBatch) -> pa.RecordBatch:
+    """Those of the events that have a row in the table."""
+    of_jobs = as_mask(events["task_id"].is_null())
+    return events.filter(of_jobs & as_mask(pc.not_equal(events["event"], "usage")))
+
+
+def armada_rows(events: pa.RecordBatch) -> pa.RecordBatch:
+    columns = {
+        "elapsed_time": pa.array(as_ints(events["time"]) // 1000),
+        "run_index": events["run_index"].fill_null(-1),
+        "num_runs": events["num_runs"].fill_null(0),
+        "previous_event_type": _event_types(events["previous_event"]),
+        "event_type": _event_types(events["event"]),
+        "exit_code": events["exit_code"].fill_null(0),
+    }
+    for name, source in _AMOUNTS.items():
+        columns[name] = events[source].cast(DOUBLE, safe=False).fill_null(0)
+    schema = ARMADA_EVENTS.schema
+    arrays = [columns[name] if name in columns else events[name] for name in schema.names]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def _event_types(names: pa.Array) -> pa.Array:

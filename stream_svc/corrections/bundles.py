@@ -1,0 +1,149 @@
+"""Gathers all the rows of some jobs, a bundle of whole jobs at a time, reading each date once."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_svc.columnar.arrays import Ints, Keys, Mask, as_ints, concat, empty_batch, stable_order
+from stream_svc.columnar.segments import Segments, among, distinct
+from stream_svc.corrections.cut import Cut, rows_where
+from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
+from stream_svc.engine.identity import job_keys
+from stream_svc.lake.encoding import date_text, days_of
+from stream_svc.lake.folder_audit import ProgressBar
+from stream_svc.lake.spill import Packed, Spill
+from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, conformed
+
+OF_A_JOB = (EVENTS, RUNS, JOBS, TASKS)
+"""The tables that a replay gives."""
+_BUNDLE_EVENTS, _BUNDLE_BYTES = 100_000, 96 * 2**20
+_USUAL_EVENTS_PER_JOB = 5
+_NEW = "new"
+
+
+class Bundle(NamedTuple):
+    keys: Keys
+    stored: dict[str, pa.RecordBatch]
+    """By table. Only rows on the dates of a job's events are its."""
+    new: pa.RecordBatch
+
+
+class NewEvents:
+    """Events that are to be added. They are kept with the columns of `events`."""
+
+    def __init__(self) -> None:
+        self._spill = Spill()
+        self._parts: list[Packed] = []
+        self.places: dict[str, list[Keys]] = defaultdict(list)
+        self.count = 0
+
+    def add(self, events: pa.RecordBatch) -> None:
+        if not len(events):
+            return
+        self._parts.append(self._spill.pack(conformed(events, EVENTS.schema)))
+        self.count += len(events)
+        keys = job_keys(events)
+        for day, rows in _grouped(days_of(as_ints(events["time"]))):
+            self.places[date_text(day)].append(distinct(keys[rows]))
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return map(self._spill.unpack, self._parts)
+
+    def jobs(self) -> Keys:
+        return union(keys for parts in self.places.values() for keys in parts)
+
+
+class _Part(NamedTuple):
+    bundle: int
+    packed: Packed
+    size_bytes: int
+
+
+class Gathering:
+    def __init__(self, cut: Cut, sorted_keys: Keys, new: NewEvents) -> None:
+        """The keys must include those of the new events."""
+        self._cut, self._keys, self._new, self._spill = cut, sorted_keys, new, Spill()
+        self._bundle_of_key = np.empty(0, np.int64)
+        self._parts: dict[int, dict[str, list[_Part]]] = defaultdict(lambda: defaultdict(list))
+
+    async def bundles(self, index: JobIndex, progress: ProgressBar) -> AsyncIterator[Bundle]:
+        places = await index.places_of(self._cut, self._keys)
+        for date, parts in self._new.places.items():
+            places[date] = union([places.get(date, NO_KEYS), *parts])
+        dates = sorted(places)
+        complete_on, advance = self._divide(dates, places), progress(len(dates))
+        for events in self._new:
+            self._keep(_NEW, self._packed(events))
+        for number, date in enumerate(dates):
+            day, wanted = await self._cut.on(date), places.pop(date)
+            for table in OF_A_JOB:
+
+                def is_wanted(rows: pa.RecordBatch, wanted: Keys = wanted) -> Mask:
+                    return among(job_keys(rows), wanted)
+
+                rows_in = partial(rows_where, table=table, columns=ID_COLUMNS, is_wanted=is_wanted)
+                self._keep(table.name, await day.read(table, partial(self._parts_of, rows_in)))
+            for bundle, keys in complete_on.pop(number, ()):
+                for whole in self._assembled(bundle, keys):
+                    yield whole
+            advance(1)
+
+    def _divide(
+        self, dates: list[str], places: dict[str, Keys]
+    ) -> dict[int, list[tuple[int, Keys]]]:
+        """Jobs whose events end on the same few dates share a bundle, so few bundles wait."""
+        last, weight = np.zeros(len(self._keys), np.int32), np.zeros(len(self._keys), np.float32)
+        for number, date in enumerate(dates):
+            at = np.searchsorted(self._keys, places[date])
+            last[at] = number
+            weight[at] += _USUAL_EVENTS_PER_JOB
+        order = stable_order(last)
+        self._bundle_of_key = np.empty(len(order), np.int32)
+        self._bundle_of_key[order] = np.cumsum(weight[order], dtype=np.float64) // _BUNDLE_EVENTS
+        complete_on = defaultdict(list)
+        for bundle, at in _grouped(self._bundle_of_key):
+            complete_on[int(last[at].max())].append((bundle, self._keys[at]))
+        return complete_on
+
+    def _parts_of(self, rows_in: "partial[Iterator[pa.RecordBatch]]", data: bytes) -> list[_Part]:
+        return [part for rows in rows_in(data) for part in self._packed(rows)]
+
+    def _packed(self, rows: pa.RecordBatch) -> list[_Part]:
+        numbers = self._bundle_of_key[np.searchsorted(self._keys, job_keys(rows))]
+        pieces = (
+            (n, rows if len(at) == len(rows) else rows.take(at)) for n, at in _grouped(numbers)
+        )
+        return [_Part(n, self._spill.pack(piece), piece.nbytes) for n, piece in pieces]
+
+    def _keep(self, name: str, parts: list[_Part]) -> None:
+        for part in parts:
+            self._parts[part.bundle][name].append(part)
+
+    def _assembled(self, bundle: int, keys: Keys) -> Iterator[Bundle]:
+        """In several passes, if its jobs have many events or large ones."""
+        parts = self._parts.pop(bundle, {})
+        every_part = [part for some in parts.values() for part in some]
+        passes = sum(part.size_bytes for part in every_part) // _BUNDLE_BYTES + 1
+
+        def rows_of(name: str, schema: pa.Schema, wanted: Keys) -> pa.RecordBatch:
+            batches = (self._spill.unpack(part.packed) for part in parts.get(name, ()))
+            if passes > 1:
+                batches = (rows.filter(among(job_keys(rows), wanted)) for rows in batches)
+            return concat([*batches] or [empty_batch(schema)])
+
+        for wanted in filter(len, np.array_split(keys, passes)):
+            stored = {table.name: rows_of(table.name, table.schema, wanted) for table in OF_A_JOB}
+            yield Bundle(wanted, stored, rows_of(_NEW, EVENTS.schema, wanted))
+        for part in every_part:
+            self._spill.release(part.packed)
+
+
+def _grouped(numbers: Ints) -> Iterator[tuple[int, Ints]]:
+    order = stable_order(numbers)
+    for rows in np.split(order, Segments.of_equal(numbers[order]).first[1:]):
+        if len(rows):
+            yield int(numbers[rows[0]]), rows

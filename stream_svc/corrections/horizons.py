@@ -1,0 +1,50 @@
+"""What a replay must not touch, because `expire` has deleted part of it."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.columnar.arrays import UNKNOWN, Keys, as_ints, as_mask
+from stream_svc.columnar.segments import among, changes
+from stream_svc.corrections.bundles import Bundle
+from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.job_index import NO_KEYS, union
+from stream_svc.engine.identity import entity_keys, job_keys
+from stream_svc.engine.rules import IS_OPEN
+from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
+
+
+def micros_of(date: str) -> int:
+    """Its start; UNKNOWN for no date, which is before any time."""
+    return int(np.datetime64(date, "us").astype(np.int64)) if date else UNKNOWN
+
+
+def from_horizon(cut: Cut, table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """So that a replay does not bring back what has expired."""
+    if not cut.horizon(table):
+        return rows
+    return rows.filter(table.micros(rows) >= micros_of(cut.horizon(table)))
+
+
+def reaching_behind(cut: Cut, bundle: Bundle, held: np.ndarray) -> Keys:
+    """The jobs whose rows or state show that they had events before the first that are left."""
+    if not cut.horizon(EVENTS):
+        return NO_KEYS
+    horizon = micros_of(cut.horizon(EVENTS))
+    found = [held["job_key"][IS_OPEN[held["state"]] & (held["last_time"] < horizon)]]
+    for table, beginning in ((JOBS, "submitted_at"), (TASKS, "submitted_at"), (RUNS, "leased_at")):
+        rows = bundle.stored[table.name]
+        began = as_ints(rows[beginning])
+        found.append(job_keys(rows)[(began != UNKNOWN) & (began < horizon)])
+    events = bundle.stored[EVENTS.name]
+    moves = events.filter(pc.not_equal(events["event"], "usage"))
+    keys, jobs, is_late = entity_keys(moves), job_keys(moves), as_mask(moves["late"])
+    order = np.lexsort(
+        (as_mask(moves["previous_event"].is_valid()), as_ints(moves["time"]), is_late, keys)
+    )
+    first = order[changes(keys[order])]
+    found.append(jobs[first[is_late[first] | as_mask(moves["previous_event"].is_valid())[first]]])
+    # The state of a job whose events have all expired is all that is left of it.
+    is_open = IS_OPEN[held["state"]]
+    found.append(held["job_key"][is_open & ~among(held["key"], np.sort(keys))])
+    return union(found)

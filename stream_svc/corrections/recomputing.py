@@ -1,0 +1,163 @@
+"""Replays jobs, and works out the changes that make their stored rows and state right."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.columnar.arrays import Keys, Mask, as_ints, concat
+from stream_svc.columnar.segments import among
+from stream_svc.corrections import comparing
+from stream_svc.corrections.armada_rows import ArmadaRows
+from stream_svc.corrections.bundles import OF_A_JOB, Bundle, Gathering, NewEvents
+from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.horizons import from_horizon, micros_of, reaching_behind
+from stream_svc.corrections.job_index import JobIndex, union
+from stream_svc.corrections.job_state import JobState, rows_in
+from stream_svc.corrections.losses import to_lose
+from stream_svc.corrections.replay import Replay
+from stream_svc.engine.identity import job_keys
+from stream_svc.engine.rules import IS_ON_A_NODE, IS_OPEN
+from stream_svc.engine.sent import as_sent
+from stream_svc.lake.folder_audit import ProgressBar
+from stream_svc.lake.format import Thresholds
+from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS
+
+_EXAMPLES = 100
+HOURS = ("cpu_hours", "gpu_hours")
+
+
+def no_progress(_: int) -> Callable[[int], None]:
+    return lambda _: None
+
+
+@dataclass
+class Recomputed:
+    """Its figures count job ids, unless they say otherwise."""
+
+    checked: int = 0
+    changed: int = 0
+    """Any of their rows, or where they are open."""
+    revised: int = 0
+    """Those of them that had a row which no longer stands."""
+    misbilled: int = 0
+    """Those of them that have ended, and had wrong hours or a wrong ending."""
+    left_alone: int = 0
+    """They have events behind the horizon."""
+    closed: int = 0
+    """Jobs and tasks that a stream had open, although they have ended or are gone."""
+    before: Counter[str] = field(default_factory=Counter)
+    after: Counter[str] = field(default_factory=Counter)
+    """Like `before`, the changed jobs' ended jobs and tasks, and the hours of their runs."""
+    records: Counter[str] = field(default_factory=Counter)
+    """The new events, by result."""
+    examples: list[tuple[bool, str]] = field(default_factory=list)
+    """The first changed jobs in words, each with whether it was misbilled."""
+
+
+@dataclass
+class Recomputation:
+    changes: Changes
+    index: JobIndex
+    thresholds: tuple[Thresholds, Thresholds]
+    new: NewEvents = field(default_factory=NewEvents)
+    undone_import: int | None = None
+    adds_armada_rows: bool = False
+    """Whether jobs that have no rows in `armada_events` get them."""
+    observe: Callable[[Replay, Bundle, int], None] | None = None
+    """Is shown each replay, and the number of stored events with which it begins."""
+    on_left_alone: Callable[[pa.RecordBatch], None] | None = None
+    """Is given the new events of the jobs that cannot be replayed."""
+    done: Recomputed = field(default_factory=Recomputed)
+
+    async def run(self, keys: Keys, progress: ProgressBar = no_progress) -> Recomputed:
+        """Those jobs, and the jobs of the new events."""
+        cut, keys = self.changes.cut, union([keys, self.new.jobs()])
+        if not len(keys):
+            return self.done
+        state, armada = JobState(cut), ArmadaRows(self.changes, self.adds_armada_rows)
+        await state.load(keys)
+        async for bundle in Gathering(cut, keys, self.new).bundles(self.index, progress):
+            before, after = await asyncio.to_thread(self._recompute, bundle, state)
+            await armada.follow(before, after)
+        self.changes.amendments = await state.amendments()
+        return self.done
+
+    def _recompute(self, bundle: Bundle, state: JobState) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        """Return the changed jobs' events, as they are stored and as they will be."""
+        cut, done = self.changes.cut, self.done
+        bundle = self._within_reach(bundle, state.held(bundle.keys))
+        held, log = state.held(bundle.keys), bundle.stored[EVENTS.name]
+        if self.undone_import is not None:
+            log = log.filter(as_ints(log["import_id"]) != self.undone_import)
+        replay = Replay(concat([as_sent(log).cast(EVENTS.schema), bundle.new]), self.thresholds)
+        replay.lose(to_lose(replay.state, bundle, held, cut))
+        right = {table.name: replay.rows(table) for table in OF_A_JOB}
+        self._count_new(right[EVENTS.name].filter(replay.kept >= len(log)), len(bundle.new))
+        if self.observe:
+            self.observe(replay, bundle, len(log))
+        right_state = rows_in(replay.state)
+        stale = state.settle(held, right_state, right[EVENTS.name])
+        open_keys = right_state["key"].to_numpy()[IS_OPEN[as_ints(right_state["state"])]]
+        left_open = stale[IS_OPEN[stale["state"]] & ~among(stale["key"], open_keys)]
+        for table in OF_A_JOB[1:]:
+            right[table.name] = from_horizon(cut, table, right[table.name])
+
+        pairs = [comparing.Pair(t, bundle.stored[t.name], right[t.name]) for t in OF_A_JOB]
+        changed = union([stale["job_key"], *(pair.differing() for pair in pairs)])
+        done.checked += len(bundle.keys)
+        if len(changed):
+            for pair in pairs:
+                stored, replayed = pair.to_replace(changed)
+                self.changes.remove(pair.table, stored)
+                self.changes.add(pair.table, replayed)
+            self._tally(changed, pairs, left_open)
+        return pairs[0].of_jobs(changed)
+
+    def _within_reach(self, bundle: Bundle, held: np.ndarray) -> Bundle:
+        """Without the jobs that have lost events to `expire`, or that never had any."""
+        known = union([job_keys(bundle.stored[EVENTS.name])])
+        behind = reaching_behind(self.changes.cut, bundle, held)
+        new, new_jobs = bundle.new, job_keys(bundle.new)
+        if self.changes.cut.horizon(EVENTS):
+            # Whether the lake has had such an event can no longer be told.
+            is_old = as_ints(new["time"]) < micros_of(self.changes.cut.horizon(EVENTS))
+            is_refused = is_old & among(new_jobs, union([known, behind]))
+            self.done.records["expired"] += int(np.count_nonzero(is_refused))
+            new, new_jobs = new.filter(~is_refused), new_jobs[~is_refused]
+        keys = np.setdiff1d(union([known, new_jobs]), behind, assume_unique=True)
+        self.done.left_alone += len(behind)
+        if len(keys) == len(bundle.keys):
+            return bundle._replace(new=new)
+        is_replayed: Mask = among(new_jobs, keys)
+        if self.on_left_alone and not is_replayed.all():
+            self.on_left_alone(new.filter(~is_replayed))
+        stored = {n: rows.filter(among(job_keys(rows), keys)) for n, rows in bundle.stored.items()}
+        return Bundle(keys, stored, new.filter(is_replayed))
+
+    def _count_new(self, rows: pa.RecordBatch, given: int) -> None:
+        late = rows["late"].true_count
+        self.done.records.update(accepted=len(rows) - late, late=late, duplicate=given - len(rows))
+
+    def _tally(self, changed: Keys, pairs: list[comparing.Pair], left_open: np.ndarray) -> None:
+        done, by_name = self.done, {pair.table.name: pair for pair in pairs}
+        endings = [by_name[JOBS.name], by_name[TASKS.name]]
+        misbilled = union(pair.differing_in_the_bill() for pair in pairs[1:])
+        misbilled = misbilled[among(misbilled, union(pair.jobs() for pair in endings))]
+        misbilled = union([misbilled, left_open["job_key"][IS_ON_A_NODE[left_open["state"]]]])
+        done.changed, done.closed = done.changed + len(changed), done.closed + len(left_open)
+        done.misbilled += len(misbilled)
+        done.revised += len(union(pair.revised() for pair in pairs[1:]))
+        for figures, side in ((done.before, 0), (done.after, 1)):
+            figures.update({pair.table.name: len(pair.of_jobs(changed)[side]) for pair in endings})
+            runs = by_name[RUNS.name].of_jobs(changed)[side]
+            figures.update({name: pc.sum(runs[name]).as_py() or 0 for name in HOURS})
+        for is_misbilled, keys in ((True, misbilled), (False, np.setdiff1d(changed, misbilled))):
+            room = _EXAMPLES - sum(kind == is_misbilled for kind, _ in done.examples)
+            done.examples += [
+                (is_misbilled, text) for text in comparing.in_words(keys[:room], pairs)
+            ]
