@@ -17,7 +17,7 @@ __all__ = ["__version__", "open_lake"]
 def open_lake(url: str | os.PathLike[str]) -> "DuckDBPyConnection":
     """A DuckDB connection with the lake's tables and `open_jobs`, as they are now.
 
-    `url` is a directory or s3://bucket/prefix. Nothing is written there, and times are in UTC.
+    `url` is a directory or a bucket's URL. Nothing is written there, and times are in UTC.
     Call it again to see newer rows, or if a compaction has since replaced the files.
     """
     # By name, so that importing the client loads none of it.

@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.testbed import install
+from tests.testbed.azurite import Azurite
+from tests.testbed.fake_gcs import FakeGcs
 from tests.testbed.fake_s3 import FakeS3
 from tests.testbed.install import installed
 from tests.testbed.registry import Registry
@@ -25,9 +27,14 @@ settings.load_profile("seeded")
 def no_outside_settings(monkeypatch, tmp_path):
     """No test may pick up the developer's own bucket, credentials or settings."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "STREAM_SVC_")):
+        if name.startswith(
+            ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_", "OTEL_", "STREAM_SVC_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    # With no credentials these fail at once, where the default would ask for the machine's own.
+    monkeypatch.setenv("AZURE_CREDENTIAL_TYPE", "access_key")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.devnull)
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")
@@ -68,6 +75,27 @@ def fake_s3(monkeypatch, no_outside_settings):
         for name, value in server.variables.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def fake_gcs(monkeypatch, no_outside_settings):
+    with FakeGcs() as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite_server(tmp_path_factory):
+    with installed(lambda: Azurite(tmp_path_factory.mktemp("azurite"))) as server:
+        yield server
+
+
+@pytest.fixture
+def azurite(azurite_server, monkeypatch, no_outside_settings):
+    for name, value in azurite_server.variables.items():
+        monkeypatch.setenv(name, value)
+    return azurite_server
 
 
 @pytest.fixture

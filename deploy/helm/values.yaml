@@ -3,7 +3,7 @@
 config:
   # brokers: kafka:9092
   # topic: job-events
-  # lake: s3://bucket/lake
+  # lake: s3://bucket/lake, or gs://bucket/lake, az://container/lake or a directory
   http: 0.0.0.0:9464
   log_format: json
 

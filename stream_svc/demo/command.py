@@ -14,6 +14,7 @@ from stream_svc.clock import wall_micros
 from stream_svc.demo.traffic import Traffic
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Sender
+from stream_svc.lake.stores.clouds import cloud_of
 from stream_svc.logs import log
 from stream_svc.service.command import service
 from stream_svc.service.replica import Replica
@@ -87,7 +88,7 @@ A simulated cluster is sending job events through an embedded broker to stream-s
 
 def _things_to_try(lake: str, http: str) -> str:
     # The other terminal may have another directory, and no active virtual environment.
-    place = lake if lake.startswith("s3://") else str(Path(lake).expanduser().absolute())
+    place = lake if cloud_of(lake) else str(Path(lake).expanduser().absolute())
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.stem == "stream-svc" else [sys.executable, "-m", "stream_svc"]
 

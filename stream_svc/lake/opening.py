@@ -11,10 +11,10 @@ from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.lake.format import LAKE_KEY, LakeInfo, decode, encode
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.backend import Backend
+from stream_svc.lake.stores.clouds import cloud_of
 from stream_svc.lake.stores.local import LocalDirectory
 
 _OPEN_TIMEOUT_SECONDS = 15
-_S3_REMEDY = "Check the bucket and the AWS settings with `aws s3 ls`."
 # SeaweedFS 4.09 has two winners in nine races of ten. From 4.18 it keeps each loser for seconds.
 _RACES, _RACE_SECONDS = 8, 2
 _REMEDY = (
@@ -30,7 +30,7 @@ class Lake(NamedTuple):
 async def open_lake(url: str) -> Lake:
     """Create it if it is new."""
     backend = await asyncio.to_thread(_backend_at, url)
-    remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can write to."
+    remedy = _remedy(url, "write to")
     async with _first_contact(backend, f"cannot write to the lake {url}", remedy) as briefly:
         await _check_put_if_absent(backend, briefly)
         return Lake(backend, await _lake_id(briefly))
@@ -39,7 +39,7 @@ async def open_lake(url: str) -> Lake:
 async def open_existing_lake(url: str) -> Lake:
     """Writes nothing, so it needs only the right to read."""
     backend = await asyncio.to_thread(_backend_at, url)
-    remedy = _S3_REMEDY if _is_s3(url) else "Give --lake a directory that this user can read."
+    remedy = _remedy(url, "read")
     async with _first_contact(backend, f"cannot read the lake {url}", remedy) as briefly:
         data = await briefly.get(LAKE_KEY)
     if data is None:
@@ -74,16 +74,17 @@ def reporting_an_outage() -> Iterator[None]:
         raise UnavailableError(f"the lake stayed unavailable: {error}. Run this again.") from None
 
 
-def _is_s3(url: str) -> bool:
-    return url.startswith("s3://")
+def _remedy(url: str, use: str) -> str:
+    cloud = cloud_of(url)
+    return cloud.remedy if cloud else f"Give --lake a directory that this user can {use}."
 
 
 def _backend_at(url: str) -> Backend:
-    if not _is_s3(url):
+    if not cloud_of(url):
         return LocalDirectory(Path(url).expanduser().absolute())
-    from stream_svc.lake.stores.s3 import S3Bucket
+    from stream_svc.lake.stores.bucket import Bucket
 
-    return S3Bucket(url)
+    return Bucket(url)
 
 
 @asynccontextmanager

@@ -9,11 +9,11 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 from obstore.exceptions import BaseError
-from obstore.store import S3Store as Bucket
+from obstore.store import AzureStore
 from pyarrow import fs
 
 from stream_svc.backoff import Backoff
-from stream_svc.lake.stores.s3_client import bucket_at, cause_of
+from stream_svc.lake.stores.clients import Client, cause_of, client_at, says_no_such_object
 
 T = TypeVar("T")
 _TAIL_BYTES = 64 * 2**10
@@ -27,13 +27,13 @@ class BucketFiles:
     """As much of a handler as a dataset of known files uses."""
 
     def __init__(self, url: str) -> None:
-        self.root = url.removeprefix("s3://").rstrip("/")
-        self._bucket = bucket_at(url)
+        self.root = url.partition("://")[2].rstrip("/")
+        self._bucket = client_at(url)
         # pyarrow opens a file again for each row group. A lake's files never change.
-        self._tail_of = lru_cache(32)(partial(_get, self._bucket, span={"suffix": _TAIL_BYTES}))
+        self._tail_of = lru_cache(32)(partial(_tail, self._bucket))
 
     def get_type_name(self) -> str:
-        return "s3"
+        return "bucket"
 
     def normalize_path(self, path: str) -> str:
         return path
@@ -44,7 +44,7 @@ class BucketFiles:
 
 
 class _File(io.RawIOBase):
-    def __init__(self, bucket: Bucket, key: str, tail: bytes, size: int) -> None:
+    def __init__(self, bucket: Client, key: str, tail: bytes, size: int) -> None:
         self._bucket, self._key, self._tail, self._size = bucket, key, tail, size
         self._position = 0
 
@@ -82,7 +82,15 @@ def _wait_for_pyarrow() -> None:
             return
 
 
-def _get(bucket: Bucket, key: str, span: Any) -> tuple[bytes, int]:
+def _tail(bucket: Client, key: str) -> tuple[bytes, int]:
+    if not isinstance(bucket, AzureStore):
+        return _get(bucket, key, {"suffix": _TAIL_BYTES})
+    # Azure cannot count from the end. Most files are small, so their start is all of them.
+    start, size = _get(bucket, key, (0, _TAIL_BYTES))
+    return (start, size) if len(start) == size else _get(bucket, key, (size - _TAIL_BYTES, size))
+
+
+def _get(bucket: Client, key: str, span: Any) -> tuple[bytes, int]:
     """The bytes, and the size of the whole file."""
     backoff = Backoff(_LONGEST_PAUSE_SECONDS, _PATIENCE_SECONDS)
     while True:
@@ -91,7 +99,7 @@ def _get(bucket: Bucket, key: str, span: Any) -> tuple[bytes, int]:
             size = answer.meta["size"]
             return bytes(answer.bytes()), size
         except (BaseError, OSError) as error:
-            if "NoSuchKey" in str(error):
+            if says_no_such_object(error):
                 raise FileNotFoundError(f"the lake has no file {key}") from None
             if backoff.is_exhausted:
                 raise OSError(f"cannot read the lake: {cause_of(error)}") from None

@@ -41,7 +41,9 @@ def open_lake(url: str) -> duckdb.DuckDBPyConnection:
     try:
         return connect(AnswerSettings.model_validate({"lake": url}).lake)
     except ValidationError:
-        raise SettingsError(f"{url!r} is not a directory or s3://bucket/prefix") from None
+        raise SettingsError(
+            f"{url!r} is not a directory or s3://bucket/prefix, or the same with gs:// or az://"
+        ) from None
 
 
 def now_of(settings: AnswerSettings) -> datetime:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.escaping import inert
 from stream_svc.lake.listing import TableFile
+from stream_svc.lake.stores.clouds import cloud_of
 from stream_svc.model.tables import TABLES, Table, added_last
 from stream_svc.query.snapshot import MovedError, Snapshot
 
@@ -248,7 +249,7 @@ def dated_schema(table: Table) -> pa.Schema:
 
 def _native_root(url: str) -> Path | None:
     """The lake's directory, unless DuckDB would take part of its name for a pattern or a column."""
-    if url.startswith("s3://"):
+    if cloud_of(url):
         return None
     root = Path(url).expanduser().absolute()
     return None if set(root.as_posix()) & set("*?[=\\") else root

@@ -14,6 +14,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from stream_svc.lake.listing import TableFile
+from stream_svc.lake.stores.clouds import cloud_of
 
 _AHEAD = 4
 _POOL = ThreadPoolExecutor(2 * _AHEAD)
@@ -21,7 +22,7 @@ _POOL = ThreadPoolExecutor(2 * _AHEAD)
 
 def arrow_scan(url: str, schema: pa.Schema, files: list[TableFile]) -> "PacedDataset":
     """DuckDB needs no extension for it, and no access to any file."""
-    if is_remote := url.startswith("s3://"):
+    if is_remote := bool(cloud_of(url)):
         from stream_svc.query.bucket_files import BucketFiles
 
         bucket = BucketFiles(url)

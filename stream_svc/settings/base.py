@@ -12,7 +12,7 @@ def setting(description: str, default: object = ...) -> Any:
     return Field(default, description=description)
 
 
-LAKE = "The lake: a directory, or s3://bucket/prefix."
+LAKE = "The lake: a directory, s3://bucket/prefix, gs://bucket/prefix or az://container/prefix."
 TOPIC = "The Kafka topic of job events."
 HTTP = ("Where to serve the live page, /metrics, /healthz and /readyz.", "127.0.0.1:9464")
 SITE_HTTP = "127.0.0.1:9463"

@@ -145,8 +145,10 @@ def _zone(value: object) -> ZoneInfo:
 
 def _lake(url: str) -> str:
     url = url.removeprefix("file://")
-    if not url.strip() or (":/" in url and not re.match(r"s3://[\w.-]+(/|$)", url)):
-        raise ValueError("it must be a directory or s3://bucket/prefix")
+    if not url.strip() or (":/" in url and not re.match(r"(s3|gs|az)://[\w.-]+(/|$)", url)):
+        raise ValueError(
+            "it must be a directory or s3://bucket/prefix, or the same with gs:// or az://"
+        )
     return url
 
 

@@ -73,7 +73,7 @@ def test_memory_follows_the_budget_unless_it_is_given(values, memory):
         ("minimal", "config: {lake: 'file:///lake'}", "only one replica"),
         ("production", "config: {lake: /lake}", "only one replica"),
         ("local-lake", "config: {lake: lake}", "config.lake"),
-        ("minimal", "config: {lake: 'gs://bucket'}", "config.lake"),
+        ("minimal", "config: {lake: 'hdfs://bucket'}", "config.lake"),
         ("minimal", "config: {brokers: 'PLAINTEXT://kafka:9092'}", "config.brokers"),
         ("minimal", "config: {http: '127.0.0.1:9464'}", "config.http"),
         ("minimal", "config: {flushInterval: 5s}", "flushInterval"),

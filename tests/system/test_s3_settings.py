@@ -14,7 +14,7 @@ import pytest
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores import aws_credentials
-from stream_svc.lake.stores.s3 import S3Bucket
+from stream_svc.lake.stores.bucket import Bucket
 from tests.support.commands import COMMAND, cli
 from tests.support.events import json_lines, simulated
 from tests.testbed.aws import ConfiguredMinio, Mock
@@ -183,7 +183,7 @@ async def until_unavailable(lake):
 async def test_keys_that_cannot_be_refreshed_are_an_outage_that_ends(aws, store, mock):
     aws(AWS_CONTAINER_CREDENTIALS_FULL_URI=mock.url)
     mock.answer = lambda _: (200, json.dumps(temporary_keys(store, seconds=2)))
-    lake = S3Bucket(store.new_lake())
+    lake = Bucket(store.new_lake())
     assert await lake.put_if_absent("a", b"1")
     mock.answer = lambda _: (200, "the agent is away")
     assert (await until_unavailable(lake)).startswith("cannot get AWS credentials: ")
@@ -195,7 +195,7 @@ async def test_a_refresh_that_hangs_is_an_outage(aws, store, mock, monkeypatch):
     monkeypatch.setattr(aws_credentials, "_PATIENCE_SECONDS", 0.2)
     aws(AWS_CONTAINER_CREDENTIALS_FULL_URI=mock.url)
     mock.answer = lambda _: (200, json.dumps(temporary_keys(store, seconds=30)))
-    lake, released = S3Bucket(store.new_lake()), threading.Event()
+    lake, released = Bucket(store.new_lake()), threading.Event()
     mock.answer = lambda _: released.wait(60) and (200, json.dumps(temporary_keys(store)))
     try:
         assert "no answer from container-role" in await until_unavailable(lake)
@@ -207,7 +207,7 @@ async def test_a_refresh_that_hangs_is_an_outage(aws, store, mock, monkeypatch):
 async def test_the_credentials_file_is_read_again(aws, store, tmp_path, monkeypatch):
     monkeypatch.setattr(aws_credentials, "_CHECK_SECONDS", 0.1)
     (tmp_path / "credentials").write_text(f"[default]\n{PROFILE_KEYS.replace('dummy', 'old')}")
-    lake = S3Bucket(store.new_lake())
+    lake = Bucket(store.new_lake())
     assert "InvalidAccessKeyId" in await until_unavailable(lake)
     (tmp_path / "credentials").write_text(f"[default]\n{PROFILE_KEYS}")
     assert await Store(lake, print, 30).get("a") is None
@@ -222,7 +222,7 @@ async def test_amazons_redirect_to_the_buckets_region(aws, mock):
 
     aws(**KEYS, AWS_ENDPOINT_URL=mock.url)
     mock.answer = answer
-    lake = S3Bucket("s3://lakes/x")
+    lake = Bucket("s3://lakes/x")
     assert await lake.get("a") is None
     mock.answer = lambda _: (301, "")
     assert "Set AWS_REGION" in await until_unavailable(lake)
@@ -242,14 +242,14 @@ async def test_addressing(aws, mock, endpoint, config, variables, expected):
     variables |= {"AWS_ENDPOINT_URL": f"http://{endpoint}", "HTTP_PROXY": mock.url}
     aws(f"[default]\n{PROFILE_KEYS}{config}", **variables)
     mock.answer = lambda _: NO_SUCH_KEY
-    assert await S3Bucket("s3://lakes/x").get("a") is None
+    assert await Bucket("s3://lakes/x").get("a") is None
     assert mock.requests[-1].path == f"http://{expected}/x/a"
 
 
 async def test_a_public_bucket_needs_no_keys(aws, mock):
     aws(AWS_ENDPOINT_URL=mock.url, AWS_SKIP_SIGNATURE="true")
     mock.answer = lambda _: NO_SUCH_KEY
-    assert await S3Bucket("s3://lakes/x").get("a") is None
+    assert await Bucket("s3://lakes/x").get("a") is None
     assert {request.headers["Authorization"] for request in mock.requests} == {None}
 
 

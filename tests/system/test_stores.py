@@ -1,6 +1,7 @@
 """One contract for every store."""
 
 import asyncio
+import random
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,8 @@ import pytest
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
+from tests.support.commands import cli
+from tests.support.events import event, json_lines
 from tests.support.memory_store import MemoryStore
 
 
@@ -18,7 +21,9 @@ async def retrying_store(url):
     return Store((await open_lake(url)).backend, lambda _: None, patience_seconds=30)
 
 
-@pytest.fixture(params=["memory", "directory", "fake_s3", "minio", "seaweedfs"])
+@pytest.fixture(
+    params=["memory", "directory", "fake_s3", "minio", "seaweedfs", "azurite", "fake_gcs"]
+)
 def opening(request, lake):
     is_local = request.param in ("memory", "directory")
     url = str(lake) if is_local else request.getfixturevalue(request.param).new_lake()
@@ -44,7 +49,7 @@ async def test_objects_are_created_once_published_listed_and_deleted(opening):
     assert await store.children("a") == ["1", "date=1/"]
     assert {"a/", "ab/"} <= set(await store.children(""))
     assert await store.children("absent") == []
-    await store.delete(["a/1", "a/absent"])
+    await store.delete(["a/absent", "a/1"])
     await store.delete([])
     assert (await store.get("a/1"), await store.get("a/date=1/2")) == (None, b"first")
     assert await store.publish("a/1", "a/date=1/2", 5)
@@ -56,10 +61,10 @@ async def test_objects_are_created_once_published_listed_and_deleted(opening):
         assert await store.get(key) == bytes([won.index(True)])
 
 
-@pytest.mark.parametrize("kind", ["directory", "minio"])
-async def test_a_race_between_clients_has_one_winner(kind, request, lake):
+@pytest.mark.parametrize("kind", ["directory", "minio", "azurite", "fake_gcs"])
+def test_a_race_between_clients_has_one_winner(kind, request, lake):
     """Each has its own thread and connections, and all start each round at the same instant."""
-    url = request.getfixturevalue("minio").new_lake() if kind == "minio" else str(lake)
+    url = str(lake) if kind == "directory" else request.getfixturevalue(kind).new_lake()
     keys, start = [f"race/{number}" for number in range(20)], threading.Barrier(4)
 
     async def race(name):
@@ -72,9 +77,28 @@ async def test_a_race_between_clients_has_one_winner(kind, request, lake):
     with ThreadPoolExecutor(4) as threads:
         wins = list(threads.map(lambda name: asyncio.run(race(name)), [b"a", b"b", b"c", b"d"]))
     assert sorted(key for won in wins for key in won) == sorted(keys)
-    store = await retrying_store(url)
+    store = asyncio.run(retrying_store(url))
     for key, name in (item for won in wins for item in won.items()):
-        assert await store.get(key) == name * 100_000
+        assert asyncio.run(store.get(key)) == name * 100_000
+
+
+@pytest.mark.parametrize("kind", ["minio", "azurite", "fake_gcs"])
+def test_a_lake_is_written_merged_verified_and_queried(kind, request):
+    """One file is larger than a query's first read of it, and the other is smaller."""
+    lake, noise = ("--lake", request.getfixturevalue(kind).new_lake()), random.Random(1)
+    for jobs in (range(300), [300]):
+        events = [
+            event(name, seconds, str(job), cpu=2, labels={"x": noise.randbytes(300).hex()})
+            for job in jobs
+            for name, seconds in (("running", 0), ("succeeded", 1800))
+        ]
+        cli("ingest", "-", *lake, stdin=json_lines(events))
+    sums = "SELECT count(DISTINCT labels.x) AS n, sum(cpu_hours)::INT AS hours FROM jobs"
+    before = cli("query", sums, *lake, "--output", "csv")
+    cli("compact", *lake)
+    cli("verify", *lake)
+    assert before == cli("query", sums, *lake, "--output", "csv")
+    assert before.split() == ["n,hours", "301,301"]
 
 
 async def assert_unavailable(store):

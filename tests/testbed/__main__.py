@@ -3,11 +3,20 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.testbed import browser, celery_brokers, install, kubernetes, receivers, seaweedfs
+from tests.testbed import (
+    azurite,
+    browser,
+    celery_brokers,
+    install,
+    kubernetes,
+    receivers,
+    seaweedfs,
+)
 
 # Those of one package manager share its cache and its locks, so they go one after another.
 GROUPS = [
     [receivers.statsd_exporter],
+    [azurite.azurite],
     [install.java, install.kafka_classpath],
     [install.prometheus, receivers.carbon, browser.chromium],
     [

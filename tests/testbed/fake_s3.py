@@ -33,6 +33,8 @@ def success():
 class FakeS3:
     """`intercept(call, key)` may give an answer, and the request then has no effect."""
 
+    SCHEME, COPY_SOURCE, IF_ABSENT = "s3", "x-amz-copy-source", "If-None-Match"
+
     def __init__(self, delay_seconds=0):
         self._delay_seconds, self._port = delay_seconds, free_port()
         self.variables = dummy_aws(f"http://127.0.0.1:{self._port}")
@@ -40,7 +42,7 @@ class FakeS3:
         self.intercept, self.has_put_if_absent = lambda call, key: None, True
 
     def new_lake(self):
-        return f"s3://lakes/{uuid.uuid4().hex[:10]}"
+        return f"{self.SCHEME}://lakes/{uuid.uuid4().hex[:10]}"
 
     def add(self, objects):
         self.objects |= objects
@@ -65,9 +67,9 @@ class FakeS3:
 
     async def _answer(self, request):
         key, body = request.match_info["key"], await request.read()
-        call = {"GET": "get" if key else "list", "HEAD": "head", "POST": "delete"}.get(
-            request.method, "copy" if "x-amz-copy-source" in request.headers else "put"
-        )
+        put = "copy" if self.COPY_SOURCE in request.headers else "put"
+        calls = {"GET": "get" if key else "list", "HEAD": "head", "PUT": put}
+        call = calls.get(request.method, "delete")
         self.calls[call] += 1
         await asyncio.sleep(self._delay_seconds)
         if (planted := self.intercept(call, key)) is not None:
@@ -77,6 +79,10 @@ class FakeS3:
     def _get(self, request, key, _):
         if (data := self.objects.get(key)) is None:
             return error(404, "NoSuchKey")
+        if "Range" in request.headers:
+            span = range(len(data))[request.http_range]
+            where = {"Content-Range": f"bytes {span[0]}-{span[-1]}/{len(data)}"}
+            return web.Response(status=206, body=data[request.http_range], headers=_FOUND | where)
         return web.Response(body=data, headers=_FOUND)
 
     _head = _get
@@ -84,13 +90,13 @@ class FakeS3:
     def _put(self, request, key, body):
         if key not in self.objects:
             bisect.insort(self._sorted, key)
-        elif "If-None-Match" in request.headers and self.has_put_if_absent:
+        elif self.IF_ABSENT in request.headers and self.has_put_if_absent:
             return error(412, "PreconditionFailed")
         self.objects[key] = body
         return success()
 
     def _copy(self, request, key, _):
-        source = unquote(request.headers["x-amz-copy-source"]).lstrip("/").removeprefix("lakes/")
+        source = unquote(request.headers[self.COPY_SOURCE]).lstrip("/").removeprefix("lakes/")
         if source not in self.objects:
             return error(404, "NoSuchKey")
         self._put(request, key, self.objects[source])
@@ -99,10 +105,14 @@ class FakeS3:
     def _delete(self, request, _, body):
         keys = re.findall("<Key>(.*?)</Key>", body.decode())
         for key in keys:
-            if self.objects.pop(key, None) is not None:
-                del self._sorted[bisect.bisect_left(self._sorted, key)]
+            self._remove(key)
         deleted = "".join(f"<Deleted><Key>{key}</Key></Deleted>" for key in keys)
         return web.Response(text=f"<DeleteResult>{deleted}</DeleteResult>")
+
+    def _remove(self, key):
+        if was_there := self.objects.pop(key, None) is not None:
+            del self._sorted[bisect.bisect_left(self._sorted, key)]
+        return was_there
 
     def _list(self, request, *_):
         query, keys, entries = request.query, self._sorted, []

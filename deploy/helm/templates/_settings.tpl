@@ -15,10 +15,10 @@
 {{- .Values.config.http | splitList ":" | last -}}
 {{- end }}
 
-{{/* The lake's path, or nothing if it is in S3. */}}
+{{/* The lake's path, or nothing if it is in a bucket. */}}
 {{- define "stream-svc.localLake" -}}
 {{- $lake := .Values.config.lake | default "" -}}
-{{- if not (hasPrefix "s3://" $lake) }}{{ trimPrefix "file://" $lake }}{{ end -}}
+{{- if not (regexMatch "^(s3|gs|az)://" $lake) }}{{ trimPrefix "file://" $lake }}{{ end -}}
 {{- end }}
 
 {{/* A size of the service's (1GiB, 500MB) or of Kubernetes' (1Gi), in MiB, rounded up. */}}
@@ -56,7 +56,7 @@
 {{- end -}}
 {{- end -}}
 {{- if and (include "stream-svc.localLake" .) (or (gt (int $values.replicaCount) 1) $values.autoscaling.enabled) -}}
-{{- fail "config.lake is a directory, which only one replica can use. Use an s3:// lake, or replicaCount 1 without autoscaling." -}}
+{{- fail "config.lake is a directory, which only one replica can use. Use an s3://, gs:// or az:// lake, or replicaCount 1 without autoscaling." -}}
 {{- end -}}
 {{- if gt (int $values.autoscaling.minReplicas) (int $values.autoscaling.maxReplicas) -}}
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}

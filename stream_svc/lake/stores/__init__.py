@@ -1,1 +1,1 @@
-"""The places that can hold a lake: a directory, or an S3 bucket."""
+"""The places that can hold a lake: a directory, or a bucket of S3, GCS or Azure."""

@@ -1,30 +1,18 @@
-"""The client of an S3 bucket: its endpoint, region and credentials, and the words for a failure."""
+"""The client of an S3 bucket: its endpoint, region and credentials."""
 
 import os
 import re
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ProfileNotFound
 from botocore.session import Session
-from obstore.exceptions import BaseError
-from obstore.store import S3Store as Bucket
+from obstore.store import S3Store
 
 from stream_svc.errors import SettingsError
 from stream_svc.lake.stores.aws_credentials import SYSTEM_CA_FILE, Credentials, is_on, new_session
-
-_S3_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
-_WRONG_REGION = "Set AWS_REGION to the bucket's region"
-_REMEDIES = {
-    "UnknownIssuer": "Set AWS_CA_BUNDLE to the PEM file of the CA that signed the certificate",
-    "redirect without LOCATION|AuthorizationHeaderMalformed|IllegalLocation": _WRONG_REGION,
-    "ExpiredToken": "Log in again, or renew AWS_SESSION_TOKEN and its keys",
-}
-_in_use: WeakValueDictionary[object, Bucket] = WeakValueDictionary()
 
 
 class _Address(NamedTuple):
@@ -33,46 +21,26 @@ class _Address(NamedTuple):
     region: str
 
 
-def bucket_at(url: str) -> Bucket:
-    """Set up as the AWS CLI would be. All who use a lake at one time get the same client."""
-    key = url, frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    if (bucket := _in_use.get(key)) is None:
-        session = new_session()
-        try:
-            bucket = _in_use[key] = _connect(session, url)
-        except ProfileNotFound as error:
-            known = ", ".join(session.available_profiles) or "none"
-            raise SettingsError(
-                f"there is no AWS profile {error.kwargs['profile']!r} (there are: {known}): "
-                "correct AWS_PROFILE, or make it with `aws configure`"
-            ) from None
-        except (BaseError, BotoCoreError, ValueError) as error:
-            raise SettingsError(f"the S3 settings are unusable: {cause_of(error)}") from None
-    return bucket
+def connect(bucket: str, options: dict[str, Any]) -> S3Store:
+    """Set up as the AWS CLI would be."""
+    session = new_session()
+    try:
+        return _connect(session, bucket, options)
+    except ProfileNotFound as error:
+        known = ", ".join(session.available_profiles) or "none"
+        raise SettingsError(
+            f"there is no AWS profile {error.kwargs['profile']!r} (there are: {known}): "
+            "correct AWS_PROFILE, or make it with `aws configure`"
+        ) from None
+    except BotoCoreError as error:
+        raise ValueError(error) from None
 
 
-def cause_of(error: Exception) -> str:
-    """The gist of obstore's message, which runs to many lines."""
-    text = str(error)
-    if ours := re.search(r"External AWS credential provider: \w+: (.*)", text):
-        return ours[1]
-    if answer := _S3_ERROR.search(text):
-        cause = f"{answer[1]}: {answer[2]}"
-    else:
-        deepest = re.findall(r'message: "([^"]+)"|(InvalidCertificate\(\s*\w+)', text)
-        detail = re.sub(r"\(\s+", ": ", "".join(deepest[-1])) if deepest else ""
-        cause = text.partition("\n")[0] + (f" ({detail})" if detail else "")
-    remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, text)), None)
-    return f"{cause.rstrip('.')}. {remedy}" if remedy else cause
-
-
-def _connect(session: Session, url: str) -> Bucket:
-    name, _, prefix = url.removeprefix("s3://").partition("/")
-    prefix = prefix.strip("/")
+def _connect(session: Session, name: str, options: dict[str, Any]) -> S3Store:
+    prefix, client = options["prefix"] or "", options["client_options"]
     session.get_scoped_config()  # an unknown profile or a broken file is not the keys' fault
     credentials = None if is_on("AWS_SKIP_SIGNATURE") else Credentials(session)
     address = _address_of(session, name, prefix, is_signed=credentials is not None)
-    client: Any = {"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=120)}
     if address.url.startswith("http://"):
         client["allow_http"] = True
     elif (ca_file := session.get_config_variable("ca_bundle")) != SYSTEM_CA_FILE:
@@ -82,15 +50,7 @@ def _connect(session: Session, url: str) -> Bucket:
         "virtual_hosted_style_request": True,  # to obstore: the endpoint names the bucket
         "region": address.region,
     }
-    return Bucket(
-        name,
-        prefix=prefix or None,
-        config=config,
-        client_options=client,
-        credential_provider=credentials,
-        # The caller retries: it reports while it does, and must know of each request.
-        retry_config={"max_retries": 0},
-    )
+    return S3Store(name, config=config, credential_provider=credentials, **options)
 
 
 def _address_of(session: Session, bucket: str, prefix: str, is_signed: bool) -> _Address:

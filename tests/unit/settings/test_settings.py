@@ -50,7 +50,7 @@ def test_values_are_read_as_people_write_them(name, written, value):
         ({"http": "9464"}, "is not HOST:PORT"),
         ({"brokers": ("kafka://b:1",)}, "is not HOST:PORT"),
         ({"topic": ("a/b",)}, "is not a topic name"),
-        ({"lake": "gs://bucket"}, "a directory or s3://bucket/prefix"),
+        ({"lake": "hdfs://bucket"}, "a directory or s3://bucket/prefix"),
         ({"timezone": "Europe/Berlim"}, "did you mean Europe/Berlin"),
         ({"incarnation": "other=2"}, "not a --topic"),
         ({"flops_thresholds": "3,2,1"}, "ascending"),

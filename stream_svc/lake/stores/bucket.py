@@ -1,27 +1,28 @@
-"""A store in an S3 bucket."""
+"""A store in a bucket of S3 or GCS, or in a container of Azure."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.store import S3Store
 
 from stream_svc.errors import UnavailableError
-from stream_svc.lake.stores.s3_client import bucket_at, cause_of
+from stream_svc.lake.store import in_parallel
+from stream_svc.lake.stores.clients import cause_of, client_at, says_no_such_object
 
 _PAGE_KEYS = 100
 
 
-class S3Bucket:
+class Bucket:
     def __init__(self, url: str) -> None:
-        self._bucket = bucket_at(url)
+        self._bucket = client_at(url)
 
     async def get(self, key: str) -> bytes | None:
         with _as_unavailable():
             try:
                 return bytes(await (await self._bucket.get_async(key)).bytes_async())
             except FileNotFoundError as error:
-                # A missing bucket is a 404 too, and so is a proxy's answer while the store is away.
-                if "NoSuchKey" not in str(error):
+                if not says_no_such_object(error):
                     raise
                 return None
 
@@ -36,7 +37,8 @@ class S3Bucket:
             try:
                 await self._bucket.put_async(key, data, mode="create", use_multipart=False)
             except AlreadyExistsError as error:
-                if "409 Conflict" in str(error):  # a race that is not decided yet
+                # From S3, that is a race that is not decided yet.
+                if "409 Conflict" in str(error) and isinstance(self._bucket, S3Store):
                     raise
                 return False
             return True
@@ -47,8 +49,14 @@ class S3Bucket:
 
     async def delete(self, keys: Sequence[str]) -> None:
         with _as_unavailable():
-            if keys:
+            if keys and isinstance(self._bucket, S3Store):
                 await self._bucket.delete_async(keys)
+            else:  # the others give up a whole batch at a key that is already gone
+                await in_parallel(self._delete_one, keys)
+
+    async def _delete_one(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            await self._bucket.delete_async(key)
 
     async def children(self, folder: str) -> list[str]:
         with _as_unavailable():
