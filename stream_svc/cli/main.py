@@ -11,6 +11,7 @@ import click
 
 from stream_svc import __version__
 from stream_svc.cli import query
+from stream_svc.cli.bill import bill
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import exit_with, interruptible_display, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
@@ -143,6 +144,7 @@ def serve(**flags: Any) -> None:
 
 
 commands.commands.update(query.commands.commands)
+commands.add_command(bill)
 
 
 def main() -> None:

@@ -19,10 +19,11 @@ from stream_svc.cli.process import say
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.query.formatting import plural
 from stream_svc.query.named_queries import NAMED, name_in
+from stream_svc.settings.base import Settings
+from stream_svc.settings.bill import BillSettings
 from stream_svc.settings.loading import flag_of
 from stream_svc.settings.query import (
     FILTERS,
-    AnswerSettings,
     JobSettings,
     JobsSettings,
     QuerySettings,
@@ -32,7 +33,7 @@ from stream_svc.settings.query import (
 if TYPE_CHECKING:
     import pyarrow as pa
 
-S = TypeVar("S", bound=AnswerSettings)
+S = TypeVar("S", bound=Settings)
 _MOST_TABLE_ROWS, _JOBS_IN_A_TABLE = 10_000, 100
 _NAMED_QUERIES = "\n".join(
     f"  {name:<14} {query.answers}" + (f", by {' and '.join(query.by)}" if query.by else "")
@@ -51,7 +52,7 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
     if sql is None or lists:
         _list_queries()
         return
-    settings = _settings(QuerySettings, flags)
+    settings = reading_settings(QuerySettings, flags)
     sql = _text(sys.stdin.buffer.read().decode("utf-8-sig", "replace") if sql == "-" else sql)
     name = name_in(sql)
     from stream_svc.query import command
@@ -61,11 +62,11 @@ def query(sql: str | None, lists: bool, **flags: Any) -> None:
         if name == "budgets" and not settings.site:
             raise SettingsError("budgets are set in the site file: give --site")
         rows, caveats = command.named_query(settings, name)
-        _show(settings, True, rows.schema, iter(rows.to_batches()))
+        show_rows(settings, True, rows.schema, iter(rows.to_batches()))
     else:
         if " " in sql.strip():  # a mistyped name gets a better message
             _refuse_idle_flags(None, flags)
-        caveats = command.sql_query(settings, sql, partial(_show, settings, False))
+        caveats = command.sql_query(settings, sql, partial(show_rows, settings, False))
     say(*caveats)
 
 
@@ -76,7 +77,7 @@ def jobs(**flags: Any) -> None:
 
     With --from or --to, it lists those that were open at some time in that period.
     """
-    settings = _settings(JobsSettings, flags)
+    settings = reading_settings(JobsSettings, flags)
     for flag in (name for name in ("cpu_hour_rate", "gpu_hour_rate") if flags[name]):
         raise SettingsError(
             f"{flag_of(flag)} does not apply to jobs: try `query usage --by job_id`"
@@ -97,7 +98,7 @@ def jobs(**flags: Any) -> None:
         rows = next(pages).rows
         batches = chain(rows.to_batches(), (b for page in pages for b in page.rows.to_batches()))
     if rows.num_columns:
-        _show(settings, True, rows.schema, batches)
+        show_rows(settings, True, rows.schema, batches)
     say(*remarks)
 
 
@@ -106,7 +107,7 @@ def jobs(**flags: Any) -> None:
 @flags_of(JobSettings)
 def job(job_id: str, **flags: Any) -> None:
     """Show one job's timeline, runs, tasks and usage."""
-    settings = _settings(JobSettings, flags)
+    settings = reading_settings(JobSettings, flags)
     from stream_svc.cli.job_view import job_lines
     from stream_svc.query import command
     from stream_svc.query.output import as_json
@@ -127,13 +128,13 @@ def job(job_id: str, **flags: Any) -> None:
 @flags_of(ReportSettings)
 def report(**flags: Any) -> None:
     """Write an HTML report of usage, waits, failures and waste."""
-    settings = _settings(ReportSettings, flags)
+    settings = reading_settings(ReportSettings, flags)
     from stream_svc.query import command
 
     say(*command.report(settings))
 
 
-def _settings(model: type[S], flags: dict[str, Any]) -> S:
+def reading_settings(model: type[S], flags: dict[str, Any]) -> S:
     for name in FILTERS:
         for value in flags.get(name) or ():
             _text(value)
@@ -180,8 +181,8 @@ For example:
   stream-svc query "DESCRIBE jobs" --lake LAKE""")
 
 
-def _show(
-    settings: QuerySettings | JobsSettings,
+def show_rows(
+    settings: QuerySettings | JobsSettings | BillSettings,
     is_named: bool,
     schema: "pa.Schema",
     rows: Iterator["pa.RecordBatch"],

@@ -79,19 +79,23 @@ def lacking_sizes(scope: Scope) -> list[str]:
 
 
 def stale_runs(scope: Scope) -> list[str]:
-    until = min(scope.now, scope.period.end)
-    counted = f"epoch_us(last_event_at) + {counted_micros(scope)} >= {micros(until)}"
-    said = [
-        f"Hours are counted for {jobs} still running on {cluster}, up to {silence} after that "
-        "cluster's newest event. If the lake is behind, --now sets an earlier end."
-        for cluster, jobs, silence in _stale(scope, f"state = 'running' AND {counted}", until)
-    ]
+    said = still_running(scope)
     if overdue := scope.rows(f"SELECT count(*) AS jobs {past_their_limit(scope)}")[0]["jobs"]:
         said.append(
             f"No ending was seen for {plural(overdue, 'job')} within the time limit. "
             "Hours are counted only up to that limit."
         )
     return said
+
+
+def still_running(scope: Scope) -> list[str]:
+    until = min(scope.now, scope.period.end)
+    counted = f"epoch_us(last_event_at) + {counted_micros(scope)} >= {micros(until)}"
+    return [
+        f"Hours are counted for {jobs} still running on {cluster}, up to {silence} after that "
+        "cluster's newest event. If the lake is behind, --now sets an earlier end."
+        for cluster, jobs, silence in _stale(scope, f"state = 'running' AND {counted}", until)
+    ]
 
 
 def stale_waits(scope: Scope) -> list[str]:

@@ -1,13 +1,16 @@
 """What the figures of a period may lack."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from stream_svc.lake.format import kafka_partition
-from stream_svc.query.hours import uncounted_runs
+from stream_svc.query.database import literal
+from stream_svc.query.hours import uncounted_runs, unknown_sizes
+from stream_svc.query.pieces import past_their_limit
 from stream_svc.query.scope import Scope, timestamp
 
 Silences = dict[str | None, list[tuple[date, date]]]
@@ -22,6 +25,9 @@ class Check(NamedTuple):
     found: int
     meaning: str
     """What a count above 0 means for the figures."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.found:,}. {self.meaning}"
 
 
 class Completeness(NamedTuple):
@@ -62,6 +68,8 @@ def completeness_of(scope: Scope) -> Completeness:
         for a, b in commit.progress.gaps
     ]
     silences = silent_days(scope)
+    overdue = scope.rows(f"""
+        SELECT count(*) AS jobs, min(job_id) AS job_id {past_their_limit(scope)}""")[0]
     checks = [
         Check("Rejected records", inside, "Received in the period, and in none of its figures."),
         Check(
@@ -79,7 +87,13 @@ def completeness_of(scope: Scope) -> Completeness:
         Check(
             "Days with no event",
             _count_days(silences),
-            f"A quiet cluster, or no feed: {describe_silences(silences)} (UTC).",
+            f"A quiet cluster, or no feed: {describe_silences(silences)}.",
+        ),
+        Check(
+            "Jobs open past their limit",
+            overdue["jobs"],
+            "Their ending was never seen, so they count up to their time limit."
+            + f" One is job {overdue['job_id']}." * bool(overdue["jobs"]),
         ),
         Check(
             "Jobs that succeeded with no start",
@@ -89,6 +103,13 @@ def completeness_of(scope: Scope) -> Completeness:
         Check("Runs with no CPU count", runs["without_cpu"], "They add no CPU hours."),
         Check("Late events", late["events"], "They came too late to change their job's state."),
     ]
+    checks += [
+        Check(f"Runs with no {column}", count, "The rates price it, so their cost is too low.")
+        for column, count in unknown_sizes(scope).items()
+    ]
+    kept = scope.database.snapshot.horizon("runs")
+    if (expired := (min(kept, period.last_date + _DAY) - period.start.date()).days) > 0:
+        checks.append(Check("Expired days", expired, f"Runs that ended before {kept} are deleted."))
     newest = max((commit.committed_at or 0 for commit in commits.values()), default=0)
     committed_at = datetime.fromtimestamp(newest, UTC).astimezone(period.zone) if newest else None
     return Completeness(
@@ -97,18 +118,26 @@ def completeness_of(scope: Scope) -> Completeness:
 
 
 def silent_days(scope: Scope) -> Silences:
-    """The UTC days that are over, lie wholly in the period, and have no event of a cluster.
+    """The days that are over, lie wholly in the period, and have no event of a cluster.
 
     A cluster that was last heard months before the period is taken to be retired.
     """
-    first = (scope.period.start - timedelta(microseconds=1)).date() + _DAY
-    end = min(scope.period.end, scope.now).date()
+    period, zone = scope.period, scope.period.zone
+    kept = datetime.combine(scope.database.snapshot.horizon("events"), time(), UTC)
+    first = (max(period.start, kept) - timedelta(microseconds=1)).astimezone(zone).date() + _DAY
+    end = min(period.end, scope.now).astimezone(zone).date()
+    # Times are slow to read. A UTC day's first and last event tell which local days it touches.
+    ends = "[date]" if zone.key == "UTC" else f"[{_local('min', zone)}, {_local('max', zone)}]"
     clusters = scope.rows(f"""
-        SELECT cluster, list(date ORDER BY date) AS days
+        SELECT cluster, list_sort(list_distinct(flatten(list(days)))) AS days
         FROM (
-            SELECT DISTINCT cluster, date FROM events
-            WHERE date >= DATE '{first - _RETIRED_AFTER}' AND date <= DATE '{end}'
-                AND date <= DATE '{scope.period.last_date}' AND {scope.wanted("cluster")})
+            SELECT cluster, {ends} AS days FROM events
+            WHERE {period.dates()} AND date <= DATE '{end + _DAY}' AND {scope.wanted("cluster")}
+            GROUP BY cluster, date
+            UNION ALL
+            SELECT DISTINCT cluster, []::DATE[] FROM events
+            WHERE date >= DATE '{first - _RETIRED_AFTER}' AND date < DATE '{period.start.date()}'
+                AND {scope.wanted("cluster")})
         GROUP BY cluster ORDER BY cluster""")
     silences: Silences = {}
     for row in clusters or [{"cluster": None, "days": []}]:
@@ -116,6 +145,10 @@ def silent_days(scope: Scope) -> Silences:
         if stretches := [(a + _DAY, b - _DAY) for a, b in pairwise(bounds) if b - a > _DAY]:
             silences[row["cluster"]] = stretches
     return silences
+
+
+def _local(aggregate: str, zone: ZoneInfo) -> str:
+    return f"({aggregate}(time) AT TIME ZONE {literal(zone.key)})::DATE"
 
 
 def describe_silences(silences: Silences) -> str:

@@ -51,7 +51,7 @@ def pieces_of(scope: Scope, units: Sequence[str] = (), cuts: Iterable[datetime] 
     `units`, and at the `cuts`. Use it before the next call.
 
     A row has the run's fields, with a null `outcome` if it is open, and:
-    - `first` and `last`, the run's ends, and `heard`, the time up to which events vouch for it
+    - `first` and `last`, the run's ends, and `heard`, the time before which events vouch for it
     - `slice_start`, `slice_end`, and a column for each unit
     - `micros`, how long it ran in the slice
     - `is_counted`, true for one of a run's pieces in each of the units
@@ -138,7 +138,7 @@ def _open(scope: Scope) -> str:
         SELECT {_OF_A_RUN}, NULL, NULL, NULL, num_runs - 1,
             {so_far("running", "current_run_seconds")},
             {so_far("suspended", "current_suspended_seconds")},
-            epoch_us(last_event_at) + counted, epoch_us(last_event_at), state = 'suspended'
+            epoch_us(last_event_at) + counted, epoch_us(last_event_at) + 1, state = 'suspended'
         FROM (
             SELECT *, {counted_micros(scope)} AS counted
             FROM open_jobs WHERE state IN ('running', 'suspended') AND {scope.wanted()})"""
@@ -151,7 +151,7 @@ def _split_by_events(scope: Scope, pieces: str) -> None:
         SELECT DISTINCT DATE '1970-01-01'
             + unnest(range(first // {_DAY}, last // {_DAY} + 1))::INTEGER AS day
         FROM cut""")
-    pauses = "SELECT n, if(is_paused, heard, last) AS began, last AS ended FROM cut"
+    pauses = "SELECT n, if(is_paused, heard - 1, last) AS began, last AS ended FROM cut"
     if days:
         pauses += f"""
             UNION ALL

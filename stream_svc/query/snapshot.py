@@ -1,8 +1,9 @@
 """The lake as of one commit of each stream, so that no job is both open and ended."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
+from stream_svc.lake.rewrite_log import newest_rewrite
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
@@ -83,6 +85,14 @@ class Snapshot:
 
     def dates(self, table: str) -> list[str]:
         return sorted({file.date for file in self.files(table)})
+
+    def horizon(self, table: str) -> date:
+        """The first date that `expire` has kept."""
+        self.files(table)  # first, so that whatever they lack lies behind it
+        return date.fromisoformat(self.read(newest_rewrite).horizons.get(table, "1970-01-01"))
+
+    def read(self, reader: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
+        return self._wait(reader(self._store))
 
     def has_moved(self) -> bool:
         """Whether a file that was listed has since been merged or published."""

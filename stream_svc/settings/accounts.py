@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,20 @@ class Accounts:
     names: tuple[str, ...] = ()
     columns: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
     """Each other column's values, in the order of `names`."""
+
+    def completed(self, other: "Accounts", columns: Iterable[str]) -> "Accounts":
+        """With these columns too: from `other` if it has them, and otherwise empty."""
+        names = tuple(dict.fromkeys((*self.names, *other.names)))
+
+        def values(column: str) -> tuple[str | None, ...]:
+            source = self if column in self.columns else other
+            return tuple(
+                map(
+                    dict(zip(source.names, source.columns.get(column, ()), strict=False)).get, names
+                )
+            )
+
+        return Accounts(names, {column: values(column) for column in (*self.columns, *columns)})
 
 
 def column_name(heading: str) -> str:

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from stream_svc.errors import SettingsError
 from stream_svc.settings import query
 from stream_svc.settings.base import Settings
+from stream_svc.settings.bill import BillSettings
 from stream_svc.settings.commands import (
     CompactSettings,
     DemoSettings,
@@ -31,6 +32,7 @@ COMMANDS: dict[str, type[Settings]] = {
     "demo": DemoSettings,
     "simulate": SimulateSettings,
     **query.COMMANDS,
+    "bill": BillSettings,
     "serve": ServeSettings,
     "verify": VerifySettings,
     "compact": CompactSettings,

@@ -175,7 +175,7 @@ def test_one_silent_cluster_among_several_is_named(lake, report):
     ingest(lake, *daily, *seldom, stopped, retired)
     period = "--from", "2026-10-01", "--to", "2026-10-04", "--now", "2026-11-01"
     assert flaws_in(path := report(lake, *period)) == {"Days with no event": "4"}
-    named = "feed: b on 2026-10-02 to 2026-10-03; stopped on 2026-10-01 to 2026-10-04 (UTC)"
+    named = "feed: b on 2026-10-02 to 2026-10-03; stopped on 2026-10-01 to 2026-10-04."
     assert named in path.read_text()
     assert flaws_in(report(lake, *period, "--cluster", "a")) == {}
 

@@ -1,6 +1,5 @@
 """The manual's commands, run by a shell as a reader would, with only paths and ports changed."""
 
-import csv
 import os
 import re
 import subprocess
@@ -83,10 +82,11 @@ def test_the_readmes_import_and_the_guides_that_use_a_lake():
         ("succeeded", 184, 28),
     ]
     shell("".join(blocks("docs/guides/report.md", "sh")))
-    with Path("september.csv").open() as bill:
-        cpu_hours = {row["owner"]: float(row["cpu_hours"]) for row in csv.DictReader(bill)}
-    assert cpu_hours == {"alice": 96, "bob": 80, "carol": 12}  # September ends at 22:00 UTC
     shell(script_with("stream-svc compact", "docs/guides/operate.md"))
+
+
+def test_the_billing_guide():
+    replay("docs/guides/billing.md")
 
 
 def test_the_nightly_import_can_be_repeated():

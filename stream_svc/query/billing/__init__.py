@@ -1,0 +1,1 @@
+"""Bills: usage at the site's rates, closed periods, and the adjustments to them."""
