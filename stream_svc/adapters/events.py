@@ -14,8 +14,9 @@ from stream_svc.adapters import delimited
 from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.state import keep_latest
 from stream_svc.codecs import avro_container, wire
+from stream_svc.codecs.context import KafkaRecord, context_of
 from stream_svc.codecs.decoder import Decoded, Decoder
-from stream_svc.codecs.framing import frame
+from stream_svc.codecs.framing import Framed, frame
 from stream_svc.codecs.json_split import split_json
 from stream_svc.columnar.arrays import concat
 from stream_svc.columnar.sizes import BATCH_BYTES
@@ -39,7 +40,7 @@ class Events(Adapter):
         """A live feed adds the writer schemas that its messages need."""
         self.missing_schemas: dict[bytes, str] = {}
         """And says, by header, why one could not be had."""
-        self._messages: list[tuple[str, bytes]] = []
+        self._messages: list[tuple[str, KafkaRecord, int]] = []
         self._headers = msgspec.convert(saved or {}, dict[str, delimited.Header])
         """Of the tables that a mapping reads, by source."""
 
@@ -49,13 +50,14 @@ class Events(Adapter):
 
     def read(self, piece: Piece) -> Iterator[Item]:
         if piece.is_message:  # decoded together at the flush, which is far cheaper
-            self._messages.append((piece.source, piece.stream.read()))
+            record = piece.record or KafkaRecord(piece.stream.read(), None, ())
+            self._messages.append((piece.source, record, piece.written_at))
             return
         # A decoder of its own: fingerprints ignore logical types, so two files' can collide.
         decoder = self._new_decoder()
         for numbers, records in _in_chunks(self.records_of(piece, decoder)):
             lines = np.array(numbers) + (piece.first_line - 1)
-            decoded = self._decode(decoder, records)
+            decoded = self._decode(decoder, frame(records))
             if decoded.skipped:
                 self.remarks.understood.add(piece.source)
             for position, value in (*decoded.rejects.items(), *decoded.auxiliary.items()):
@@ -83,11 +85,15 @@ class Events(Adapter):
         """Each topic has its own schema ids. The events keep their order across topics."""
         messages, self._messages = self._messages, []
         by_topic: dict[str, list[int]] = defaultdict(list)
-        for at, (place, _) in enumerate(messages):
+        for at, (place, _, _) in enumerate(messages):
             by_topic[place.partition("/")[0]].append(at)  # TOPIC/PARTITION:OFFSET
         batches, positions = [], []
         for topic, rows in by_topic.items():
-            decoded = self._decode(self.message_decoder, [messages[at][1] for at in rows], topic)
+            _, records, sent_at = zip(*(messages[at] for at in rows), strict=True)
+            is_mapped = self.message_decoder.mapping_of(topic)
+            context = context_of(records, np.array(sent_at)) if is_mapped else None
+            framed = frame([record.value for record in records], topic, context=context)
+            decoded = self._decode(self.message_decoder, framed)
             for position, value in (*decoded.rejects.items(), *decoded.auxiliary.items()):
                 yield Translated(messages[rows[position]][0], 1, value)
             batches.append(decoded.events)
@@ -114,8 +120,8 @@ class Events(Adapter):
     def _new_decoder(self) -> Decoder:
         return Decoder(self.options.cluster or "default", self.options.zone, self.options.mappings)
 
-    def _decode(self, decoder: Decoder, records: list[RawRecord], topic: str = "") -> Decoded:
-        decoded = decoder.decode(frame(records, topic), self.missing_schemas)
+    def _decode(self, decoder: Decoder, framed: Framed) -> Decoded:
+        decoded = decoder.decode(framed, self.missing_schemas)
         self.remarks.assumed_utc |= decoder.times.assumed_utc
         self.remarks.skipped += decoded.skipped
         self.remarks.extra += decoded.extra

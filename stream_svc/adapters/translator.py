@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
-import pyarrow as pa
 
 from stream_svc.adapters import known
 from stream_svc.adapters.chunks import Chunk, in_chunks
 from stream_svc.adapters.kit.base import Adapter, Item, Options, Remarks
 from stream_svc.errors import ServiceError, SettingsError
+from stream_svc.model.tables import without_payloads
 
 _SHOWN_REJECTS = 5
 _REMEDIES = {
@@ -136,9 +136,7 @@ class Translator:
     def as_stored(self, chunk: Chunk) -> Chunk:
         if self._options.keeps_payloads:
             return chunk
-        rejects, at = chunk.rejects, chunk.rejects.schema.get_field_index("payload")
-        nulls = pa.nulls(len(rejects), pa.binary())
-        return chunk._replace(rejects=rejects.set_column(at, "payload", nulls))
+        return chunk._replace(rejects=without_payloads(chunk.rejects))
 
     def flush(self) -> Iterator[Item]:
         for adapter in self._adapters.values():

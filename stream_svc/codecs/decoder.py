@@ -74,6 +74,7 @@ class Decoder:
     ) -> None:
         self.times, self._default_cluster = TimeReader(zone), default_cluster
         self._mappings = mappings or {}
+        self.doubts = sorted({doubt for one in self._mappings.values() for doubt in one.doubts})
         self._to_json: dict[tuple[str, bytes], ToJson | str] = {}
         self._lenient = LenientDecoder(self.times, default_cluster)
         self._json = JsonReader(self.times, self._lenient, default_cluster)

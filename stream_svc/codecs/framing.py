@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import IO, Any
 from uuid import UUID
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,16 +15,12 @@ import pyarrow.compute as pc
 from stream_svc.codecs import wire
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, as_mask
 from stream_svc.model.event import MAX_RECORD_BYTES, RawRecord, Reject
-from stream_svc.model.tables import TIMESTAMP
 
 JSON, NO_RECORD = b"json", b"no record"
 GUID_MAGIC = b"\x01"
 _ID_BYTES = {wire.CONFLUENT_MAGIC: wire.CONFLUENT_HEADER_BYTES, GUID_MAGIC: 17}
 HEADER_BYTES = {wire.SINGLE_OBJECT_MAGIC: wire.SINGLE_OBJECT_HEADER_BYTES} | _ID_BYTES
 REGISTRY_MAGICS = tuple(_ID_BYTES)
-HEADERS = pa.list_(pa.struct({"name": pa.string(), "value": pa.binary()}))
-CONTEXT = pa.schema({"key": pa.binary(), "timestamp": TIMESTAMP, "headers": HEADERS})
-"""What a mapping sees of a Kafka record, besides its topic and its value."""
 _SORTED_BY_COLUMN = 4  # so many kinds; any further records are sorted one at a time
 
 
@@ -38,6 +36,7 @@ class Framed:
     """A registry's ids are unique only within a context, and each topic can have its own."""
     ids_in_headers: frozenset[bytes]
     context: pa.RecordBatch | None = None
+    """In the schema `CONTEXT`, if a mapping is to see it."""
 
     def record(self, position: int) -> RawRecord:
         record: RawRecord = self.rejects.get(position) or self.values[position].as_py()
@@ -66,6 +65,21 @@ def frame(
 def is_schema_id(header: bytes) -> bool:
     """Whether it is the whole of a registry's number or GUID."""
     return _ID_BYTES.get(header[:1]) == len(header)
+
+
+def message_indexes(stream: IO[bytes]) -> tuple[int, ...]:
+    """The path to a Protobuf record's type in its schema. Raises IndexError if there is none."""
+
+    def number() -> int:
+        try:
+            value: Any = fastavro.schemaless_reader(stream, "long", None)  # the same zigzag
+        except (EOFError, OverflowError):
+            raise IndexError from None
+        if value < 0:
+            raise IndexError
+        return int(value)
+
+    return tuple(number() for _ in range(number())) or (0,)
 
 
 def schema_name(header: bytes) -> str:

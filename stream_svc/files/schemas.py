@@ -1,12 +1,22 @@
-"""Reads the writer schemas of --schema-dir."""
+"""Reads the writer schemas of --schema-dir, and makes the decoder for a topic's records."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from stream_svc.codecs import wire
+from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import SettingsError
+from stream_svc.files.mappings import mappings_of
 from stream_svc.model.event import RELEASED_EVENT_SCHEMAS
+from stream_svc.settings.commands import DecodingSettings
+
+
+def decoder_for(settings: DecodingSettings) -> Decoder:
+    decoder = Decoder(settings.cluster, settings.timezone, mappings_of(settings))
+    for header, schema in schemas_in(settings.schema_dir).items():
+        decoder.add_schema(header, schema)
+    return decoder
 
 
 def schemas_in(folder: Path | None) -> dict[bytes, Any]:

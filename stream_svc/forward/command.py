@@ -103,6 +103,8 @@ async def forwarding(
     for source in source_list.kafka:
         if set(source.brokers.addresses) & set(settings.brokers):
             _refuse_a_loop(source.topics, settings)
+    for topic in settings.mapping.keys() - {"", *(t for k in source_list.kafka for t in k.topics)}:
+        raise SettingsError(f"--mapping names {topic!r}, which is no topic of a kafka:// source")
     async with AsyncExitStack() as stack:
         position, pending = Position(topic=settings.topic), None
         if file := _locked_file(source_list, settings):

@@ -46,6 +46,7 @@ class MessageBuilder:
         if items:
             locations: list[str] = []
             chunk = joined(in_chunks(self._of_one_source(items, locations), now))
+            chunk = self.translator.as_stored(chunk)
             chunk = match_samples_to_jobs(chunk, self.translator.report.remarks)
             messages = non_event_messages(chunk, locations)
             batches = in_time_order(chunk.events)

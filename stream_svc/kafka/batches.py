@@ -8,7 +8,7 @@ aiokafka reads the rest.
 import io
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import fastavro
@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.avro_columns import ColumnReader
+from stream_svc.codecs.context import context_of, context_of_columns
 from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka import schema_header
 from stream_svc.kafka.aiokafka_internals import DECOMPRESSORS, Batch
@@ -41,7 +42,7 @@ class _Opened(NamedTuple):
     size: int
 
 
-def read_batches(batches: Iterator[Batch]) -> Records | None:
+def read_batches(batches: Iterator[Batch], *, with_context: bool = False) -> Records | None:
     """Take batches until they come to a few MiB. None if there are none."""
     parts: list[Records] = []
     run: list[_Opened] = []
@@ -52,13 +53,13 @@ def read_batches(batches: Iterator[Batch]) -> Records | None:
             run.append(opened)
             size += len(opened.body)
         else:
-            parts += [*_read_run(run), _one_by_one([batch])]
+            parts += [*_read_run(run, with_context), _one_by_one([batch], with_context)]
             run, size = [], size + parts[-1].nbytes
         if size >= _BYTES_AT_ONCE:
             break
     if wanted_from is None:
         return None
-    records = Records.concat([*parts, *_read_run(run)])
+    records = Records.concat([*parts, *_read_run(run, with_context)])
     return records[int(np.searchsorted(records.offsets, wanted_from)) :]
 
 
@@ -75,29 +76,44 @@ def _opened(batch: Batch) -> _Opened | None:
     return opened if len(body) <= _LARGEST_BODY else None
 
 
-def _read_run(run: list[_Opened]) -> list[Records]:
+def _read_run(run: list[_Opened], with_context: bool) -> list[Records]:
     if not run:
         return []
     rows = _as_rows(run)
     if rows is None:
-        return [_one_by_one([opened.batch for opened in run])]
+        return [_one_by_one([opened.batch for opened in run], with_context)]
     _, _, *bases, counts = zip(*run, strict=True)
     base_offset, base_millis, has_own_times = np.repeat(np.array(bases, np.int64), counts, axis=1)
     offsets = base_offset + rows["offset"].to_numpy()
     millis = base_millis + rows["millis"].to_numpy() * has_own_times
     values = rows["value"].cast(pa.large_binary())
-    return [Records(values, offsets, _as_micros(millis), _schema_ids(rows, values))]
-
-
-def _schema_ids(rows: pa.RecordBatch, values: pa.Array) -> pa.Array | None:
     headers = [rows[n].cast(pa.large_binary()) for n in rows.column_names if "header_" in n]
+    micros, schema_ids = _as_micros(millis), _schema_ids(headers, values, with_context)
+    context = _context(rows["key"], micros, headers) if with_context else None
+    return [Records(values, offsets, micros, schema_ids, context)]
+
+
+def _context(keys: pa.Array, micros: Ints, headers: list[pa.Array]) -> pa.RecordBatch:
+    """Each header has a column of names, and then one of contents."""
+    size, count = len(keys), len(headers) // 2
+    by_record = (np.arange(size)[:, None] + size * np.arange(count)).ravel()
+    names, contents = (
+        pa.chunked_array(columns, pa.large_binary()).combine_chunks().take(by_record)
+        for columns in (headers[::2], headers[1::2])
+    )
+    keys = keys.cast(pa.binary()) if keys.type == pa.string() else pa.nulls(size, pa.binary())
+    return context_of_columns(keys, micros, np.full(size, count), names, contents)
+
+
+def _schema_ids(headers: list[pa.Array], values: pa.Array, is_mapped: bool) -> pa.Array | None:
     sent = None
     for names, contents in zip(headers[::2], headers[1::2], strict=True):
         if (is_id := pc.equal(names, schema_header.NAME.encode())).true_count:
             sent = pc.if_else(is_id, contents, sent)
     if sent is None:
         return None
-    return _as_ids(map(schema_header.if_needed, values.to_pylist(), sent.to_pylist()))
+    if_needed = partial(schema_header.if_needed, is_mapped=is_mapped)
+    return _as_ids(map(if_needed, values.to_pylist(), sent.to_pylist()))
 
 
 def _as_ids(schema_ids: Iterable[bytes | None]) -> pa.Array | None:
@@ -141,15 +157,16 @@ def _reader(has_key: bool, header_count: int) -> ColumnReader:
     return ColumnReader(types | {f"header_{n}": "string" for n in range(2 * header_count)})
 
 
-def _one_by_one(batches: list[Batch]) -> Records:
+def _one_by_one(batches: list[Batch], with_context: bool) -> Records:
     records = [record for batch in batches for record in batch.parsed]
+    millis = np.array([_NULL if (t := r.timestamp) is None else t for r in records], np.int64)
+    schema_id_of = partial(schema_header.schema_id_of, is_mapped=with_context)
     return Records(
         pa.array([record.value for record in records], pa.large_binary()),
         np.array([record.offset for record in records], np.int64),
-        _as_micros(
-            np.array([_NULL if (t := r.timestamp) is None else t for r in records], np.int64)
-        ),
-        _as_ids(schema_header.schema_id_of(r.value, r.headers) for r in records),
+        micros := _as_micros(millis),
+        _as_ids(schema_id_of(record.value, record.headers) for record in records),
+        context_of(records, micros) if with_context else None,
     )
 
 

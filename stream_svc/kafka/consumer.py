@@ -2,8 +2,10 @@
 
 import asyncio
 import difflib
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
@@ -41,6 +43,10 @@ class TopicReplacedError(UnavailableError):
     """The name now stands for another topic. Claiming the partitions again decides what follows."""
 
 
+class NoTopicError(UnavailableError):
+    """None matches the pattern yet."""
+
+
 class KafkaFeed:
     """A `PartitionFeed` over the group's consumer."""
 
@@ -72,6 +78,10 @@ class KafkaFeed:
         first = await _answer(self._consumer.beginning_offsets([self.tp]))
         end = await _answer(self._consumer.end_offsets([self.tp]))
         return first[self.tp] + self.shift, end[self.tp] + self.shift
+
+    async def offset_at(self, micros: int) -> int | None:
+        found = await _answer(self._consumer.offsets_for_times({self.tp: micros // 1000}))
+        return found[self.tp].offset + self.shift if found[self.tp] else None
 
     def start_at(self, offset: int) -> None:
         if self.is_assigned():
@@ -156,7 +166,10 @@ class GroupMember:
         group: str,
         on_assigned: Callable[[list[KafkaFeed]], None],
         on_revoked: Callable[[], Awaitable[None]],
+        *,
+        with_context: bool = False,
     ) -> None:
+        """`with_context` keeps the records' keys and headers."""
         self._brokers = brokers
         self._topics: Sequence[str] = ()
         self._bound: set[tuple[str, TopicIdentity]] = set()
@@ -166,7 +179,7 @@ class GroupMember:
             **brokers.client_options(),
             group_id=group,
             value_deserializer=WholeBatches(
-                read_batches,
+                partial(read_batches, with_context=with_context),
                 lambda tp, at: self._feeds[tp].note_damage(at),
                 lambda tp, at: self._feeds[tp].note_unused(at),
             ),
@@ -198,7 +211,7 @@ class GroupMember:
 
         self._listener = Listener()
 
-    async def join(self, topics: Sequence[str]) -> None:
+    async def join(self, topics: Sequence[str], pattern: re.Pattern[str] | None = None) -> None:
         """Never creates a topic. The assignment comes later, through the callback."""
         async with contacting(self._brokers):
             await self._consumer.start()
@@ -210,8 +223,17 @@ class GroupMember:
                     f"the topic {topic!r} does not exist at {self._brokers}, or may not "
                     "be read: " + (f"did you mean {near[0]!r}?" if near else "create it first.")
                 )
-        self._topics = topics
-        self._consumer.subscribe(list(topics), listener=self._listener)
+        self._topics = _wanted(topics, pattern, existing)
+        if pattern and not self._topics:
+            raise NoTopicError(
+                f"no topic at {self._brokers} matches --topic-pattern {pattern.pattern!r}. It is "
+                "a regular expression for the whole name, such as 'jobs-.*'."
+            )
+        self._consumer.subscribe(list(self._topics), listener=self._listener)
+
+    async def has_other_topics(self, topics: Sequence[str], pattern: re.Pattern[str]) -> bool:
+        """Whether `join` would now subscribe otherwise."""
+        return _wanted(topics, pattern, await _answer(self._consumer.topics())) != self._topics
 
     async def leave(self) -> None:
         await close_client(self._consumer)
@@ -266,6 +288,14 @@ class GroupMember:
         for topic, now in identities:
             if any(name == topic and now.differs_from(identity) for name, identity in self._bound):
                 raise TopicReplacedError(f"the topic {topic!r} has been replaced: it is now {now}")
+
+
+def _wanted(
+    topics: Sequence[str], pattern: re.Pattern[str] | None, existing: Iterable[str]
+) -> list[str]:
+    """Kafka and its tools begin their own topics' names with an underscore."""
+    matching = (t for t in existing if pattern and pattern.fullmatch(t) and t[0] != "_")
+    return sorted({*topics, *matching})
 
 
 async def _answer(request: Awaitable[T]) -> T:

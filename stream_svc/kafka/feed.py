@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints
+from stream_svc.columnar.arrays import Ints, concat
 from stream_svc.model.topic_identity import TopicIdentity
 
 
@@ -22,6 +22,8 @@ class Records:
     timestamps: Ints
     schema_ids: pa.Array | None = None
     """The ids that came in headers, as large_binary. None if none did."""
+    context: pa.RecordBatch | None = None
+    """Their keys and headers, only if there is a mapping to see them."""
 
     @classmethod
     def concat(cls, parts: Sequence["Records"]) -> "Records":
@@ -37,6 +39,7 @@ class Records:
             np.concatenate([part.offsets for part in parts]),
             np.concatenate([part.timestamps for part in parts]),
             schema_ids,
+            None if parts[0].context is None else concat([part.context for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -44,7 +47,9 @@ class Records:
 
     def __getitem__(self, rows: slice) -> "Records":
         schema_ids = None if self.schema_ids is None else self.schema_ids[rows]
-        return Records(self.values[rows], self.offsets[rows], self.timestamps[rows], schema_ids)
+        context = None if self.context is None else self.context[rows]
+        columns = self.values[rows], self.offsets[rows], self.timestamps[rows]
+        return Records(*columns, schema_ids, context)
 
     @property
     def bounds(self) -> Ints:
@@ -97,6 +102,9 @@ class PartitionFeed(Protocol):
 
     async def offset_range(self) -> tuple[int, int]:
         """The first offset that is retained, and the one after the last that is committed."""
+
+    async def offset_at(self, micros: int) -> int | None:
+        """The offset of the first record with this timestamp or a later one."""
 
     def start_at(self, offset: int) -> None:
         """Deliver from this offset on. After a change of leader, the last record comes again."""

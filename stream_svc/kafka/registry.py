@@ -12,6 +12,7 @@ import aiohttp
 
 from stream_svc.codecs.avro_references import self_contained
 from stream_svc.codecs.framing import GUID_MAGIC, schema_name
+from stream_svc.codecs.mapping.values import OtherSchema
 from stream_svc.errors import BadRecordError, UnavailableError
 from stream_svc.kafka.tls_failures import causes_of, client_certificate_failure, tls_failure
 from stream_svc.settings.access import RegistryAccess
@@ -21,6 +22,7 @@ _NOT_FOUND = (40401, 40402, 40403)
 _REDPANDAS_REFUSAL = "missing required ACLs"
 _CONTEXT = re.compile(r":\.[^:]+:")
 _MOST_REFERENCES = 1000
+_OWN_FILE = "_schema.proto"
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
@@ -38,6 +40,12 @@ class Wanted(NamedTuple):
     """A number or a GUID, as in Confluent's framing."""
     topic: str
     is_from_kafka_header: bool = False
+
+
+class _Reference(NamedTuple):
+    subject: str
+    version: str
+    name: str
 
 
 class _Answer(NamedTuple):
@@ -77,12 +85,18 @@ class Registry:
         answer = await look_up(wanted)
         if answer.is_not_found:
             raise NotFoundError(f"unknown {name}: the registry does not have it, or hides it")
-        schema = self._schema_in(answer, name)
-        if not answer.body.get("references"):
-            return schema
-        referenced = await self._referenced(answer.body, name)
+        kind, text = self._schema_in(answer, name)
+        if kind not in ("AVRO", "PROTOBUF"):  # JSON is read without its schema
+            return OtherSchema(kind, {})
+        referenced = await self._referenced(answer.body, name, kind)
+        if kind == "PROTOBUF":
+            return OtherSchema(kind, {_OWN_FILE: text} | {one.name: t for one, t in referenced})
         try:
-            return self_contained(schema, referenced)
+            schema, *others = (json.loads(one) for one in (text, *(t for _, t in referenced)))
+        except (ValueError, RecursionError):
+            raise BadRecordError(f"{name}, or what it refers to, is not valid JSON") from None
+        try:
+            return self_contained(schema, others) if others else schema
         except (LookupError, TypeError, AttributeError, RecursionError):
             raise BadRecordError(f"{name}, with its references, is not valid Avro") from None
 
@@ -121,12 +135,16 @@ class Registry:
                 answer.body["subject"] = context[0]
         return answer
 
-    async def _referenced(self, body: dict[str, Any], name: str) -> list[Any]:
-        """Each once, the nearest first."""
-        schemas: dict[tuple[str, str], Any] = {}
+    async def _referenced(
+        self, body: dict[str, Any], name: str, kind: str
+    ) -> list[tuple[_Reference, str]]:
+        """Each once, with its text, the nearest first."""
+        schemas: dict[_Reference, str] = {}
         left = deque(_references(body, str(body.get("subject"))))
         while left:
-            subject, version = reference = left.popleft()
+            subject, version, _ = reference = left.popleft()
+            if kind == "AVRO":  # only Protobuf goes by a reference's name
+                reference = reference._replace(name="")
             if reference in schemas:
                 continue
             if len(schemas) == _MOST_REFERENCES:
@@ -136,11 +154,15 @@ class Registry:
             answer = await self._get(f"{path}?deleted=true")
             if answer.is_not_found:
                 raise NotFoundError(f"{name} refers to {what}, which the registry does not have")
-            schemas[reference] = self._schema_in(answer, f"{what}, to which {name} refers,")
+            what = f"{what}, to which {name} refers,"
+            its_kind, schemas[reference] = self._schema_in(answer, what)
+            if its_kind != kind:
+                raise BadRecordError(f"{what} is {its_kind}, and not {kind}")
             left += _references(answer.body, subject)
-        return list(schemas.values())
+        return list(schemas.items())
 
-    def _schema_in(self, answer: _Answer, name: str) -> Any:
+    def _schema_in(self, answer: _Answer, name: str) -> tuple[str, str]:
+        """Its type and its text."""
         status, body = answer
         if status == 403:
             raise UnavailableError(
@@ -150,12 +172,7 @@ class Registry:
         if status != 200 or not isinstance(body.get("schema"), str):
             hint = ". Check its URL: Apicurio's ends in /apis/ccompat/v7." if status == 404 else ""
             raise UnavailableError(f"{self._name} answered HTTP {status} with no schema{hint}")
-        if (kind := body.get("schemaType") or "AVRO") != "AVRO":
-            raise BadRecordError(f"{name} is {kind}: only Avro can be framed so")
-        try:
-            return json.loads(body["schema"])
-        except (ValueError, RecursionError):
-            raise BadRecordError(f"{name} is not valid JSON") from None
+        return str(body.get("schemaType") or "AVRO"), body["schema"]
 
     async def _get(self, path: str) -> _Answer:
         url, tls = self._access.url + path, self._access.tls
@@ -211,14 +228,15 @@ class Registry:
         return UnavailableError(f"{self._name} does not answer ({type(error).__name__}){hint}")
 
 
-def _references(body: dict[str, Any], parent: str) -> list[tuple[str, str]]:
-    """Subjects and versions. A subject that names no context is in its parent's."""
+def _references(body: dict[str, Any], parent: str) -> list[_Reference]:
+    """A subject that names no context is in its parent's."""
     context = found[0] if (found := _CONTEXT.match(parent)) else ""
     try:
         return [
-            (
+            _Reference(
                 one["subject"] if _CONTEXT.match(one["subject"]) else context + one["subject"],
                 "latest" if one["version"] == -1 else str(one["version"]),
+                str(one.get("name")),
             )
             for one in body.get("references") or ()
         ]

@@ -8,12 +8,14 @@ topic's next one, down to a second.
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import Framed
+from stream_svc.codecs.mapping.values import OtherSchema
 from stream_svc.errors import BadRecordError, UnavailableError
 from stream_svc.kafka.registry import NotFoundError, Registry, Wanted
 from stream_svc.logs import log
@@ -79,10 +81,21 @@ class WriterSchemas:
                     no_schema[header] = str(error)
             left, count = left[count:], _AT_ONCE
 
+    async def fetch_all(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
+        """For a caller with nothing else to do meanwhile. Only an outage is raised."""
+        while True:
+            with suppress(SchemaAwaitedError):
+                return await self.fetch(framed, no_schema)
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+
     async def _add(self, header: bytes, framed: Framed) -> Exception | None:
-        wanted = Wanted(header, framed.topic, header in framed.ids_in_headers)
+        is_from_a_header = any(sent.startswith(header) for sent in framed.ids_in_headers)
         try:
-            self._decoder.add_schema(header, await self._registry.schema(wanted), framed.topic)
+            schema = await self._registry.schema(Wanted(header, framed.topic, is_from_a_header))
+            is_protobuf = isinstance(schema, OtherSchema) and schema.kind == "PROTOBUF"
+            if is_protobuf and self._decoder.mapping_of(framed.topic):
+                schema = await _with_descriptors(schema)
+            self._decoder.add_schema(header, schema, framed.topic)
         except (BadRecordError, UnavailableError) as error:
             return error
         self._topics[framed.topic].waits.pop(header, None)
@@ -114,3 +127,12 @@ class WriterSchemas:
         if wait.seconds:
             topic.patience = min(topic.patience, wait.seconds / 2)
             topic.waits[header] = _Wait(0, wait.ends_at)
+
+
+async def _with_descriptors(schema: OtherSchema) -> OtherSchema:
+    from stream_svc.kafka.protoc import compiled  # few need to load Protobuf
+
+    try:
+        return schema._replace(descriptors=await compiled(schema.files))
+    except BadRecordError as error:
+        return schema._replace(problem=str(error))

@@ -66,7 +66,10 @@ def _of_a_pool(name: str, doc: str, *labels: str) -> Metric:
 
 
 RECORDS = _metric(
-    "records_total", "counter", "Records read: accepted, late, duplicate or rejected.", "result"
+    "records_total",
+    "counter",
+    "Records read: accepted, late, duplicate, rejected, or skipped by a mapping.",
+    "result",
 )
 EVENTS = _of_jobs("events_total", "counter", "Rows added to events, late ones included.", "event")
 JOBS = _of_jobs("jobs", "gauge", "Open jobs.", "state")

@@ -33,7 +33,8 @@ _Named = TypeVar("_Named", "Column", pa.Field)
 
 
 _OF_THE_LOG = ("import_id", "source_format", "sent_fields", "sent_labels")
-LATER_COLUMNS = (*ADDED[:2], *_OF_THE_LOG, "eligible_wait_seconds", *ADDED[2:])
+_FOR_MAPPINGS = ("record_key", "record_headers")
+LATER_COLUMNS = (*ADDED[:2], *_OF_THE_LOG, "eligible_wait_seconds", *ADDED[2:], *_FOR_MAPPINGS)
 """The columns that the first release lacked, oldest first."""
 
 
@@ -188,7 +189,13 @@ REJECTS = Table(
         *_SOURCE,
         Column("received_at", TIMESTAMP, "The Kafka timestamp, or the time of the `ingest` call."),
         Column("reason", TEXT, "What is wrong with the record."),
-        Column("payload", pa.binary(), "The record's bytes. Null if the record was null."),
+        Column(
+            "payload",
+            pa.binary(),
+            "The record's bytes. Null if it was null, or with --no-reject-payloads.",
+        ),
+        Column("record_key", TEXT, "Its Kafka key, if it was read through a mapping."),
+        Column("record_headers", ARROW_TYPES[FieldType.TEXT_MAP], "Likewise, its headers."),
     ),
 )
 
@@ -282,12 +289,20 @@ def reject_rows(
     partition: int | None,
     offsets: Ints,
     received_at: Ints,
+    context: pa.RecordBatch | None = None,
 ) -> pa.RecordBatch:
+    """`context` has the key and the headers of each."""
+    kept = {"record_key": context["key"], "record_headers": context["headers"]} if context else {}
     rows = pa.record_batch(
         {
             "received_at": pa.array(received_at, TIMESTAMP),
             "reason": pa.array([record.reason for record in rejects], TEXT),
             "payload": pa.array([record.payload for record in rejects], pa.binary()),
         }
+        | kept
     )
-    return with_source(rows, source, partition, offsets).select(REJECTS.schema.names)
+    return conformed(with_source(rows, source, partition, offsets), REJECTS.schema)
+
+
+def without_payloads(rejects: pa.RecordBatch) -> pa.RecordBatch:
+    return conformed(rejects.drop_columns(["payload", *_FOR_MAPPINGS]), REJECTS.schema)

@@ -9,8 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from stream_svc.codecs.decoder import Decoder
-from stream_svc.files.schemas import schemas_in
+from stream_svc.files.schemas import decoder_for
 from stream_svc.kafka.from_settings import registry_of
 from stream_svc.lake.opening import open_lake, patient_store
 from stream_svc.logs import log
@@ -40,9 +39,9 @@ class Service(NamedTuple):
 async def service(settings: RunSettings) -> AsyncIterator[Service]:
     """A replica that serves HTTP and is ready to be run."""
     recorder = Recorder(settings.metric_label, settings.max_series, settings.series_ttl)
-    decoder = Decoder(settings.cluster, settings.timezone)
-    for header, schema in schemas_in(settings.schema_dir).items():
-        decoder.add_schema(header, schema)
+    decoder = decoder_for(settings)
+    for doubt in decoder.doubts:
+        log.warning(doubt)
     lake = await open_lake(settings.lake)
     on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
     store = patient_store(lake.backend, math.inf, on_retry)
@@ -50,7 +49,12 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
         registry = await stack.enter_async_context(registry_of(settings))
         thread = stack.enter_context(ThreadPoolExecutor(1, "engine"))
         pool = OperatorPool(settings, recorder, thread)
-        record_decoder = RecordDecoder(decoder, registry, settings.schema_registry_wait)
+        record_decoder = RecordDecoder(
+            decoder,
+            registry,
+            settings.schema_registry_wait,
+            keeps_payloads=settings.reject_payloads,
+        )
         group = settings.group or f"stream-svc-{lake.lake_id}"
         replica = Replica(settings, store, recorder, record_decoder, pool, group)
         rejects = record_decoder.recent_rejects, record_decoder.reject_causes.most_common

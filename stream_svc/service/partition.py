@@ -167,7 +167,12 @@ class Partition:
 
     async def _beginning(self) -> SourcePosition:
         """Where a new stream starts. The claim stores it, so a gap before the first flush shows."""
-        first, _ = await self._retrying(self.feed.offset_range)
+        first, end = await self._retrying(self.feed.offset_range)
+        if (since := self._settings.since_micros) is not None:
+            found = await self._retrying(lambda: self.feed.offset_at(since))
+            start = end if found is None else min(found, end)
+            self._log.info("leaving out the records before --since", first=first, start=start)
+            first = start
         return SourcePosition(first_offset=first, next_offset=first)
 
     def _resume_position(

@@ -137,7 +137,7 @@ class PartitionProcessor:
             self.outage = None  # or the pause would keep out the record that this one waits for
             return
         framed = await self._pool.compute(
-            lambda: frame(records.values, self._feed.topic, records.schema_ids)
+            lambda: frame(records.values, self._feed.topic, records.schema_ids, records.context)
         )
         try:
             await self._decoder.fetch_schemas(framed, self._no_schema)
@@ -165,9 +165,10 @@ class PartitionProcessor:
                 for row, record in decoded.auxiliary.items()
             ]
         )
+        self.operator.count_mapped(decoded.skipped, decoded.extra)
         if decoded.rejects:
             self.operator.reject(
-                self._decoder.report_rejects(decoded, topic, partition, records.offsets, stamps)
+                self._decoder.report_rejects(decoded, framed, partition, records.offsets, stamps)
             )
 
     async def _apply(self) -> None:

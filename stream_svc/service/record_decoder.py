@@ -1,6 +1,7 @@
 """Decodes the records of all a replica's partitions, and reports those that it has to reject."""
 
-from collections import deque
+import math
+from collections import defaultdict, deque
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +13,24 @@ from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.logs import ThrottledWarning, log
-from stream_svc.model.tables import reject_rows
+from stream_svc.model.tables import reject_rows, without_payloads
 from stream_svc.service.reject_causes import RecentReject, RejectCauses
 
-_RECENT_REJECTS = 20
+_RECENT_REJECTS, _SKIPS_TO_WARN_OF = 20, 100
 
 
 class RecordDecoder:
     def __init__(
-        self, decoder: Decoder, registry: Registry | None = None, schema_wait_seconds: float = 0
+        self,
+        decoder: Decoder,
+        registry: Registry | None = None,
+        schema_wait_seconds: float = 0,
+        *,
+        keeps_payloads: bool = True,
     ) -> None:
-        self._decoder = decoder
+        self._decoder, self._keeps_payloads = decoder, keeps_payloads
+        self._skipped_by_topic: dict[str, float] = defaultdict(int)
+        """Since the start, for as long as the topic has given no event."""
         self._schemas = WriterSchemas(registry, decoder, schema_wait_seconds) if registry else None
         self._warn_of_rejects = ThrottledWarning("records were refused; see the rejects table")
         self.recent_rejects: deque[RecentReject] = deque(maxlen=_RECENT_REJECTS)
@@ -38,13 +46,21 @@ class RecordDecoder:
         decoded = self._decoder.decode(framed, no_schema)
         if self._decoder.times.assumed_utc and not warned:
             log.warning(ASSUMED_UTC)
+        skipped = self._skipped_by_topic[framed.topic] + decoded.skipped
+        if skipped >= _SKIPS_TO_WARN_OF and not len(decoded.events):
+            log.warning(
+                "the mapping has skipped every record so far: try it with `stream-svc preview`",
+                topic=framed.topic,
+            )
+        is_settled = len(decoded.events) or skipped >= _SKIPS_TO_WARN_OF
+        self._skipped_by_topic[framed.topic] = -math.inf if is_settled else skipped
         return decoded
 
     def report_rejects(
-        self, decoded: Decoded, topic: str, partition: int, offsets: Ints, stamps: Ints
+        self, decoded: Decoded, framed: Framed, partition: int, offsets: Ints, stamps: Ints
     ) -> pa.RecordBatch:
         """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
-        rejects = decoded.rejects
+        rejects, topic = decoded.rejects, framed.topic
         rows = np.array(list(rejects))
         placed = [
             RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), rejects[row].reason)
@@ -59,4 +75,9 @@ class RecordDecoder:
             partition=partition,
             offset=int(offsets[rows[0]]),
         )
-        return reject_rows(rejects.values(), topic, partition, offsets[rows], stamps[rows])
+        is_mapped = self._decoder.mapping_of(topic)
+        context = framed.context.take(rows) if framed.context and is_mapped else None
+        found = reject_rows(
+            rejects.values(), topic, partition, offsets[rows], stamps[rows], context
+        )
+        return found if self._keeps_payloads else without_payloads(found)

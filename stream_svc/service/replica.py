@@ -9,7 +9,7 @@ from typing import Any
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.connection import KAFKA_FAILURES
-from stream_svc.kafka.consumer import GroupMember, KafkaFeed, TopicReplacedError
+from stream_svc.kafka.consumer import GroupMember, KafkaFeed, NoTopicError, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
 from stream_svc.lake.rewrite_log import finish_interrupted
@@ -28,7 +28,7 @@ from stream_svc.settings.commands import RunSettings
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
-_COMPACTION_CHECK_SECONDS = 10
+_COMPACTION_CHECK_SECONDS, _TOPIC_CHECK_SECONDS = 10, 5
 _LEAST_SPREAD_CHECK_SECONDS, _LAST_SPREAD_CHECK_SECONDS = 2, 10
 _TRICKLE_BYTES, _TRICKLE_REST_SECONDS = 64 * 2**10, 0.05
 
@@ -85,20 +85,27 @@ class Replica:
 
     async def run(self, stop: asyncio.Event, on_started: Callable[[], None]) -> None:
         """Run until stopped or idle. An outage is an error only at the first contact."""
-        backoff, joined_once = kafka_backoff(), False
+        settings, backoff, joined_once = self._settings, kafka_backoff(), False
         asyncio.get_running_loop().set_exception_handler(_unless_abandoned_request)
         while not stop.is_set():
-            member = GroupMember(self._brokers, self.group, self._on_assigned, self._release)
+            member = GroupMember(
+                self._brokers,
+                self.group,
+                self._on_assigned,
+                self._release,
+                with_context=bool(settings.mapping),
+            )
             self._leaving = False
             try:
-                await member.join(self._settings.topic)
+                await member.join(settings.topic, settings.topic_pattern)
                 if not joined_once:
                     on_started()
                 joined_once, self._kafka_outage = True, None
-                await self._serve(member, stop)
-                return
+                if await self._serve(member, stop):
+                    return
             except UnavailableError as error:
-                if not joined_once:
+                may_come = isinstance(error, NoTopicError) and settings.exit_when_idle is None
+                if not (joined_once or may_come):
                     raise
                 self._record_outage(error)
             finally:
@@ -109,7 +116,8 @@ class Replica:
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), backoff.next_pause_seconds())
 
-    async def _serve(self, member: GroupMember, stop: asyncio.Event) -> None:
+    async def _serve(self, member: GroupMember, stop: asyncio.Event) -> bool:
+        """False if it must join again, for other topics."""
         endless = (
             self._poll(member),
             self._probe(member),
@@ -117,6 +125,7 @@ class Replica:
             self._watch_for_spread(),
         )
         tasks = [asyncio.create_task(job) for job in (*endless, self._until_done(), stop.wait())]
+        tasks.append(changed := asyncio.create_task(self._until_topics_change(member)))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -125,6 +134,16 @@ class Replica:
             await asyncio.gather(*tasks, return_exceptions=True)
         for task in done:
             task.result()
+        return done != {changed}
+
+    async def _until_topics_change(self, member: GroupMember) -> None:
+        pattern = self._settings.topic_pattern
+        while True:
+            await asyncio.sleep(_TOPIC_CHECK_SECONDS)
+            with suppress(UnavailableError):  # which the probe reports
+                if pattern and await member.has_other_topics(self._settings.topic, pattern):
+                    log.info("other topics match the pattern now; joining the group again")
+                    return
 
     def _on_assigned(self, feeds: list[KafkaFeed]) -> None:
         if self._leaving:

@@ -1,12 +1,26 @@
 """Each command's own settings. Those of the commands that read the lake are in `query.py`."""
 
 import re
+import time
+from collections.abc import Callable
 from datetime import date
+from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, DirectoryPath, SecretStr, model_validator
+from pydantic import (
+    BeforeValidator,
+    DirectoryPath,
+    SecretStr,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from stream_svc.codecs.times import TimeReader
+from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.settings import types as t
 from stream_svc.settings.base import (
     HTTP,
@@ -54,8 +68,23 @@ class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
     )
 
 
-class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
-    topic: t.Topics = setting(TOPIC)
+class DecodingSettings(RegistrySettings, ReadingSettings):
+    schema_dir: Annotated[DirectoryPath, t.Shown("DIR")] | None = setting(
+        "A folder of .avsc writer schemas, for Avro single-object encoding.", None
+    )
+
+
+class RunSettings(KafkaSettings, EngineSettings, DecodingSettings):
+    topic_pattern: Annotated[re.Pattern[str], t.Shown("REGEX")] | None = setting(
+        "Read each topic whose whole name matches this regular expression, new ones included.",
+        None,
+    )
+    topic: t.Topics = setting(f"{TOPIC} Required, unless --topic-pattern is given.", ())
+    since: Annotated[str, t.Shown("TIME")] | None = setting(
+        "Start a partition that the lake has never read at this Kafka timestamp, or this long ago, "
+        "instead of at its oldest record.",
+        None,
+    )
     group: t.Name | None = setting("The consumer group. By default each lake has its own.", None)
     http: t.Listen = setting(*HTTP)
     flush_interval: t.Duration = setting("Commit a stream at most this long after a change.", "60s")
@@ -64,9 +93,6 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
     )
     exit_when_idle: t.Duration | None = setting(
         "Commit and exit once every partition is read to its end and quiet for this long.", None
-    )
-    schema_dir: Annotated[DirectoryPath, t.Shown("DIR")] | None = setting(
-        "A folder of .avsc writer schemas, for Avro single-object encoding.", None
     )
     series_ttl: t.PositiveDuration = setting("A series idle for this long is dropped.", "24h")
     skip_gaps: bool = setting(
@@ -84,15 +110,43 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
         (),
     )
 
+    @cached_property
+    def since_micros(self) -> int | None:
+        if self.since is None:
+            return None
+        if re.fullmatch(r"(\d+(\.\d+)? ?[smhdw] ?)+", self.since):
+            seconds = TypeAdapter(t.Duration).validate_python(self.since)
+            return max(round((time.time() - float(seconds)) * MICROS_PER_SECOND), 0)
+        try:
+            return TimeReader(self.timezone).micros(self.since)
+        except ValueError as error:
+            raise ValueError(f"--since: {self.since!r} {error}") from None
+
+    def reads(self, topic: str) -> bool:
+        pattern = self.topic_pattern
+        return topic in self.topic or bool(pattern and pattern.fullmatch(topic))
+
     def resume_offsets(self, topic: str) -> dict[tuple[int, int], int]:
         """Kafka's offsets, by partition and by the offset up to which the lake has read it."""
         places = filter(None, map(_RESUME_AT.fullmatch, self.resume_at))
         return {(int(at[2]), int(at[3])): int(at[4]) for at in places if at[1] == topic}
 
+    @field_validator("topic", mode="wrap")
+    @classmethod
+    def _is_needed(cls, given: Any, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        """Unless there is a pattern, good or bad."""
+        return () if given == () and info.data.get("topic_pattern", True) else validate(given)
+
+    @model_validator(mode="after")
+    def _since_is_past(self) -> Self:
+        if (self.since_micros or 0) > time.time() * MICROS_PER_SECOND:
+            raise ValueError(f"--since: {self.since!r} is in the future")
+        return self
+
     @model_validator(mode="after")
     def _places_are_known(self) -> Self:
         for text in self.resume_at:
-            if not (place := _RESUME_AT.fullmatch(text)) or place[1] not in self.topic:
+            if not (place := _RESUME_AT.fullmatch(text)) or not self.reads(place[1]):
                 raise ValueError(
                     f"--resume-at {text!r} is not TOPIC/PARTITION@READ=OFFSET for a --topic: copy "
                     "it from the halt's message, with a number for OFFSET"
@@ -104,8 +158,9 @@ class RunSettings(KafkaSettings, RegistrySettings, EngineSettings):
         for flag, named in (
             ("--incarnation", self.incarnation),
             ("--moved-topic", self.moved_topic),
+            ("--mapping", self.mapping.keys() - {""}),
         ):
-            for topic in named.keys() - self.topic:
+            for topic in filterfalse(self.reads, named):
                 raise ValueError(f"{flag} names {topic!r}, which is not a --topic")
         return self
 
@@ -115,8 +170,14 @@ class IngestSettings(FileSettings, EngineSettings):
         "Write the metrics here at the end, in Prometheus's text format.", None
     )
 
+    @model_validator(mode="after")
+    def _mapping_is_for_files(self) -> Self:
+        for topic in self.mapping.keys() - {""}:
+            raise ValueError(f"--mapping names the topic {topic!r}, but files have no topic")
+        return self
 
-class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings, OutageSettings):
+
+class ForwardSettings(KafkaSettings, FileSettings, DecodingSettings, OutageSettings):
     """The settings of `forward`."""
 
     topic: t.Topic = setting(TOPIC)
@@ -149,9 +210,6 @@ class ForwardSettings(KafkaSettings, FileSettings, RegistrySettings, OutageSetti
         "A file with the Celery broker's password, instead of the variable "
         "STREAM_SVC_CELERY_PASSWORD.",
         None,
-    )
-    schema_dir: Annotated[DirectoryPath, t.Shown("DIR")] | None = setting(
-        "A folder of .avsc writer schemas, for Avro single-object encoding.", None
     )
 
 

@@ -59,8 +59,10 @@ class Registry:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                number = registry.add(body, unquote(self.path.split("/")[2]))
-                self.answer(200, {"id": number, "guid": str(guid_of(body))} | body)
+                subject = unquote(urlsplit(self.path).path.split("/")[2])
+                number = registry.add(body, subject)
+                place = {"subject": subject, "version": len(registry.subjects[subject])}
+                self.answer(200, {"id": number, "guid": str(guid_of(body))} | place | body)
 
             def do_GET(self):
                 registry.lookups += 1

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from stream_svc.codecs.context import KafkaRecord
 from stream_svc.codecs.decoder import Mappings
 from stream_svc.codecs.lenient import Event
 from stream_svc.columnar.arrays import Ints
@@ -67,6 +68,8 @@ class Piece:
     """1 at the start of a file, and for a message."""
     is_message: bool = False
     """A message holds one record, without the framing that it has in a file."""
+    record: KafkaRecord | None = None
+    """The whole message, if it is for a mapping."""
 
     @classmethod
     def of_bytes(cls, format: str, source: str, data: bytes, written_at: int) -> "Piece":

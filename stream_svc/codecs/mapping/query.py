@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.codecs.framing import CONTEXT
+from stream_svc.codecs.context import CONTEXT
 from stream_svc.codecs.mapping import columns
 from stream_svc.codecs.mapping.purity import Node, Purity, nodes_in, parsed
 from stream_svc.columnar.arrays import Ints, Mask, as_mask, empty_batch
@@ -30,19 +30,13 @@ _CONFIG = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-_AS_TEXT = "CREATE MACRO _as_text(x) AS coalesce(try(decode(x)), x::VARCHAR)"
-# Of several headers with one name, the last counts.
 _RECORDS = """
-    SELECT position AS "#position", value::JSON AS value, _as_text(key) AS key, topic,
-           timestamp,
-           map_from_entries(list_transform(
-               list_filter(coalesce(headers, []), lambda h, n:
-                   NOT list_contains(list_transform(headers[n + 1:], lambda x: x.name), h.name)),
-               lambda h: (h.name, _as_text(h.value)))) AS headers
+    SELECT position AS "#position", value::JSON AS value, key, topic, timestamp,
+           coalesce(headers, MAP {}) AS headers
     FROM (SELECT unnest(record) FROM (SELECT unnest("#batch"(0)) AS record))
 """
-_BATCH_TYPE = """STRUCT(position BIGINT, value VARCHAR, topic VARCHAR, key BLOB,
-    "timestamp" TIMESTAMPTZ, headers STRUCT(name VARCHAR, value BLOB)[])[]"""
+_BATCH_TYPE = """STRUCT(position BIGINT, value VARCHAR, topic VARCHAR, key VARCHAR,
+    "timestamp" TIMESTAMPTZ, headers MAP(VARCHAR, VARCHAR))[]"""
 _EPOCH_TO_PLAIN_TIME = ("epoch_ms", "make_timestamp", "make_timestamp_ms", "make_timestamp_ns")
 _LONGEST_REASON = 300
 _SEARCHED_AT_ONCE = 512  # each failure among them has the rest run again
@@ -70,7 +64,7 @@ class SqlMapping:
         self._quotes_values = quotes_values
         self.name, self.sha256 = name, hashlib.sha256(text.encode()).hexdigest()
         self._connection = connection = duckdb.connect(config=_CONFIG)  # type: ignore[arg-type]
-        connection.execute(Path(__file__).with_name("macros.sql").read_text("utf-8") + _AS_TEXT)
+        connection.execute(Path(__file__).with_name("macros.sql").read_text("utf-8"))
         connection.execute("SET TimeZone = ?", [str(zone or "UTC")])
         connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
         # A query over a table is planned anew each time, which takes ten times as long as a small

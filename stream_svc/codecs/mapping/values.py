@@ -29,15 +29,25 @@ class OtherSchema(NamedTuple):
     kind: str
     """In the registry's word."""
     files: dict[str, str]
-    """By name, with those that it imports. Its own comes first."""
+    """Protobuf's, by name, with those that it imports. Its own comes first."""
+    descriptors: bytes = b""
+    """The same, compiled."""
+    problem: str = ""
+    """Why it could not be."""
 
 
 def converter(schema: Any) -> ToJson:
     """Raises BadRecordError if no record could be read with this writer schema."""
     if not isinstance(schema, OtherSchema):
         return partial(_from_avro, AvroSchema(schema))
+    if schema.problem:
+        raise BadRecordError(schema.problem)
     if schema.kind == "JSON":
         return bytes
+    if schema.kind == "PROTOBUF":
+        from stream_svc.codecs.mapping.protobuf import ProtobufSchema  # few need to load it
+
+        return ProtobufSchema(schema.descriptors).as_json
     raise BadRecordError(f"its type is {schema.kind}, and not Avro, JSON or Protobuf")
 
 

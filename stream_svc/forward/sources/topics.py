@@ -5,6 +5,7 @@ import heapq
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, cast
 
 import msgspec
@@ -14,6 +15,7 @@ from aiokafka import TopicPartition
 from stream_svc.adapters.events import Events
 from stream_svc.adapters.kit.base import Translated
 from stream_svc.adapters.translator import Translator
+from stream_svc.codecs.context import KafkaRecord
 from stream_svc.codecs.framing import HEADER_BYTES, REGISTRY_MAGICS, frame
 from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.files.opening import HEAD_BYTES
@@ -198,7 +200,9 @@ class TopicSource(Source):
     def _raw_input(self, tp: TopicPartition, record: Any) -> RawInput:
         name = f"{tp.topic}/{tp.partition}:{record.offset}"
         sent_at = record.timestamp * 1000 if record.timestamp > 0 else time.time_ns() // 1000
-        return self._formats.raw_input(tp.topic, name, record.value, sent_at, record.headers)
+        return self._formats.raw_input(
+            tp.topic, name, record.value, sent_at, record.headers, record.key
+        )
 
 
 class MessageFormats:
@@ -214,7 +218,7 @@ class MessageFormats:
         self._translator, self._format = translator, format
         self._takes_events = format in (None, "events")
         self._schemas = None
-        if registry and self._takes_events:
+        if registry:
             self._schemas = WriterSchemas(registry, self._events.message_decoder, wait_seconds)
         self._no_schema: dict[str, dict[bytes, str]] = defaultdict(dict)
         """By topic, for the records in hand, across retries."""
@@ -227,7 +231,9 @@ class MessageFormats:
             return
         by_topic: dict[str, list[tuple[bytes, bytes | None]]] = defaultdict(list)
         for record in records:
-            schema_id = schema_id_of(record.value, record.headers)
+            if not ((is_mapped := self._translator.is_mapped(record.topic)) or self._takes_events):
+                continue
+            schema_id = schema_id_of(record.value, record.headers, is_mapped=is_mapped)
             if schema_id or (record.value or b"").startswith(REGISTRY_MAGICS):
                 by_topic[record.topic].append((record.value[:_LONGEST_HEADER], schema_id))
         for topic, pairs in by_topic.items():
@@ -241,8 +247,19 @@ class MessageFormats:
         self._no_schema.clear()
 
     def raw_input(
-        self, topic: str, location: str, value: bytes | None, sent_at: int, headers: Headers
+        self,
+        topic: str,
+        location: str,
+        value: bytes | None,
+        sent_at: int,
+        headers: Headers,
+        key: bytes | None = None,
     ) -> RawInput:
+        if self._translator.is_mapped(topic):
+            if value is not None:
+                value = (schema_id_of(value, headers, is_mapped=True) or b"") + value
+            piece = message_piece("events", location, b"", sent_at)
+            return replace(piece, record=KafkaRecord(value, key, headers))
         if not value:
             return Translated(location, 1, Reject("the message is null or empty", None))
         if self._takes_events and (schema_id := schema_id_of(value, headers)):
