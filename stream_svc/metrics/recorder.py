@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.columnar.arrays import Floats
+from stream_svc.columnar.arrays import Floats, pick
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import state_names
 from stream_svc.engine.view import StateView
@@ -15,6 +15,7 @@ from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import OTHER, Metric
 from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
 from stream_svc.metrics.samples import Readings, Unsent
+from stream_svc.model.array_ranges import element_counts
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
 
@@ -79,11 +80,13 @@ class Recorder:
         cap = max(self.max_series // shared_by, 1)
         jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
-        columns = list({"state", "last_time"}.union(*map(columns_of, self.job_labels)))
+        columns = list({"state", "last_time", "labels"}.union(*map(columns_of, self.job_labels)))
         for rows in (rows for state in states for rows in state.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
             by_state = groups.by(state_names(rows["state"]))
-            for labels, count in zip(by_state.labels, np.bincount(by_state.of_row), strict=True):
+            elements = pick(element_counts(rows["labels"].values), rows["labels"].codes, 1)
+            counts = np.bincount(by_state.of_row, elements)
+            for labels, count in zip(by_state.labels, counts, strict=True):
                 folded[m.JOBS] += jobs.add(labels, count) != labels
             queued = rows["state"] == State.QUEUED
             ages = np.maximum(now_micros - rows["last_time"][queued], 0)

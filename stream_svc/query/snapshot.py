@@ -24,6 +24,7 @@ from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
 from stream_svc.model.tables import added_last
+from stream_svc.query.array_elements import with_each_element
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 10
@@ -140,7 +141,10 @@ def _open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None
 
     A job that several streams have open is taken from the one that saw it last.
     """
-    only = None if job_id is None else keys_with_id(job_id, chain(*state_files.values()))
+    only = None
+    if job_id is not None:
+        ids = {job_id, job_id.partition("_")[0]}  # a waiting element is stored as its array
+        only = np.concatenate([keys_with_id(one, chain(*state_files.values())) for one in ids])
     if only is not None and not len(only):
         return OPEN_JOBS.empty_table()
     keys, batches = [np.empty(0, np.uint64)], []
@@ -154,7 +158,7 @@ def _open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None
         latest = np.empty(len(jobs), np.bool_)
         latest[by_time] = is_last(np.concatenate(keys)[by_time])
         jobs = jobs if latest.all() else jobs.filter(latest)
-    return jobs
+    return with_each_element(jobs)
 
 
 def _public(stored: pa.RecordBatch, stream: str) -> pa.RecordBatch:

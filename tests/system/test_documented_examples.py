@@ -159,3 +159,11 @@ def test_the_client_examples(kafka, program, events):
     program = program.replace("localhost:9092", kafka.address).replace("job-events", topic)
     subprocess.run([sys.executable, "-c", program], check=True)
     assert len(consume(kafka, topic)) == events
+
+
+def test_slurms_cron_line(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    [line] = blocks("docs/schedulers/slurm.md", "cron")
+    assert not re.search(r"(?<!\\)%", line), "cron ends the command there"
+    command = line.split(maxsplit=5)[5].replace("\\%", "%").replace("/data/lake", "lake")
+    assert "runs 7, jobs 7" in shell(f"sacct() {{ cat {EXAMPLE}; }}\n{command}")

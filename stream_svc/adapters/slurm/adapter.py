@@ -82,7 +82,7 @@ class Slurm(Adapter):
     def flush(self) -> Iterator[Item]:
         yield from self._buffer.parse_rows()
         buffer, self._buffer = self._buffer, RecordBuffer(self.options, self.remarks)
-        yield from JobMerger(buffer, self._state, self._poller.take_queue()).events()
+        yield from JobMerger(buffer, self._state, self._poller.take_queue(), self.remarks).events()
         pools, self._pools = self._pools, []
         yield from (pool.snapshot(self.options.cluster) for pool in pools)
 

@@ -12,14 +12,12 @@ from typing import NamedTuple
 from stream_svc.adapters.kit.base import ENDINGS, ON_A_NODE
 from stream_svc.adapters.slurm.job_states import OFTEN_RERUN
 from stream_svc.adapters.slurm.records import Origin
+from stream_svc.adapters.slurm.reruns import SAME_MOMENT, is_rerun, may_have_run_for, same_owner
 from stream_svc.adapters.slurm.state import JobProgress
 from stream_svc.model.event import MICROS_PER_SECOND
 
-RERUN_WITHIN = 300
-"""An ended job can be requeued until Slurm forgets it, by default after this long."""
 POLLED_SLACK = 2
 """A running job's time suspended is worked out from two clocks, so is this uncertain."""
-_DAY = 86400
 _MOST_EARLIER = 32
 _BETWEEN_RUNS = ("requeued", "preempted")
 _SEEN_PENDING = (Origin.SQUEUE, "submitted")
@@ -39,6 +37,9 @@ class Run(NamedTuple):
     end: int | None
     elapsed: float | None
     suspended: float | None
+    time_limit_seconds: float | None
+    elements: int
+    source: int
 
     @property
     def began(self) -> int:
@@ -81,6 +82,12 @@ class EventBuilder:
         self._known, self._is_live = known, is_live
         self._queued, self._polled_at = queued, polled_at
         self.events: list[PlannedEvent] = []
+        self._elements = known.elements if known else 1
+        self._sent_starts: dict[int, int] = {}
+        """By submit time. Slurm may since have corrected it."""
+        if known and known.event in ON_A_NODE and known.started:
+            self._sent_starts[known.submit] = known.started
+        self._previous: Run | None = None
 
     def build(self, runs: list[Run]) -> JobProgress:
         """Add to `events`, and return the progress to save. `runs` are in order, each once."""
@@ -93,7 +100,7 @@ class EventBuilder:
                 )
         for run, following in zip_longest(runs, runs[1:]):
             count = len(self.events)
-            job = self._add_run(job, run, following)
+            job, self._previous = self._add_run(job, run, following), run
             if len(self.events) > count:
                 self.events[-1] = self.events[-1]._replace(is_last=True)
         assert job is not None
@@ -108,8 +115,9 @@ class EventBuilder:
         if job is None or not _continues(job, run):
             job = self._begin(job, run)
         elif run.began > job.submit:
-            if job.event in ON_A_NODE and run.submit:  # that run's own record never came
-                self._add(job, run, "requeued", max(run.submit, job.time), is_inferred=True)
+            if run.submit and (job.event in ON_A_NODE or self._may_skip_a_run(run)):
+                ended = max(run.submit, job.time)
+                self._add(job, run, "requeued", ended, is_inferred=True)
                 job.restarts += 1
             job.earlier = (*job.earlier, job.submit)[-_MOST_EARLIER:]
             job.submit, job.suspended = run.began, 0
@@ -118,8 +126,7 @@ class EventBuilder:
 
         self._add_hold(job, run)
         if run.start and not (job.event in _BETWEEN_RUNS and run.start < job.time):
-            if job.event not in ON_A_NODE:
-                self._add(job, run, "running", run.start)
+            self._add_start(job, run, run.start)
             self._add_suspension(job, run, run.start)
         if run.end:
             event = run.event
@@ -127,9 +134,30 @@ class EventBuilder:
                 event = "preempted" if run.reason == "preempted" else "requeued"
             self._add(job, run, event, run.end)
             job.restarts += event in _BETWEEN_RUNS
+        elif run.elements < self._elements and not run.start:  # only the label changes
+            time = max(job.time, self._polled_at) * MICROS_PER_SECOND
+            self.events.append(PlannedEvent(run.row, "usage", time))
+        job.elements = run.elements
         if self._queued and self._queued.submit == job.submit and not run.end:
             job.restarts = self._queued.restarts
         return job
+
+    def _may_skip_a_run(self, run: Run) -> bool:
+        """Whether a file that is imported later may have a run that ended at this requeue."""
+        if self._is_live or not (previous := self._previous):
+            return False
+        is_apart = previous.source != run.source and run.began - (previous.end or 0) > SAME_MOMENT
+        return is_apart or not previous.end
+
+    def _add_start(self, job: JobProgress, run: Run, start: int) -> None:
+        """A start that was sent cannot be taken back, so the time until the true one is a pause."""
+        sent = self._sent_starts.pop(run.began, start)
+        if job.event not in ON_A_NODE or (run.began < job.submit and start > job.time):
+            self._add(job, run, "running", sent)
+            job.started = sent
+        if job.event == "running" and job.time == sent < start:
+            self._add(job, run, "suspended", sent, is_inferred=True)
+            self._add(job, run, "resumed", start, is_inferred=True)
 
     def _begin(self, earlier: JobProgress | None, run: Run) -> JobProgress:
         job = JobProgress(run.owner, run.began, run.began, "submitted", run.began)
@@ -198,9 +226,10 @@ class EventBuilder:
             if following and following.began == known.first_submit:
                 return False
         if following:
-            within = _DAY if run.reason in OFTEN_RERUN else RERUN_WITHIN
+            if (following.start or 2**62) < (run.end or 0) - 1:  # they overlap, so are two jobs
+                return False
             gap = following.began - (run.end or 0)
-            return _same_owner(run.owner, following.owner) and -1 <= gap <= within
+            return same_owner(run.owner, following.owner) and is_rerun(run.reason, gap)
         if queued and run.reason in OFTEN_RERUN:
             return queued.submit > run.began or queued.restarts > job.restarts
         return False
@@ -223,10 +252,7 @@ def _is_over(job: JobProgress, run: Run) -> bool:
 
 def _continues(job: JobProgress, run: Run) -> bool:
     """Whether the run is of this job. Otherwise the id has been used again."""
-    if job.has_ended or run.began < job.first_submit or not _same_owner(job.owner, run.owner):
+    if job.has_ended or run.began < job.first_submit or not same_owner(job.owner, run.owner):
         return False
-    return job.event not in ON_A_NODE or run.began - job.time <= 30 * _DAY
-
-
-def _same_owner(one: str | None, other: str | None) -> bool:
-    return one == other or not one or not other
+    since = run.began - job.time
+    return job.event not in ON_A_NODE or may_have_run_for(since, run.time_limit_seconds)

@@ -78,13 +78,14 @@ def queue_rows(output: bytes) -> Iterator[dict[str, str] | None]:
     """Under sacct's column names. None stands for a row that is not one."""
     for fields in _rows(output, len(_SQUEUE_COLUMNS)):
         row = dict(zip(_SQUEUE_COLUMNS.values(), fields, strict=False))
-        numbers = (row.get(name, "") for name in ("JobIDRaw", "Submit", "Restarts"))
+        numbers = (row.get(name, "") for name in ("JobIDRaw", "Submit"))
         if len(row) < len(_SQUEUE_COLUMNS) or any(parse_int(text) is None for text in numbers):
             yield None
             continue
         if (status := parse_int(row["ExitCode"])) is not None:  # as wait(2) gives it
             row["ExitCode"] = f"{status >> 8 & 0xFF}:{status & 0x7F}"
         unset = {name: "" for name in ("Account", "QOS") if row[name] == "(null)"}
+        row["Restarts"] = str(parse_int(row["Restarts"]) or 0)
         yield row | unset | {"NodeList": row["NodeList"] or "(null)"}
 
 

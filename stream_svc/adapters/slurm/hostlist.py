@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_svc.adapters.slurm.values import LimitError
 from stream_svc.columnar.arrays import as_ints, as_mask, lengths
 from stream_svc.model.event import MAX_HOSTS
 from stream_svc.model.tables import LONG, TEXT
@@ -36,10 +37,10 @@ def count_hosts(text: str) -> int:
         brackets = [_ranges(inside) for inside in parts[1::2]]
         digits = sum(max(width for _, width in ranges) for ranges in brackets)
         if sum(map(len, parts[::2])) + digits > LONGEST_NAME:
-            raise ValueError(f"has a name of more than {LONGEST_NAME} characters")
+            raise LimitError(f"has a name of more than {LONGEST_NAME} characters")
         total += prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
     if total > MAX_HOSTS:
-        raise ValueError(f"has more than the limit of {MAX_HOSTS:,} hosts")
+        raise LimitError(f"has more than the limit of {MAX_HOSTS:,} hosts")
     return total
 
 
@@ -106,6 +107,6 @@ def _ranges(inside: str) -> list[tuple[range, int]]:
     for item in inside.split(","):
         first, _, last = item.partition("-")
         if not (numbers := range(int(first), int(last or first) + 1)):
-            raise ValueError(f"has the range {item}, which runs backwards")
+            raise ValueError("has a range that runs backwards")
         ranges.append((numbers, len(first)))
     return ranges

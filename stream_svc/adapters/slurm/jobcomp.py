@@ -77,7 +77,7 @@ def _of_line(line: str, kept: tuple[str, ...]) -> Row | None:
     directory = keys.index("WorkDir")
     resumes = max(at for at, key in enumerate(keys) if key in ("WorkDir", "ReservationName"))
     fields = dict(pairs[resumes:] + pairs[: directory + 1])
-    if not re.fullmatch(r"\d+:\d+", fields.get("ExitCode", "0:0")):
+    if re.fullmatch(r"\d*:?", fields.get("ExitCode", "0:0")):  # the line is cut short
         return None
     row: Row = {column: fields.get(key) for key, column in _TEXT_COLUMNS.items()}
     row |= {

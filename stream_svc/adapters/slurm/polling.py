@@ -19,13 +19,15 @@ from stream_svc.adapters.kit.base import (
 )
 from stream_svc.adapters.slurm import commands, values
 from stream_svc.adapters.slurm.builder import POLLED_SLACK, PolledQueue, QueuedJob
+from stream_svc.adapters.slurm.identity import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.job_states import STATE_MAPPINGS, queue_status
 from stream_svc.adapters.slurm.pool import SnapshotBuilder, no_jobs
 from stream_svc.adapters.slurm.record_buffer import RecordBuffer
-from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER, Origin
+from stream_svc.adapters.slurm.records import Origin
 from stream_svc.adapters.slurm.sacct import Block, SacctReader
 from stream_svc.adapters.slurm.state import AdapterState, JobProgress, job_key
 from stream_svc.adapters.slurm.text_columns import Row, TextColumns
+from stream_svc.model.array_ranges import MAX_ARRAY_ELEMENTS, element_count
 from stream_svc.model.event import MICROS_PER_SECOND
 
 SOURCE = "poll:slurm"
@@ -35,6 +37,7 @@ _HISTORY_SECONDS = 90 * 86400
 _IDS_IN_A_COMMAND = 1000
 _TRANSIENT = frozenset(("COMPLETING", "STAGE_OUT", "REQUEUED", "REQUEUE_FED", "RESIZING"))
 """In these states a job's times are about to change."""
+_TOO_MANY = f"waiting arrays of more than {MAX_ARRAY_ELEMENTS:,} elements"
 _UNEXPLAINED = "Slurm jobs left the queue with no record; the service will end them as lost"
 
 
@@ -94,12 +97,15 @@ class Poller:
             if row is None:
                 self._remarks.passed_over["unreadable rows of squeue"] += 1
                 continue
-            rows[job_key(cluster, row["JobIDRaw"])] = row
+            if (elements := element_count(row["JobID"])) <= MAX_ARRAY_ELEMENTS:
+                rows[job_key(cluster, row["JobIDRaw"])] = row
+            else:  # as a reject, it would be stored again at every poll
+                self._remarks.passed_over[_TOO_MANY] += 1
             if row["State"] not in STATE_MAPPINGS:
                 self._remarks.passed_over["jobs in a state that this release does not know"] += 1
             elif _event_of(row) not in ENDINGS:
                 status = queue_status(row["State"], is_held=row["Priority"] == "0")
-                pool.jobs[status] += values.array_size(row["JobID"].partition("[")[2])
+                pool.jobs[status] += elements
         return rows
 
     def _changed_rows(
@@ -159,7 +165,8 @@ def _has_changed(
     emitted = {"released": "submitted", "resumed": "running"}.get(known.event, known.event)
     if emitted == event == "running":
         return (_time_suspended(row, now) or 0) > known.suspended + POLLED_SLACK
-    return not known.has_ended and emitted != event
+    has_shrunk = element_count(row["JobID"]) < known.elements
+    return not known.has_ended and (emitted != event or has_shrunk)
 
 
 def _lacks_a_record(row: dict[str, str], event: str, known: JobProgress | None) -> bool:
@@ -192,6 +199,7 @@ def _add_changed(
 
 def _time_suspended(row: dict[str, str], now: int) -> int | None:
     try:
-        return max(now - int(row["Start"]) - int(values.seconds(row["Elapsed"]) or 0), 0)
+        start, elapsed = int(row["Start"]), values.seconds(row["Elapsed"])
     except ValueError:
         return None
+    return max(now - start - int(elapsed), 0) if start and elapsed is not None else None

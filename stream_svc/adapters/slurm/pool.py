@@ -8,11 +8,12 @@ from typing import Any
 
 from stream_svc.adapters.kit.base import Translated
 from stream_svc.adapters.kit.units import MIB
+from stream_svc.adapters.slurm.identity import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.job_states import queue_status
 from stream_svc.adapters.slurm.json_values import at, listed, number, text, words
-from stream_svc.adapters.slurm.records import DEFAULT_CLUSTER
 from stream_svc.adapters.slurm.sacct_json import state_of
-from stream_svc.adapters.slurm.values import array_size, gres_gpus
+from stream_svc.adapters.slurm.values import gres_gpus
+from stream_svc.model.array_ranges import element_count
 from stream_svc.model.auxiliary import PoolSnapshot, Slot
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
@@ -65,7 +66,7 @@ class SnapshotBuilder:
         self.cluster = self.cluster or text(at(job, "cluster"))
         state = state_of(words(at(job, "job_state"))) or ""
         status = queue_status(state, is_held=number(at(job, "priority")) == 0)
-        self.jobs[status] += array_size(text(at(job, "array_task_string")) or "")
+        self.jobs[status] += element_count(f"_[{text(at(job, 'array_task_string'))}]")
 
     def add_nodes(self, entry: Any) -> None:
         self.slots = self.slots or {}

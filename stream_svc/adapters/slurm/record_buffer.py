@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from stream_svc.adapters.kit.base import Options, Remarks, Translated
 from stream_svc.adapters.kit.local_time import LocalTimes
+from stream_svc.adapters.slurm.identity import with_a_record_for_each_element
 from stream_svc.adapters.slurm.records import RECORD, Origin, parse_records
 from stream_svc.adapters.slurm.sacct import Block, SacctReader
 from stream_svc.adapters.slurm.text_columns import Row, TextColumns
-from stream_svc.columnar.arrays import batch_of, is_set
+from stream_svc.columnar.arrays import Mask, as_ints, as_mask, batch_of, is_set
+from stream_svc.model.array_ranges import MAX_ELEMENTS_AT_ONCE
 from stream_svc.model.event import Reject
 from stream_svc.model.tables import INT
 
@@ -22,7 +24,7 @@ SEVERAL_CLUSTERS = (
     "them; leave it out to keep them apart"
 )
 _BLOCK_ROWS = 10_000
-_OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes"]
+_OF_A_STEP = ["cluster", "job_id", "start", "memory_used_bytes", "cpu_seconds_used"]
 
 
 class RecordBuffer:
@@ -30,6 +32,8 @@ class RecordBuffer:
         self._cluster, self._local = options.cluster, LocalTimes(options, remarks)
         self._remarks = remarks
         self._clusters_named: set[str] = set()
+        self._elements = 0
+        self.counts_stray_steps = True
         self.records: deque[pa.RecordBatch] = deque()
         self.steps: list[pa.RecordBatch] = []
         self.sources: dict[str, int] = {}
@@ -56,6 +60,7 @@ class RecordBuffer:
         self, source: str, reader: SacctReader, *, only_ended: bool = False
     ) -> Iterator[Translated]:
         """Add sacct's rows, and yield the rejects."""
+        self.counts_stray_steps &= not only_ended
         for found in reader.read():
             if isinstance(found, Block):
                 yield from self.add_block(source, Origin.SACCT, found, only_ended=only_ended)
@@ -86,7 +91,10 @@ class RecordBuffer:
             "source": pa.repeat(pa.scalar(number, INT), texts.size),
         }
         records, is_good = batch_of(RECORD, columns), np.ones(texts.size, np.bool_)
+        is_range = as_mask(pc.match_substring(records["job_id"], "["))
+        self._limit_elements(texts, records, is_range)
         is_good[list(texts.problems)] = False
+        self._remarks.warnings.update(texts.all_warnings())
         is_job = is_good & ~is_step & (is_set(records["end"]) | (not only_ended))
         if is_good.any():
             self._remarks.understood.add(source)
@@ -95,12 +103,24 @@ class RecordBuffer:
             self._clusters_named.update(filter(None, names))
             if len(self._clusters_named) > 1:
                 self._remarks.warnings[SEVERAL_CLUSTERS] = 1
-        if is_job.any():
-            self.records.append(records if is_job.all() else records.filter(is_job))
-        if len(steps := records.select(_OF_A_STEP).filter(is_good & is_step).drop_null()):
-            self.steps.append(steps)
+        if (is_one := is_job & ~is_range).any():
+            self.records.append(records if is_one.all() else records.filter(is_one))
+        if (is_job & is_range).any():
+            self.records.append(with_a_record_for_each_element(records.filter(is_job & is_range)))
+        if (is_good & is_step).any():
+            steps = records.select(_OF_A_STEP).append_column("step", columns["step"])
+            self.steps.append(steps.filter(is_good & is_step))
         for row, reason in sorted(texts.problems.items()):
             yield Translated(source, block.lines[row], Reject(reason, _payload(block, row)))
+
+    def _limit_elements(self, texts: TextColumns, records: pa.RecordBatch, is_range: Mask) -> None:
+        totals = self._elements + np.cumsum(as_ints(records["elements"]) * is_range)
+        self._elements = int(totals.max(initial=self._elements))
+        complaint = (
+            f"takes one call's ranges past the limit of {MAX_ELEMENTS_AT_ONCE:,} elements; "
+            "export JobIDRaw too"
+        )
+        texts.refuse(is_range & (totals > MAX_ELEMENTS_AT_ONCE), "JobID", complaint)
 
 
 def _payload(block: Block, row: int) -> bytes:

@@ -10,14 +10,18 @@ import pyarrow.compute as pc
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.adapters.slurm import values
 from stream_svc.adapters.slurm.hostlist import count_hosts
+from stream_svc.adapters.slurm.identity import read_identity
 from stream_svc.adapters.slurm.job_states import RUN_ENDINGS, StateMapping, map_state
-from stream_svc.adapters.slurm.text_columns import KEPT, TextColumns, first_known
+from stream_svc.adapters.slurm.text_columns import KEPT, TextColumns, as_integers, first_known
 from stream_svc.adapters.slurm.times import read_durations, read_times
-from stream_svc.columnar.arrays import Floats, Mask, as_arrow, as_mask, is_set, lengths
+from stream_svc.adapters.slurm.usage import read_usage
+from stream_svc.columnar.arrays import Floats, Mask, as_mask, is_set
 from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
 
-DEFAULT_CLUSTER = "slurm"
-JOB_ID = r"[0-9]{1,10}(?:_[0-9]{1,10}|_\[[0-9,:%.x\-A-Fa-f]+\]?|\+[0-9]{1,5})?(?:\.[\w+.\-]+)?"
+NO_START = "a job ran, but has neither a Start nor an Elapsed, so its hours are unknown"
+NO_END = "a job ended, but has no End, so Start and Elapsed were taken for it"
+TOO_LONG = "a job's Elapsed is longer than the time from its Start to its End, which was billed"
+_HOUR = 3600
 _NO_NODES = frozenset(("none assigned", "(null)", "none"))
 
 
@@ -30,41 +34,45 @@ class Origin(IntEnum):
     SQUEUE = 3
 
 
-AS_IN_EVENTS = (
-    *("cluster", "job_id", "queue", "job_set", "owner", "account", "name", "priority_class"),
-    *("cpu", "memory_bytes", "gpu", "num_nodes", "time_limit_seconds", "gpu_type", "billing_units"),
+OF_THE_ALLOCATION = (
+    *("queue", "account", "priority_class", "cpu", "memory_bytes", "gpu", "num_nodes"),
+    *("time_limit_seconds", "gpu_type", "billing_units"),
 )
+AS_IN_EVENTS = ("cluster", "job_id", "job_set", "owner", "name", *OF_THE_ALLOCATION)
 OF_THE_ENDING = ("reason", "exit_code", "cpu_seconds_used", "memory_used_bytes")
 RECORD = pa.schema(
     [
         *(EVENT.field(name) for name in (*AS_IN_EVENTS, *OF_THE_ENDING, "labels", "event")),
         *((name, LONG) for name in ("submit", "eligible", "start", "end", "line")),
         *((name, DOUBLE) for name in ("elapsed", "suspended")),
-        *((name, INT) for name in ("host_count", "origin", "source")),
+        *((name, INT) for name in ("host_count", "elements", "origin", "source")),
         ("nodes", TEXT),
     ]
 )
 """`event` is the last that the record implies. Times are in seconds; `start` is null if it never
-ran, and `end` if it has not ended."""
+ran, and `end` if it has not ended. `elements` is 1 unless it has an array's range."""
 
 
 def parse_records(
     texts: TextColumns, cluster: str | None, local: LocalTimes
 ) -> tuple[dict[str, Any], Mask]:
     """The columns that the text gives, and which rows are steps. Bad rows go in its `problems`."""
-    columns, is_step = _identity(texts, cluster)
+    columns, is_step = read_identity(texts, cluster)
     mappings, places = texts.distinct("State", map_state)
+    texts.insist(~is_step, "State")
     events, reasons = zip(*(found or StateMapping("submitted") for found in mappings), strict=True)
     event = np.array(events)[places]
     has_ended = np.isin(events, RUN_ENDINGS)[places]
-    used = read_durations(texts, "TotalCPU")
+    limit = first_known(
+        *(texts.numbers(name, values.limit_seconds) for name in ("Timelimit", "TimelimitRaw"))
+    )
     labels = {
-        "display_id": texts.text("JobID", "JobIDRaw"),
+        "display_id": columns.pop("display_id"),
         "native_state": pc.if_else(has_ended, texts.text("State"), None),
         "group": texts.text("Group"),
     }
     labels |= {n.removeprefix(KEPT): texts.text(n) for n in texts.columns if n.startswith(KEPT)}
-    columns |= _resources(texts) | _run(texts, local, event, has_ended, is_step)
+    columns |= _resources(texts) | _run(texts, local, event, limit, is_step) | read_usage(texts)
     columns |= _ending(texts, event, *(pa.array(x, TEXT).take(places) for x in (events, reasons)))
     columns |= {
         "queue": texts.text("Partition"),
@@ -72,65 +80,60 @@ def parse_records(
         "account": texts.text("Account"),
         "name": texts.text("JobName"),
         "priority_class": texts.text("QOS"),
-        "time_limit_seconds": first_known(
-            *(texts.numbers(name, values.limit_seconds) for name in ("Timelimit", "TimelimitRaw"))
-        ),
-        # Without its steps, as with `sacct -X`, a job's total reads 0.
-        "cpu_seconds_used": np.where(used > 0, used, np.nan),
-        "memory_used_bytes": _as_integers(texts.numbers("MaxRSS", values.size_bytes)),
+        "time_limit_seconds": limit,
         "labels": _as_maps(labels, texts.size),
     }
     return columns, is_step
 
 
-def _identity(texts: TextColumns, cluster: str | None) -> tuple[dict[str, Any], Mask]:
-    names = [name for name in ("JobIDRaw", "JobID") if name in texts.columns] or ["JobID"]
-    for name in names:
-        is_id = as_mask(pc.ascii_is_decimal(texts[name])) & (lengths(texts[name]) <= 10)
-        is_id[~is_id] = as_mask(pc.match_substring_regex(texts[name].filter(~is_id), f"^{JOB_ID}$"))
-        texts.refuse(~is_id, name, "is not a job id, such as 12, 12_3 or 12.batch")
-    job_id, shown = texts[names[0]], texts[names[-1]]
-    is_step = as_mask(pc.match_substring(job_id, ".")) & ~as_mask(pc.match_substring(job_id, ".."))
-    if is_step.any():
-        job_id = pc.if_else(is_step, pc.list_element(pc.split_pattern(job_id, "."), 0), job_id)
-    leader = pc.list_element(pc.split_pattern(pc.replace_substring(shown, "+", "_"), "_"), 0)
-    named = pa.repeat(cluster, texts.size) if cluster else texts.text("Cluster")
-    return {
-        "cluster": named.fill_null(DEFAULT_CLUSTER),
-        "job_id": job_id,
-        "job_set": pc.if_else(lengths(leader) < lengths(shown), leader, None),
-    }, is_step
-
-
 def _run(
-    texts: TextColumns, local: LocalTimes, event: np.ndarray, has_ended: Mask, is_step: Mask
+    texts: TextColumns, local: LocalTimes, event: np.ndarray, limit: Floats, is_step: Mask
 ) -> dict[str, Any]:
-    elapsed = read_durations(texts, "Elapsed" if "Elapsed" in texts.columns else "ElapsedRaw")
+    """Elapsed is what Slurm itself bills, so it fills in a missing time, and outweighs the span."""
+    elapsed = first_known(*(read_durations(texts, name) for name in ("Elapsed", "ElapsedRaw")))
     suspended = texts.numbers("Suspended", values.seconds)
-    span = elapsed + np.nan_to_num(suspended)
+    span = np.round(elapsed + np.nan_to_num(suspended))
     submit, eligible, start, end = read_times(texts, local, span, ~is_step)
     hosts = texts.numbers("NodeList", _host_count)
+    has_ended = np.isin(event, RUN_ENDINGS) & ~is_step
     end[~has_ended] = np.nan
     # Cancelled while pending, a job is given its end as its start.
     no_sign_of_a_run = np.isnan(hosts) & (event == "cancelled") & (start == end)
-    start[(event == "submitted") | (hosts == 0) | no_sign_of_a_run] = np.nan
-    texts.refuse(has_ended & np.isnan(end) & ~is_step, "End", "is unknown, though the job ended")
-    texts.refuse((end < start) & ~is_step, "End", "is before the start")
-    ran = (event == "running") | ((event == "succeeded") & (hosts > 0))
-    texts.refuse(ran & np.isnan(start) & ~is_step, "Start", "is unknown, though the job ran")
-    texts.refuse((event == "submitted") & np.isnan(submit) & ~is_step, "Submit", "is unknown")
+    never_ran = (event == "submitted") | (hosts == 0) | no_sign_of_a_run
+    start[never_ran] = np.nan
+    ran = ~never_ran & ((hosts > 0) | (elapsed > 0) | np.isin(event, ("running", "succeeded")))
+
+    # sacct counts Elapsed from 1970 if it has no start, and up to now if it has no end.
+    is_credible = end - span >= first_known(submit, np.full(texts.size, 24 * _HOUR))
+    # With the wrong zone, a change of the clocks takes an hour out of the span.
+    lacks_an_hour = np.abs(span - (end - start) - _HOUR) <= 1
+    start = np.where(ran & ((np.isnan(start) & is_credible) | lacks_an_hour), end - span, start)
+    lacks_end = has_ended & np.isnan(end) & (start + span > 0) & ~(elapsed > limit + _HOUR)
+    end = np.where(lacks_end, start + span, end)
+
+    lacks_start = ran & np.isnan(start) & ~is_step
+    is_undated = np.isnan(first_known(submit, start, end)) & ~is_step
+    texts.insist(has_ended & np.isnan(end), "End")
+    texts.insist(lacks_start, "Start")
+    texts.insist(is_undated, "Submit")
+    texts.refuse(has_ended & np.isnan(end), "End", "is unknown, though the job ended")
+    texts.refuse(end < start, "End", "is before the start")
+    texts.refuse(is_undated, "Submit", "is unknown")
     submit[submit > first_known(start, end)] = np.nan
-    # Elapsed leaves suspension out. It can differ by a second for no reason.
-    unexplained = np.where(end - start - elapsed > 1, end - start - elapsed, np.nan)
+    idle = end - start - elapsed  # it can be off by a second for no reason
+    texts.warn(lacks_start, NO_START)
+    texts.warn(lacks_end, NO_END)
+    texts.warn(idle < -1, TOO_LONG)
+    is_unexplained = np.abs(idle.clip(0) - np.nan_to_num(suspended)) > 1
     return {
-        "submit": _as_integers(submit),
-        "eligible": _as_integers(eligible),
-        "start": _as_integers(start),
-        "end": _as_integers(end),
+        "submit": as_integers(submit),
+        "eligible": as_integers(eligible),
+        "start": as_integers(start),
+        "end": as_integers(end),
         "elapsed": elapsed,
-        "suspended": first_known(suspended, unexplained),
+        "suspended": np.where(is_unexplained, idle.clip(0), suspended),
         "nodes": pc.if_else(hosts > 0, texts["NodeList"], None),
-        "host_count": _as_integers(hosts, INT),
+        "host_count": as_integers(hosts, INT),
     }
 
 
@@ -156,15 +159,15 @@ def _resources(texts: TextColumns) -> dict[str, Any]:
     )
     in_all, per_cpu, per_node = texts.tuples("ReqMem", values.requested_memory)
     memory = first_known(given_memory, asked_memory, in_all, per_cpu * cpu, per_node * nodes)
-    texts.refuse(memory >= 2**62, "ReqMem", "is too large")
+    texts.doubt(memory >= 2**62, "ReqMem", "is too large")
     is_allocated = ~np.isnan(given_cpu)
     asked_gpu[is_allocated] = asked_billing[is_allocated] = np.nan
     gpu = first_known(given_gpu, texts.numbers("AllocGRES", values.gres_gpus), asked_gpu)
     return {
         "cpu": cpu,
-        "memory_bytes": _as_integers(np.where(memory < 2**62, memory, np.nan)),
+        "memory_bytes": as_integers(np.where(memory < 2**62, memory, np.nan)),
         "gpu": gpu,
-        "num_nodes": _as_integers(nodes, INT),
+        "num_nodes": as_integers(nodes, INT),
         "gpu_type": _gpu_type(texts, gpu),
         "billing_units": first_known(given_billing, asked_billing),
     }
@@ -197,12 +200,8 @@ def _ending(
     return {
         "event": pc.if_else(status > 0, "failed", events),
         "reason": reasons,
-        "exit_code": _as_integers(status, INT),
+        "exit_code": as_integers(status, INT),
     }
-
-
-def _as_integers(numbers: Floats, type_: pa.DataType = LONG) -> pa.Array:
-    return as_arrow(np.nan_to_num(numbers, nan=-1).astype(f"int{type_.bit_width}"), type_)
 
 
 def _as_maps(columns: dict[str, pa.Array], size: int) -> pa.Array:

@@ -27,7 +27,8 @@ from stream_svc.model.tables import TEXT
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,Partition,QOS,Account,User,Group,State,ExitCode,Submit,Eligible,Start,"
-    "End,Elapsed,Suspended,Timelimit,ReqTRES,AllocTRES,TotalCPU,MaxRSS,NodeList,JobName"
+    "End,Elapsed,Suspended,Timelimit,ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,NodeList,"
+    "JobName"
 )
 _REMEDY = (
     "Export with: SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "

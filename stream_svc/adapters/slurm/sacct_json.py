@@ -1,11 +1,11 @@
 """A job of `sacct --json`, as the row that `sacct --parsable2` would give."""
 
-import re
 from typing import Any
 
 from stream_svc.adapters.slurm.job_states import RUN_ENDINGS, STATE_MAPPINGS
 from stream_svc.adapters.slurm.json_values import at, display_id, listed, number, text, words
 from stream_svc.adapters.slurm.text_columns import Row
+from stream_svc.model.array_ranges import as_ranges
 
 _COLUMNS = {
     "JobIDRaw": ("job_id",),
@@ -32,17 +32,11 @@ def row_of_job(job: Any) -> Row:
     row: Row = {column: text(at(job, *path)) for column, path in _COLUMNS.items()}
     steps = listed(at(job, "steps"))
     used = _microseconds(job) or sum(map(_microseconds, steps))  # 22.05 leaves the job's at 0
-    peaks = [
-        number(at(resource, "count")) or 0
-        for step in steps
-        for resource in listed(at(step, "tres", "requested", "max"))
-        if at(resource, "type") == "mem"
-    ]
     place = text(at(job, "array", "task_id")) or text(at(job, "array", "task"))
     return row | {
         "JobID": display_id(
             row["JobIDRaw"],
-            (text(at(job, "array", "job_id")), _as_ranges(place)),
+            (text(at(job, "array", "job_id")), place and as_ranges(place)),
             (text(at(job, "het", "job_id")), text(at(job, "het", "job_offset"))),
         ),
         "User": text(at(job, "user")) or text(at(job, "association", "user")),
@@ -51,7 +45,7 @@ def row_of_job(job: Any) -> Row:
         "AllocTRES": _resources(at(job, "tres", "allocated")),
         "ReqTRES": _resources(at(job, "tres", "requested")),
         "TotalCPU": f"{used // 60_000_000}:{used % 60_000_000 / 1e6:.6f}",
-        "MaxRSS": str(max(peaks, default="")),
+        "MaxRSS": str(max(map(_memory, steps), default="")),
     }
 
 
@@ -67,8 +61,24 @@ def state_of(state_and_flags: list[str]) -> str | None:
 
 
 def _microseconds(job_or_step: Any) -> int:
-    total = at(job_or_step, "time", "total")
-    return (number(at(total, "seconds")) or 0) * 10**6 + (number(at(total, "microseconds")) or 0)
+    total, user, system = (
+        (number(at(time, "seconds")) or 0) * 10**6 + (number(at(time, "microseconds")) or 0)
+        for time in (at(job_or_step, "time", name) for name in ("total", "user", "system"))
+    )
+    return total or user + system
+
+
+def _memory(step: Any) -> int:
+    """Of all its tasks. The usage is under `requested`, whatever that name suggests."""
+    total, average, largest = (
+        sum(
+            number(at(resource, "count")) or 0
+            for resource in listed(at(step, "tres", "requested", name))
+            if at(resource, "type") == "mem"
+        )
+        for name in ("total", "average", "max")
+    )
+    return max(total or (average or largest) * (number(at(step, "tasks", "count")) or 1), largest)
 
 
 def _exit_status(status: Any) -> str | None:
@@ -82,18 +92,4 @@ def _resources(resources: Any) -> str:
         f"{'/'.join(filter(None, (text(at(one, 'type')), text(at(one, 'name')))))}={amount}"
         for one in listed(resources)
         if (amount := number(at(one, "count"))) is not None
-    )
-
-
-def _as_ranges(tasks: str | None) -> str | None:
-    """Some releases give a pending array's elements as a bit mask."""
-    if not tasks or not tasks.startswith("0x"):
-        return tasks
-    try:
-        bits = f"{int(tasks, 16):b}"[::-1]
-    except ValueError:
-        return None
-    return ",".join(
-        f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start())
-        for run in re.finditer("1+", bits)
     )

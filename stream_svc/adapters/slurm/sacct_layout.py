@@ -8,9 +8,10 @@ from functools import cached_property
 
 from stream_svc.adapters.kit.text import BOM, as_text
 from stream_svc.adapters.slurm.hostlist import HOST_LIST
+from stream_svc.adapters.slurm.identity import JOB_ID
 from stream_svc.adapters.slurm.job_states import STATE_MAPPINGS
-from stream_svc.adapters.slurm.records import JOB_ID
 from stream_svc.adapters.slurm.text_columns import COLUMNS, NEVER_KEPT
+from stream_svc.adapters.slurm.usage import OF_THE_USAGE
 
 XDMOD_ORDER = (
     *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),
@@ -32,14 +33,15 @@ _SHAPES = {
         "submit eligible start end": rf"{_TIME}|Unknown|None|",
         "state": r"[A-Za-z_+]+(?: by \S+)?",
         "exitcode derivedexitcode": r"\d+:\d+|",
-        "elapsed suspended totalcpu cputime": r"[\d:.-]*|INVALID",
-        "elapsedraw cputimeraw uid gid alloccpus ncpus reqcpus nnodes": r"[\d.KM-]*",
-        "reqmem maxrss": r"[\d.]*[KMGTP]?[cn?]?",
+        "elapsed suspended totalcpu usercpu systemcpu cputime": r"[\d:.-]*|INVALID",
+        "elapsedraw cputimeraw uid gid alloccpus ncpus reqcpus nnodes ntasks": r"[\d.KM-]*",
+        "reqmem maxrss averss": r"[\d.]*[KMGTP]?[cn?]?",
         "nodelist": rf"{HOST_LIST.pattern}|None assigned|",
         "submitline": r"(?s)[\w/.+-]*(?:sbatch|srun|salloc).*|",
     }.items()
     for name in names.split()
 }
+_ONLY_SLURMS = re.compile(r"\d{1,3}:\d$|(?:billing|cpu)=\d|None assigned$")
 _MOST_EXTRA_FIELDS = 200
 
 
@@ -145,8 +147,33 @@ def delimiter_of_row(line: str) -> str | None:
 
 
 def is_table(head: str) -> bool:
+    """Other programs' tables have ids, states and times too, but seldom `|` between them."""
     lines = head.splitlines()[:50]
-    return any(Layout.of_header(line) or delimiter_of_row(line) for line in lines)
+    if headers := list(filter(None, map(Layout.of_header, lines))):
+        return any(map(_is_saccts, headers))
+    for at, line in enumerate(lines):
+        if delimiter := delimiter_of_row(line):
+            fields = line.split(delimiter)
+            if any(_is_a_header(above.split(delimiter), len(fields)) for above in lines[:at]):
+                return False
+            times = sum(bool(_SHAPES["start"].fullmatch(field)) for field in fields if field)
+            if times >= 3 and (delimiter == "|" or any(map(_ONLY_SLURMS.match, fields))):
+                return True
+    return False
+
+
+def _is_saccts(header: Layout) -> bool:
+    """With a column missing it may still be, and then the reader says which."""
+    names = set(header.names) - {""}
+    has_id = not names.isdisjoint(("jobid", "jobidraw"))
+    is_mostly_known = 2 * len(names & COLUMN_NAMES.keys()) > len(names)
+    if header.delimiter == "|":
+        return has_id or is_mostly_known
+    return has_id and (is_mostly_known or names >= {"state", "submit", "start", "end"})
+
+
+def _is_a_header(fields: list[str], size: int) -> bool:
+    return len(fields) == size and all(re.match(r'"?[%#]?[^\W\d]', field) for field in fields)
 
 
 def whole_jobs(data: bytes, layout: Layout | None) -> int:
@@ -154,7 +181,7 @@ def whole_jobs(data: bytes, layout: Layout | None) -> int:
     end = data.rfind(b"\n") + 1
     for raw in data[: min(end, 65536)].splitlines()[:50]:
         layout = Layout.of_header(as_text(raw.removeprefix(BOM))) or layout
-    if not layout or "maxrss" not in layout.names:
+    if not layout or not any(name.lower() in layout.names for name in OF_THE_USAGE):
         return end
     start = data.find(b"\n", len(data[:end].rstrip())) + 1  # blank lines go at once
     while start:

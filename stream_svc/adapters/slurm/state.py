@@ -24,6 +24,10 @@ class JobProgress(msgspec.Struct, array_like=True):
     """In this run, up to its last resumption."""
     earlier: tuple[int, ...] = ()
     """The submit times of the last few runs of this id that were emitted before that one."""
+    started: int = 0
+    """The time of the `running` that was emitted for this run."""
+    elements: int = 1
+    """How many of an array's elements it stands for while it waits."""
 
     @property
     def has_ended(self) -> bool:

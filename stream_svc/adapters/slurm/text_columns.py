@@ -1,5 +1,6 @@
 """Rows of text under sacct's column names, parsed a column at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,15 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import Floats, Ints, Mask, as_ints, lengths
+from stream_svc.adapters.slurm.values import LimitError, PartlyReadError
+from stream_svc.columnar.arrays import Floats, Ints, Mask, as_arrow, as_ints, lengths
 from stream_svc.model.event import MAX_STRING_BYTES
+from stream_svc.model.tables import LONG
 
 COLUMNS = (
     *("JobID", "JobIDRaw", "Cluster", "State", "ExitCode", "Submit", "Eligible", "Start", "End"),
     *("Elapsed", "ElapsedRaw", "Suspended", "Timelimit", "TimelimitRaw", "User", "UID", "Group"),
     *("Account", "Partition", "QOS", "AllocCPUS", "NCPUS", "ReqCPUS", "NNodes", "AllocNodes"),
     *("ReqNodes", "ReqMem", "ReqTRES", "AllocTRES", "AllocGRES", "TotalCPU", "MaxRSS", "NodeList"),
-    "JobName",
+    *("JobName", "UserCPU", "SystemCPU", "NTasks", "AveRSS", "TRESUsageInTot"),
 )
 """The columns that are read."""
 NEVER_KEPT = frozenset(
@@ -30,11 +33,15 @@ Row = dict[str, str | None]
 
 
 class TextColumns:
-    """A column that is absent reads as empty. `problems` has the first fault of each bad row."""
+    """A column that is absent reads as empty, and a value that cannot be read as unknown."""
 
     def __init__(self, columns: Mapping[str, pa.Array], size: int) -> None:
         self.columns, self.size = columns, size
         self.problems: dict[int, str] = {}
+        """The first fault of each row that is refused."""
+        self.unread: dict[str, dict[int, str]] = {}
+        """What is wrong with each odd value, by column and row."""
+        self.warnings: Counter[str] = Counter()
         self._empty = pa.repeat("", size)
 
     @classmethod
@@ -71,11 +78,15 @@ class TextColumns:
             try:
                 parsed.append(parse(text))
             except ValueError as error:
-                parsed.append(None)
-                complaints[place] = str(error)
+                parsed.append(error.rest if isinstance(error, PartlyReadError) else None)
+                complaints[place] = error
         if complaints:
             for row in np.flatnonzero(np.isin(places, list(complaints))).tolist():
-                self._refuse_row(row, name, complaints[places[row]])
+                complaint = complaints[places[row]]
+                if isinstance(complaint, LimitError):
+                    self._refuse_row(row, name, str(complaint))
+                else:
+                    self.unread.setdefault(name, {})[row] = str(complaint)
         return parsed, places
 
     def numbers(self, name: str, parse: Callable[[str], float | None]) -> Floats:
@@ -88,12 +99,41 @@ class TextColumns:
         unknown = parse("")
         return np.array([members or unknown for members in parsed], np.float64)[places].T
 
+    def doubt(self, odd: Mask, name: str, complaint: str) -> None:
+        if odd.any():
+            rows = np.flatnonzero(odd).tolist()
+            self.unread.setdefault(name, {}).update(dict.fromkeys(rows, complaint))
+
+    def insist(self, needed: Mask, name: str) -> None:
+        """Refuse those of these rows whose value could not be read."""
+        for row, complaint in self.unread.get(name, {}).items():
+            if needed[row]:
+                self._refuse_row(row, name, complaint)
+
+    def warn(self, rows: Mask, warning: str) -> None:
+        if count := len(set(np.flatnonzero(rows).tolist()) - self.problems.keys()):
+            self.warnings[warning] += count
+
+    def all_warnings(self) -> Counter[str]:
+        """With a count of the odd values in the rows that were kept."""
+        odd = Counter(
+            f"a value of {name} {complaint}; the job is kept without it"
+            for name, rows in self.unread.items()
+            for row, complaint in rows.items()
+            if row not in self.problems
+        )
+        return self.warnings + odd
+
     def refuse(self, bad: Mask, name: str, complaint: str) -> None:
         for row in np.flatnonzero(bad).tolist():
             self._refuse_row(row, name, complaint)
 
     def _refuse_row(self, row: int, name: str, complaint: str) -> None:
         self.problems.setdefault(row, f"{name} {self[name][row].as_py()[:60]!r} {complaint}")
+
+
+def as_integers(numbers: Floats, type_: pa.DataType = LONG) -> pa.Array:
+    return as_arrow(np.nan_to_num(numbers, nan=-1).astype(f"int{type_.bit_width}"), type_)
 
 
 def first_known(*choices: Floats) -> Floats:

@@ -15,6 +15,7 @@ from stream_svc.columnar.arrays import Floats, Mask, as_floats, as_mask, lengths
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
 _LATEST = MAX_TIME_MICROS // MICROS_PER_SECOND
+_DAY = 86400
 _WITH_A_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d")
 _DURATIONS = {
     r"^([0-9]{1,3}-)?[0-9]{2}:[0-9]{2}:[0-9]{2}$": 1000
@@ -38,7 +39,7 @@ def read_times(texts: TextColumns, local: LocalTimes, span: Floats, is_job: Mask
     for name, times in zip(names, first, strict=True):
         outside = (times < 0) | (times > _LATEST)
         if name != "Eligible":  # a job can be put off for ever
-            texts.refuse(outside, name, "is not between 1970 and 2100")
+            texts.doubt(outside, name, "is not between 1970 and 2100")
         times[outside | (times == 0)] = np.nan
     return np.asarray(first)
 
@@ -79,8 +80,11 @@ def _readings(texts: TextColumns, name: str, local: LocalTimes) -> Floats:
         found, lacks_zone = np.array([p or (None, 0) for p in parsed], np.float64)[places].T
         times[others], is_wall[others] = found[others], lacks_zone[others] > 0
 
+    # An unset time is printed as if it were 0 or NO_VALUE, in a zone that may not be --timezone.
+    is_unset = (np.abs(times) < _DAY) | (np.abs(times - values.NO_VALUE) < _DAY)
+    times[is_unset & (is_wall | (times >= values.NO_VALUE))] = np.nan
     readings = np.stack([times, times])
-    is_wall &= (times > -86400) & (times < _LATEST + 86400)
+    is_wall &= (times > 0) & (times < _LATEST + _DAY)
     if is_wall.any():
         for reading, shifts in zip(readings, local.shifts(times[is_wall]), strict=True):
             reading[is_wall] += shifts
@@ -91,6 +95,8 @@ def _parse(text: str) -> tuple[float, bool] | None:
     """The seconds on its own clock, and whether that clock's zone is left unsaid."""
     if text.lower() in values.NOTHING:
         return None
+    if (seconds := values.whole_number(text)) is not None:
+        return seconds, False
     try:
         if _WITH_A_CLOCK.match(text):
             time = datetime.fromisoformat(text).replace(microsecond=0)
@@ -117,7 +123,6 @@ def _settle(first: list[float], second: list[float], span: float) -> tuple[list[
     choices = [(a, b) if a < b else (a,) for a, b in zip(first, second, strict=True)]
     best, *rest = sorted(product(*choices), key=misfit)
     rivals = [times for times in rest if misfit(times) == misfit(best)]
-    # Nothing is computed from the eligible time, so doubt about it alone is not worth a warning.
     return list(best), not any(
-        abs(times[at] - best[at]) > 0 for times in rivals for at in (0, 2, 3)
+        abs(time - chosen) > 0 for times in rivals for time, chosen in zip(times, best, strict=True)
     )

@@ -17,11 +17,22 @@ _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)
 _AMOUNTS = Amounts(float, powers(1024, "KMGTP") | powers(1024, "kmgtp"))
 _GRES_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]+))??[:=](\d{1,9})(?=,|$)")
 _TRES_MODEL = re.compile(r"(?:^|,)gres/gpu:([^,=]+)=([^,]*)", re.IGNORECASE)
-_TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _PER_CPU_FLAG = 2**31 * MIB
 
 
 _Value = TypeVar("_Value")
+
+
+class LimitError(ValueError):
+    """A value past a stated limit. It costs its record, whereas an odd one costs only its field."""
+
+
+class PartlyReadError(ValueError):
+    """A list with an odd item. `rest` is what the others give."""
+
+    def __init__(self, complaint: str, rest: object) -> None:
+        super().__init__(complaint)
+        self.rest = rest
 
 
 def cached(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -38,21 +49,27 @@ class Resources(NamedTuple):
     billing: float | None = None
 
 
+def whole_number(text: str) -> int | None:
+    """pandas adds `.0` to the numbers of a column that has gaps."""
+    digits = text.removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) <= 10 else None
+
+
 def seconds(text: str) -> float | None:
     """`[days-][hours:]minutes:seconds`, or plain seconds."""
     if (duration := parse_duration(text, _DURATION)) is not None:
         return duration
     if text.lower() in _NO_LIMIT:
         return None
-    if text.isdecimal() and len(text) <= 10:
-        return int(text) if int(text) < NO_VALUE else None
+    if (plain := whole_number(text)) is not None:
+        return plain if plain < NO_VALUE else None
     raise ValueError("is not a duration, such as 1-02:03:04")
 
 
 def limit_seconds(text: str) -> float | None:
     """A plain number is minutes."""
     limit = seconds(text)
-    return limit * 60 if limit and text.isdecimal() else limit or None
+    return limit * 60 if limit and ":" not in text else limit or None
 
 
 def count(text: str) -> float | None:
@@ -62,7 +79,7 @@ def count(text: str) -> float | None:
     if found and found >= 2**31:
         if found >= NO_VALUE:
             return None
-        raise ValueError("is too large")
+        raise LimitError("is too large")
     return found or None
 
 
@@ -85,18 +102,30 @@ def resources(text: str) -> Resources:
     """Trackable resources, such as `cpu=4,mem=62.50G,gres/gpu:a100=2,gres/gpu=2`."""
     if text.lower() in NOTHING:
         return Resources()
-    try:
-        amounts = dict(item.split("=") for item in text.lower().split(",") if item)
-        by_model = [count(n) or 0 for name, n in amounts.items() if name.startswith("gres/gpu:")]
-        return Resources(
-            count(amounts.get("cpu", "")),
-            size_bytes(amounts.get("mem", ""), MIB),
-            count(amounts.get("gres/gpu", "")) or sum(by_model) or None,
-            count(amounts.get("node", "")),
-            _billing(amounts.get("billing", "")),
-        )
-    except ValueError:
-        raise ValueError("is not a list of resources, such as cpu=4,mem=8G") from None
+    items = [item.partition("=") for item in text.lower().split(",") if item]
+    amounts = {name: amount for name, _, amount in items}
+    odd = [name for name, has_amount, _ in items if not has_amount]
+
+    def read(name: str, parse: Callable[[str], float | None] = count) -> float | None:
+        try:
+            return parse(amounts.get(name, ""))
+        except LimitError:
+            raise
+        except ValueError:
+            odd.append(name)
+            return None
+
+    by_model = [read(name) or 0 for name in amounts if name.startswith("gres/gpu:")]
+    found = Resources(
+        read("cpu"),
+        read("mem", lambda size: size_bytes(size, MIB)),
+        read("gres/gpu") or sum(by_model) or None,
+        read("node"),
+        read("billing", _billing),
+    )
+    if odd:
+        raise PartlyReadError("is not a list of resources, such as cpu=4,mem=8G", found)
+    return found
 
 
 def gres_gpus(text: str) -> float | None:
@@ -113,7 +142,8 @@ def gres_gpu_type(text: str) -> tuple[str | None, float]:
 @cached
 def tres_gpu_type(text: str) -> tuple[str | None, float]:
     """The same for trackable resources."""
-    return _gpu_type((model, count(number) or 0) for model, number in _TRES_MODEL.findall(text))
+    found = _TRES_MODEL.findall(text)
+    return _gpu_type((model, _AMOUNTS.parse(number) or 0) for model, number in found)
 
 
 def _gres_models(text: str) -> list[tuple[str, int]]:
@@ -127,8 +157,7 @@ def _gpu_type(models: Iterable[tuple[str, float]]) -> tuple[str | None, float]:
 
 
 def _billing(text: str) -> float | None:
-    """A job whose weight cannot be read is still worth its hours, so it is not refused."""
-    units = _AMOUNTS.parse(text)
+    units = _amount(text, 1)
     return None if units is None or units >= NO_VALUE else units
 
 
@@ -139,12 +168,6 @@ def exit_status(text: str) -> tuple[float | None, ...]:
     if match := re.fullmatch(r"(\d{1,9})(?::(\d{1,3}))?", text):
         return int(match[1]), int(match[2] or 0)
     raise ValueError("is not an exit code and a signal, such as 1:0")
-
-
-def array_size(tasks: str) -> int:
-    """How many jobs a pending array's record, such as `1-9:2,12%4`, stands for."""
-    ranges = _TASKS.findall(tasks.partition("%")[0])
-    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges) or 1
 
 
 def _amount(text: str, plain_unit: int) -> float | None:

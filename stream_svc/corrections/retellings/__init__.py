@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from stream_svc.corrections.retellings import slurm
+
 Rule = Callable[[pa.RecordBatch], pa.RecordBatch]
 """Takes all the events of some jobs, as sent, grouped by job and in the order in which they apply.
 
@@ -24,5 +26,8 @@ passes through it, so it must find the few jobs that concern it by columns, and 
 batch that it was given if there are none.
 """
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, Rule] = {
+    "slurm-sacct": slurm.retell,
+    "slurm-jobcomp": slurm.retell,
+}
 """By format. Each is given only the jobs that have an event of that format."""

@@ -17,7 +17,7 @@ from tests.support.slurm import SECOND, T0, message, run, sacct, timeline
         ({"State": "REQUEUED"}, {}, ["requeued", "succeeded"]),
         ({"State": "NODE_FAIL"}, {"submit": 900}, ["requeued", "succeeded"]),
         ({"State": "PREEMPTED"}, {}, ["preempted", "succeeded"]),
-        ({"State": "RESIZING"}, {"start": 70}, ["requeued", "succeeded"]),
+        ({"State": "RESIZING"}, {"start": 70}, ["resized", "succeeded"]),
         ({"State": "FAILED", "ExitCode": "3:0"}, {"submit": 100}, ["requeued", "succeeded"]),
         (
             {"State": "REQUEUED"},
@@ -59,6 +59,19 @@ def test_a_run_whose_record_is_missing_ends_at_the_requeue():
         ("inferred", 60),
         (None, 5),
     ]
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_start_that_is_corrected_after_it_was_sent_bills_from_the_true_one(is_live):
+    feed = Feed()
+    for start, end in ((10, None), (40, None), (40, None), (40, 70)):
+        feed.call(message(start=start, end=end), is_message=is_live)
+    assert [(r["outcome"], r["run_seconds"]) for r in feed.table("runs")] == [("succeeded", 30)]
+
+
+def test_a_run_whose_record_is_missing_keeps_its_own_size():
+    rows = run(end=None, State="RUNNING"), run(1, 3610, 4000, 7600, AllocTRES="cpu=64")
+    assert [r["cpu_hours"] for r in Feed().call(sacct(*rows)).table("runs")] == [2, 64]
 
 
 def test_a_requeue_that_arrives_after_the_end_is_kept():

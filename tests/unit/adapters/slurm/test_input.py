@@ -127,12 +127,12 @@ def test_a_command_line_may_span_lines_and_is_never_kept():
         ({"End": "2200-01-01T00:00:00"}, "is not between 1970 and 2100"),
         ({"End": "Unknown"}, "is unknown, though the job ended"),
         ({"end": 5}, "is before the start"),
-        ({"AllocTRES": "cpu=-2"}, "is not a list of resources"),
+        ({"JobID": "2_[0-100000]"}, "more than the limit of 100,000 elements"),
+        ({"JobID": "2_[1-" + "9" * 5000 + "]"}, "more than the limit of 100,000 elements"),
         ({"NodeList": "n[1-999999][1-999999]"}, "more than the limit of 100,000 hosts"),
-        ({"NodeList": "n[1-"}, "is not a host list"),
         ({"JobName": "x" * 70_000}, "is longer than the limit"),
         ({"JobName": "x" * 9_000_000}, "is longer than the limit"),
-        ({"Partition": "a\nb"}, "do not fit the 23 columns"),
+        ({"Partition": "a\nb"}, "do not fit the 24 columns"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -180,6 +180,28 @@ def test_other_files_are_not_taken():
         b'{"time": 1790000000, "job_id": "1", "event": "running", "name": "a|RUNNING|1|1790000000"}'
     )
     assert {Slurm.detect(head) for head in [*heads, ours, b"a,b\n1,2\n", b""]} == {None}
+
+
+_TRACE = "task_id hash native_id name status exit submit duration realtime %cpu peak_rss"
+_TIMES = "2026-03-02T08:00:00 2026-03-02T08:10:00 2026-03-02T09:10:00"
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [_TRACE, "1 4a/77c0de 5512 align COMPLETED 0 2026-03-02_08:00:00.120 5m 4m 98% 1GB"],
+        ["task status queued began done", f"1 COMPLETED {_TIMES}"],
+        ["task status exit queued began done", f"1 COMPLETED 0:0 {_TIMES}"],
+        ["user account state start end note", "ann lab FAILED 1790000000 1790000060 none"],
+        ["jobid user tool version input output", "7 ann bwa 2 a.fq a.bam"],
+        [f"1 COMPLETED {_TIMES}"],
+    ],
+    ids=["Nextflow", "states", "exit codes", "no id", "only an id", "no header"],
+)
+def test_another_programs_table_is_not_taken(lines, delimiter):
+    table = "\n".join(lines).replace(" ", delimiter).replace("_08", " 08")
+    assert Slurm.detect(table.encode()) is None
 
 
 @pytest.mark.parametrize(

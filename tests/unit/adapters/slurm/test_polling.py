@@ -130,6 +130,22 @@ def test_suspensions_seen_and_unseen_leave_the_right_run_time():
     assert (feed.jobs["1"]["run_seconds"], feed.jobs["1"]["suspended_seconds"]) == (50, 40)
 
 
+def test_an_odd_value_in_the_queue_costs_only_its_field():
+    feed, odd = Forwarder(), {"Restarts": "N/A", "Elapsed": "INVALID", "Timelimit": "?"}
+    assert feed.round(50, queued("RUNNING", start=10, **odd)) == [("submitted", 0), ("running", 10)]
+
+
+def test_a_waiting_array_is_relabelled_as_it_shrinks():
+    feed = Forwarder()
+    for now, shown in enumerate(["1_[1-9]", "1_[4-9]", "1_[4-9]", "1_9"]):
+        feed.round(now, queued(JobID=shown))
+    assert [row["labels"]["display_id"] for row in feed.table("events") if not row["late"]] == [
+        "1_[1-9]",
+        "1_[4-9]",
+        "1_9",
+    ]
+
+
 def test_a_snapshot_has_each_node_once_and_counts_array_elements():
     feed = Forwarder()
     array = queued(JobID="2_[1-9:2,12%4]", JobIDRaw="2", JobName="a|b\nc")

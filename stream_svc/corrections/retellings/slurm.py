@@ -1,0 +1,130 @@
+"""Makes of Slurm's exports, imported one by one, what its adapter makes of them all at once."""
+
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_svc.adapters.slurm.job_states import OFTEN_RERUN
+from stream_svc.adapters.slurm.records import OF_THE_ALLOCATION
+from stream_svc.adapters.slurm.reruns import (
+    INFERRED,
+    SAME_MOMENT,
+    is_rerun,
+    may_have_run_for,
+    same_owner,
+)
+from stream_svc.columnar.arrays import Ints, as_ints, is_set, only, take, with_column
+from stream_svc.columnar.segments import changes
+from stream_svc.corrections.retellings.slurm_records import Record, Records, Told
+from stream_svc.model.event import MICROS_PER_SECOND
+
+_OF_ONE_RECORD = pa.array(["submitted", "running", "suspended", "succeeded", "failed", "cancelled"])
+_AS_SENT = Told._fields[2:-1]
+
+
+def retell(events: pa.RecordBatch) -> pa.RecordBatch:
+    job = np.cumsum(changes(events["job_key"].to_numpy()), dtype=np.int64)
+    if not len(rows := _of_several_records(events, job)):
+        return events
+    some = events.select([*_AS_SENT, "time", "labels"]).take(rows)
+    seconds = as_ints(some["time"]) // MICROS_PER_SECOND
+    columns = (some[name].to_pylist() for name in _AS_SENT)
+    told = list(map(Told, rows.tolist(), seconds.tolist(), *columns, is_set(some["labels"])))
+    kept = [one for _, own in groupby(told, lambda t: job[t.at]) for one in _retold(Records(own))]
+    if kept == told:
+        return events
+
+    retold = events.take([one.at for one in kept])
+    for name in ("event", "reason"):
+        retold = with_column(retold, name, pa.array([getattr(t, name) for t in kept], pa.string()))
+    # A later record's submission must not give its size to the run that it ends.
+    keeps_size = np.array([(one.event, one.reason) != ("requeued", INFERRED) for one in kept])
+    for name in OF_THE_ALLOCATION:
+        sizes = take(retold[name], only(keeps_size, np.arange(len(kept))))
+        retold = with_column(retold, name, sizes)
+    others = np.delete(np.arange(len(events)), rows)
+    order = np.argsort(job[np.append(others, [one.at for one in kept]).astype(int)], kind="stable")
+    return pa.concat_batches([events.take(others), retold]).take(order)
+
+
+def _of_several_records(events: pa.RecordBatch, job: Ints) -> Ints:
+    """The rows of the jobs that have more than one submission, start, pause and ending in turn."""
+    rows = np.flatnonzero(~is_set(events["task_id"]))
+    turn, job = (
+        np.minimum(as_ints(pc.index_in(events["event"], _OF_ONE_RECORD)), 3)[rows],
+        job[rows],
+    )
+    is_out_of_turn = (job[1:] == job[:-1]) & (turn[1:] <= turn[:-1])
+    return rows[np.isin(job, job[1:][is_out_of_turn])]
+
+
+def _retold(story: Records) -> Iterator[Told]:
+    """Each record is told once. Events that are of no record, such as holds, stay as they are."""
+    chosen: dict[int, Told | None] = {}
+    previous: Record | None = None
+    for record, following in zip_longest(story.records, story.records[1:]):
+        for told in (*record.submissions, *record.starts, *record.pauses, *record.ends):
+            chosen[told.at] = None
+        start, end = _start(record), _end(record, following)
+        kept = [_submission(record, previous), start, *_pauses(record, start, end), end]
+        chosen |= {told.at: told for told in kept if told}
+        previous = record if end is None or end.is_requeue else None
+    return filter(None, (chosen.get(told.at, told) for told in story.in_order))
+
+
+def _submission(record: Record, still_open: Record | None) -> Told | None:
+    """Only a job's first record begins it. A later one ends the run whose own end is missing."""
+    if not record.submissions:
+        return None
+    best = min(reversed(record.submissions), key=_fewest_elements)
+    is_inferred = any(told.event == "requeued" for told in record.submissions)
+    if still_open and same_owner(still_open.first.owner, best.owner):
+        if not still_open.is_running:
+            is_in_turn = all(end.time <= best.time for end in still_open.ends)
+            return best if best.event == "requeued" and is_in_turn else None
+        ran_for = best.time - still_open.starts[-1].time
+        if is_inferred or may_have_run_for(ran_for, best.time_limit_seconds):
+            return best._replace(event="requeued", reason=INFERRED)
+    return best._replace(event="submitted", reason=None)
+
+
+def _fewest_elements(submission: Told) -> tuple[bool, int, str]:
+    """A waiting array only shrinks. Its `event_id` is such as `12 elements`."""
+    event_id = submission.event_id or ""
+    return submission.event != "submitted", len(event_id), event_id
+
+
+def _start(record: Record) -> Told | None:
+    """Slurm corrects a start when the nodes have booted, so believe a record that has ended."""
+    if not record.starts:
+        return None
+    best = max(record.starts, key=lambda told: (not told.is_last, told.time))
+    alike = (told for told in record.starts if abs(told.time - best.time) <= SAME_MOMENT)
+    return max(alike, key=lambda told: (told.is_saccts, not told.is_last, told.time))
+
+
+def _pauses(record: Record, start: Told | None, end: Told | None) -> list[Told]:
+    """sacct's pause stands for all the time suspended, so it replaces any that were polled."""
+    pauses = [told for told in record.pauses if not end or told.time <= end.time]
+    if totals := [told for told in pauses if told.is_saccts]:
+        return totals[:1]
+    is_corrected = start and start is not record.starts[0]
+    return [told for told in pauses if not (start and is_corrected and told.time <= start.time)]
+
+
+def _end(record: Record, following: Record | None) -> Told | None:
+    """An export that stops at a run's end cannot know that the job went on."""
+    if not record.ends:
+        return None
+    best = min(record.ends, key=lambda told: (not told.is_saccts, told.time, not told.is_requeue))
+    went_on = best.event != "cancelled" and any(told.is_requeue for told in record.ends)
+    if following and same_owner(best.owner, following.first.owner):
+        went_on |= is_rerun(best.reason, following.first.time - best.time)
+        # With no submission, it came in one export with a still earlier record of this job.
+        went_on |= best.reason in OFTEN_RERUN and not following.submissions
+    if went_on and not best.is_requeue:
+        return best._replace(event="preempted" if best.reason == "preempted" else "requeued")
+    return best
