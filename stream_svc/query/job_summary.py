@@ -81,6 +81,10 @@ def stays(one: History, now: datetime) -> list[tuple[str, float]]:
         on_a_node = before["state"] in ("running", "suspended")
         is_lost = on_a_node and after["event"] in ("leased", "starting", "running")
         found.append(("unknown" if is_lost else before["state"], _between(before, after)))
+    if one.job["state"] == "running" and found:
+        # Past its time limit, nothing says that it still runs.
+        counted = one.runs[-1]["run_seconds"] - (one.job["current_run_seconds"] or 0)
+        found[-1:] = [("running", counted), ("unknown", round(found[-1][1] - counted, 3))]
     return [(state, seconds) for state, seconds in found if seconds > 0 and state in _STAYS]
 
 

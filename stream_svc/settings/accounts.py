@@ -50,7 +50,7 @@ def text_of(path: Path, what: str) -> str:
 
 
 def read_accounts(path: Path) -> Accounts:
-    text = text_of(path, "accounts file")
+    text = text_of(path, "accounts file").replace("\N{NO-BREAK SPACE}", " ")
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     header: list[str] = []

@@ -9,7 +9,7 @@ from stream_svc.model.lifecycle import ENDED, OPEN, WAITING
 from stream_svc.settings import types as t
 from stream_svc.settings.base import LAKE, Settings, setting
 from stream_svc.settings.periods import Relative, Stretch, stretch_of, stretch_or_word
-from stream_svc.settings.site import Choices, SiteFile
+from stream_svc.settings.site import SiteFile
 
 Date = Annotated[Stretch | Relative, PlainValidator(stretch_or_word), t.Shown("DATE")]
 Time = Annotated[datetime, BeforeValidator(lambda value: stretch_of(value).start), t.Shown("TIME")]
@@ -26,7 +26,7 @@ STATES = {
 class AnswerSettings(Settings):
     lake: t.LakeUrl = setting(LAKE)
     timezone: t.Zone = setting("The zone of the dates given, and of the times shown.", "UTC")
-    cluster: Choices = setting(
+    cluster: t.Choices = setting(
         "Only this cluster's jobs. It is never read from a variable or the file.", ()
     )
     now: Time | None = setting("Count open jobs up to this time, not the present.", None)
@@ -51,10 +51,10 @@ class ScopeSettings(_WithFrom):
     to: Date | None = setting(
         "The period's last month or day, or its end time. By default, the lake's last day.", None
     )
-    queue: Choices = setting("Only this queue's jobs.", ())
-    account: Choices = setting("Only this account's jobs.", ())
-    owner: Choices = setting("Only this owner's jobs.", ())
-    job_set: Choices = setting("Only this job set's jobs.", ())
+    queue: t.Choices = setting("Only this queue's jobs.", ())
+    account: t.Choices = setting("Only this account's jobs.", ())
+    owner: t.Choices = setting("Only this owner's jobs.", ())
+    job_set: t.Choices = setting("Only this job set's jobs.", ())
     site: SiteFile | None = setting(
         "The site file, with rates, accounts, capacity and budgets. Its zone is the default.", None
     )

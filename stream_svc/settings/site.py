@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -51,12 +50,6 @@ def _accounts(value: object, info: ValidationInfo) -> Accounts:
     return read_accounts((info.context or Path()) / Path(value).expanduser())
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-# Not split at commas, which a job's own names may have.
-Choices = Annotated[tuple[t.Name, ...], BeforeValidator(_listed), t.Shown("NAME", repeatable=True)]
 Days = Annotated[Stretch, PlainValidator(_days)]
 Amount = Annotated[Decimal, Field(ge=0, lt=10**15)]
 
@@ -66,7 +59,7 @@ class _Table(BaseModel):
 
 
 class _Dated(_Table):
-    first: Days | None = Field(None, alias="from")
+    first: Days | None = Field(default=None, alias="from")
 
     @property
     def first_day(self) -> date:
@@ -74,11 +67,11 @@ class _Dated(_Table):
 
 
 class Rate(_Dated):
-    cluster: Choices = ()
-    queue: Choices = ()
-    account: Choices = ()
-    priority_class: Choices = ()
-    gpu_type: Choices = ()
+    cluster: t.Choices = ()
+    queue: t.Choices = ()
+    account: t.Choices = ()
+    priority_class: t.Choices = ()
+    gpu_type: t.Choices = ()
     cpu_hour: Amount = Decimal(0)
     gpu_hour: Amount = Decimal(0)
     gib_hour: Amount = Decimal(0)
@@ -154,13 +147,13 @@ class Site(_Table):
     currency: t.Name | None = None
     timezone: t.Zone = ZoneInfo("UTC")
     accounts: Annotated[Accounts, PlainValidator(_accounts)] = Accounts()
-    free: Choices = ()
-    administrators: Choices = ()
-    managers: dict[str, Choices] = {}
+    free: t.Choices = ()
+    administrators: t.Choices = ()
+    managers: dict[str, t.Choices] = {}
     """By account."""
-    rates: tuple[Rate, ...] = Field((), alias="rate")
-    capacities: tuple[Capacity, ...] = Field((), alias="capacity")
-    budgets: tuple[Budget, ...] = Field((), alias="budget")
+    rates: tuple[Rate, ...] = Field(default=(), alias="rate")
+    capacities: tuple[Capacity, ...] = Field(default=(), alias="capacity")
+    budgets: tuple[Budget, ...] = Field(default=(), alias="budget")
 
     def midnight(self, day: date) -> datetime:
         return datetime.combine(day, time(), self.timezone)

@@ -59,6 +59,10 @@ def items(value: object) -> list[str]:
     return [item.strip() for text in texts for item in str(text).split(",") if item.strip()]
 
 
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _address(value: object) -> Address:
     match = re.fullmatch(r"(?:\[([^]]+)\]|([^\s:/]*)):(\d{1,5})", str(value).strip())
     if not match or int(match[3]) > 65535:
@@ -170,6 +174,8 @@ Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Shown("SIZE")]
 Count = Annotated[int, Field(gt=0), Shown("N")]
 Name = Annotated[str, Field(min_length=1), Shown("NAME")]
 Names = Annotated[tuple[str, ...], BeforeValidator(items), Shown("NAME", repeatable=True)]
+# Not split at commas, which a job's own names may have.
+Choices = Annotated[tuple[Name, ...], BeforeValidator(_listed), Shown("NAME", repeatable=True)]
 Places = Annotated[tuple[str, ...], BeforeValidator(items), Shown("PLACE=OFFSET", repeatable=True)]
 Pairs = Annotated[tuple[str, ...], BeforeValidator(items), Shown("KEY=VALUE", repeatable=True)]
 Listen = Annotated[Address, BeforeValidator(_address), Shown("HOST:PORT")]
