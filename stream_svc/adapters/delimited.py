@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -39,11 +40,11 @@ def rows_of(piece: Piece, header: Header) -> Iterator[tuple[int, RawRecord]]:
         cells = lines.cells(line, delimiter, len(header.names))
         if cells is None:
             yield number, Reject("a quoted cell of this row is never closed", line.encode())
-        elif not any(cells) or cells == header.names:  # files get concatenated
+        elif not any(cells) or _trimmed(cells) == header.names:  # files get concatenated
             pass
         elif not header.names:
             if sum(map(bool, cells)) > 1:
-                header.names, header.delimiter = _checked(cells, piece.source), delimiter
+                header.names, header.delimiter = _checked(_trimmed(cells), piece.source), delimiter
         else:
             header.delimiter = delimiter
             yield number, _as_record(cells, header.names, line)
@@ -73,6 +74,11 @@ def _delimiter_of(line: str) -> str | None:
     return best if best in bare and not is_remark else None
 
 
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without the empty ones at the end. One must not be empty."""
+    return cells[: max(n for n, cell in enumerate(cells, 1) if cell)]
+
+
 def _checked(names: list[str], source: str) -> list[str]:
     for name in filter(None, names):
         if names.count(name) > 1:
@@ -81,8 +87,7 @@ def _checked(names: list[str], source: str) -> list[str]:
 
 
 def _as_record(cells: list[str], names: list[str], line: str) -> RawRecord:
-    width = len(names) - next((n for n, name in enumerate(reversed(names)) if name), 0)
-    if len(cells) < width or any(cells[len(names) :]):
+    if len(cells) < (width := len(names)) or any(cells[width:]):
         reason = (
             f"the row has {len(cells)} cells, but the header has {width}, from {names[0][:60]!r}"
         )
@@ -107,21 +112,18 @@ class _Lines:
         """Of the row that begins with this line."""
         if '"' not in line:
             return [cell.strip() for cell in line.split(delimiter)]
-        reader = csv.reader(self._from(line), delimiter=delimiter, skipinitialspace=True)
+        read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
         try:
-            cells = next(reader)
+            cells = next(reader := read(self._from(line), strict=True))
+            if (more := reader.line_num - 1) and wanted and len(cells) < wanted:
+                return None
         except csv.Error:
-            return None
-        more = reader.line_num - 1
-        if more and (len(cells) != wanted or not self._closes(more)):
-            return None
+            if line.count('"') % 2 or "\r" in line:
+                return None
+            cells, more = next(read([line])), 0  # something follows a closing quote
         for _ in range(more):
             self._ahead.popleft()
         return [cell.strip() for cell in cells]
-
-    def _closes(self, more: int) -> bool:
-        """A whole row has its quotes in pairs, so it is not the end of another."""
-        return str(self._ahead[more - 1][1]).count('"') % 2 == 1
 
     def _from(self, line: str) -> Iterator[str]:
         yield line + "\n"

@@ -55,7 +55,8 @@ class Events(Adapter):
             return
         # A decoder of its own: fingerprints ignore logical types, so two files' can collide.
         decoder = self._new_decoder()
-        for numbers, records in _in_chunks(self.records_of(piece, decoder)):
+        numbered = self.records_of(piece, decoder, may_be_a_table="" in self.options.mappings)
+        for numbers, records in _in_chunks(numbered):
             lines = np.array(numbers) + (piece.first_line - 1)
             decoded = self._decode(decoder, frame(records))
             if decoded.skipped:
@@ -64,14 +65,14 @@ class Events(Adapter):
                 yield Translated(piece.source, int(lines[position]), value)
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
 
-    def records_of(self, piece: Piece, decoder: Decoder) -> Iterable[tuple[int, RawRecord]]:
+    def records_of(
+        self, piece: Piece, decoder: Decoder, *, may_be_a_table: bool
+    ) -> Iterable[tuple[int, RawRecord]]:
         """Each with its line. The decoder gets a container's schema."""
         if piece.starts_a_file:
             self._headers.pop(piece.source, None)
             head = piece.stream.peek(2**16)
-            if decoder.mapping_of("") and not (
-                head.startswith(_AVRO) or _STARTS_AS_JSON.match(head)
-            ):
+            if may_be_a_table and not (head.startswith(_AVRO) or _STARTS_AS_JSON.match(head)):
                 self._headers[piece.source] = delimited.Header(list(self.options.columns))
         if header := self._headers.get(piece.source):
             return delimited.rows_of(piece, header)

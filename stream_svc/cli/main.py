@@ -24,6 +24,7 @@ from stream_svc.settings.commands import (
     SimulateSettings,
     VerifySettings,
 )
+from stream_svc.settings.preview import PreviewSettings
 from stream_svc.settings.serve import ServeSettings
 
 
@@ -104,6 +105,23 @@ def forward(sources: tuple[str, ...], **flags: Any) -> None:
     with interruptible_display() as display:
         forwarded = asyncio.run(command.forward(settings, list(sources), display))
     report_forwarding(forwarded, settings)
+
+
+@commands.command()
+@click.argument("file", required=False)
+@flags_of(PreviewSettings)
+def preview(file: str | None, **flags: Any) -> None:
+    """Show what a file or a topic would come to, and write nothing.
+
+    Give a FILE, or - for stdin, or --brokers and --topic. It shows some records beside their
+    events, the jobs that result, and what is skipped or rejected. For records that are not job
+    events, it prints a starter for --mapping.
+    """
+    settings = settings_from(PreviewSettings, flags)
+    from stream_svc.cli.preview_view import report_preview
+    from stream_svc.preview import command
+
+    report_preview(asyncio.run(command.preview(settings, file)), settings)
 
 
 @commands.command()

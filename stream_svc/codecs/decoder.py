@@ -75,6 +75,7 @@ class Decoder:
         self.times, self._default_cluster = TimeReader(zone), default_cluster
         self._mappings = mappings or {}
         self.doubts = sorted({doubt for one in self._mappings.values() for doubt in one.doubts})
+        self._schemas: dict[tuple[str, bytes], Any] = {}
         self._to_json: dict[tuple[str, bytes], ToJson | str] = {}
         self._lenient = LenientDecoder(self.times, default_cluster)
         self._json = JsonReader(self.times, self._lenient, default_cluster)
@@ -97,11 +98,8 @@ class Decoder:
                 self._avro[key] = AvroReader(AvroSchema(schema), size, self._lenient)
             except BadRecordError as error:
                 self._avro[key] = f"{name}: {error}"
-        if self.mapping_of(topic) or (self._mappings and not topic):
-            try:
-                self._to_json[key] = converter(schema)
-            except BadRecordError as error:
-                self._to_json[key] = f"{name}: {error}"
+        self._schemas[key] = schema
+        self._to_json.pop(key, None)
 
     def mapping_of(self, topic: str) -> "SqlMapping | None":
         return self._mappings.get(topic) or self._mappings.get("")
@@ -143,7 +141,7 @@ class Decoder:
             return framed.values, {}
         values, rejects = framed.values.to_pylist(), {}
         for header, positions in framed.groups.items():
-            convert = self._to_json.get((framed.topic, header)) or self._to_json.get(("", header))
+            convert = self._converter(framed.topic, header)
             for at in positions.tolist() if header != JSON else ():
                 if header in (NO_RECORD, wire.REFUSED_HEADER):
                     if (record := framed.record(at)) is not None:
@@ -185,6 +183,15 @@ class Decoder:
         extra = len(events) + len(rejects) + len(auxiliary) + skipped - len(values)
         rejects = dict(sorted(rejects.items()))
         return Decoded(events, record_of[kept], rejects, auxiliary, skipped, extra)
+
+    def _converter(self, topic: str, header: bytes) -> ToJson | str | None:
+        key = (topic, header) if (topic, header) in self._schemas else ("", header)
+        if key in self._schemas and key not in self._to_json:
+            try:
+                self._to_json[key] = converter(self._schemas[key])
+            except BadRecordError as error:
+                self._to_json[key] = f"{schema_name(header)}: {error}"
+        return self._to_json.get(key)
 
     def _reader(self, topic: str, header: bytes) -> AvroReader | str | None:
         return self._avro.get((topic, header)) or self._avro.get(("", header))

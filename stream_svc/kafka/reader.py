@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -165,12 +166,12 @@ class Reader:
 class KafkaHistory:
     """A `TopicHistory` that reads from the brokers."""
 
-    def __init__(self, brokers: Brokers, topic: str) -> None:
+    def __init__(self, brokers: Brokers, topic: str, *, with_context: bool = False) -> None:
         self._topic = topic
         self._damaged: set[tuple[TopicPartition, int]] = set()
         self._unused: set[tuple[int, int]] = set()
         columns = WholeBatches(
-            read_batches,
+            partial(read_batches, with_context=with_context),
             lambda tp, offset: self._damaged.add((tp, offset)),
             lambda tp, offset: self._unused.add((tp.partition, offset)),
         )

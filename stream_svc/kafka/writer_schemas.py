@@ -92,8 +92,7 @@ class WriterSchemas:
         is_from_a_header = any(sent.startswith(header) for sent in framed.ids_in_headers)
         try:
             schema = await self._registry.schema(Wanted(header, framed.topic, is_from_a_header))
-            is_protobuf = isinstance(schema, OtherSchema) and schema.kind == "PROTOBUF"
-            if is_protobuf and self._decoder.mapping_of(framed.topic):
+            if isinstance(schema, OtherSchema) and schema.kind == "PROTOBUF":
                 schema = await _with_descriptors(schema)
             self._decoder.add_schema(header, schema, framed.topic)
         except (BadRecordError, UnavailableError) as error:

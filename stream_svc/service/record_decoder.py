@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from stream_svc.codecs.decoder import Decoded, Decoder
 from stream_svc.codecs.framing import Framed
+from stream_svc.codecs.reject_causes import RecentReject, RejectCauses
 from stream_svc.codecs.times import ASSUMED_UTC
 from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.model.tables import reject_rows, without_payloads
-from stream_svc.service.reject_causes import RecentReject, RejectCauses
 
 _RECENT_REJECTS, _SKIPS_TO_WARN_OF = 20, 100
 

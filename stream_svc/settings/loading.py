@@ -22,6 +22,7 @@ from stream_svc.settings.commands import (
     SimulateSettings,
     VerifySettings,
 )
+from stream_svc.settings.preview import PreviewSettings
 from stream_svc.settings.serve import ServeSettings
 from stream_svc.settings.types import Shown, nearest
 
@@ -29,6 +30,7 @@ COMMANDS: dict[str, type[Settings]] = {
     "run": RunSettings,
     "ingest": IngestSettings,
     "forward": ForwardSettings,
+    "preview": PreviewSettings,
     "demo": DemoSettings,
     "simulate": SimulateSettings,
     **query.COMMANDS,

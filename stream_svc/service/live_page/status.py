@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stream_svc.clock import wall_micros
+from stream_svc.codecs.reject_causes import RecentReject, without_quotations
 from stream_svc.columnar.arrays import Floats
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
@@ -19,7 +20,6 @@ from stream_svc.metrics.samples import Readings
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.service.gauges import partition_gauges
 from stream_svc.service.partition import Partition
-from stream_svc.service.reject_causes import RecentReject, without_quotations
 from stream_svc.service.replica import Replica
 from stream_svc.stream.operator import StreamOperator
 

@@ -10,13 +10,13 @@ import pytest
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
+from stream_svc.codecs.reject_causes import RecentReject, RejectCauses, without_quotations
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.live_page import page as figures
 from stream_svc.service.live_page import status as live_status
 from stream_svc.service.live_page.page import LivePage
 from stream_svc.service.live_page.status import job_figures
-from stream_svc.service.reject_causes import RecentReject, RejectCauses, without_quotations
 from tests.support.events import as_json, event
 
 

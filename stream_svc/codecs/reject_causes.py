@@ -1,4 +1,4 @@
-"""A replica's rejects by cause, with none of the values that their reasons quote."""
+"""Rejects by cause, with none of the values that their reasons quote."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ class RejectCauses:
 
     def add(self, rejects: Iterable[RecentReject]) -> None:
         for reject in rejects:
-            cause = _PLACE_OR_SIZE.sub("…", without_quotations(reject.reason))
+            cause = cause_of(reject.reason)
             if cause not in self._causes and len(self._causes) >= _MOST_CAUSES:
                 cause = _OTHER_CAUSES
             count, _ = self._causes.get(cause, (0, None))
@@ -40,6 +40,10 @@ class RejectCauses:
     def most_common(self) -> list[tuple[int, RecentReject]]:
         """Each cause's count and its latest reject. Any thread may ask."""
         return sorted(self._causes.copy().values(), key=lambda one: (-one[0], one[1].reason))
+
+
+def cause_of(reason: str) -> str:
+    return _PLACE_OR_SIZE.sub("…", without_quotations(reason))
 
 
 def without_quotations(reason: str) -> str:
