@@ -15,6 +15,7 @@ from stream_svc.metrics import catalog as m
 from stream_svc.metrics.catalog import OTHER, Metric
 from stream_svc.metrics.grouping import Groups, Labels, columns_of, group_rows
 from stream_svc.metrics.samples import Readings, Unsent
+from stream_svc.metrics.spans import UnsentSpans
 from stream_svc.model.array_ranges import element_counts
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.lifecycle import State
@@ -35,6 +36,7 @@ class Recorder:
         self.constants: Readings = {}
         self.unsent: Unsent | None = None
         """Set it to collect what DogStatsD is to be sent."""
+        self.unsent_spans = UnsentSpans()
         for metric, label_sets in m.STARTING_AT_ZERO.items():
             self._add(metric, ((labels, 0) for labels in label_sets))
 

@@ -6,7 +6,7 @@ import time
 from stream_svc.clock import wall_micros
 from stream_svc.metrics import catalog as m
 from stream_svc.metrics.exporters.prometheus import exposition
-from stream_svc.metrics.exporters.pusher import Gauges
+from stream_svc.metrics.exporters.sink import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.event import MICROS_PER_SECOND

@@ -41,7 +41,7 @@ class OperatorPool:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def keep_for_last_push(self, stream: str) -> None:
-        if self._settings.graphite or self._settings.dogstatsd:
+        if self._settings.graphite or self._settings.dogstatsd or self._settings.otlp:
             self.stopped[stream] = (time.monotonic(), self.active[stream])
 
     def reorder_room_bytes(self, operator: StreamOperator) -> int:

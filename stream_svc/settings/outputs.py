@@ -1,10 +1,12 @@
 """The settings of the pushed outputs, job sets and the compatibility profiles."""
 
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, model_validator
 
+from stream_svc.errors import SettingsError
 from stream_svc.settings import types as t
 from stream_svc.settings.base import Settings, setting
 
@@ -35,6 +37,18 @@ def _graphite(value: object) -> GraphiteAddress:
     return GraphiteAddress(_receiver(address), plaintext=scheme == "tcp+text")
 
 
+def _collector(url: str) -> str:
+    if "@" in url:
+        raise ValueError("give the login in OTEL_EXPORTER_OTLP_HEADERS, and not in the URL")
+    try:
+        is_installed = find_spec("opentelemetry.exporter.otlp.proto.http") is not None
+    except ModuleNotFoundError:
+        is_installed = False
+    if not is_installed:
+        raise ValueError("it needs the extra otlp: pip install '.[otlp]' in a clone")
+    return url.removesuffix("/v1/metrics").removesuffix("/v1/traces")
+
+
 def _profiles(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in set(names) - set(PROFILES):
         raise ValueError(f"{name!r} is not one of {', '.join(PROFILES)}")
@@ -50,6 +64,10 @@ class OutputSettings(Settings):
     dogstatsd: Annotated[t.Address, BeforeValidator(_receiver), t.Shown("HOST:PORT")] | None = (
         setting("Push metrics to a DogStatsD receiver.", None)
     )
+    otlp: Annotated[t.HttpUrl, AfterValidator(_collector), t.Shown("URL")] | None = setting(
+        "Push metrics as OTLP over HTTP, to a URL such as http://collector:4318.", None
+    )
+    otlp_traces: bool = setting("Also send each job to --otlp as a trace.", False)
     push_interval: t.PositiveDuration = setting("How often to push metrics.", "10s")
     replica: t.Name | None = setting(
         "This process's tag in pushed metrics. By default, HOST-PORT or HOST-ingest.", None
@@ -66,3 +84,9 @@ class OutputSettings(Settings):
     icecube_sites: Annotated[Path, t.Shown("FILE")] | None = setting(
         "With --compat icecube, a TOML or JSON table of sites by resource name or domain.", None
     )
+
+    @model_validator(mode="after")
+    def _traces_have_a_collector(self) -> Self:
+        if self.otlp_traces and not self.otlp:
+            raise SettingsError("--otlp-traces needs --otlp")
+        return self

@@ -15,6 +15,7 @@ from stream_svc.stream.compat.jqueuer import JQueuer, JQueuerMetrics
 from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.trackers.job_sets import JobSets
 from stream_svc.stream.trackers.pool import Pools
+from stream_svc.stream.trackers.traces import Traces
 from stream_svc.stream.trackers.tracker import Inherited, Tracker
 
 
@@ -23,6 +24,7 @@ class OperatorFactory:
         self._profiles, self.recorder = settings.compat, recorder
         self._ttl = round(settings.job_set_ttl * MICROS_PER_SECOND)
         self._is_pushing = bool(settings.graphite or settings.dogstatsd)
+        self._is_tracing = settings.otlp_traces
         self._sites = sites_in(settings.icecube_sites)
         self._jqueuer = JQueuer(recorder, settings.jqueuer_max_series, self._ttl)
         recorder.constants[catalog.OPEN_LIMIT] = {(): settings.max_open_jobs}
@@ -35,6 +37,8 @@ class OperatorFactory:
         trackers: list[Tracker] = [sets, pools]
         if self._is_pushing:
             trackers.append(Inherited(self.recorder.job_gauges([engine.state], now_micros=0)))
+        if self._is_tracing:
+            trackers.append(Traces(engine, self.recorder))
         if "armada" in self._profiles:
             trackers.append(ArmadaEvents())
         if "condor-graphite" in self._profiles:

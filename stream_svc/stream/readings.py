@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from stream_svc.metrics import catalog
-from stream_svc.metrics.exporters.pusher import Gauges
+from stream_svc.metrics.exporters.sink import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.stream.operator import StreamOperator

@@ -3,35 +3,19 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
 
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.exporters.dogstatsd import DogStatsD
 from stream_svc.metrics.exporters.graphite import Graphite
-from stream_svc.metrics.exporters.sink import Push, PushError, Sink
+from stream_svc.metrics.exporters.sink import Gauges, Push, PushError, ReadGauges, Sink
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings, Sample, Unsent, samples_of
 from stream_svc.settings.outputs import OutputSettings
 
 _TICK_SECONDS = 1
-
-
-class Gauges(NamedTuple):
-    by_stream: dict[str, Readings]
-    """Parts of sums. Tagged by stream, a partition's new owner overwrites its old one's."""
-    whole: Readings
-    """Those that only one replica reports."""
-    inherited: Mapping[str, Readings] = {}
-    """What a stream's gauges were when this process took it on."""
-    given_up: Mapping[str, Readings] = {}
-    """What they were when this process left it."""
-
-
-ReadGauges = Callable[[catalog.Output, bool], Awaitable[Gauges]]
-"""Given the sink's name, and whether this is the last push."""
 
 
 class Pusher:
@@ -133,6 +117,13 @@ async def pushing(
         )
         for sink in sinks
     ]
+    if settings.otlp:
+        from stream_svc.metrics.exporters.otlp import Otlp  # it needs the extra
+
+        otlp = Otlp(settings.otlp, replica, recorder)
+        tasks.append(asyncio.create_task(otlp.push_metrics(gauges, settings.push_interval, stop)))
+        if settings.otlp_traces:
+            tasks.append(asyncio.create_task(otlp.push_spans(recorder.unsent_spans, stop)))
     try:
         yield
         stop.set()

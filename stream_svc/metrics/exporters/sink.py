@@ -1,14 +1,29 @@
 """What a sink is given, and the packing and escaping that the protocols share."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from stream_svc.metrics.catalog import Output
-from stream_svc.metrics.samples import Sample
+from stream_svc.metrics.samples import Readings, Sample
 
 T = TypeVar("T")
+
+
+class Gauges(NamedTuple):
+    by_stream: dict[str, Readings]
+    """Parts of sums. Tagged by stream, a partition's new owner overwrites its old one's."""
+    whole: Readings
+    """Those that only one replica reports."""
+    inherited: Mapping[str, Readings] = {}
+    """What a stream's gauges were when this process took it on."""
+    given_up: Mapping[str, Readings] = {}
+    """What they were when this process left it."""
+
+
+ReadGauges = Callable[[Output, bool], Awaitable[Gauges]]
+"""Given the sink's name, and whether this is the last push."""
 
 
 @dataclass(frozen=True)
