@@ -5,7 +5,7 @@ COPY schemas schemas
 COPY stream_svc stream_svc
 RUN python -m venv --without-pip /opt/stream-svc \
  && python -m pip --python /opt/stream-svc/bin/python \
-    install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[celery]'
+    install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[celery,msk,otlp]'
 
 FROM python:3.11-slim-trixie
 LABEL org.opencontainers.image.title="stream-svc" \

@@ -4,6 +4,10 @@ config:
   # brokers: kafka:9092
   # topic: job-events
   # lake: s3://bucket/lake, or gs://bucket/lake, az://container/lake or a directory
+  # OAuth or MSK's IAM (docs/guides/managed-kafka.md), and OpenTelemetry (docs/guides/opentelemetry.md):
+  # sasl_mechanism: OAUTHBEARER
+  # sasl_oauth_token_url: https://login.example.org/oauth2/token
+  # otlp: http://collector:4318
   http: 0.0.0.0:9464
   log_format: json
 

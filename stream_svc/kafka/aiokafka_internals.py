@@ -6,6 +6,7 @@ imports it too, inside applications that may use aiokafka themselves, so it must
 
 import asyncio
 import struct
+from abc import abstractmethod
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Iterator
 from io import BytesIO
@@ -30,6 +31,7 @@ class UnsupportedAiokafkaError(ImportError, ServiceError):
 
 
 try:
+    from aiokafka.abc import AbstractTokenProvider
     from aiokafka.client import ConnectionGroup
     from aiokafka.codec import gzip_decode, lz4_decode, snappy_decode, zstd_decode
     from aiokafka.conn import AIOKafkaConnection, create_conn, get_ip_port_afi
@@ -58,8 +60,9 @@ __all__ = [
 
 _USED_ATTRIBUTES = {
     AIOKafkaClient: "_conns _get_conn add_topic close cluster get_random_node send set_topics",
-    AIOKafkaConnection: "send",
-    AIOKafkaConsumer: "_client",
+    AIOKafkaConnection: "_requests close send",
+    AIOKafkaConsumer: "_client _fetcher",
+    fetcher.Fetcher: "_select_read_replica",
     AIOKafkaProducer: "_message_accumulator client",
     FetchResult: "_partition_records _topic_partition _update_position check_assignment getall "
     "has_more",
@@ -97,12 +100,12 @@ _ID_CONNECTIONS = "topic ids"  # a group in which no request queues behind a fet
 def new_consumer(**options: Any) -> AIOKafkaConsumer:
     """One that creates no topic, and may have `WholeBatches` as its `value_deserializer`."""
     _patch_fetcher()
-    return _creating_no_topic(AIOKafkaConsumer(**options))
+    return _renewing(_creating_no_topic(AIOKafkaConsumer(**options)), options)
 
 
 def new_producer(**options: Any) -> AIOKafkaProducer:
     """One that creates no topic."""
-    return _creating_no_topic(AIOKafkaProducer(**options))
+    return _renewing(_creating_no_topic(AIOKafkaProducer(**options)), options)
 
 
 async def track_topics(consumer: AIOKafkaConsumer, topics: Collection[str]) -> None:
@@ -147,6 +150,36 @@ def _creating_no_topic(client: Any) -> Any:
     async def get_connection(*args: Any, **kwargs: Any) -> Any:
         if (connection := await connect(*args, **kwargs)) is not None:
             connection.__class__ = _CreatingNoTopic
+        return connection
+
+    inner._get_conn = get_connection
+    return client
+
+
+class RenewingTokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    @abstractmethod
+    async def newest(self) -> object:
+        """Something that changes with each renewal."""
+
+
+def _renewing(client: Any, options: dict[str, Any]) -> Any:
+    """A broker hangs up once a connection's token has expired, and aiokafka cannot log in again.
+
+    So a connection with an older token is replaced, at a moment when it awaits no answer.
+    """
+    if not (tokens := options.get("sasl_oauth_token_provider")):
+        return client
+    inner = _inner_client(client)
+    connect = inner._get_conn
+
+    async def get_connection(*args: Any, **kwargs: Any) -> Any:
+        newest = await tokens.newest()
+        connection = await connect(*args, **kwargs)
+        if getattr(connection, "token", newest) is not newest and not connection._requests:
+            connection.close()
+            connection = await connect(*args, **kwargs)
+        if connection is not None:
+            vars(connection).setdefault("token", newest)
         return connection
 
     inner._get_conn = get_connection
@@ -375,7 +408,7 @@ class IdentityLookup:
     """
 
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
-        self._client = _inner_client(consumer)
+        self._consumer, self._client = consumer, _inner_client(consumer)
         self._fetching_on: dict[int, Any] = {}
         self._leader_epochs: dict[tuple[int, str, int], int] = {}  # as each broker last gave them
 
@@ -387,9 +420,9 @@ class IdentityLookup:
         """Ask the brokers that gave the records: others may not yet know of a new topic."""
         topics: dict[int, set[str]] = {}
         for tp in tps:
-            leader = self._client.cluster.leader_for_partition(tp)
-            node = self._any_broker() if leader in (None, -1) else leader
-            topics.setdefault(node, set()).add(tp.topic)
+            for broker in {self._client.cluster.leader_for_partition(tp), self._read_replica(tp)}:
+                node = self._any_broker() if broker in (None, -1) else broker
+                topics.setdefault(node, set()).add(tp.topic)
         answers = await asyncio.gather(*map(self._ask, topics, topics.values()))
         return {pair for answer in answers for pair in answer.items()}
 
@@ -400,7 +433,12 @@ class IdentityLookup:
         """
         leader = self._client.cluster.leader_for_partition(tp)
         connection = self._client._conns.get((leader, ConnectionGroup.DEFAULT)) or object()
-        return connection, self._leader_epochs.get((leader, tp.topic, tp.partition))
+        brokers = leader, self._read_replica(tp)  # a follower may hear of an election later
+        return connection, [self._leader_epochs.get((b, tp.topic, tp.partition)) for b in brokers]
+
+    def _read_replica(self, tp: TopicPartition) -> Any:
+        """The leader, unless that has named a follower in the client's rack."""
+        return self._consumer._fetcher._select_read_replica(tp)
 
     def _any_broker(self) -> int:
         node: int | None = self._client.get_random_node()

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from aiokafka.errors import KafkaError
@@ -12,7 +13,8 @@ from aiokafka.errors import KafkaError
 from stream_svc.errors import SettingsError, UnavailableError
 from stream_svc.kafka.aiokafka_internals import disconnect
 from stream_svc.kafka.diagnosis import Diagnosis
-from stream_svc.settings.access import KafkaAccess
+from stream_svc.kafka.tokens import Tokens
+from stream_svc.settings.access import Compression, KafkaAccess
 from stream_svc.settings.credentials import Secret, Tls
 
 CONTACT_TIMEOUT_SECONDS = 5
@@ -26,6 +28,12 @@ class Brokers:
 
     addresses: tuple[str, ...]
     access: KafkaAccess = field(default_factory=KafkaAccess, compare=False)
+    rack: str | None = field(default=None, compare=False)
+    compression: Compression = field(default="zstd", compare=False)
+
+    @cached_property
+    def _tokens(self) -> Tokens:
+        return Tokens(self.access)
 
     def __str__(self) -> str:
         return ",".join(self.addresses)
@@ -39,7 +47,10 @@ class Brokers:
         options: dict[str, Any] = {"security_protocol": self.access.protocol}
         if tls := self.access.tls:
             options["ssl_context"] = _CurrentContext.of(tls)
-        if login := self.access.login:
+        if self.access.issuer:
+            options["sasl_mechanism"] = self.access.mechanism
+            options["sasl_oauth_token_provider"] = self._tokens
+        elif login := self.access.login:
             options["sasl_mechanism"] = self.access.mechanism
             options["sasl_plain_username"] = login.username
             options["sasl_plain_password"] = _CurrentPassword(login.password)

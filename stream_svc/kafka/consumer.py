@@ -178,6 +178,7 @@ class GroupMember:
         self._consumer = consumer = new_consumer(
             **brokers.client_options(),
             group_id=group,
+            client_rack=brokers.rack,
             value_deserializer=WholeBatches(
                 partial(read_batches, with_context=with_context),
                 lambda tp, at: self._feeds[tp].note_damage(at),

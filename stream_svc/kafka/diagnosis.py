@@ -21,7 +21,9 @@ from stream_svc.kafka.aiokafka_internals import (
     get_ip_port_afi,
 )
 from stream_svc.kafka.tls_failures import client_certificate_failure, tls_failure
+from stream_svc.kafka.tokens import NoTokenError
 from stream_svc.settings.access import KafkaAccess, protocol_named
+from stream_svc.settings.token_issuers import MskSigner
 
 _FAILURES = (KafkaError, OSError)
 _CHECK_THE_ADDRESS = "Check the address, and that the broker is up."
@@ -71,21 +73,21 @@ class Diagnosis:
             offered = await _mechanisms(address, context)
         except _FAILURES as error:
             raise _Found(await self._why_not_connected(address, error)) from None
-        if offered and not access.login:
+        if offered and not access.uses_sasl:
             raise _Found(
                 f"it requires a SASL login ({', '.join(offered)}). {self._set(bool(context), True)}"
                 f", and give {access.spell('sasl_username')} and {access.spell('sasl_password')}."
             )
-        if access.login and not offered:
+        if access.uses_sasl and not offered:
             raise _Found(f"this listener does not use SASL. {self._set(bool(context), False)}.")
-        if access.login and access.mechanism not in offered:
+        if access.uses_sasl and access.mechanism not in offered:
             raise _Found(
                 f"it does not offer the SASL mechanism {access.mechanism}, only "
                 f"{', '.join(offered)}. Set {access.spell('sasl_mechanism')}."
             )
 
     async def _why_not_connected(self, address: _Address, error: Exception) -> str:
-        tls, sasl = self._access.tls, bool(self._access.login)
+        tls, sasl = self._access.tls, self._access.uses_sasl
         if isinstance(error, socket.gaierror):
             return f"the host name does not resolve. {_CHECK_THE_ADDRESS}"
         if tls and (failure := tls_failure(error, tls, address[0])):
@@ -118,9 +120,16 @@ class Diagnosis:
         try:
             async with _connection(address, **self._options) as connection:
                 metadata = await connection.send(MetadataRequest([]))
-        except SaslAuthenticationFailed:
+            if not metadata.brokers:  # how a broker answers once, before it hangs up
+                raise KafkaError
+        except NoTokenError as error:
+            raise _Found(error.args[0]) from None
+        except KafkaError as error:
             # The broker's own text is left out: it can quote what it was sent.
-            if not (login := self._access.login):
+            if self._access.issuer:  # aiokafka misses this refusal, and fails at its next request
+                self._options["sasl_oauth_token_provider"].renew_soon()
+                raise _Found(f"it refuses the token. {self._about_the_token()}") from None
+            if not (isinstance(error, SaslAuthenticationFailed) and (login := self._access.login)):
                 raise
             raise _Found(
                 f"authentication failed: wrong user name or password for {login.username!r} with "
@@ -128,6 +137,18 @@ class Diagnosis:
                 f"{login.password.name}, and that the user has this mechanism."
             ) from None
         return [(host, port) for _, host, port, *_ in metadata.brokers]
+
+    def _about_the_token(self) -> str:
+        spell = self._access.spell
+        if isinstance(signer := self._access.issuer, MskSigner):
+            return (
+                "Check that the AWS identity is allowed kafka-cluster:Connect, and that the "
+                f"cluster is in {signer.region} ({spell('sasl_aws_region')})."
+            )
+        names = (spell(f"sasl_oauth_{name}") for name in ("scope", "audience", "extension"))
+        return (
+            f"Check that the broker trusts its issuer, and what it expects of {', '.join(names)}."
+        )
 
     def _set(self, tls: bool, sasl: bool) -> str:
         name = self._access.spell("security_protocol")

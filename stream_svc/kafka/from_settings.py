@@ -8,11 +8,18 @@ import aiohttp
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.registry import Registry
-from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
+from stream_svc.settings.kafka import (
+    ConsumerSettings,
+    KafkaSettings,
+    ProducerSettings,
+    RegistrySettings,
+)
 
 
 def brokers_of(settings: KafkaSettings) -> Brokers:
-    return Brokers(settings.brokers, settings.kafka_access)
+    rack = settings.client_rack if isinstance(settings, ConsumerSettings) else None
+    compression = settings.compression if isinstance(settings, ProducerSettings) else "zstd"
+    return Brokers(settings.brokers, settings.kafka_access, rack, compression)
 
 
 @asynccontextmanager

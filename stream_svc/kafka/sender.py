@@ -25,6 +25,8 @@ from stream_svc.kafka.connection import (
 from stream_svc.model.event import MAX_RECORD_BYTES
 
 LONGEST_PAUSE_SECONDS = 2
+_REQUEST_BYTES, _RECORD_OVERHEAD_BYTES = 900_000, 16
+"""Event Hubs, which has no zstd, hangs up on a request of over 1 MB."""
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 
@@ -47,13 +49,17 @@ class Sender:
     async def connect(self) -> AIOKafkaProducer:
         """Raise UnavailableError unless the brokers and the topic are there."""
         if self._producer is None:
+            codec = self._brokers.compression
             producer = new_producer(
                 **self._brokers.client_options(),
                 acks="all",
-                compression_type="zstd",
+                compression_type=None if codec == "none" else codec,
                 max_batch_size=256 * 2**10,
                 max_request_size=2 * MAX_RECORD_BYTES,
                 request_timeout_ms=10_000,
+                # Azure drops a connection in silence once it has been idle for 4 minutes.
+                connections_max_idle_ms=180_000,
+                metadata_max_age_ms=180_000,
             )
             try:
                 await self._start(producer)
@@ -113,8 +119,13 @@ class Sender:
         """For each message, Kafka's acknowledgement or the exception."""
         producer = await self.connect()
         receipts, unsent = [], []
+        is_limited, unflushed_bytes = self._brokers.compression != "zstd", 0
         for key, value in messages:
             try:
+                unflushed_bytes += (size := len(key) + len(value) + _RECORD_OVERHEAD_BYTES)
+                if is_limited and unflushed_bytes > _REQUEST_BYTES:
+                    await producer.flush()
+                    unflushed_bytes = size
                 receipts.append(await producer.send(self._topic, value, key))
             except MessageSizeTooLargeError as error:
                 receipts.append(asyncio.sleep(0, result=error))

@@ -4,7 +4,7 @@ A credential that the protocol would not use is refused: its owner believes the 
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 from stream_svc.errors import SettingsError
@@ -17,6 +17,10 @@ from stream_svc.settings.credentials import (
     Tls,
     flag_or_variable,
 )
+from stream_svc.settings.token_issuers import MskSigner, OAuthServer
+
+Compression = Literal["zstd", "lz4", "snappy", "gzip", "none"]
+_ONLY_FOR = {"OAUTHBEARER": "sasl_oauth_", "AWS_MSK_IAM": "sasl_aws_"}
 
 
 class Login(NamedTuple):
@@ -34,6 +38,8 @@ class KafkaAccess:
     login: Login | None = None
     mechanism: str = MECHANISMS[0]
     spell: Spelling = field(default=flag_or_variable, repr=False)
+    issuer: OAuthServer | MskSigner | None = None
+    """Of the tokens for OAUTHBEARER. To an OAuth server, `login` is a client id and secret."""
 
     @classmethod
     def of(cls, options: Options) -> Self:
@@ -49,13 +55,26 @@ class KafkaAccess:
                 f"{unused[0]} is not used with {protocol}: "
                 f"set {spell('security_protocol')} to {needed}"
             )
-        login = _login(options, "sasl_", needed_by=protocol) if sasl else None
         mechanism = options.choice("sasl_mechanism", MECHANISMS)
-        return cls(options.tls("tls_") if tls else None, login, mechanism, spell)
+        for other, prefix in _ONLY_FOR.items():
+            if other != mechanism and (unused := options.given(prefix)):
+                raise SettingsError(f"{unused[0]} needs {spell('sasl_mechanism')} {other}")
+        secured = options.tls("tls_") if tls else None
+        if mechanism == "AWS_MSK_IAM":
+            for stray in options.given("sasl_username", "sasl_password"):
+                raise SettingsError(f"{stray} is not used with {mechanism}, which takes AWS's keys")
+            return cls(secured, None, "OAUTHBEARER", spell, MskSigner.of(options))
+        login = _login(options, "sasl_", needed_by=protocol) if sasl else None
+        issuer = OAuthServer.of(options) if mechanism == "OAUTHBEARER" else None
+        return cls(secured, login, mechanism, spell, issuer)
+
+    @property
+    def uses_sasl(self) -> bool:
+        return bool(self.login or self.issuer)
 
     @property
     def protocol(self) -> str:
-        return protocol_named(tls=bool(self.tls), sasl=bool(self.login))
+        return protocol_named(tls=bool(self.tls), sasl=self.uses_sasl)
 
     def read_files(self) -> None:
         """Raise SettingsError unless they are usable."""
@@ -63,6 +82,8 @@ class KafkaAccess:
             self.tls.context()
         if self.login:
             self.login.password.reveal()
+        if isinstance(self.issuer, OAuthServer):
+            self.issuer.tls.context()
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from stream_svc.settings.base import (
     Settings,
     setting,
 )
-from stream_svc.settings.kafka import KafkaSettings, RegistrySettings
+from stream_svc.settings.kafka import ConsumerSettings, ProducerSettings, RegistrySettings
 from stream_svc.settings.outputs import OutputSettings
 
 _RESUME_AT = re.compile(r"(.+)/([0-9]+)@([0-9]+)=([0-9]+)")
@@ -74,7 +74,7 @@ class DecodingSettings(RegistrySettings, ReadingSettings):
     )
 
 
-class RunSettings(KafkaSettings, EngineSettings, DecodingSettings):
+class RunSettings(ConsumerSettings, EngineSettings, DecodingSettings):
     topic_pattern: Annotated[re.Pattern[str], t.Shown("REGEX")] | None = setting(
         "Read each topic whose whole name matches this regular expression, new ones included.",
         None,
@@ -177,7 +177,7 @@ class IngestSettings(FileSettings, EngineSettings):
         return self
 
 
-class ForwardSettings(KafkaSettings, FileSettings, DecodingSettings, OutageSettings):
+class ForwardSettings(ProducerSettings, FileSettings, DecodingSettings, OutageSettings):
     """The settings of `forward`."""
 
     topic: t.Topic = setting(TOPIC)
@@ -213,7 +213,7 @@ class ForwardSettings(KafkaSettings, FileSettings, DecodingSettings, OutageSetti
     )
 
 
-class SimulateSettings(KafkaSettings):
+class SimulateSettings(ProducerSettings):
     topic: t.Topic = setting(TOPIC)
     duration: t.Duration | None = setting(
         "Stop this long after the history has been sent, instead of at Ctrl-C.", None

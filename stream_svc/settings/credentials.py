@@ -14,7 +14,7 @@ from typing import Any
 from stream_svc.errors import SettingsError
 
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM")
 _LONGEST_SECRET_BYTES = 64 * 2**10
 _LONGEST_KEY_PASSWORD_BYTES = 1023  # OpenSSL's buffer
 
@@ -133,7 +133,7 @@ class Options:
     """Settings by name, of which those that are None or empty count as not given."""
 
     def __init__(self, values: Mapping[str, Any], spell: Spelling = flag_or_variable) -> None:
-        self._values = {name: value for name, value in values.items() if value not in (None, "")}
+        self._values = {n: value for n, value in values.items() if value not in (None, "", ())}
         self.spell = spell
 
     def get(self, name: str) -> Any:

@@ -6,13 +6,15 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 from stream_svc.settings import types as t
-from stream_svc.settings.access import KafkaAccess, RegistryAccess
+from stream_svc.settings.access import Compression, KafkaAccess, RegistryAccess
 from stream_svc.settings.base import Settings, setting
 from stream_svc.settings.credentials import Options
 
 _ANY_CASE = BeforeValidator(lambda value: str(value).strip().upper())
 _Protocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _ANY_CASE]
-_Mechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _ANY_CASE]
+_Mechanism = Annotated[
+    Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"], _ANY_CASE
+]
 
 
 def _options_of(settings: Settings) -> Options:
@@ -33,10 +35,26 @@ class KafkaSettings(Settings):
     brokers: t.Brokers = setting("Kafka's bootstrap brokers.")
     security_protocol: _Protocol = setting("The protocol of the brokers' listener.", "PLAINTEXT")
     sasl_mechanism: _Mechanism | None = setting("How to log in to Kafka. By default PLAIN.", None)
-    sasl_username: t.Name | None = setting("The user to log in to Kafka as.", None)
+    sasl_username: t.Name | None = setting(
+        "The user to log in to Kafka as, or the OAuth client's id.", None
+    )
     sasl_password: SecretStr | None = None
     sasl_password_file: t.File | None = setting(
-        _file_of("the SASL password", "SASL_PASSWORD"), None
+        _file_of("the SASL password or the OAuth client's secret", "SASL_PASSWORD"), None
+    )
+    sasl_oauth_token_url: Annotated[str, t.Shown("URL")] | None = setting(
+        "With OAUTHBEARER, the OAuth server's token endpoint.", None
+    )
+    sasl_oauth_scope: t.Name | None = setting("The scope to ask that server for.", None)
+    sasl_oauth_audience: t.Name | None = setting("The audience to ask that server for.", None)
+    sasl_oauth_ca_file: t.File | None = setting(
+        "The CAs of that server's certificate, in PEM. By default the system's.", None
+    )
+    sasl_oauth_extension: t.Pairs = setting("A SASL extension to send with the token.", ())
+    sasl_aws_region: t.Name | None = setting(
+        "With AWS_MSK_IAM, the cluster's region. By default it is taken from the brokers' names, "
+        "or else from AWS_REGION.",
+        None,
     )
     tls_ca_file: t.File | None = setting(
         "The CAs of the brokers' certificates, in PEM. By default the system's.", None
@@ -58,6 +76,16 @@ class KafkaSettings(Settings):
     def _kafka_credentials_are_usable(self) -> Self:
         self.kafka_access.read_files()
         return self
+
+
+class ConsumerSettings(KafkaSettings):
+    client_rack: t.Name | None = setting(
+        "This replica's rack or zone, so that Kafka may serve it from a broker there.", None
+    )
+
+
+class ProducerSettings(KafkaSettings):
+    compression: Compression = setting("How to compress what is sent to Kafka.", "zstd")
 
 
 class RegistrySettings(Settings):

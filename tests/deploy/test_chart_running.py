@@ -101,6 +101,7 @@ def test_a_local_lake_is_on_the_claimed_volume(kafka, tmp_path):
 def test_every_pod_s_command_accepts_its_settings_and_finds_its_secrets(example, tmp_path):
     secrets = {
         "lake-credentials": {},
+        "event-hubs": {"connection-string": "Endpoint=sb://my-namespace"},
         "redis": {"password": "of-redis"},
         "kafka-login": {"password": "of-kafka"},
         "kafka-ca": {"ca.crt": trustme.CA().cert_pem.bytes().decode()},

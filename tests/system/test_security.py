@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from aiokafka.conn import create_conn
@@ -22,6 +24,7 @@ from tests.support.commands import Service, cli
 from tests.support.events import SCHEMA, as_json, confluent, consume, event, json_lines, produce
 from tests.support.rows import lake_rows
 from tests.testbed.install import installed
+from tests.testbed.oauth import CLIENT, SECRET, OAuthServer
 from tests.testbed.process import free_port
 from tests.testbed.registry import Registry
 from tests.testbed.secure_kafka import KEY_PASSWORD, PASSWORD, USER, Certificates, SecureKafka
@@ -41,9 +44,24 @@ def certificates(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def broker(tmp_path_factory, certificates):
-    with installed(lambda: SecureKafka(tmp_path_factory.mktemp("kafka"), certificates)) as server:
+def oauth_server(tmp_path_factory):
+    with OAuthServer(tmp_path_factory.mktemp("oauth")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory, certificates, oauth_server):
+    folder = tmp_path_factory.mktemp("kafka")
+    with installed(lambda: SecureKafka(folder, certificates, oauth_server)) as server:
+        yield server
+
+
+@pytest.fixture
+def oauth(oauth_server):
+    """The settings for the listener of that name."""
+    oauth_server.lifetime_seconds, oauth_server.is_down, oauth_server.forms = 3600, False, []
+    login = {"sasl_username": CLIENT, "sasl_password": SECRET, "sasl_mechanism": "OAUTHBEARER"}
+    return SASL_TLS | login | {"sasl_oauth_token_url": oauth_server.token_url}
 
 
 @pytest.fixture(scope="module")
@@ -311,3 +329,51 @@ async def test_a_corrupt_batch_is_named_and_what_came_before_it_is_delivered(
     finally:
         await member.leave()
     assert values == [b"first", b"second"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (WRONG_PASSWORD, "gives no token: it answers invalid_client. Check --sasl-username and"),
+        ({"sasl_oauth_scope": "other"}, "it answers invalid_scope. Check --sasl-oauth-scope"),
+        ({"sasl_oauth_audience": "other"}, "it refuses the token.*--sasl-oauth-audience"),
+        ({"sasl_oauth_token_url": "{}/other"}, "it answers 404. Check --sasl-oauth-token-url"),
+    ],
+)
+async def test_a_mistake_in_oauth_is_named(
+    brokers_at, topic, oauth, oauth_server, mistake, complaint
+):
+    options = oauth | {name: value.format(oauth_server.url) for name, value in mistake.items()}
+    with pytest.raises(UnavailableError, match=complaint) as raised:
+        await join(brokers_at("oauth", options), topic)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_tokens_are_renewed_unnoticed_and_their_server_s_outage_loses_nothing(
+    broker, certificates, oauth, oauth_server, lake, tmp_path, monkeypatch, caplog
+):
+    oauth_server.lifetime_seconds, topic = 4, broker.create_topic()
+    more = {"tls_ca_file": str(certificates.ca), "sasl_oauth_extension": "logicalCluster=lkc-1"}
+    for name, value in (oauth | more | {"sasl_oauth_scope": "jobs"}).items():
+        monkeypatch.setenv(f"STREAM_SVC_{name.upper()}", value)
+    listener = SimpleNamespace(address=broker.listeners["oauth"])
+    flags = ("--reorder-window", "0s", "--flush-interval", "1s")
+    with (
+        Service(listener, topic, lake, tmp_path, *flags) as service,
+        Producer(listener.address, topic) as producer,
+    ):
+        sent, expired_twice_at = 0, time.monotonic() + 2 * (oauth_server.lifetime_seconds + 1)
+        while time.monotonic() < expired_twice_at:
+            producer.send("failed", sent := sent + 1)
+            service.wait_for_metric("records_total", sent, result="accepted")
+        assert "warning" not in service.log and not caplog.records
+        assert service.log.count("following") == 1
+
+        oauth_server.is_down = True
+        service.wait_for_problem("gives no token: it answers 503")
+        producer.send("failed", sent := sent + 1)
+        oauth_server.is_down = False
+        service.wait_for_metric("records_total", sent, result="accepted")
+        service.terminate()
+    assert len(lake_rows(lake, "jobs")) == sent
+    assert {form["scope"] for form in oauth_server.forms} == {"jobs"}

@@ -25,6 +25,7 @@ _LISTENERS = {
     "misnamed": "SSL",  # advertises a name that its certificate lacks
     "sasltls": "SASL_SSL",
     "sasl": "SASL_PLAINTEXT",
+    "oauth": "SASL_SSL",
 }
 
 
@@ -66,7 +67,7 @@ def _key_and_chain(certificate):
 class SecureKafka(Kafka):
     """`address` is its plaintext listener, and `listeners` has all by name."""
 
-    def __init__(self, folder, certificates):
+    def __init__(self, folder, certificates, oauth):
         self.address, controller = f"127.0.0.1:{free_port()}", free_port()
         self.listeners = {name: f"127.0.0.1:{free_port()}" for name in _LISTENERS}
         self.listeners["plaintext"] = self.address
@@ -75,10 +76,10 @@ class SecureKafka(Kafka):
         common = _KAFKA_PROPERTIES.format(
             address=self.address, controller=controller, folder=folder
         )
-        own = self._properties(controller, certificates)
+        own = self._properties(controller, certificates) | oauth.listener_properties("oauth")
         properties.write_text(common + "".join(f"{key}={value}\n" for key, value in own.items()))
         java = [install.java(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        java += ["-cp", install.kafka_classpath()]
+        java += [oauth.java_option, "-cp", install.kafka_classpath()]
         storage = ["kafka.tools.StorageTool", "format", "-t", "c3RyZWFtLXN2Yy10ZXN0cw"]
         for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
             storage += ["--add-scram", f"{mechanism}=[name={USER},password={PASSWORD}]"]

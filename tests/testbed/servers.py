@@ -43,7 +43,7 @@ class Kafka(Process):
         properties = folder / "server.properties"
         properties.write_text(
             _KAFKA_PROPERTIES.format(address=self.address, controller=free_port(), folder=folder)
-            + more_properties
+            + more_properties.replace("{address}", self.address)
         )
         java = [install.java(), "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         java += ["-cp", install.kafka_classpath()]
