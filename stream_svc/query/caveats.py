@@ -117,7 +117,7 @@ def _stale(scope: Scope, condition: str, until: datetime) -> Iterator[tuple[str,
         HAVING jobs > 0 AND heard_at <= {timestamp(until - _STALE_AFTER)} ORDER BY cluster""")
     for row in suspects:
         since = f"date >= DATE '{row['heard_at'].astimezone(UTC).date()}'"
-        sql = f"SELECT max(time) AS t FROM events WHERE {since} AND cluster = $cluster"
+        sql = f"SELECT max(last_at) AS t FROM event_days WHERE {since} AND cluster = $cluster"
         newest = scope.database.rows(sql, cluster=row["cluster"])[0]["t"] or row["heard_at"]
         if (silence := until.astimezone(UTC) - newest) >= _STALE_AFTER:
             yield row["cluster"], plural(row["jobs"], "job"), duration(silence.total_seconds())

@@ -7,8 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -17,8 +16,10 @@ import pyarrow.compute as pc
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.escaping import inert
 from stream_svc.lake.listing import TableFile
-from stream_svc.lake.stores.clouds import cloud_of
-from stream_svc.model.tables import TABLES, Table, added_last
+from stream_svc.model.tables import TABLES, Table
+from stream_svc.query.extracts import EXTRACTS, extract_named
+from stream_svc.query.native_scan import dated_schema, native_root, native_scan
+from stream_svc.query.native_scan import literal as literal
 from stream_svc.query.snapshot import MovedError, Snapshot
 
 T = TypeVar("T")
@@ -31,16 +32,30 @@ _OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Pyt
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
+class Copied(NamedTuple):
+    """A quicker way to the rows of some files."""
+
+    sql: str
+    files: frozenset[TableFile]
+
+
+class Shared(NamedTuple):
+    """What a server keeps for all its sessions."""
+
+    open_jobs: Callable[[], pa.Table] | None = None
+    copied: Callable[[str, list[TableFile]], Copied | None] = lambda name, files: None
+
+
 class Database:
     """A table is attached when a query first names it, since listing one takes time."""
 
     def __init__(self, url: str, zone: str, config: dict[str, Any]) -> None:
         self.snapshot = Snapshot(url)
         self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
-        self._root = _native_root(url)
+        self._root = native_root(url)
         self._attached: set[str] = set()
         self._view = "VIEW"
-        self._shared_open_jobs: Callable[[], pa.Table] | None = None
+        self._shared = Shared()
         self.is_sealed = False
         self.prepared: dict[str, Any] = {}
         """What each temporary table was made for, so that later queries can use it again."""
@@ -52,17 +67,11 @@ class Database:
         except duckdb.Error:
             raise SettingsError(f"DuckDB does not know the time zone {zone!r}") from None
 
-    def session(
-        self, snapshot: Snapshot, open_jobs: Callable[[], pa.Table] | None = None
-    ) -> "Database":
-        """Another connection, with its own tables but within the same memory limit and caches.
-
-        `open_jobs` gives that table, so that the sessions on one snapshot need only one copy.
-        """
+    def session(self, snapshot: Snapshot, shared: Shared) -> "Database":
+        """Another connection, with its own tables but within the same memory limit and caches."""
         other = copy.copy(self)
         other.snapshot, other.connection = snapshot, self.connection.cursor()
-        other._attached, other._view, other._shared_open_jobs = set(), "TEMP VIEW", open_jobs
-        other.prepared = {}
+        other._attached, other._view, other._shared = set(), "TEMP VIEW", shared
         other.prepared = {}
         return other
 
@@ -73,8 +82,26 @@ class Database:
             if name == "open_jobs":
                 self.connection.register(name, self.open_jobs())
             else:
-                self._attach_files(name, TABLES[name], self.snapshot.files(name))
+                self._attach(name, self.snapshot.files(extract_named(name).table))
             self._attached.add(name)
+
+    def _attach(self, name: str, files: list[TableFile]) -> None:
+        if copied := self._shared.copied(name, files):
+            rest = [file for file in files if file not in copied.files]
+            sql = f"{copied.sql} UNION ALL {self.select(name, rest)}" if rest else copied.sql
+        elif name in EXTRACTS:
+            sql = self.select(name, files)
+        else:
+            self._attach_files(name, TABLES[name], files)
+            return
+        self.connection.execute(f"CREATE {self._view} {name} AS {sql}")
+
+    def select(self, name: str, files: list[TableFile]) -> str:
+        """SQL for what these files give a table or an extract."""
+        extract, part = extract_named(name), f"part_{len(self._attached)}"
+        self._attach_files(part, TABLES[extract.table], files)
+        self._attached.add(part)
+        return extract.sql.format(part)
 
     def rows_on(
         self, table: str, dates: Callable[[str], bool], sql: str, **values: object
@@ -82,17 +109,15 @@ class Database:
         """`sql` reads these dates of the table as `part`, and DuckDB plans for no other file."""
         if not (files := [file for file in self.snapshot.files(table) if dates(file.date)]):
             return []
-        name = f"part_{len(self._attached)}"
-        self._attach_files(name, TABLES[table], files)
-        self._attached.add(name)
-        return self.rows(f"WITH part AS NOT MATERIALIZED (FROM {name}) {sql}", **values)
+        part = self.select(table, files)
+        return self.rows(f"WITH part AS NOT MATERIALIZED ({part}) {sql}", **values)
 
     def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
         """Either way of reading skips the dates that a query excludes."""
         if not files:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
-            scan = _native_scan(self.connection, self._root, table, files)
+            scan = native_scan(self.connection, self._root, table, files)
             self.connection.execute(f"CREATE {self._view} {name} AS {scan}")
         else:
             from stream_svc.query.paced_dataset import arrow_scan
@@ -115,7 +140,8 @@ class Database:
     def table(self, sql: str, **values: object) -> pa.Table:
         """Runs the product's own SQL. Users' text is a `literal`, or one of `values` as $name."""
         code = re.sub(r"'[^']*'", "", sql)
-        self.attach(t for t in re.findall(r"(?:FROM|JOIN)\s+(\w+)", code) if t in TABLE_NAMES)
+        named = re.findall(r"(?:FROM|JOIN)\s+(\w+)", code)
+        self.attach(name for name in named if name in TABLE_NAMES or name in EXTRACTS)
         used = {name: values[name] for name in re.findall(r"\$(\w+)", code)}
         result = self.connection.sql(sql, params=used)
         return pa.table({}) if result is None else result.to_arrow_table()
@@ -125,8 +151,8 @@ class Database:
 
     def open_jobs(self, job_id: str | None = None) -> pa.Table:
         """With `job_id`, only some: among them, those that have it as their id or display id."""
-        if self._shared_open_jobs:
-            jobs = self._shared_open_jobs()
+        if self._shared.open_jobs:
+            jobs = self._shared.open_jobs()
             return jobs if job_id is None else _with_id(jobs, job_id)
         jobs, streams = self.snapshot.open_jobs(job_id), self.snapshot.overtaken_streams()
         if not streams or not len(jobs):
@@ -235,48 +261,3 @@ def explained(database: Database) -> Iterator[None]:
         if re.search(r"parquet|\.bin\b|thrift|zstd", cause, re.IGNORECASE):
             cause += ". `stream-svc verify` checks the lake's files."
         raise ServiceError(cause) from None
-
-
-def literal(text: str) -> str:
-    if "\0" in text:  # it would end the statement
-        return f"({' || chr(0) || '.join(map(literal, text.split(chr(0))))})"
-    return "'" + text.replace("'", "''") + "'"
-
-
-def dated_schema(table: Table) -> pa.Schema:
-    return pa.schema(added_last([*table.schema, pa.field("date", pa.date32())]))
-
-
-def _native_root(url: str) -> Path | None:
-    """The lake's directory, unless DuckDB would take part of its name for a pattern or a column."""
-    if cloud_of(url):
-        return None
-    root = Path(url).expanduser().absolute()
-    return None if set(root.as_posix()) & set("*?[=\\") else root
-
-
-def _native_scan(
-    connection: duckdb.DuckDBPyConnection, root: Path, table: Table, files: list[TableFile]
-) -> str:
-    """A SELECT for DuckDB's own reader, which is the faster."""
-    # A file lacks the columns that were added after it. `union_by_name` would allow for that too,
-    # but opens every file, even of the dates that a query excludes.
-    types = connection.from_arrow(table.schema.empty_table()).types
-    columns = (
-        f"{name}: {{name: {name}, type: {literal(str(type_))}, default_value: NULL}}"
-        for name, type_ in zip(map(literal, table.schema.names), types, strict=True)
-    )
-    schema = f"schema = MAP {{{', '.join(columns)}}}"
-    published, parts = [], []
-    for file in files:
-        path = literal(f"{root.as_posix()}/{file.key}")
-        if file.key.endswith(".parquet"):
-            published.append(path)
-        else:
-            day = f"DATE {literal(file.date)}"
-            parts.append(f"SELECT *, {day} AS date FROM read_parquet({path}, {schema})")
-    if published:
-        options = f"{schema}, hive_partitioning = true, hive_types = {{'date': DATE}}"
-        parts.append(f"FROM read_parquet([{', '.join(published)}], {options})")
-    names = ", ".join(f'"{name}"' for name in dated_schema(table).names)
-    return f"SELECT {names} FROM ({' UNION ALL '.join(parts)})"

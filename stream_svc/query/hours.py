@@ -9,10 +9,14 @@ _NEEDED = [resource for resource in SIZE_COLUMNS if resource != "gpu"]
 """Most jobs have no GPU and do not say so. Any other size that is null is unknown."""
 
 
+def _about(scope: Scope) -> object:
+    return scope.period, scope.now, scope.wanted(), scope.site
+
+
 def add_up_hours(scope: Scope, by: Grouping) -> None:
     """Makes the table `run_hours`, which serves any later grouping by some of these columns."""
     prepared = scope.database.prepared
-    about = (scope.period, scope.now, scope.wanted(), scope.site)
+    about = _about(scope)
     was_about, columns = prepared.get("run_hours", (None, ()))
     is_finer_in_time = any(name in CALENDAR for name in columns if name not in by.columns)
     if was_about == about and set(by.columns) <= set(columns) and not is_finer_in_time:
@@ -96,5 +100,10 @@ def uncounted_runs(scope: Scope) -> str:
 
 def unknown_sizes(scope: Scope) -> dict[str, int]:
     """By column, how many runs lack a size that their rate has a price for."""
+    if scope.database.prepared.get("run_hours", (None,))[0] == _about(scope):
+        # Hours by the day count a run on each day, but do show whether there is any to count.
+        lacks = " OR ".join(f"(no_{r} > 0 AND {price_of(r)} > 0)" for r in _NEEDED)
+        if not scope.rows(f"SELECT 1 FROM run_hours WHERE {lacks} LIMIT 1"):
+            return {}
     row = scope.rows(uncounted_runs(scope))[0]
     return {SIZE_COLUMNS[r]: row[f"unpriced_{r}"] for r in _NEEDED if row[f"unpriced_{r}"]}

@@ -15,8 +15,8 @@ from stream_svc.query.scope import Scope, micros, timestamp
 from stream_svc.settings.query import STATES, SearchSettings
 
 BRIEF = (
-    *("cluster", "job_id", "name", "owner", "account", "queue", "state", "submitted_at"),
-    *("wait_seconds", "run_seconds", "cpu", "gpu", "cpu_hours", "cpu_percent"),
+    *("cluster", "job_id", "display_id", "name", "owner", "account", "queue", "state", "reason"),
+    *("submitted_at", "wait_seconds", "run_seconds", "cpu", "gpu", "cpu_hours", "cpu_percent"),
 )
 """The columns that people are shown."""
 _COLUMNS = """

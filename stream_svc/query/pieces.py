@@ -156,9 +156,8 @@ def _split_by_events(scope: Scope, pieces: str) -> None:
         pauses += f"""
             UNION ALL
             SELECT n, epoch_us(time) - {_in_micros("seconds_since_last_event")}, epoch_us(time)
-            FROM events JOIN cut USING (cluster, job_id)
+            FROM pause_ends JOIN cut USING (cluster, job_id)
             WHERE date IN ({", ".join(f"DATE '{row['day']}'" for row in days)})
-                AND previous_event = 'suspended' AND task_id IS NULL
                 AND epoch_us(time) > first AND epoch_us(time) <= last"""
     # If events have been deleted, the pauses that they would have placed are spread evenly.
     scope.table(f"""

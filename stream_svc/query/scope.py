@@ -76,11 +76,15 @@ def in_utc(moment: datetime, zone: ZoneInfo) -> datetime:
 def extent(database: Database, zone: ZoneInfo) -> Period | None:
     """The whole days from the lake's first event or pool snapshot to its last."""
     times: list[datetime] = []
-    for table in ("events", "slots"):
+    ends = {
+        "event_days": ("events", "first_at", "last_at"),
+        "pool_totals": ("slots", "time", "time"),
+    }
+    for extract, (table, first_at, last_at) in ends.items():
         if dates := database.snapshot.dates(table):
-            where = f"date IN (DATE '{dates[0]}', DATE '{dates[-1]}')"
-            sql = f"SELECT min(time) AS first, max(time) AS last FROM {table} WHERE {where}"
-            times += database.rows(sql)[0].values()
+            times += database.rows(f"""
+                SELECT min({first_at}) AS first, max({last_at}) AS last FROM {extract}
+                WHERE date IN (DATE '{dates[0]}', DATE '{dates[-1]}')""")[0].values()
     if not times:
         return None
     first, last = (moment.astimezone(zone).date() for moment in (min(times), max(times)))

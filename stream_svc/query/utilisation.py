@@ -50,9 +50,8 @@ def utilisation(scope: Scope, _: Grouping) -> str:
         pools AS MATERIALIZED (
             SELECT cluster, floor((epoch_us(time) - {start}) / {HOUR})::BIGINT AS n,
                 {each("sum({r}) / count(DISTINCT time) AS {r}_capacity")},
-                100 * sum(cpu_used) FILTER (cpu IS NOT NULL)
-                    / nullif(sum(cpu) FILTER (cpu_used IS NOT NULL), 0) AS pool_cpu_percent
-            FROM slots
+                100 * sum(cpu_used) / nullif(sum(cpu_of_known_use), 0) AS pool_cpu_percent
+            FROM pool_totals
             WHERE date BETWEEN DATE '{earlier.date()}' AND DATE '{period.end.date()}'
                 AND time >= {timestamp(earlier)} AND time < {timestamp(period.end)}
                 AND {scope.wanted("cluster")}
@@ -95,10 +94,10 @@ _OF_CAPACITY = "{r}_capacity, 100 * {r}_hours / nullif({r}_capacity * covered, 0
 def _first_events(scope: Scope) -> str:
     """SQL for when each cluster was first heard of. Before that, nothing is known of its use."""
     first_dates = f"""
-        SELECT cluster, min(date) AS date FROM events
+        SELECT cluster, min(date) AS date FROM event_days
         WHERE date <= DATE '{scope.period.last_date}' AND {scope.wanted("cluster")} GROUP BY ALL"""
     dates = ", ".join(f"DATE '{row['date']}'" for row in scope.rows(first_dates)) or "NULL"
-    return f"SELECT cluster, epoch_us(min(time)) FROM events WHERE date IN ({dates}) GROUP BY ALL"
+    return f"SELECT cluster, epoch_us(first_at) FROM event_days WHERE date IN ({dates})"
 
 
 def _declared(scope: Scope, resource: str) -> str:

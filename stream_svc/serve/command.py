@@ -1,5 +1,6 @@
 """The `serve` command: the routes, and the login that stands before all of them."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -57,7 +58,7 @@ ROUTES: dict[str, View] = {
 
 async def serve(settings: ServeSettings) -> None:
     stop = stop_on_signals()
-    async with site(settings) as address:
+    async with site(settings) as (address, _):
         log.info("serving", url=f"http://{address}/", lake=settings.lake)
         if not settings.user_header and not settings.is_on_loopback:
             log.warning("whoever can reach this address sees every job; see --user-header")
@@ -66,8 +67,8 @@ async def serve(settings: ServeSettings) -> None:
 
 
 @asynccontextmanager
-async def site(settings: ServeSettings) -> AsyncIterator[Address]:
-    """Yields the address that was bound."""
+async def site(settings: ServeSettings) -> AsyncIterator[tuple[Address, Reader]]:
+    """Yields the address that was bound, and what reads the lake."""
 
     static_paths()
     async with reading(settings.lake, settings.zone.key, settings.memory_limit) as reader:
@@ -76,7 +77,11 @@ async def site(settings: ServeSettings) -> AsyncIterator[Address]:
             web.route("*", path, _handler(v, settings, reader)) for path, v in ROUTES.items()
         )
         async with listening(app, settings.http, _POLICY) as address:
-            yield address
+            copying = asyncio.create_task(reader.keep_copying())
+            try:
+                yield address, reader
+            finally:
+                copying.cancel()
 
 
 def _handler(view: View, settings: ServeSettings, reader: Reader) -> Handler:

@@ -3,6 +3,8 @@
 They are gauges, because a correction or an expiry can lower any of them.
 """
 
+import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,9 +18,11 @@ from stream_svc.query.database import Row, rows_of
 from stream_svc.query.pricing import UnpricedError
 from stream_svc.query.runner import ask
 from stream_svc.query.scope import Scope
+from stream_svc.serve.edition import Edition
 from stream_svc.serve.visit import Visit
 
 _BY = ("cluster", "queue", "account")
+_KEPT_SECONDS = 60
 
 
 def _gauge(name: str, doc: str, *labels: str) -> Metric:
@@ -41,13 +45,16 @@ CATALOG = [*_OF_USAGE.values(), _JOBS, _COMMITTED]
 
 
 async def metrics(visit: Visit) -> web.Response:
-    body = await visit.read(
-        visit.parameters(),
-        lambda scope, edition: edition.once(
-            f"metrics of {scope.viewer}",
-            lambda: exposition(_readings(scope), (), with_process=False),
-        ),
-    )
+    """They take a reading of the whole lake, so scrapes share one while the lake stays the same."""
+
+    def read(scope: Scope, edition: Edition) -> tuple[Edition, float, bytes]:
+        read_at, body = edition.metrics.get(visit.viewer, (-math.inf, b""))
+        if (now := time.monotonic()) - read_at > _KEPT_SECONDS:  # running jobs go on counting
+            read_at, body = now, exposition(_readings(scope), (), with_process=False)
+        return edition, read_at, body
+
+    edition, read_at, body = await visit.read(visit.parameters(), read)
+    edition.metrics[visit.viewer] = read_at, body
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
 

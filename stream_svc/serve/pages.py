@@ -21,6 +21,7 @@ from stream_svc.serve import api
 from stream_svc.serve.links import SiteLinks, period_as_given
 from stream_svc.serve.static import static_paths
 from stream_svc.serve.visit import MOST_ROWS, OF_A_SCOPE, OF_A_SEARCH, Visit, only
+from stream_svc.settings.periods import first_day_after
 from stream_svc.settings.query import FILTERS, STATES
 
 TABS = {
@@ -33,6 +34,7 @@ TABS = {
     "efficiency": "Efficiency",
     "job-sets": "Job sets",
     "budgets": "Budgets",
+    "statement": "Statement",
     "completeness": "Completeness",
 }
 _GROUPS = ("account", "owner", "queue", "cluster", "gpu_type", "size", "name")
@@ -60,7 +62,11 @@ async def figures(visit: Visit) -> web.Response:
 
     def read(scope: Scope, _: object) -> web.Response:
         if not (asked.first or asked.to):
-            scope = replace(scope, period=_latest_days(scope))
+            scope = replace(
+                scope, period=_latest_days(scope, 1 if tab == "statement" else _DEFAULT_DAYS)
+            )
+        if tab == "statement":
+            scope = replace(scope, period=_whole_months(scope))
         try:
             return draw(scope, [])
         except UnpricedError as error:  # the hours are right all the same
@@ -134,7 +140,7 @@ def _page(visit: Visit, template: str, title: str, values: dict[str, Any]) -> we
     is_absent = {
         "nodes": visit.viewer,
         "budgets": not (site and site.budgets) or (visit.viewer and not visit.viewer.accounts),
-        "statement": not (site and site.rates) or (visit.viewer and not visit.viewer.accounts),
+        "statement": not (site and site.rates),
     }
     shared = {"visit": visit, "title": title, "static": static_paths(), "filters": FILTERS}
     shared |= {"tabs": {path: name for path, name in TABS.items() if not is_absent.get(path)}}
@@ -153,12 +159,23 @@ def _one_table(links: SiteLinks, table_id: str) -> web.Response:
     return api.csv_response(table_id, rows)
 
 
-def _latest_days(scope: Scope) -> Period:
+def _latest_days(scope: Scope, days: int) -> Period:
     """Of the scope's own period, which is the lake's. One stray time must not move them."""
     whole, zone = scope.period, scope.period.zone
     first = whole.start.astimezone(zone).date()
     last = max(first, min(whole.end - timedelta(seconds=1), scope.now).astimezone(zone).date())
-    return whole_days(max(first, last - timedelta(days=_DEFAULT_DAYS - 1)), last, zone)
+    return whole_days(max(first, last - timedelta(days=days - 1)), last, zone)
+
+
+def _whole_months(scope: Scope) -> Period:
+    """A bill is kept by the month, in the site's zone."""
+    zone, period = scope.site.timezone, scope.period
+    first, last = (
+        t.astimezone(zone).date() for t in (period.start, period.end - timedelta(seconds=1))
+    )
+    return whole_days(
+        first.replace(day=1), first_day_after("month", last) - timedelta(days=1), zone
+    )
 
 
 def _cost_of(scope: Scope, one: History) -> float | None:

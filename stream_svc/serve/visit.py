@@ -12,7 +12,8 @@ from stream_svc.errors import SettingsError
 from stream_svc.query.command import scope_of
 from stream_svc.query.database import Database
 from stream_svc.query.scope import Scope, Viewer
-from stream_svc.serve.reader import Edition, Reader
+from stream_svc.serve.edition import Edition
+from stream_svc.serve.reader import Reader
 from stream_svc.settings.query import FILTERS
 from stream_svc.settings.serve import Parameters, ServeSettings
 from stream_svc.settings.types import nearest

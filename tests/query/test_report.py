@@ -228,3 +228,28 @@ def test_waits_are_by_queue_and_since_a_job_was_eligible(lake, story, report):
     ingest(lake, life("1", *steps, eligible_at=at(9)), ended)
     [row] = table_in(report(lake), "waits-by-queue")
     assert (row["median wait"], row["median eligible wait"]) == ("10h 00m", "2h 00m")
+
+
+def test_with_a_site_file_an_account_gets_its_statement_and_its_budget(lake, report, tmp_path):
+    (site := tmp_path / "site.toml").write_text(
+        'currency = "EUR"\nrate = [{ cpu_hour = 0.5 }]\n'
+        'budget = [{ account = "a", period = "2026", amount = 100 }]'
+    )
+
+    def job(name, start, **fields):
+        return life(name, (start, "running"), (start + 1, "succeeded"), owner=name, **fields)
+
+    ingest(lake, job("ann", -5, account="a", cpu=2), job("bob", 5, account="a", cpu=8))
+    command("bill", "2026-09", "--lake", lake, "--site", site, "--close", "--force")
+    ingest(lake, job("late", -9, account="a", cpu=6), job("other", 5, account="b", cpu=1))
+    flags = "--site", site, "--account", "a", "--now", "2026-11-01"
+    [row] = table_in(
+        path := report(lake, *flags, "--from", "2026-10", "--to", "2026-10"), "statement"
+    )
+    assert (row["cost"], row["adjustment"], row["total"]) == ("4.00", "3.00", "7.00")
+    assert [row["owner"] for row in table_in(path, "statement-by-owner")] == ["bob", "late"]
+    assert table_in(path, "budgets")[0]["left"] == "92"
+    [row] = table_in(
+        path := report(lake, *flags, "--from", "2026-09", "--to", "2026-09"), "statement"
+    )
+    assert (row["total"], "<b>closed</b>" in path.read_text()) == ("1.00", True)

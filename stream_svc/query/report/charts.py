@@ -1,9 +1,11 @@
 """The data of a page's charts, as report.js draws them. Each method gives None for an empty one."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.escaping import inert
 from stream_svc.query import formatting
@@ -129,11 +131,14 @@ def _bars(
 
 
 def _columns(table: pa.Table, unit: str, by: list[str], column: str) -> Chart | None:
-    """The largest groups are stacked, and the rest are one."""
-    total = f"{column}_sum"
-    largest = _top(table.group_by(by).aggregate([(column, "sum")]), total)[:_MOST_STACKED]
-    if not (largest := [row for row in largest if row[total]]):
+    """The largest groups are stacked, and the rest are one. Each has one colour in all charts."""
+    if not pc.sum(table[column]).as_py():
         return None
+    measures = [n for n in _OF_USAGE if n in table.schema.names and pc.sum(table[n]).as_py()]
+    shares = (pc.divide(table[n].fill_null(0), pc.sum(table[n])) for n in measures)
+    weighed = table.append_column("_share", reduce(pc.add, shares))
+    groups = weighed.group_by(by).aggregate([("_share", "sum")])
+    largest = _top(groups, "_share_sum")[:_MOST_STACKED]
     places = {tuple(row[name] for name in by): place for place, row in enumerate(largest)}
     stacks = [dict.fromkeys(table[unit].unique().to_pylist(), 0.0) for _ in range(len(largest) + 1)]
     for batch in table.select([unit, column, *by]).to_batches(4096):

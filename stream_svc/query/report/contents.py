@@ -7,6 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from stream_svc.query import caveats
+from stream_svc.query.billing.statement import Statement, statement_of
 from stream_svc.query.completeness import Completeness, completeness_of
 from stream_svc.query.database import Row
 from stream_svc.query.grouping import CALENDAR, Grouping
@@ -80,6 +81,9 @@ class Contents:
     def open_jobs(self) -> dict[str, int]:
         sql = f"SELECT state, count(*) AS n FROM open_jobs WHERE {self.scope.wanted()} GROUP BY ALL"
         return {row["state"]: row["n"] for row in self.scope.rows(sql)}
+
+    def statement(self, by: Sequence[str]) -> Statement | None:
+        return statement_of(self.scope, by)
 
     @cached_property
     def completeness(self) -> Completeness:

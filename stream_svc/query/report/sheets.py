@@ -11,6 +11,8 @@ from stream_svc.query.database import Row, rows_of
 from stream_svc.query.output import is_number
 
 _LONGEST_UNBROKEN = 20
+_OPTIONAL = ("display_id", "reason")
+"""Any other text that is null stands for a group of its own."""
 
 
 class Cell(NamedTuple):
@@ -68,9 +70,11 @@ def sheet_of(table: pa.Table, most_rows: int, links: Links, hidden: Sequence[str
     }
 
     def cell(name: str, row: dict[str, Any]) -> Cell:
-        if row[name] is None and pa.types.is_string(kinds[name]):
+        if row[name] is None and pa.types.is_string(kinds[name]) and name not in _OPTIONAL:
             return Cell("(none)")
         text = formatting.cell(name, row[name])
+        if row[name] is None:
+            return Cell(text, "n unknown" if is_number(kinds[name]) else "unknown")
         if pa.types.is_temporal(kinds[name]):
             return Cell(text, "time")
         if name == "state":
