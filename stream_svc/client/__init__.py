@@ -5,7 +5,16 @@ with Producer("localhost:9092", "job-events", cluster="lab") as producer:
         ...
 """
 
-from stream_svc.client.fields import EventFields, EventName
+from stream_svc.client.fields import EventFields, EventName, SnapshotFields, StateName
 from stream_svc.client.producers import Activity, AsyncProducer, Job, Producer
 
-__all__ = ["Activity", "AsyncProducer", "EventFields", "EventName", "Job", "Producer"]
+__all__ = [
+    "Activity",
+    "AsyncProducer",
+    "EventFields",
+    "EventName",
+    "Job",
+    "Producer",
+    "SnapshotFields",
+    "StateName",
+]

@@ -21,6 +21,18 @@ EventName = Literal[
     "usage",
 ]
 
+StateName = Literal[
+    "queued",
+    "held",
+    "leased",
+    "starting",
+    "running",
+    "suspended",
+    "succeeded",
+    "failed",
+    "cancelled",
+]
+
 
 class EventFields(TypedDict, total=False):
     """An event's optional fields. A time is a datetime or epoch seconds; `time` defaults to now."""
@@ -55,6 +67,14 @@ class EventFields(TypedDict, total=False):
     counters: Mapping[str, float] | None
     gpu_type: str | None
     billing_units: float | None
+
+
+class SnapshotFields(EventFields, total=False):
+    """A snapshot may also say when the job's transitions were."""
+
+    submitted_at: datetime | float | None
+    started_at: datetime | float | None
+    ended_at: datetime | float | None
 
 
 class JobSetFields(TypedDict, total=False):

@@ -9,7 +9,7 @@ from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from stream_svc.client.fields import EventFields, EventName, JobSetFields
+from stream_svc.client.fields import EventFields, EventName, JobSetFields, SnapshotFields, StateName
 from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
 from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import LenientDecoder, read_auxiliary
@@ -170,7 +170,7 @@ class _BaseProducer:
         """The same for a task of a job that something else reports."""
         return self.job(job_id).task(task_id, **fields)
 
-    def _send(self, name: str, job_id: str | int, fields: dict[str, Any]) -> bool:
+    def _send(self, name: str | None, job_id: str | int, fields: dict[str, Any]) -> bool:
         try:
             given = {key: value for key, value in fields.items() if value is not None}
             given = {"time": self._now(), "job_id": job_id, "event": name} | given
@@ -179,8 +179,8 @@ class _BaseProducer:
                 event["reason"] = (
                     event["reason"].encode()[:MAX_STRING_BYTES].decode(errors="ignore")
                 )
-            message = Message(wire.event_key(event, self._key_by), wire.encode_event(event))
-            return self._outbox.put(message)
+            encode = wire.encode_snapshot if "state" in event else wire.encode_event
+            return self._outbox.put(Message(wire.event_key(event, self._key_by), encode(event)))
         except Exception as error:  # reporting must never break the job that it reports on
             return self._outbox.drop("it could not be sent", f": {error}")
 
@@ -220,6 +220,12 @@ class Producer(_BaseProducer):
         """Buffer an event. False if it was dropped, which is also counted and logged."""
         return self._send(event, job_id, dict(fields))
 
+    def snapshot(
+        self, state: StateName, job_id: str | int, **fields: Unpack[SnapshotFields]
+    ) -> bool:
+        """Buffer the state that a job is in. It may be sent again and again."""
+        return self._send(None, job_id, {**fields, "state": state})
+
     def declare_job_set(self, job_set: str, /, **fields: Unpack[JobSetFields]) -> bool:
         """Buffer a job set's deadline and limits. False if that was dropped."""
         return self._declare(job_set, dict(fields))
@@ -247,6 +253,12 @@ class AsyncProducer(_BaseProducer):
     ) -> bool:
         """Buffer an event. False if it was dropped, which is also counted and logged."""
         return self._send(event, job_id, dict(fields))
+
+    async def snapshot(
+        self, state: StateName, job_id: str | int, **fields: Unpack[SnapshotFields]
+    ) -> bool:
+        """Buffer the state that a job is in. It may be sent again and again."""
+        return self._send(None, job_id, {**fields, "state": state})
 
     async def declare_job_set(self, job_set: str, /, **fields: Unpack[JobSetFields]) -> bool:
         """Buffer a job set's deadline and limits. False if that was dropped."""

@@ -13,12 +13,13 @@ import pyarrow as pa
 from stream_svc.codecs import avro_columns
 from stream_svc.codecs.collector import Collector, joined
 from stream_svc.codecs.lenient import Event, LenientDecoder
+from stream_svc.codecs.snapshots import RECORD
 from stream_svc.codecs.times import OUT_OF_RANGE
 from stream_svc.codecs.wire import CONFLUENT_HEADER_BYTES, SINGLE_OBJECT_HEADER_BYTES
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import EVENT_SCHEMA, FIELDS, REQUIRED, FieldType
-from stream_svc.model.tables import EVENT, conformed
+from stream_svc.model.tables import conformed
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, type_ in FIELDS.items() if type_ is FieldType.INT]
@@ -97,8 +98,9 @@ class AvroReader:
     """Reads framed records by column if all of the writer's fields are ours, else one by one."""
 
     def __init__(self, schema: AvroSchema, header_bytes: int, lenient: LenientDecoder) -> None:
+        implied = ["cluster"] + ["event"] * ("state" in schema.names)
         for name in REQUIRED:
-            if name not in (*schema.names, "cluster"):  # which has a default
+            if name not in (*schema.names, *implied):
                 raise BadRecordError(f"the writer schema has no field {name}, which is required")
         self._schema = schema
         self._header_bytes = header_bytes
@@ -131,7 +133,7 @@ class AvroReader:
                 columns[name] = columns[name].cast(pa.int32())
         except ValueError:
             return None
-        return conformed(pa.record_batch(columns), EVENT)
+        return conformed(pa.record_batch(columns), RECORD)
 
     def _read_one(self, record: bytes) -> Event:
         fields = self._schema.read(record[self._header_bytes :])

@@ -29,6 +29,7 @@ from stream_svc.model.event import (
     UNSET_TIME,
     FieldType,
 )
+from stream_svc.model.lifecycle import MARKS
 from stream_svc.model.tables import EVENT
 
 
@@ -57,6 +58,9 @@ class _Checker:
             self._amount(name, values)
         if name in REQUIRED and values.null_count:
             self._reject(as_mask(values.is_null()), lambda _: missing(name))
+        if name == "from_snapshot" and values.null_count < len(values):
+            is_known = as_mask(pc.is_in(values, pa.array([None, *MARKS])))
+            self._reject(~is_known, lambda _: f"{name} is set by stream-svc: leave it out")
         return self._event_names(values) if name == "event" else values
 
     def _time(self, name: str, values: pa.Array) -> pa.Array:

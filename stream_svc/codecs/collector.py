@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.lenient import Event
+from stream_svc.codecs.snapshots import RECORD
 from stream_svc.columnar.arrays import Ints
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
-from stream_svc.model.tables import EVENT
 
 
 @dataclass
 class Collector:
-    """The events are not yet checked, and come in any order."""
+    """The events and snapshots are not yet checked, and come in any order."""
 
     batches: list[tuple[Ints, pa.RecordBatch]] = field(default_factory=list)
     singles: dict[int, Event] = field(default_factory=dict)
@@ -40,7 +40,9 @@ class Collector:
     def all_batches(self) -> list[tuple[Ints, pa.RecordBatch]]:
         if not self.singles:
             return self.batches
-        events = pa.RecordBatch.from_struct_array(pa.array(self.singles.values(), pa.struct(EVENT)))
+        events = pa.RecordBatch.from_struct_array(
+            pa.array(self.singles.values(), pa.struct(RECORD))
+        )
         return [*self.batches, (np.array(list(self.singles)), events)]
 
 

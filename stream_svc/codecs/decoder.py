@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from stream_svc.codecs import wire
 from stream_svc.codecs.avro_records import AvroReader, AvroSchema
-from stream_svc.codecs.checks import check_events
 from stream_svc.codecs.collector import Collector
 from stream_svc.codecs.framing import (
     GUID_MAGIC,
@@ -25,8 +24,9 @@ from stream_svc.codecs.framing import (
 from stream_svc.codecs.json_records import JsonReader
 from stream_svc.codecs.lenient import LenientDecoder
 from stream_svc.codecs.mapping.values import OtherSchema, ToJson, as_valid_json, converter
+from stream_svc.codecs.snapshots import RECORD, events_of
 from stream_svc.codecs.times import TimeReader
-from stream_svc.columnar.arrays import Ints, concat, empty_batch, lengths
+from stream_svc.columnar.arrays import Ints, concat, empty_batch, lengths, with_column
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.event import (
@@ -53,7 +53,7 @@ _NO_GUID = bytes(wire.CONFLUENT_HEADER_BYTES)
 class Decoded:
     """Every input record is in one of the three, by its position in the input, in that order.
 
-    Through a mapping, a record may be in none of them or in several, and may give many events.
+    A snapshot may give several events. Through a mapping, a record may be in none or in several.
     """
 
     events: pa.RecordBatch
@@ -131,7 +131,9 @@ class Decoder:
         events, positions = _checked_in_order(collector, self._default_cluster)
         for position, reason in collector.reasons.items():
             rejects[position] = Reject(reason, framed.values[position].as_py())
-        return Decoded(events, positions, dict(sorted(rejects.items())), collector.auxiliary)
+        extra = int(np.count_nonzero(positions[1:] == positions[:-1]))
+        rejects = dict(sorted(rejects.items()))
+        return Decoded(events, positions, rejects, collector.auxiliary, extra=extra)
 
     def as_json(
         self, framed: Framed, no_schema: dict[bytes, str]
@@ -223,15 +225,16 @@ def _checked_in_order(collector: Collector, default_cluster: str) -> tuple[pa.Re
     if not batches:
         return empty_batch(EVENT), np.empty(0, np.int64)
     positions = np.concatenate([at for at, _ in batches])
-    events = concat([batch.cast(EVENT) for _, batch in batches])
-    if not (is_named := lengths(events["cluster"]) > 0).all():
-        cluster = pc.if_else(is_named, events["cluster"], default_cluster)
-        events = events.set_column(EVENT.get_field_index("cluster"), "cluster", cluster)
-    events, problems = check_events(events)
-    if not problems and (positions[1:] > positions[:-1]).all():
-        return events, positions
+    records = concat([batch.cast(RECORD) for _, batch in batches])
+    if not (is_named := lengths(records["cluster"]) > 0).all():
+        cluster = pc.if_else(is_named, records["cluster"], default_cluster)
+        records = with_column(records, "cluster", cluster)
+    events, record_of, problems = events_of(records)
     collector.reasons.update((int(positions[row]), reason) for row, reason in problems.items())
-    good = np.delete(np.arange(len(positions)), list(problems))
+    positions = positions[record_of]
+    if not problems and (positions[1:] >= positions[:-1]).all():
+        return events, positions
+    good = np.flatnonzero(~np.isin(record_of, list(problems)))
     order = good[np.argsort(positions[good], kind="stable")]
     return events.take(order), positions[order]
 

@@ -14,12 +14,20 @@ import pyarrow.compute as pc
 
 from stream_svc.codecs.collector import Collector
 from stream_svc.codecs.lenient import Event, LenientDecoder, is_auxiliary, read_auxiliary
+from stream_svc.codecs.snapshots import RECORD
 from stream_svc.codecs.times import TimeReader
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, as_arrow, as_ints, as_mask, is_set
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord
-from stream_svc.model.event import FIELDS, MAX_JSON_DEPTH, MAX_TIME_MICROS, FieldType
-from stream_svc.model.tables import ARROW_TYPES, EVENT, TIMESTAMP, conformed
+from stream_svc.model.event import (
+    MAX_JSON_DEPTH,
+    MAX_TIME_MICROS,
+    RECORD_FIELDS,
+    SNAPSHOT_FIELDS,
+    FieldType,
+)
+from stream_svc.model.lifecycle import SNAPSHOT_STATES
+from stream_svc.model.tables import ARROW_TYPES, TIMESTAMP, conformed
 
 _CLEAN_TYPES: dict[FieldType, Any] = {
     FieldType.TEXT: str,
@@ -33,7 +41,7 @@ _CLEAN_TYPES: dict[FieldType, Any] = {
 }
 _CleanEvent = msgspec.defstruct(
     "CleanEvent",
-    [(name, _CLEAN_TYPES[type_] | None, None) for name, type_ in FIELDS.items()],
+    [(name, _CLEAN_TYPES[type_] | None, None) for name, type_ in RECORD_FIELDS.items()],
     forbid_unknown_fields=True,
     gc=False,
 )
@@ -60,15 +68,16 @@ class JsonReader:
         fields = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
         columns = {}
         is_clean = np.ones(len(records), np.bool_)
-        for number, (name, type_) in enumerate(FIELDS.items()):
-            values = fields[number :: len(FIELDS)]
+        for number, (name, type_) in enumerate(RECORD_FIELDS.items()):
+            values = fields[number :: len(RECORD_FIELDS)]
             if type_ is FieldType.TIME:
                 micros, is_bad = micros_of_each(self._times, values)
                 is_clean &= micros != UNKNOWN if name == "time" else ~is_bad
                 columns[name] = as_arrow(micros, TIMESTAMP)
             elif values.count(None) < len(values):
                 columns[name] = pa.array(values, ARROW_TYPES[type_])
-        events = conformed(pa.record_batch(columns), EVENT)
+        events = conformed(pa.record_batch(columns), RECORD)
+        is_clean &= _are_of_one_kind(events)
         for row in np.flatnonzero(~is_clean).tolist():
             collector.add_one(int(positions[row]), self._read_leniently, records[row])
         if is_clean.any():
@@ -91,6 +100,15 @@ class JsonReader:
         if is_auxiliary(fields):
             return read_auxiliary(fields, self._times, self._default_cluster)
         return self._lenient.read(fields)
+
+
+def _are_of_one_kind(records: pa.RecordBatch) -> Mask | bool:
+    """Whether each is an event with no field of a snapshot, or a snapshot in the usual spelling."""
+    given = [is_set(records[n]) for n in SNAPSHOT_FIELDS if records[n].null_count < len(records)]
+    if not given:
+        return True
+    has_a_state = as_mask(pc.is_in(records["state"], pa.array(SNAPSHOT_STATES)))
+    return np.where(is_set(records["event"]), ~np.logical_or.reduce(given), has_a_state)
 
 
 def _parse_object(record: bytes) -> dict[str, Any]:

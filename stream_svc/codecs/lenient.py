@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date, time
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -13,8 +13,8 @@ import msgspec
 from stream_svc.codecs.times import TimeReader
 from stream_svc.errors import BadRecordError
 from stream_svc.model.auxiliary import AuxiliaryRecord, Declaration, PoolSnapshot
-from stream_svc.model.event import FIELDS, MAX_STRING_BYTES, REQUIRED, FieldType
-from stream_svc.model.lifecycle import EVENTS
+from stream_svc.model.event import FIELDS, MAX_STRING_BYTES, RECORD_FIELDS, REQUIRED, FieldType
+from stream_svc.model.lifecycle import EVENTS, SNAPSHOT_STATES
 
 Event = dict[str, Any]
 """Field names to values of their Avro types, with times in microseconds. Nulls may be absent."""
@@ -43,46 +43,65 @@ class LenientDecoder:
         }
 
     def read(self, fields: Mapping[str, Any]) -> Event:
-        """Raise BadRecordError if a value cannot have its field's type, or one is missing."""
+        """Raise BadRecordError if a value cannot have its field's type, or one is missing.
+
+        A snapshot has `state` in place of `event`.
+        """
+        known = RECORD_FIELDS if _is_snapshot(fields) else FIELDS
         event: Event = {}
         unknown = {}
         for key, value in fields.items():
-            name = key if key in FIELDS else key.strip().lower()
-            if name not in FIELDS or (name != key and name in fields):
+            name = key if key in known else key.strip().lower()
+            if name not in known or (name != key and name in fields):
                 if isinstance(value, _SCALARS) and value != "":
                     unknown[key] = value
-            elif not _is_null(value, FIELDS[name]):
+            elif not _is_null(value, known[name]):
                 event[name] = self._convert(name, value)
         if unknown:
             event["labels"] = self._convert("labels", unknown) | event.get("labels", {})
         event.setdefault("cluster", self._default_cluster)
         for name in REQUIRED:
-            if name not in event:
+            if name not in event and (name != "event" or "state" not in event):
                 raise BadRecordError(missing(name))
-        event["event"] = event_name(event["event"])
+        if "state" in event:
+            event["state"] = _one_of(SNAPSHOT_STATES, "state", event["state"])
+        else:
+            event["event"] = event_name(event["event"])
         return event
 
     def _convert(self, name: str, value: Any) -> Any:
         try:
-            return self._converters[FIELDS[name]](value)
+            return self._converters[RECORD_FIELDS[name]](value)
         except ValueError as error:
             raise BadRecordError(f"{name} {shown(value)} {error}") from None
 
 
 def event_name(text: str) -> str:
     """The event's name in its usual spelling. Raise BadRecordError if there is no such event."""
+    return _one_of(EVENTS, "event", text)
+
+
+def _one_of(names: Collection[str], field: str, text: str) -> str:
     name = text.strip().lower()
-    if name in EVENTS:
+    if name in names:
         return name
     if not name:
         raise BadRecordError(missing("event"))
-    near = difflib.get_close_matches(name[:_SHOWN_CHARACTERS], EVENTS, n=1, cutoff=0.75)
-    hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(EVENTS)}"
-    raise BadRecordError(f"unknown event {shown(text)}: {hint}")
+    near = difflib.get_close_matches(name[:_SHOWN_CHARACTERS], names, n=1, cutoff=0.75)
+    hint = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(names)}"
+    raise BadRecordError(f"unknown {field} {shown(text)}: {hint}")
+
+
+def _is_snapshot(fields: Mapping[str, Any]) -> bool:
+    if fields.get("event"):
+        return False
+    given = {key.strip().lower() for key, value in fields.items() if value not in (None, "")}
+    return "state" in given and "event" not in given
 
 
 def missing(name: str) -> str:
-    return f"{name} is missing or empty: every event needs {', '.join(REQUIRED)}"
+    otherwise = ", or state for a snapshot" * (name == "event")
+    return f"{name} is missing or empty: every event needs {', '.join(REQUIRED)}{otherwise}"
 
 
 def shown(value: object) -> str:

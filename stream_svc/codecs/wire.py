@@ -1,4 +1,4 @@
-"""Records as they go into Kafka, with a key: events in Avro, auxiliary records in JSON."""
+"""Records as they go into Kafka, with a key: events in Avro, and the other kinds in JSON."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -66,6 +66,10 @@ def earlier_encodings(value: bytes) -> Iterator[bytes]:
         texts = {name: str(event[name]) for name in ADDED[known:] if event.get(name) is not None}
         for labels in (texts, {name: text.removesuffix(".0") for name, text in texts.items()}):
             yield encode_event_as(header, event | {"labels": labels | event["labels"]})
+
+
+def encode_snapshot(snapshot: Mapping[str, Any]) -> bytes:
+    return msgspec.json.encode(snapshot)
 
 
 def encode_refused(record: Reject) -> bytes:

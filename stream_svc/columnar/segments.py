@@ -123,6 +123,12 @@ class Segments:
         np.fmax.at(highest, self.of_row[rows], values)
         return highest
 
+    def lowest(self, start: Ints, rows: Ints, values: Ints) -> Ints:
+        """The least of each group's start, if known, and its rows' values. None is negative."""
+        lowest = start.astype(np.uint64)  # UNKNOWN becomes the greatest
+        np.minimum.at(lowest, self.of_row[rows], values.astype(np.uint64))
+        return lowest.astype(np.int64)
+
     def earliest(self, start: Ints, rows: Ints, values: Ints) -> Ints:
         """Each group's start if that is known, else the value at the first of these rising rows."""
         groups = self.of_row[rows]

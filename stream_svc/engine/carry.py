@@ -141,7 +141,7 @@ def _labels(line: Timeline) -> tuple[Coded, _Places]:
 
 def _shedding(line: Timeline, labels: Coded, has: Mask) -> Mask:
     """The rows that end a run, but not its job, with the label that is that run's alone."""
-    sheds = has & line.closes & IS_OPEN[line.state]
+    sheds: Mask = has & line.closes & IS_OPEN[line.state]
     if sheds.any():
         own = labels.take(line.origin[sheds]).as_array()
         sheds[sheds.copy()] = is_set(pc.map_lookup(own, RUN_END_LABEL, "first"))

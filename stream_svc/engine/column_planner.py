@@ -1,7 +1,7 @@
 """Plans a batch by column for the jobs whose events simply follow one another.
 
-Any job with a late event, a reused id, a lost run, a long silence or a task to cancel is handed
-to `row_planner`, which takes its events one at a time.
+Any job with a late event, a reused id, a lost run, a long silence, a task to cancel or a snapshot
+is handed to `row_planner`, which takes its events one at a time.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from stream_svc.engine.rules import IS_ENDED, IS_ON_A_NODE, IS_OPEN, IS_START, S
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType, State
 
-PLANNING_COLUMNS = ["key", "job_key", "event_key", "step", "time", "arrival", "owner"]
+PLANNING_COLUMNS = ["key", "job_key", "event_key", "step", "mark", "time", "arrival", "owner"]
 
 
 class Planned(NamedTuple):
@@ -91,6 +91,8 @@ class _DryRun:
         job = self._entities.job
         unusual = np.zeros(len(job), np.bool_)
         unusual[job[self._plan.entity[self._unusual_rows()]]] = True
+
+        unusual[job[self._entities.of_event[np.flatnonzero(self._events["mark"])]]] = True
 
         silent_by = self._arrival.max() - rules.lost_after
         unusual[job[self._was_open & (self._entities.kept("heard_at") <= silent_by)]] = True

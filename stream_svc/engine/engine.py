@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from stream_svc.columnar.arrays import (
     pick,
     stable_order,
     unnest,
+    with_column,
 )
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import Segments
@@ -28,7 +30,7 @@ from stream_svc.engine.identity import identify
 from stream_svc.engine.outputs import BatchResult, result_of
 from stream_svc.engine.plan import Entities
 from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
-from stream_svc.engine.rules import IS_ENDING, IS_OPEN, Rules
+from stream_svc.engine.rules import IS_ENDING, IS_OPEN, IS_SIGHTING, Rules
 from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS, DedupIndex, JobTable
 from stream_svc.engine.timeline import Timeline
@@ -81,11 +83,12 @@ class Engine:
         """Take stored state, whole or a part at a time, before any event. `held` comes first."""
         self.clock = saved.clock
         for events in saved.held:
-            self.reorder_buffer.add(Frame.of(conformed(events, BUFFERED)))
+            held = conformed(events, BUFFERED)
+            self.reorder_buffer.add(Frame.of(with_column(held, "mark", held["mark"].fill_null(0))))
         for table, batches in ((self._jobs, saved.jobs), (self._dedup, saved.seen)):
             for rows in batches:
                 table.restore(rows)
-        self._forget(self._watermark - self._rules.dedup_window)
+        self._forget()
 
     @property
     def thresholds(self) -> tuple[tuple[float, float, float], tuple[float, float, float]]:
@@ -109,8 +112,12 @@ class Engine:
         frame = Frame.of(events)
         identity, arrivals = identify(frame), clocks[1:][positions]
         repeats = self._dedup.remember(identity.event_key, arrivals, self._rules.dedup_window)
+        if identity.mark.any():
+            # Even an exact repeat of a snapshot shows that its job is not lost. It has no type.
+            echoes = repeats & IS_SIGHTING[identity.mark]
+            identity.event_type[echoes], repeats = EventType.NONE, repeats & ~echoes
         times = {"stamp": stamps[positions], "arrival": arrivals}
-        hashes = dict(zip(IDENTITY_COLUMNS, identity, strict=True))
+        hashes: dict[str, Any] = dict(zip(IDENTITY_COLUMNS, identity, strict=True))
         buffered = Frame.from_columns(BUFFERED, frame.columns | hashes | times)
         self.reorder_buffer.add(buffered, unwanted=repeats)
         return int(np.count_nonzero(repeats))
@@ -179,13 +186,13 @@ class Engine:
             self._jobs.save(everything=everything),
             self._dedup.save(everything=everything),
         )
-        self._forget(self._watermark - self._rules.dedup_window)
+        self._forget()
         return saved
 
     def forget_beyond(self, budget_bytes: int) -> bool:
-        """Forget the oldest hashes and ended jobs if they outweigh the budget; say if it did.
+        """Forget the oldest hashes and ended jobs if they outweigh the budget.
 
-        Call it only right after `checkpoint`.
+        Say if that cut the dedup window short. Call it only right after `checkpoint`.
         """
         _, blocks = open_and_rest(self._dedup.blocks + self._jobs.blocks)
         self.remembered_bytes = int(sum(b.alive_count * b.remembered_row_bytes for b in blocks))
@@ -197,8 +204,8 @@ class Engine:
         # Going below the budget spares the next checkpoints this sort.
         self.remembered_bytes = budget_bytes * 3 // 4
         fitting = np.searchsorted(np.cumsum(sizes[newest_first]), self.remembered_bytes)
-        self._forget(int(heard[newest_first[fitting]]) + 1)
-        return True
+        self._forget(heard_before := int(heard[newest_first[fitting]]) + 1)
+        return heard_before > self._watermark - self._rules.dedup_window
 
     def forget_all_ended(self) -> bool:
         """Forget every hash and ended job without saving; say if there were any.
@@ -214,9 +221,14 @@ class Engine:
         first_arrival = self.reorder_buffer.first_arrival
         return self.clock if first_arrival is None else first_arrival
 
-    def _forget(self, heard_before: int) -> None:
-        self._dedup.drop(heard_before)
-        self._jobs.drop(heard_before)
+    def _forget(self, heard_before: int = UNKNOWN) -> None:
+        """Whatever has outlived its window, or was last heard before then."""
+        usual, of_snapshots = (
+            max(heard_before, self._watermark - window)
+            for window in (self._rules.dedup_window, self._rules.snapshot_window)
+        )
+        self._dedup.drop(usual)
+        self._jobs.forget(usual, of_snapshots)
 
     def _count_to_look_up(self, events: Frame, places: Ints) -> int:
         """How many of the events at these places find no more than a batch of stored values."""

@@ -19,12 +19,12 @@ from stream_svc.columnar.arrays import (
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.carry import Carried
 from stream_svc.engine.plan import Disposition, Entities
-from stream_svc.engine.rules import IS_IN_A_RUN, Rules
+from stream_svc.engine.rules import IS_IN_A_RUN, IS_SIGHTING, Rules
 from stream_svc.engine.state.tables import JOB, QUARTILES
 from stream_svc.engine.timeline import Timeline
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import EventType, State
+from stream_svc.model.lifecycle import EventType, Mark, State
 
 
 class RunTotals:
@@ -46,9 +46,10 @@ def _run_totals(line: Timeline) -> dict[str, Any]:
     runs = line.runs
     opened_here = np.where(line.opens[runs.first], line.plan.time[runs.first], UNKNOWN)
     leased_at = np.maximum(line.kept_for(runs, "open_leased_at"), opened_here)
+    started_at = line.time_of_first(EventType.RUNNING, runs, "open_started_at")
     totals = {
-        "leased_at": leased_at,
-        "started_at": line.time_of_first(EventType.RUNNING, runs, "open_started_at"),
+        "leased_at": np.where(started_at != UNKNOWN, np.minimum(leased_at, started_at), leased_at),
+        "started_at": started_at,
         "run_micros": line.time_in(State.RUNNING, runs, "open_run_micros"),
         "suspended_micros": line.time_in(State.SUSPENDED, runs, "open_suspended_micros"),
     }
@@ -85,16 +86,18 @@ def life_states(
         "state": line.state[lives.last].astype(np.int8),
         "last_step": np.maximum(pick(plan.event_type, last_move), EventType.NONE).astype(np.int8),
         "last_time": pick(plan.time, last_move),
+        "last_mark": pick(_marks(line), last_move, Mark.NONE).astype(np.int8),
+        "seen_at": _seen_at(line),
         "last_event_key": _last_key(line, line.applied, "last_event_key"),
         "last_usage_key": _last_key(line, plan.disposition == Disposition.SAMPLE, "last_usage_key"),
         "submitted_at": line.time_of_first(EventType.SUBMITTED, lives, "submitted_at"),
         "started_at": line.time_of_first(EventType.RUNNING, lives, "started_at"),
+        "start_eligible_at": _start_eligible_at(line, carried),
         "num_runs": line.num_runs[lives.last].astype(np.int32),
     }
     for name in ("cluster", "job_id", "task_id"):
         columns[name] = line.values(name).pick(line.origin[lives.first])
     columns |= carried.in_force_at(lives.last)
-    columns["start_eligible_at"] = _start_eligible_at(line, carried, columns["started_at"])
     for state in (State.QUEUED, State.HELD, State.SUSPENDED):
         name = f"{state.name.lower()}_micros"
         columns[name] = line.time_in(state, lives, name)
@@ -107,7 +110,17 @@ def life_states(
     return Frame.from_columns(JOB, columns | _usage_totals(line, rules))
 
 
-def _start_eligible_at(line: Timeline, carried: Carried, started_at: Ints) -> Ints:
+def _marks(line: Timeline) -> Ints:
+    marks: Ints = np.maximum(line.mark, pick(as_ints(line.kept["last_mark"]), line.kept_row))
+    return marks
+
+
+def _seen_at(line: Timeline) -> Ints:
+    rows = np.flatnonzero(IS_SIGHTING[line.mark] & (line.plan.disposition != Disposition.LATE))
+    return line.lives.highest(line.kept_for(line.lives, "seen_at"), rows, line.plan.time[rows])
+
+
+def _start_eligible_at(line: Timeline, carried: Carried) -> Ints:
     """The value at the first start, or else the first one since that is not after that start."""
     lives, kept = line.lives, line.kept_for(line.lives, "start_eligible_at")
     values = carried.in_force("eligible_at")
@@ -115,9 +128,12 @@ def _start_eligible_at(line: Timeline, carried: Carried, started_at: Ints) -> In
         return kept
     eligible = pick(as_ints(values.values), values.codes)
     is_start = line.applied & (line.plan.event_type == EventType.RUNNING)
-    had_started = pick(as_ints(line.kept["started_at"]), line.kept_row) != UNKNOWN
-    starts = lives.running_total((is_start | had_started).astype(np.int64))
-    fits = (is_start & (starts == 1)) | ((starts > 0) & (eligible <= started_at[lives.of_row]))
+    times = np.where(
+        is_start, line.plan.time, pick(as_ints(line.kept["started_at"]), line.kept_row)
+    )
+    is_first = (times != UNKNOWN) & (lives.running_total((times != UNKNOWN).astype(np.int64)) == 1)
+    started_at = pick(times, lives.latest(is_first | line.is_backdated))
+    fits = (is_start & is_first) | (eligible <= started_at)
     rows = np.flatnonzero(fits & (eligible != UNKNOWN))
     return lives.earliest(kept, rows, eligible[rows])
 
@@ -138,7 +154,7 @@ def _usage_totals(line: Timeline, rules: Rules) -> dict[str, Any]:
     memory_rows, memory = line.reported("memory_used_bytes")
     weight = np.nan_to_num(line.events["interval_seconds"][line.plan.event[flops_rows]], nan=1)
     kept_peak = line.kept_for(line.lives, "peak_memory_bytes")
-    is_sample = line.plan.event_type[memory_rows] == EventType.USAGE  # an ending reports a peak
+    is_sample = ~line.applied[memory_rows]  # an ending reports a peak
     columns = {
         "gflops_weighted": total("gflops_weighted", flops_rows, gflops * weight),
         "gflops_weight": total("gflops_weight", flops_rows, weight),

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, as_mask, only, pick
+from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, Mask, as_mask, only, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.carry import Carried
 from stream_svc.engine.fold import RunTotals
@@ -23,7 +23,7 @@ from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import EventType, State
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
-_JOB_ENDED = Coded.of(pa.array(["job_ended"]))
+_DERIVED_REASONS = Coded.of(pa.array(["inferred", "job_ended"]))
 _OUTCOMES = pa.array([*EVENT_NAMES.fill_null("lost").to_pylist(), RESIZED])
 """By event type, and then one more."""
 
@@ -43,6 +43,8 @@ class BatchResult:
     waits: Waits
     """For each of those jobs. NaN unless it became known."""
     duplicates: int
+    lost_runs: int
+    """Of jobs that started again while they were running."""
 
 
 def result_of(
@@ -53,6 +55,7 @@ def result_of(
     ended_jobs, ended_tasks = endings[~line.is_task[endings]], endings[line.is_task[endings]]
     started, waits = _new_waits(line, lives)
     stay_micros = np.where(line.is_task, np.nan, line.stay_micros)
+    leaving = event_rows - _is_inferred(line, np.maximum(event_rows - 1, 0))
     return BatchResult(
         rows={
             EVENTS.name: _events(line, carried, event_rows),
@@ -60,11 +63,14 @@ def result_of(
             JOBS.name: _ended(JOBS, line, lives, ended_jobs),
             TASKS.name: _ended(TASKS, line, lives, ended_tasks),
         },
-        state_left=state_names(line.state_before[event_rows]),
-        stay_seconds=stay_micros[event_rows] / MICROS_PER_SECOND,
+        state_left=state_names(line.state_before[leaving]),
+        stay_seconds=stay_micros[leaving] / MICROS_PER_SECOND,
         started=lives.select(("cluster", *CARRIED)).take(started),
         waits=waits,
         duplicates=duplicates,
+        lost_runs=int(
+            np.count_nonzero((line.plan.event_type == EventType.RUN_LOST) & ~line.is_task)
+        ),
     )
 
 
@@ -76,7 +82,8 @@ def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:
             columns[name] = line.events[name].take(source)
     real_moves = line.is_kept | (line.applied & (plan.event != UNKNOWN))
     previous = only(line.applied[rows], line.lives.previous(line.lives.latest(real_moves))[rows])
-    since = np.where(previous != UNKNOWN, plan.time[rows] - plan.time[previous], np.nan)
+    is_timed = (previous != UNKNOWN) & ~line.is_backdated[rows]
+    since = np.where(is_timed, plan.time[rows] - plan.time[previous], np.nan)
     state, num_runs, disposition = line.state[rows], line.num_runs[rows], plan.disposition[rows]
     columns |= {
         "state": state_names(state),
@@ -86,6 +93,9 @@ def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:
         "run_index": (num_runs - 1).astype(np.int32),
         "late": (disposition == Disposition.LATE) | (disposition == Disposition.FILLS),
     }
+    if line.mark.any():
+        is_repeat = (disposition == Disposition.SAMPLE) | (disposition == Disposition.STRAY)
+        columns["event"] = event_names(np.where(is_repeat, EventType.USAGE, plan.event_type[rows]))
     sent = sent_columns(line.events, source, columns["labels"])
     return Frame.from_columns(EVENTS.schema, columns | sent)
 
@@ -134,13 +144,20 @@ def _ended(table: Table, line: Timeline, lives: Frame, rows: Ints) -> Frame:
 
 def _of_the_ending(line: Timeline, rows: Ints) -> dict[str, Any]:
     source = line.plan.event[rows]
-    reasons = Coded.concat([line.events["reason"], _JOB_ENDED])
-    with_its_job = line.plan.event_type[rows] == EventType.JOB_ENDED
+    reasons = Coded.concat([line.events["reason"], _DERIVED_REASONS])
+    derived = [_is_inferred(line, rows), line.plan.event_type[rows] == EventType.JOB_ENDED]
     return {
         "ended_at": line.plan.time[rows],
         "exit_code": line.events["exit_code"].pick(source),
-        "reason": reasons.pick(np.where(with_its_job, len(reasons) - 1, source)),
+        "reason": reasons.pick(np.select(derived, [len(reasons) - 2, len(reasons) - 1], source)),
     }
+
+
+def _is_inferred(line: Timeline, rows: Ints) -> Mask:
+    """Whether each is the unseen end of a run, which a snapshot of the next one implied."""
+    is_requeue = line.applied[rows] & (line.plan.event_type[rows] == EventType.REQUEUED)
+    inferred: Mask = is_requeue & (line.plan.event[rows] == UNKNOWN)
+    return inferred
 
 
 def _seconds_or_zero(micros: Floats) -> Floats:

@@ -15,8 +15,8 @@ class Disposition(IntEnum):
     APPLIED = 1
     LATE = 2
     FILLS = 3  # a late `submitted` that supplies what the job lacks
-    SAMPLE = 4  # `usage` of an open job
-    STRAY = 5  # `usage` of no open job
+    SAMPLE = 4  # `usage` of an open job, or a snapshot of the state that it is in
+    STRAY = 5  # `usage` of no open job, or what a snapshot says of the past again
 
 
 class Plan(NamedTuple):

@@ -17,7 +17,7 @@ from stream_svc.engine.rules import IS_ENDING
 from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import EventType
+from stream_svc.model.lifecycle import EventType, Mark
 
 NO_EVENTS = Frame.of(empty_batch(BUFFERED))
 _MOST_UNWANTED_SHARE = 0.1
@@ -106,16 +106,19 @@ def application_order(time: Ints, identity: Identity) -> Ints:
 
 
 def ranks(identity: Identity) -> NDArray[np.int8]:
-    """Among a job's events of one time."""
+    """Among a job's events of one time. Those of snapshots go by their marks."""
     event_type, is_of_the_job = identity.event_type, identity.key == identity.job_key
     rank: NDArray[np.int8] = np.where(
         IS_ENDING[event_type], np.int8(2) + is_of_the_job, event_type != EventType.SUBMITTED
     )
+    if identity.mark.any():
+        rank = np.maximum(rank, identity.mark == Mark.QUEUED) * np.int8(len(Mark))
+        rank += identity.mark
     return rank
 
 
 def time_order(time: Ints, rank: NDArray[np.int8]) -> Ints:
-    return stable_order(time * 4 + rank)
+    return stable_order(time * (int(rank.max(initial=0)) + 1) + rank)
 
 
 def _with_earlier_events(jobs: Segments, turn: Ints, arrives: Ints, never: int) -> Ints:

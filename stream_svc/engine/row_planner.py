@@ -1,53 +1,28 @@
 """Decides, one event at a time, what the lifecycle's rules make of a job's unusual history."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints
 from stream_svc.engine.plan import Disposition, Entities, Plan
-from stream_svc.engine.rules import Rules
+from stream_svc.engine.row_state import Entity, Event
+from stream_svc.engine.rules import IS_IN_A_RUN, Rules
+from stream_svc.engine.snapshot_rules import Verdict, judge, transition
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import (
+    DATED,
     ENDED,
+    IN_A_RUN,
     ON_A_NODE,
     OPEN,
     STARTS,
     STATE_AFTER,
     WAITING,
     EventType,
+    Mark,
     State,
 )
-
-
-@dataclass(slots=True)
-class _Entity:
-    """As much of a job or task as the dispositions depend on."""
-
-    number: int
-    job: int
-    state: int
-    heard_at: int
-    last_time: int
-    has_submitted: bool
-    owner: str | None
-    last_event_key: int
-    last_usage_key: int
-
-    def forget(self) -> None:
-        self.state, self.has_submitted, self.owner = State.UNKNOWN, False, None
-        self.last_event_key = self.last_usage_key = 0
-
-
-@dataclass(slots=True)
-class _Event:
-    row: int
-    event_type: int
-    time: int
-    arrival: int
-    key: int
-    owner: str | None
 
 
 class RowPlanner:
@@ -56,14 +31,17 @@ class RowPlanner:
     def __init__(self, entities: Entities, numbers: Ints, rules: Rules) -> None:
         self._all, self._rules = entities, rules
         self._rows: list[tuple[int, int, int, int, int, bool]] = []
+        states = entities.kept("state", State.UNKNOWN)[numbers]
         kept = map(
-            _Entity,
+            Entity,
             numbers.tolist(),
             entities.job[numbers].tolist(),
-            entities.kept("state", State.UNKNOWN)[numbers].tolist(),
-            entities.kept("heard_at")[numbers].tolist(),
-            entities.kept("last_time")[numbers].tolist(),
+            states.tolist(),
+            *(entities.kept(n)[numbers].tolist() for n in ("heard_at", "last_step", "last_time")),
+            np.maximum(entities.kept("last_mark")[numbers], Mark.NONE).tolist(),
+            entities.kept("seen_at")[numbers].tolist(),
             (entities.kept("submitted_at")[numbers] != UNKNOWN).tolist(),
+            (entities.kept("num_runs")[numbers] > IS_IN_A_RUN[states]).tolist(),
             entities.found.rows["owner"]
             .pick(entities.found.row_of_key[numbers])
             .as_array()
@@ -72,7 +50,7 @@ class RowPlanner:
             entities.kept_key("last_usage_key")[numbers].tolist(),
         )
         self._entities = {entity.number: entity for entity in kept}
-        self._tasks: dict[int, list[_Entity]] = defaultdict(list)
+        self._tasks: dict[int, list[Entity]] = defaultdict(list)
         for entity in self._entities.values():
             if entity.state == State.UNKNOWN:
                 entity.forget()
@@ -80,11 +58,12 @@ class RowPlanner:
                 self._tasks[entity.job].append(entity)
 
     def add_events(self, events: Frame, rows: Ints) -> None:
-        chosen = events.select(["step", "time", "arrival", "event_key", "owner"]).take(rows)
+        numbers = ("step", "mark", "time", "arrival", "event_key")
+        chosen = events.select([*numbers, "owner"]).take(rows)
         in_turn = map(
-            _Event,
+            Event,
             rows.tolist(),
-            *(chosen[name].tolist() for name in ("step", "time", "arrival", "event_key")),
+            *(chosen[name].tolist() for name in numbers),
             chosen.array("owner").to_pylist(),
         )
         for number, event in zip(self._all.of_event[rows].tolist(), in_turn, strict=True):
@@ -106,20 +85,26 @@ class RowPlanner:
         heard_at[list(self._entities)] = [entity.heard_at for entity in self._entities.values()]
         return heard_at
 
-    def _decide(self, entity: _Entity, event: _Event) -> None:
+    def _decide(self, entity: Entity, event: Event) -> None:
         job = self._entities[entity.job]
         for silent in (job, entity):
             if event.arrival - silent.heard_at >= self._rules.lost_after:
                 self.lose(silent.number, event.arrival)
-        if entity.state in ENDED and event.arrival - entity.heard_at > self._rules.dedup_window:
+        window = self._rules.snapshot_window if entity.last_mark else self._rules.dedup_window
+        if entity.state in ENDED and event.arrival - entity.heard_at > window:
             entity.forget()
-        if entity.state in OPEN and event.key in (entity.last_event_key, entity.last_usage_key):
+        keys = (entity.last_event_key, entity.last_usage_key) if entity.state in OPEN else ()
+        is_duplicate = event.key in keys or event.event_type == EventType.NONE
+        if event.mark or not is_duplicate:
+            for heard in (job, entity):
+                if heard.state in OPEN or (event.mark and heard is entity):
+                    heard.heard_at = event.arrival
+        if is_duplicate:
             return
-        for heard in (job, entity):
-            if heard.state in OPEN:
-                heard.heard_at = event.arrival
 
-        if event.event_type == EventType.USAGE:
+        if event.mark:
+            self._take_snapshot(entity, event)
+        elif event.event_type == EventType.USAGE:
             self._record(
                 entity, event, Disposition.SAMPLE if entity.state in OPEN else Disposition.STRAY
             )
@@ -132,7 +117,28 @@ class RowPlanner:
                 self._derive(entity, EventType.RUN_LOST, event.time, event.arrival)
             self._record(entity, event, Disposition.APPLIED)
 
-    def _submitted_again(self, entity: _Entity, event: _Event) -> Disposition:
+    def _take_snapshot(self, entity: Entity, event: Event) -> None:
+        if event.mark == Mark.SUBMITTED_AT and entity.state != State.UNKNOWN:
+            disposition = self._submitted_again(entity, event)
+            is_known = disposition is Disposition.LATE
+            self._record(entity, event, Disposition.STRAY if is_known else disposition)
+            return
+        verdict = judge(entity, event)
+        if verdict is Verdict.BEGINS:
+            entity.forget()
+        elif verdict is Verdict.RESTARTS:
+            self._derive(entity, EventType.REQUEUED, event.time, event.arrival)
+        elif verdict is Verdict.MOVES and entity.state in OPEN:
+            event.event_type = transition(entity, event)
+            if event.mark != Mark.STARTED_AT:
+                event.time = max(event.time, entity.last_time)
+        if event.mark not in DATED and verdict is not Verdict.IS_STALE:
+            entity.seen_at = max(entity.seen_at, event.time)
+        self._record(entity, event, _DISPOSITIONS.get(verdict, Disposition.APPLIED))
+        if entity.state == State.UNKNOWN:
+            entity.forget()
+
+    def _submitted_again(self, entity: Entity, event: Event) -> Disposition:
         """Rules 3 and 5, for an id that is already known."""
         if entity.state in OPEN and not entity.has_submitted:
             return Disposition.FILLS
@@ -144,7 +150,7 @@ class RowPlanner:
         entity.forget()
         return Disposition.APPLIED
 
-    def _record(self, entity: _Entity, event: _Event, disposition: Disposition) -> None:
+    def _record(self, entity: Entity, event: Event, disposition: Disposition) -> None:
         begins = entity.state == State.UNKNOWN
         self._rows.append(
             (entity.number, event.row, event.event_type, event.time, disposition, begins)
@@ -157,19 +163,23 @@ class RowPlanner:
             entity.has_submitted |= event.event_type == EventType.SUBMITTED
             entity.last_event_key, entity.owner = event.key, event.owner or entity.owner
             self._move(entity, event.event_type, event.time, event.arrival)
+            entity.last_mark = event.mark
 
-    def _derive(self, entity: _Entity, event_type: EventType, time: int, arrival: int) -> None:
+    def _derive(self, entity: Entity, event_type: EventType, time: int, arrival: int) -> None:
         self._rows.append((entity.number, UNKNOWN, event_type, time, Disposition.APPLIED, False))
         self._move(entity, event_type, time, arrival)
 
-    def _move(self, entity: _Entity, event_type: int, time: int, arrival: int) -> None:
-        entity.state, entity.last_time, entity.heard_at = _STATE_AFTER[event_type], time, arrival
+    def _move(self, entity: Entity, event_type: int, time: int, arrival: int) -> None:
+        state = _STATE_AFTER[event_type]
+        entity.has_ended_a_run |= entity.state in IN_A_RUN and state not in IN_A_RUN
+        entity.state, entity.last_time, entity.heard_at = state, time, arrival
+        entity.last_step, entity.last_mark = event_type, Mark.NONE
         if entity.state in ENDED:
             for task in self._tasks.get(entity.number, ()):
                 if task.state in OPEN:
                     self._end_with_job(task, time, arrival)
 
-    def _end_with_job(self, task: _Entity, time: int, arrival: int) -> None:
+    def _end_with_job(self, task: Entity, time: int, arrival: int) -> None:
         """Rule 8."""
         if arrival - task.heard_at >= self._rules.lost_after:
             self.lose(task.number, arrival)
@@ -182,4 +192,9 @@ class RowPlanner:
 
 _STATE_AFTER: dict[int, int] = {
     int(event_type): int(state) for event_type, state in STATE_AFTER.items()
+}
+_DISPOSITIONS = {
+    Verdict.REPEATS: Disposition.SAMPLE,
+    Verdict.IS_KNOWN: Disposition.STRAY,
+    Verdict.IS_STALE: Disposition.LATE,
 }

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stream_svc.columnar.arrays import Ints, Mask, as_ints, pick
 from stream_svc.columnar.coded import Coded
 from stream_svc.model import lifecycle
-from stream_svc.model.lifecycle import EventType, State
+from stream_svc.model.lifecycle import EventType, Mark, State
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,22 @@ class Rules:
     lost_after: int
     flops_thresholds: tuple[float, float, float]
     memory_thresholds: tuple[float, float, float]
+
+    @property
+    def snapshot_window(self) -> int:
+        """How long a job that a snapshot ended is remembered. Feeds show it again and again."""
+        return max(self.dedup_window, self.lost_after)
+
+
+OFTEN_LOST = (
+    "jobs often report running while they are running, and each time the run so far is lost. If "
+    "such a record only repeats a state, send it as a snapshot, with state in place of event"
+)
+
+
+def are_often_lost(lost_runs: int, runs: int) -> bool:
+    """Whether there are more than a few missed endings would explain."""
+    return lost_runs >= max(2, runs / 20)
 
 
 def _among(members: Collection[int], size: int) -> Mask:
@@ -42,6 +59,11 @@ IS_ENDED = _among(lifecycle.ENDED, len(State))
 IS_IN_A_RUN = _among(lifecycle.IN_A_RUN, len(State))
 IS_ON_A_NODE = _among(lifecycle.ON_A_NODE, len(State))
 
+# Indexed by Mark.
+EVENT_OF_MARK = np.array([lifecycle.EVENT_OF_MARK.get(mark, EventType.NONE) for mark in Mark])
+IS_SIGHTING = _among(set(lifecycle.MARKS.values()) - lifecycle.DATED, len(Mark))
+
+_MARK_NAMES = pa.array([None, *lifecycle.MARKS], pa.string())
 EVENT_NAMES = pa.array([None, *lifecycle.EVENTS], pa.string())
 STATE_NAMES = pa.array([state.name.lower() if state else None for state in State], pa.string())
 
@@ -49,6 +71,12 @@ STATE_NAMES = pa.array([state.name.lower() if state else None for state in State
 def event_types_of(names: Coded | pa.Array) -> Ints:
     coded = Coded.of(names)
     return pick(as_ints(pc.index_in(coded.values, EVENT_NAMES)), coded.codes, EventType.NONE)
+
+
+def marks_of(names: Coded | pa.Array) -> NDArray[np.int8]:
+    coded = Coded.of(names)
+    numbers = as_ints(pc.index_in(coded.values, _MARK_NAMES)).astype(np.int8)
+    return pick(numbers, coded.codes, Mark.NONE)
 
 
 def event_names(event_types: Ints) -> Coded:

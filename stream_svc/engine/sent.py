@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.columnar.arrays import (
     Ints,
@@ -18,6 +19,7 @@ from stream_svc.columnar.arrays import (
     unnest,
 )
 from stream_svc.columnar.coded import Coded
+from stream_svc.engine.rules import EVENT_NAMES, EVENT_OF_MARK, marks_of
 from stream_svc.model.event import CARRIED, FIELDS, OF_THE_RUN
 from stream_svc.model.frame import Frame
 
@@ -50,7 +52,9 @@ def as_sent(stored: pa.RecordBatch) -> pa.RecordBatch:
         was_sent = fields & bit != 0
         if not was_sent.all():
             columns[name] = take(stored[name], only(was_sent, rows))
-    columns["hosts"] = never_null(columns["hosts"])
+    if (marks := marks_of(stored["from_snapshot"])).any():
+        columns["event"] = pc.coalesce(EVENT_NAMES.take(EVENT_OF_MARK[marks]), stored["event"])
+    columns |= {name: never_null(columns[name]) for name in ("hosts", "counters")}
     columns["labels"] = _with_keys(never_null(columns["labels"]), stored["sent_labels"])
     return pa.RecordBatch.from_pydict(columns)
 

@@ -11,7 +11,7 @@ from stream_svc.columnar.segments import Segments
 from stream_svc.engine.plan import Disposition, Entities, Plan
 from stream_svc.engine.rules import IS_IN_A_RUN, STATE_AFTER
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import EventType, State
+from stream_svc.model.lifecycle import EventType, Mark, State
 
 
 class Timeline:
@@ -29,6 +29,7 @@ class Timeline:
         self.kept_row = np.where(self.is_kept, entities.found.row_of_key[plan.entity], UNKNOWN)
         self.origin = np.where(self.is_kept, len(events) + self.kept_row, plan.event)
         """Each row's place in the arrays of `values`."""
+        self.mark = pick(events["mark"], plan.event, Mark.NONE)
 
         self.lives = Segments(plan.begins)
         kept_state = pick(as_ints(self.kept["state"]), self.kept_row)
@@ -38,8 +39,11 @@ class Timeline:
         self.state = pick(moved_to, self.last_move, State.UNKNOWN)
         self.state_before = pick(moved_to, before, State.UNKNOWN)
         self.is_lost = (plan.event_type == EventType.RUN_LOST) | (plan.event_type == EventType.LOST)
-        timed = self.applied & (before != UNKNOWN) & ~self.is_lost
-        self.stay_micros: Floats = np.where(timed, plan.time - plan.time[before], np.nan)
+        stay, follows = plan.time - plan.time[before], self.applied & (before != UNKNOWN)
+        self.is_backdated = follows & (stay < 0)
+        """A first start whose own time came only with a later snapshot."""
+        timed = follows & ~self.is_lost & ~self.is_backdated
+        self.stay_micros: Floats = np.where(timed, stay, np.nan)
         """The time spent in `state_before`."""
 
         in_a_run, was_in_a_run = IS_IN_A_RUN[self.state], IS_IN_A_RUN[self.state_before]
@@ -76,4 +80,4 @@ class Timeline:
     def time_of_first(self, event_type: EventType, groups: Segments, kept_column: str) -> Ints:
         effective = self.applied | (self.plan.disposition == Disposition.FILLS)
         rows = np.flatnonzero(effective & (self.plan.event_type == event_type))
-        return groups.earliest(self.kept_for(groups, kept_column), rows, self.plan.time[rows])
+        return groups.lowest(self.kept_for(groups, kept_column), rows, self.plan.time[rows])

@@ -12,12 +12,12 @@ from stream_svc.adapters.kit.base import ENDINGS
 from stream_svc.adapters.kit.state import keep_latest
 from stream_svc.codecs import wire
 from stream_svc.codecs.lenient import Event
-from stream_svc.columnar.arrays import Ints, as_ints, as_mask
+from stream_svc.columnar.arrays import Ints, as_ints
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes, portions
-from stream_svc.engine.rules import IS_ENDING, event_types_of
+from stream_svc.engine import reorder_buffer
+from stream_svc.engine.identity import identify
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import FIELDS, Reject
-from stream_svc.model.lifecycle import EventType
 
 MAX_OPEN_JOBS, MAX_ENDED_JOBS = 500_000, 20_000
 _EVENTS_AT_ONCE, _GROWTH_IN_PYTHON = 10_000, 4
@@ -72,13 +72,9 @@ def ends_job(event: Event) -> bool:
 
 def time_order(events: pa.RecordBatch) -> Ints:
     """The order in which the service applies events, so that none of them is late."""
-    event_type = event_types_of(events["event"])
-    rank = np.where(
-        IS_ENDING[event_type],
-        2 + as_mask(events["task_id"].is_null()),
-        event_type != EventType.SUBMITTED,
+    return reorder_buffer.time_order(
+        as_ints(events["time"]), reorder_buffer.ranks(identify(events))
     )
-    return np.argsort(as_ints(events["time"]) * 4 + rank, kind="stable")
 
 
 def in_time_order(events: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -26,7 +26,7 @@ _REPETITIVE = [
     *(name for name in CARRIED if name not in ("labels", "eligible_at")),
     *("cluster", "event", "node", "worker", "reason", "state", "previous_event", "outcome"),
     *("exit_code", "num_runs", "run_index", "source", "source_partition", "hosts.list.element"),
-    *("import_id", "source_format", "sent_fields"),
+    *("import_id", "source_format", "sent_fields", "from_snapshot"),
     *("labels.key_value.key", "labels.key_value.value", "counters.key_value.key"),
 ]
 _REPETITIVE_FIELDS = {path.partition(".")[0] for path in _REPETITIVE}

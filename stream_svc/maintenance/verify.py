@@ -39,7 +39,7 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import downloaded
 from stream_svc.maintenance.stream_audit import StreamAudit, audit_stream
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.tables import EVENTS, JOBS, REJECTS, TABLES
+from stream_svc.model.tables import EVENT, EVENTS, JOBS, REJECTS, TABLES, conformed
 
 _KEPT_OF_A_KIND = 100
 _RECHECK_SECONDS = 0.2
@@ -229,7 +229,8 @@ def _doubled_positions(
         )
         if stream in folder_pass.fanned_out and table != REJECTS.name:
             for events in rows.filter(ours).to_batches() if table == EVENTS.name else ():
-                keys = identify(events).event_key + as_ints(events["source_offset"]).view(np.uint64)
+                sent = conformed(events, EVENT)  # an older file lacks the newer fields
+                keys = identify(sent).event_key + as_ints(events["source_offset"]).view(np.uint64)
                 folder_pass.event_keys.setdefault(stream, []).append(keys)
             continue
         one_row_each = table in (EVENTS.name, REJECTS.name)

@@ -60,6 +60,10 @@ ADDED = tuple(FIELDS)[_FIRST_FIELD_COUNT:]
 LAST_FIELDS = ("counters", "billing_units")
 """The last field of each schema that an earlier release wrote, oldest first."""
 REQUIRED = ("time", "cluster", "job_id", "event")
+SNAPSHOT_TIMES = ("submitted_at", "started_at", "ended_at")
+SNAPSHOT_FIELDS = {"state": FieldType.TEXT} | dict.fromkeys(SNAPSHOT_TIMES, FieldType.TIME)
+"""What a snapshot has in place of `event`. In an event, these names are labels."""
+RECORD_FIELDS = FIELDS | SNAPSHOT_FIELDS
 CARRIED = (
     "queue",
     "job_set",

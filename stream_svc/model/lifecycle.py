@@ -42,6 +42,28 @@ class State(IntEnum):
     LOST = 10
 
 
+class Mark(IntEnum):
+    """What a snapshot said that implies an event. Events of one time apply in this order."""
+
+    NONE = 0
+    SUBMITTED_AT = 1
+    REQUEUED_AT = 2
+    QUEUED = 3
+    HELD = 4
+    LEASED = 5
+    STARTING = 6
+    STARTED_AT = 7
+    RUNNING = 8
+    SUSPENDED = 9
+    ENDED = 10  # seen at some time after the `ended_at` that it gave
+    SUCCEEDED_AT = 11
+    FAILED_AT = 12
+    CANCELLED_AT = 13
+    SUCCEEDED = 14
+    FAILED = 15
+    CANCELLED = 16
+
+
 EVENTS = {one.name.lower(): one for one in EventType if one > EventType.NONE}
 
 STATE_AFTER = {
@@ -71,3 +93,14 @@ ON_A_NODE = frozenset({State.RUNNING, State.SUSPENDED})
 IN_A_RUN = ON_A_NODE | {State.LEASED, State.STARTING}
 OPEN = WAITING | IN_A_RUN
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST})
+
+MARKS = {mark.name.lower(): mark for mark in Mark if mark}
+SNAPSHOT_STATES = {name: mark for name, mark in MARKS.items() if mark.name in State.__members__}
+DATED = frozenset(mark for name, mark in MARKS.items() if name.endswith("_at"))
+"""These have the time of the transition. The others have that of the snapshot."""
+_MEANT = EVENTS | {
+    "queued": EventType.SUBMITTED,
+    "started": EventType.RUNNING,
+    "ended": EventType.USAGE,
+}
+EVENT_OF_MARK = {mark: _MEANT[name.removesuffix("_at")] for name, mark in MARKS.items()}

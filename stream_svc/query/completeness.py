@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from stream_svc.engine.rules import OFTEN_LOST, are_often_lost
 from stream_svc.lake.format import kafka_partition
 from stream_svc.query.database import literal
 from stream_svc.query.hours import uncounted_runs, unknown_sizes
@@ -55,7 +56,7 @@ def completeness_of(scope: Scope) -> Completeness:
     rejects, inside = (sum(reasons[name].to_pylist()) for name in ("records", "in_the_period"))
     runs = scope.rows(uncounted_runs(scope))[0]
     jobs = scope.rows(f"""
-        SELECT count(*) FILTER (state = 'lost') AS lost,
+        SELECT count(*) FILTER (state = 'lost') AS lost, coalesce(sum(num_runs), 0) AS runs,
             count(*) FILTER (started_at IS NULL AND state = 'succeeded') AS unstarted
         FROM {scope.ended("jobs")}""")[0]
     late = scope.rows(f"""
@@ -70,6 +71,8 @@ def completeness_of(scope: Scope) -> Completeness:
     silences = silent_days(scope)
     overdue = scope.rows(f"""
         SELECT count(*) AS jobs, min(job_id) AS job_id {past_their_limit(scope)}""")[0]
+    is_often = are_often_lost(runs["lost"] - jobs["lost"], jobs["runs"])
+    advice = f" Here {OFTEN_LOST}." * is_often
     checks = [
         Check("Rejected records", inside, "Received in the period, and in none of its figures."),
         Check(
@@ -78,7 +81,7 @@ def completeness_of(scope: Scope) -> Completeness:
             "Received after the period, as imported history is. Some may belong to it.",
         ),
         Check("Lost jobs", jobs["lost"], "Their ending was never seen."),
-        Check("Lost runs", runs["lost"], "Their hours are unknown, and not counted."),
+        Check("Lost runs", runs["lost"], f"Their hours are unknown, and not counted.{advice}"),
         Check(
             "Gaps in Kafka",
             len(gaps),

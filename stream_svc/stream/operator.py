@@ -12,20 +12,22 @@ from stream_svc.clock import wall_micros
 from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
-from stream_svc.engine.rules import Rules
+from stream_svc.engine.rules import OFTEN_LOST, Rules, are_often_lost
 from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import Commit, SourcePosition
 from stream_svc.lake.writer import Flush
+from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.frame import Frame
-from stream_svc.model.tables import EVENTS, REJECTS
+from stream_svc.model.tables import EVENTS, REJECTS, RUNS
 from stream_svc.settings.commands import EngineSettings
 from stream_svc.stream.auxiliary import SourcedRecord, identities, rows_of
 from stream_svc.stream.trackers.tracker import Tracker
 
 _LARGEST_FLUSH_BYTES = 2**30  # a column of text cannot pass 2 GiB
+_RUNS_WATCHED = 1000
 
 
 class StreamOperator:
@@ -40,6 +42,8 @@ class StreamOperator:
         self._side_state: dict[str, bytes] = {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self._corrections = 0
+        self._lost_runs = self._runs_since = 0
+        self._warn_of_lost_runs = ThrottledWarning(OFTEN_LOST, period_seconds=600)
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
 
@@ -100,6 +104,7 @@ class StreamOperator:
             self._count("late", late)
             self._count("duplicate", result.duplicates)
             self._recorder.observe(result)
+            self._watch_lost_runs(result)
             derived = [tracker.observe(result, wall_micros()) for tracker in self.trackers]
             for tables in (result.rows, *derived):
                 for table, rows in tables.items():
@@ -134,6 +139,16 @@ class StreamOperator:
         if self.engine.forget_beyond(remember_bytes):
             self._recorder.count(catalog.LIMITS_REACHED, "dedup")
         return flush
+
+    def _watch_lost_runs(self, result: BatchResult) -> None:
+        if result.lost_runs or self._lost_runs:
+            self._lost_runs += result.lost_runs
+            self._runs_since += len(result.rows[RUNS.name])
+            if are_often_lost(self._lost_runs, self._runs_since):
+                self._warn_of_lost_runs(self._lost_runs)
+                self._lost_runs = self._runs_since = 0
+            elif self._runs_since > _RUNS_WATCHED:
+                self._lost_runs = self._runs_since = 0
 
     def _count(self, result: str, records: int) -> None:
         self._records[result] += records

@@ -16,6 +16,7 @@ SCHEMA, FIRST_SCHEMA = (
     json.loads((Path(__file__).parents[2] / "schemas" / name).read_text())
     for name in ("job_event.avsc", "released/job_event-1.avsc")
 )
+SECOND_SCHEMA = SCHEMA | {"fields": SCHEMA["fields"][:32]}
 T0 = 1_790_000_000
 
 
@@ -50,7 +51,7 @@ def header_of(schema):
 
 
 HEADER = header_of(SCHEMA)
-WRITTEN_SCHEMAS = {HEADER: SCHEMA, header_of(FIRST_SCHEMA): FIRST_SCHEMA}
+WRITTEN_SCHEMAS = {header_of(one): one for one in (FIRST_SCHEMA, SECOND_SCHEMA, SCHEMA)}
 
 
 def single_object(record, schema=SCHEMA):

@@ -33,6 +33,12 @@ STATE_AFTER = {
 }
 ENDED = {"succeeded", "failed", "cancelled", "lost"}
 IN_A_RUN = {"leased", "starting", "running", "suspended"}
+ON_A_NODE = {"running", "suspended"}
+MARKS = [
+    *(None, "submitted_at", "requeued_at", "queued", "held", "leased", "starting", "started_at"),
+    *("running", "suspended", "ended", "succeeded_at", "failed_at", "cancelled_at"),
+    *("succeeded", "failed", "cancelled"),
+]
 FLOPS = (2.74715, 4.98561, 8.52878)
 MEMORY = (3560026112, 5506691072, 9640591360)
 SECOND = 1_000_000
@@ -45,6 +51,7 @@ class Job:
     state: str | None = None
     last: dict | None = None
     last_usage: dict | None = None
+    seen_at: int = -1
     carried: dict = field(default_factory=dict)
     labels: dict = field(default_factory=dict)
     submitted_at: int | None = None
@@ -73,8 +80,18 @@ class Job:
 
 
 def identity(event):
-    names = ["cluster", "job_id", "task_id", "event", "time", "event_id"]
+    event = event.get("as_sent", event)
+    names = ["cluster", "job_id", "task_id", "event", "time", "event_id", "from_snapshot"]
     return tuple(event.get(name) for name in names + ["node"] * (event["event"] == "usage"))
+
+
+def mark_of(event):
+    return event.get("from_snapshot", "")
+
+
+def is_sighting(event):
+    """Whether it has a snapshot's own time."""
+    return bool(mark_of(event)) and not mark_of(event).endswith("_at")
 
 
 def job_of(event):
@@ -82,9 +99,10 @@ def job_of(event):
 
 
 def sort_key(event):
-    if event["event"] in ENDED:
-        return event["time"], 2 if "task_id" in event else 3
-    return event["time"], event["event"] != "submitted"
+    mark = MARKS.index(event.get("from_snapshot"))
+    if event["event"] in ENDED and "is_echo" not in event:
+        return event["time"], 2 if "task_id" in event else 3, mark
+    return event["time"], event["event"] != "submitted" or mark_of(event) == "queued", mark
 
 
 def total(values):
@@ -97,6 +115,48 @@ def total(values):
 
 def divided(value, by):
     return None if value is None or not by else value / by
+
+
+def effect_of_a_snapshot(job, event):
+    mark, time, state = (
+        mark_of(event),
+        event["time"],
+        STATE_AFTER.get(event["event"], event["event"]),
+    )
+    if mark == "ended":
+        return "nothing"
+    if not job:
+        return "begin"
+    last_time = job.last["time"]
+    if mark == "started_at":
+        if time > last_time:
+            return "restart" if job.state in ON_A_NODE else "move" if job.is_open else "begin"
+        if time == last_time:
+            return "move" if job.is_open and job.state not in ON_A_NODE else "nothing"
+        is_first = not job.runs and job.last["event"] not in ("suspended", "resumed")
+        return "move" if job.is_open and is_first and is_sighting(job.last) else "nothing"
+    if mark == "requeued_at":
+        return "move" if job.run and time > last_time else "nothing"
+    if not is_sighting(event):
+        if job.is_open and (time >= last_time or is_sighting(job.last)):
+            return "move"
+        return "nothing" if state == job.state else "late"
+
+    newest = max(last_time, job.seen_at)
+    if state == job.state:
+        return "sample" if job.is_open and time >= newest else "nothing"
+    if state == "queued" and time <= last_time:
+        return "nothing"
+    was_dated = job.state != "lost" and mark_of(job.last).endswith("_at")
+    awaits_a_newer_one = was_dated and job.seen_at < last_time
+    if not job.is_open:
+        is_new = state not in ENDED and time > newest and not awaits_a_newer_one
+        return "begin" if is_new else "late"
+    if time < newest or (time == newest and MARKS.index(state) < MARKS.index(job.state)):
+        return "late"
+    if job.state in ON_A_NODE and state not in ON_A_NODE | ENDED:
+        return "late" if awaits_a_newer_one else "restart" if state in IN_A_RUN else "move"
+    return "move"
 
 
 class Oracle:
@@ -124,8 +184,10 @@ class Oracle:
         earlier = self.last_arrivals.get(identity(event))
         self.last_arrivals[identity(event)] = self.clock
         if earlier is not None and self.clock - earlier <= self.dedup:
-            self.duplicates += 1
-            return
+            if not is_sighting(event):
+                self.duplicates += 1
+                return
+            event = event | {"is_echo": True}
         self.buffered.append((event, stamp, self.clock))
         self.earliest_stamp = min(self.earliest_stamp, stamp)
         self._release(lambda stamp: stamp + self.window <= self.clock)
@@ -155,21 +217,28 @@ class Oracle:
         parent, job = self.jobs.get((*job_of(event), None)), self.jobs.get(key)
         self._lose_if_silent(parent, arrival)
         self._lose_if_silent(job, arrival)
-        if job and not job.is_open and arrival - job.heard > self.dedup:
+        if job and not job.is_open and arrival - job.heard > self._memory_of(job):
             del self.jobs[key]
             job = None
-        if job and job.is_open:
-            if identity(event) in [identity(e) for e in (job.last, job.last_usage) if e]:
-                self.duplicates += 1
-                return
+        recent = (job.last, job.last_usage) if job and job.is_open else ()
+        is_duplicate = "is_echo" in event or identity(event) in [identity(e) for e in recent if e]
+        self.duplicates += is_duplicate
+        if is_duplicate and not mark_of(event):
+            return
+        if job and (job.is_open or mark_of(event)):
             job.heard = arrival
         if parent and parent.is_open:
             parent.heard = arrival
+        if is_duplicate:
+            return
 
+        if mark_of(event):
+            self._snapshot(job, event, arrival)
+            return
         if event["event"] == "usage":
             if job and job.is_open:
                 job.last_usage = event
-                self._absorb(job, event)
+                self._absorb(job, event, is_sample=True)
                 job.note_eligibility()
             self._event_row(job, event)
             return
@@ -180,10 +249,47 @@ class Oracle:
         if late:
             self._event_row(job, event, late=True)
             return
-        if not job:
-            ids = {name: event[name] for name in ("cluster", "job_id", "task_id") if name in event}
-            job = self.jobs[key] = Job(ids, arrival)
-        self._move(job, event, arrival)
+        self._move(job or self._begin(event, arrival), event, arrival)
+
+    def _memory_of(self, job):
+        by_a_snapshot = job.state != "lost" and mark_of(job.last)
+        return max(self.dedup, self.lost_after) if by_a_snapshot else self.dedup
+
+    def _begin(self, event, arrival):
+        ids = {name: event[name] for name in ("cluster", "job_id", "task_id") if name in event}
+        job = self.jobs[*job_of(event), event.get("task_id")] = Job(ids, arrival)
+        return job
+
+    def _snapshot(self, job, event, arrival):
+        mark, time = mark_of(event), event["time"]
+        if job and mark == "submitted_at":
+            fills = job.is_open and job.submitted_at is None
+            job, late = self._submitted_again(job, event, arrival)
+            effect = "late" if fills else "nothing" if late else "begin"
+        else:
+            effect = effect_of_a_snapshot(job, event)
+        if effect == "begin":
+            job = self._begin(event, arrival)
+        if job and is_sighting(event) and effect != "late":
+            job.seen_at = max(job.seen_at, time)
+        if effect == "sample":
+            job.last_usage = event
+            self._absorb(job, event, is_sample=True)
+            job.note_eligibility()
+        if effect in ("late", "nothing", "sample"):
+            shown = event["event"] if effect == "late" else "usage"
+            self._event_row(job, event, late=effect == "late", shown=shown)
+            return
+        if effect == "restart":
+            self._count_time(job, time)
+            self._end_run(job, {"event": "requeued", "time": time, "reason": "inferred"})
+            job.state, job.last = "queued", job.last | {"left_at": time}
+        if job.last:
+            usual = {("suspended", "running"): "resumed", ("held", "queued"): "released"}
+            name = "requeued" if mark == "queued" else event["event"]
+            time = time if mark == "started_at" else max(time, job.last["time"])
+            event = event | {"event": usual.get((job.state, mark), name), "as_sent": event}
+        self._move(job, event | {"time": time}, arrival)
 
     def _submitted_again(self, job, event, arrival):
         if job.is_open and job.submitted_at is None:
@@ -203,7 +309,10 @@ class Oracle:
 
     def _move(self, job, event, arrival):
         name, time, previous = event["event"], event["time"], job.last
-        if name in ("leased", "starting", "running") and job.state in ("running", "suspended"):
+        if previous and time < previous["time"]:
+            job.started_at = job.started_at and time
+            job.run = job.run and job.run | {"leased_at": min(time, job.run["leased_at"])}
+        elif name in ("leased", "starting", "running") and job.state in ON_A_NODE:
             self._end_run(job, {"event": "lost", "time": time})
         elif previous:
             self._count_time(job, time)
@@ -227,18 +336,18 @@ class Oracle:
             self._end(job, event, arrival)
 
     def _count_time(self, job, until):
-        spent = until - job.last["time"]
+        spent = until - job.last.get("left_at", job.last["time"])
         job.micros_in[job.state] += spent
         if job.run:
             job.run["micros_in"][job.state] = job.run["micros_in"].get(job.state, 0) + spent
 
-    def _absorb(self, job, event):
+    def _absorb(self, job, event, is_sample=False):
         job.carried |= {name: event[name] for name in CARRIED if name in event}
         job.labels = job.labels | event.get("labels", {})
         if "gflops" in event:
             job.gflops.append((event["gflops"], event.get("interval_seconds", 1)))
         if "memory_used_bytes" in event:
-            job.memory.append((event["memory_used_bytes"], event["event"] == "usage"))
+            job.memory.append((event["memory_used_bytes"], is_sample))
         for name, amount in event.get("counters", {}).items():
             job.counters[name] = job.counters.get(name, 0) + amount
         if job.run is None:
@@ -253,7 +362,7 @@ class Oracle:
                 if name in event:
                     job.run[column] = max(job.run.get(column, 0), event[name])
 
-    def _event_row(self, job, event, previous=None, late=False):
+    def _event_row(self, job, event, previous=None, late=False, shown=None):
         row = {"late": late}
         if job:
             names = ["hosts", "worker"] + ["node"] * (event["event"] != "usage")
@@ -261,9 +370,11 @@ class Oracle:
             row |= {"state": job.state, "num_runs": job.num_runs}
             row["run_index"] = job.num_runs - 1 if job.num_runs else None
         row |= {name: value for name, value in event.items() if value not in ([], {})}
+        row |= {"event": shown or event["event"], "time": row.pop("as_sent", event)["time"]}
         row["labels"] = (job.labels if job else {}) | event.get("labels", {})
         if previous:
             row["previous_event"] = previous["event"]
+        if previous and event["time"] >= previous["time"]:
             row["seconds_since_last_event"] = (event["time"] - previous["time"]) / SECOND
         self._write("events", row)
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from stream_svc.client import AsyncProducer, EventFields, EventName, Producer
+from stream_svc.client import AsyncProducer, EventFields, EventName, Producer, StateName
 from stream_svc.model.event import FIELDS
-from stream_svc.model.lifecycle import EVENTS
+from stream_svc.model.lifecycle import EVENTS, SNAPSHOT_STATES
 from tests.support.commands import run_until_idle
 from tests.support.events import consume, read_single_object
 from tests.support.rows import lake_rows
@@ -32,7 +32,8 @@ def python(program):
 
 def test_its_types_follow_the_schema():
     assert set(typing.get_args(EventName)) == set(EVENTS)
-    assert set(EventFields.__annotations__) == FIELDS.keys() - {"job_id", "event"}
+    assert set(EventFields.__annotations__) == FIELDS.keys() - {"job_id", "event", "from_snapshot"}
+    assert set(typing.get_args(StateName)) == set(SNAPSHOT_STATES)
 
 
 def test_it_loads_no_columnar_library():

@@ -167,3 +167,8 @@ def test_slurms_cron_line(monkeypatch, tmp_path):
     assert not re.search(r"(?<!\\)%", line), "cron ends the command there"
     command = line.split(maxsplit=5)[5].replace("\\%", "%").replace("/data/lake", "lake")
     assert "runs 7, jobs 7" in shell(f"sacct() {{ cat {EXAMPLE}; }}\n{command}")
+
+
+def test_the_example_of_snapshots():
+    shell(script_with("cat >", "docs/reference/snapshots.md"))
+    replay("docs/reference/snapshots.md")

@@ -7,7 +7,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from stream_svc.model.event import FIELDS, FieldType
+from stream_svc.model.event import FIELDS, RECORD_FIELDS, FieldType
 
 _WHOLE = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)"
 _PLAIN = rf"VARCHAR|{_WHOLE}|ENUM\(.*\)"
@@ -28,17 +28,24 @@ def faults(types: dict[str, str]) -> Iterator[str]:
     for name in names:
         if re.search(r"[()']", name):
             yield f"has a column with no name, {name}: name it with AS"
-        elif (twin := re.fullmatch(r"(.+)[_:]1", name)) and twin[1] in FIELDS.keys() & names:
+        elif (twin := re.fullmatch(r"(.+)[_:]1", name)) and twin[1] in fields_of(
+            types
+        ).keys() & names:
             yield f"has two columns named {twin[1]}"  # DuckDB has numbered the second
 
 
+def fields_of(types: dict[str, str]) -> dict[str, FieldType]:
+    """The times of a snapshot are fields only beside `state`."""
+    return RECORD_FIELDS if "state" in map(str.lower, types) else FIELDS
+
+
 def labels_of(types: dict[str, str]) -> list[str]:
-    return [name for name in types if name.strip().lower() not in FIELDS]
+    return [name for name in types if name.strip().lower() not in fields_of(types)]
 
 
 def doubts(types: dict[str, str]) -> Iterator[str]:
     """A field's name that is misspelt makes a label, and the field stays unknown."""
-    unused = [name for name in FIELDS if name not in map(str.lower, types)]
+    unused = [name for name in fields_of(types) if name not in map(str.lower, types)]
     for name in labels_of(types):
         usual = _USUAL_NAMES.get(name.lower(), name.lower())
         for near in difflib.get_close_matches(usual, unused, n=1, cutoff=0.85):
@@ -47,7 +54,10 @@ def doubts(types: dict[str, str]) -> Iterator[str]:
 
 def as_json(types: dict[str, str]) -> str:
     """An expression over the columns."""
-    members = {name: _member(name, type_) for name, type_ in types.items()}
+    fields = fields_of(types)
+    members = {
+        name: _member(name, type_, fields.get(name.lower())) for name, type_ in types.items()
+    }
     # With `kind`, a row may be a declaration or a pool snapshot, which have fields of their own.
     if "kind" not in map(str.lower, types):
         plain = [name for name in labels_of(types) if re.fullmatch(_PLAIN, types[name])]
@@ -67,8 +77,8 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _member(name: str, type_: str) -> str:
-    column, field = _quoted(name), FIELDS.get(name.lower())
+def _member(name: str, type_: str, field: FieldType | None) -> str:
+    column = _quoted(name)
     number = f"try_cast({column}{'::VARCHAR' * (type_ != 'DOUBLE')} AS DOUBLE)"
     match field:
         case FieldType.TEXT if re.fullmatch(_PLAIN, type_):

@@ -16,7 +16,7 @@ from stream_svc.codecs.mapping import columns
 from stream_svc.codecs.mapping.purity import Node, Purity, nodes_in, parsed
 from stream_svc.columnar.arrays import Ints, Mask, as_mask, empty_batch
 from stream_svc.errors import ServiceError, SettingsError
-from stream_svc.model.event import FIELDS, FieldType
+from stream_svc.model.event import FieldType
 from stream_svc.model.tables import conformed
 
 _INPUT = pa.schema(
@@ -163,7 +163,8 @@ def _without_semicolons(text: str) -> str:
 def _refuse_shifted_times(tree: Node, types: dict[str, str]) -> None:
     called = {str(node.get("function_name")).lower() for node in nodes_in(tree)}
     for name, type_ in types.items():
-        if FIELDS.get(name.lower()) is FieldType.TIME and re.fullmatch(r"TIMESTAMP(_.+)?", type_):
+        field = columns.fields_of(types).get(name.lower())
+        if field is FieldType.TIME and re.fullmatch(r"TIMESTAMP(_.+)?", type_):
             for function in called.intersection(_EPOCH_TO_PLAIN_TIME):
                 raise ValueError(
                     f"{function}() gives a time in UTC with no zone, and the column {name} would "

@@ -66,12 +66,13 @@ class KeyedRows:
         self._put(blocks, {id(block): block.find(keys)[1] for block in self.blocks}, _rewritten)
         self._saved_count += len(keys)
 
-    def drop(self, heard_before: int) -> None:
+    def drop(self, heard_before: int, is_spared: Callable[[Block], Mask] | None = None) -> None:
         """Free old rows, but no open job. Call it only after `save`: a restore would not know."""
         open_blocks, expiring = open_and_rest(self.blocks)
         for place, block in enumerate(expiring):
             if block.oldest < heard_before:
-                expiring[place] = block.without(block.column("heard_at") < heard_before)
+                is_old = block.column("heard_at") < heard_before
+                expiring[place] = block.without(is_old & ~is_spared(block) if is_spared else is_old)
         self.blocks = (*open_blocks, *_rewritten(expiring))
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:

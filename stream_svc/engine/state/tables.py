@@ -6,14 +6,16 @@ import pyarrow as pa
 from stream_svc.columnar.arrays import Ints, Keys, Mask, pick, stable_order
 from stream_svc.columnar.segments import Segments, among, distinct, equal_pairs
 from stream_svc.engine.rules import IS_OPEN
+from stream_svc.engine.state.blocks import Block
 from stream_svc.engine.state.keyed_rows import KeyedRows
 from stream_svc.model.event import CARRIED, OF_THE_RUN
 from stream_svc.model.frame import Frame
+from stream_svc.model.lifecycle import Mark
 from stream_svc.model.tables import DOUBLE, EVENT, EVENTS, INT, LONG, TIMESTAMP
 
 KEY, CODE = pa.uint64(), pa.int8()
 SOURCE_COLUMNS = ("source", "source_partition", "source_offset", "import_id", "source_format")
-IDENTITY_COLUMNS = ("job_key", "key", "event_key", "step")
+IDENTITY_COLUMNS = ("job_key", "key", "event_key", "step", "mark")
 """The columns of an `Identity`. In stored names, `step` is the number of an `EventType`."""
 QUARTILES = (25, 50, 75)
 
@@ -21,7 +23,7 @@ BUFFERED = pa.schema(
     [
         *EVENT,
         *(EVENTS.schema.field(name) for name in SOURCE_COLUMNS),
-        *zip(IDENTITY_COLUMNS, (KEY, KEY, KEY, CODE), strict=True),
+        *zip(IDENTITY_COLUMNS, (KEY, KEY, KEY, CODE, CODE), strict=True),
         ("stamp", LONG),  # its own Kafka timestamp
         ("arrival", LONG),  # the arrival clock when it came
     ]
@@ -38,6 +40,8 @@ JOB = pa.schema(
         ("state", CODE),
         ("last_step", CODE),
         ("last_time", TIMESTAMP),
+        ("last_mark", CODE),
+        ("seen_at", TIMESTAMP),  # the time of its newest snapshot
         ("last_event_key", KEY),
         ("last_usage_key", KEY),
         *(EVENT.field(name) for name in ("cluster", "job_id", "task_id", *CARRIED, *OF_THE_RUN)),
@@ -66,7 +70,7 @@ JOB = pa.schema(
 
 # Late events show an ended job's fields, and a job set that is declared late counts it.
 _KEPT_ONCE_ENDED = (
-    *("key", "job_key", "heard_at", "state", "last_step", "last_time"),
+    *("key", "job_key", "heard_at", "state", "last_step", "last_time", "last_mark", "seen_at"),
     *("cluster", "job_id", "task_id", *CARRIED, "num_runs", "run_micros"),
 )
 
@@ -123,6 +127,16 @@ class JobTable(KeyedRows):
         keys, heard, is_job = (np.concatenate(part) for part in zip(*pieces, strict=True))
         ordered: Keys = keys[np.lexsort((keys, is_job, heard))]
         return ordered
+
+    def forget(self, heard_before: int, snapshots_before: int) -> None:
+        """Drop ended jobs. The second time is for those that a snapshot ended."""
+
+        def is_spared(block: Block) -> Mask:
+            marks = block.take(np.arange(len(block)), ["last_mark"])["last_mark"]
+            spared: Mask = (marks > Mark.NONE) & (block.column("heard_at") >= snapshots_before)
+            return spared
+
+        self.drop(heard_before, is_spared)
 
     def _split(self, rows: Frame) -> list[Frame]:
         """Ended rows are seldom replaced, so apart from the open ones they are seldom rewritten."""

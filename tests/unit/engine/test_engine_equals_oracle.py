@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_svc.model.lifecycle import EVENTS
+from stream_svc.model.lifecycle import EVENT_OF_MARK, EVENTS, MARKS
 from tests.support.engine import Driver
 from tests.support.oracle import SECOND, Oracle
 from tests.support.rows import CASES, JOB_TABLES, assert_case, in_any_order
@@ -57,7 +57,7 @@ SETTINGS = st.fixed_dictionaries(
 )
 
 
-def random_arrivals(rng, count, jobs, chaos):
+def random_arrivals(rng, count, jobs, chaos, snapshots=0):
     """(event, stamp) pairs: plausible lives, with `chaos` as the odds of each kind of oddity."""
     arrivals, last, time, stamp = [], {}, 100, 100
     for _ in range(count):
@@ -73,17 +73,23 @@ def random_arrivals(rng, count, jobs, chaos):
         event["time"] = rng.randrange(1, time + 2) if rng.random() < chaos else time
         event |= {"task_id": ids[2]} if ids[2] else {}
         event |= {k: rng.choice(v) for k, v in OPTIONAL_FIELDS.items() if rng.random() < 0.25}
+        if rng.random() < snapshots:
+            mark = rng.choice([*MARKS, "queued", "running", "running", "started_at"])
+            event |= {"from_snapshot": mark, "event": EVENT_OF_MARK[MARKS[mark]].name.lower()}
+            if mark == "ended":
+                event.pop("node", None)
         arrivals.append((event, stamp - (rng.random() < chaos) * rng.randrange(15)))
     return arrivals
 
 
 @st.composite
-def histories(draw):
+def histories(draw, snapshots=(0,)):
     return random_arrivals(
         random.Random(draw(st.integers(0, 2**32))),
         count=draw(st.integers(1, 120)),
         jobs=draw(st.sampled_from([1, 2, 12])),
         chaos=draw(st.sampled_from([0, 0.05, 0.3])),
+        snapshots=draw(st.sampled_from(snapshots)),
     )
 
 
@@ -121,7 +127,7 @@ ACTIONS = ["buffer", "apply", "apply save", "restart", "apply restart", "apply r
 CUTS = st.dictionaries(st.integers(0, 120), st.sampled_from(ACTIONS), max_size=12)
 
 
-@given(histories(), CUTS, SETTINGS, st.sampled_from([2**25, 2**25, 300]))
+@given(histories(snapshots=(0, 0.3, 1)), CUTS, SETTINGS, st.sampled_from([2**25, 2**25, 300]))
 def test_any_batch_split_and_any_restart_give_the_oracles_rows(
     arrivals, cuts, settings, fold_bytes
 ):
@@ -147,7 +153,7 @@ def test_duplicates_and_disorder_within_the_window_change_nothing(arrivals, cuts
 @pytest.mark.parametrize("seed", range(3))
 def test_a_long_history_in_many_batches_gives_the_oracles_rows(seed):
     rng = random.Random(seed)
-    arrivals = random_arrivals(rng, count=6000, jobs=400, chaos=0.03)
+    arrivals = random_arrivals(rng, count=6000, jobs=400, chaos=0.03, snapshots=seed / 10)
     cuts = {rng.randrange(6000): rng.choice(["apply"] * 20 + ACTIONS) for _ in range(120)}
     settings = {"window": 10, "dedup": 500, "lost_after": 1500}
     with patch("stream_svc.engine.state.packing.SMALLEST_PACKED", [1, 60, 10**6][seed]):

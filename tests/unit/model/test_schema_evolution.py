@@ -17,10 +17,17 @@ from stream_svc.model.frame import Frame
 from stream_svc.model.tables import EVENT, TABLES
 from stream_svc.query.database import dated_schema
 from stream_svc.query.snapshot import OPEN_JOBS
-from tests.support.events import FIRST_SCHEMA, as_json, event, header_of, single_object
+from tests.support.events import (
+    FIRST_SCHEMA,
+    SECOND_SCHEMA,
+    as_json,
+    event,
+    header_of,
+    single_object,
+)
 from tests.support.rows import plain_rows
 
-RELEASED_FINGERPRINTS = ["a52e91eb02dccdc3", "7ec76a45add01af4"]
+RELEASED_FINGERPRINTS = ["a52e91eb02dccdc3", "7ec76a45add01af4", "b2245181e3a82288"]
 """Add each release's. Never change or remove one."""
 SIZES = {"gpu_type": "a100", "billing_units": 2.5}
 EMPTY = {"labels": {}, "hosts": [], "counters": {}}
@@ -68,9 +75,12 @@ def test_an_event_with_no_newer_field_is_written_as_the_first_release_did(fields
 
 
 @pytest.mark.parametrize("fields", [{"gpu_type": "t4"}, {"billing_units": 0.0}])
-def test_any_newer_field_is_written(fields):
+def test_a_newer_field_is_written_in_the_schema_of_the_release_that_added_it(fields):
     one = event("running", **fields)
-    assert wire.encode_event(one) == single_object(one)
+    assert wire.encode_event(one) == single_object(one, SECOND_SCHEMA)
+    assert header_of(SECOND_SCHEMA)[2:].hex() == RELEASED_FINGERPRINTS[1]
+    marked = one | {"from_snapshot": "running"}
+    assert wire.encode_event(marked) == single_object(marked)
 
 
 @pytest.mark.parametrize("labels", [{}, {"billing_units": "4"}, {"billing_units": "4.0"}])
