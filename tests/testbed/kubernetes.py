@@ -79,13 +79,13 @@ class ApiServer(Process):
     def is_ready(self):
         return self.call("/readyz")[0] == 200
 
-    def call(self, path, body=None):
-        """The status and the text of a GET, or of a POST if there is a body."""
+    def call(self, path, body=None, method=None):
+        """The status and the text. By default of a GET, or of a POST if there is a body."""
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         data = None if body is None else json.dumps(body).encode()
         try:
             with self._opener.open(
-                urllib.request.Request(self.url + path, data, headers)
+                urllib.request.Request(self.url + path, data, headers, method=method)
             ) as answer:
                 return answer.status, answer.read().decode()
         except urllib.error.HTTPError as error:
@@ -94,8 +94,8 @@ class ApiServer(Process):
         except OSError:
             return 0, ""
 
-    def json(self, path, body=None):
-        status, text = self.call(path, body)
+    def json(self, path, body=None, method=None):
+        status, text = self.call(path, body, method)
         assert status in (200, 201), text
         return json.loads(text)
 
