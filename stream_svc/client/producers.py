@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from numbers import Integral, Real
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
 from stream_svc.client.fields import EventFields, EventName, JobSetFields, SnapshotFields, StateName
 from stream_svc.client.outbox import CLOSE_TIMEOUT_SECONDS, Outbox, log
@@ -18,7 +18,7 @@ from stream_svc.errors import SettingsError
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.sender import Message
 from stream_svc.model.event import MAX_STRING_BYTES
-from stream_svc.settings.access import KafkaAccess
+from stream_svc.settings.access import ONLY_FOR, Compression, KafkaAccess
 from stream_svc.settings.credentials import Options
 
 _File = str | os.PathLike[str] | None
@@ -78,10 +78,18 @@ class SecurityOptions(TypedDict, total=False):
     """Each defaults to its variable, such as STREAM_SVC_SASL_PASSWORD."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None
+    sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
+    )
     sasl_username: str | None
     sasl_password: str | None
     sasl_password_file: _File
+    sasl_oauth_token_url: str | None
+    sasl_oauth_scope: str | None
+    sasl_oauth_audience: str | None
+    sasl_oauth_ca_file: _File
+    sasl_oauth_extension: Mapping[str, str] | Sequence[str] | None
+    sasl_aws_region: str | None
     tls_ca_file: _File
     tls_cert_file: _File
     tls_key_file: _File
@@ -89,7 +97,7 @@ class SecurityOptions(TypedDict, total=False):
     tls_key_password_file: _File
 
 
-def access_from(keywords: Mapping[str, Any]) -> KafkaAccess:
+def access_from(keywords: Mapping[str, Any], brokers: Sequence[str] = ()) -> KafkaAccess:
     """Files are not read here: one that is missing on some node must not break the job there."""
     for name in keywords.keys() - SecurityOptions.__annotations__:
         raise TypeError(f"a producer has no keyword {name!r}")
@@ -100,15 +108,20 @@ def access_from(keywords: Mapping[str, Any]) -> KafkaAccess:
         if not _is_overruled(name, given)
     }
     try:
-        return KafkaAccess.of(Options(variables | given, spell=str))
+        return KafkaAccess.of(Options(variables | given | {"brokers": brokers}, spell=str))
     except SettingsError as error:
         raise ValueError(str(error)) from None
 
 
 def _is_overruled(name: str, given: Mapping[str, Any]) -> bool:
-    """By the other way to give that secret, or by a protocol that has no use for it."""
+    """By the other way to give that secret, or by a protocol or mechanism with no use for it."""
     if given.keys() & {name.removesuffix("_file"), f"{name}_file"}:
         return True
+    if mechanism := str(given.get("sasl_mechanism", "")).upper():
+        unused = [prefix for other, prefix in ONLY_FOR.items() if other != mechanism]
+        unused += ["sasl_username", "sasl_password"] * (mechanism == "AWS_MSK_IAM")
+        if name.startswith(tuple(unused)):
+            return True
     protocol = str(given.get("security_protocol", "SASL_SSL")).upper()
     if name.startswith("tls_"):
         return not protocol.endswith("SSL")
@@ -125,6 +138,7 @@ class _BaseProducer:
         key_by: Literal["job_id", "job_set"] = "job_id",
         max_buffered_events: int = 100_000,
         max_buffered_bytes: int = 32 * 2**20,
+        compression: Compression | None = None,
         **security: Unpack[SecurityOptions],
     ) -> None:
         """Connects in the background, at the first event.
@@ -134,8 +148,12 @@ class _BaseProducer:
         if key_by not in ("job_id", "job_set"):
             raise ValueError(f"key_by is {key_by!r}: it must be 'job_id' or 'job_set'")
         addresses = brokers.split(",") if isinstance(brokers, str) else brokers
+        addresses = tuple(address.strip() for address in addresses)
+        codec: Any = compression or os.environ.get("STREAM_SVC_COMPRESSION") or "zstd"
+        if codec not in get_args(Compression):
+            raise ValueError(f"compression is {codec!r}: it must be one of {get_args(Compression)}")
         self._outbox = Outbox(
-            Brokers(tuple(address.strip() for address in addresses), access_from(security)),
+            Brokers(addresses, access_from(security, addresses), compression=codec),
             topic,
             max_buffered_events,
             max_buffered_bytes,

@@ -20,7 +20,8 @@ from stream_svc.settings.credentials import (
 from stream_svc.settings.token_issuers import MskSigner, OAuthServer
 
 Compression = Literal["zstd", "lz4", "snappy", "gzip", "none"]
-_ONLY_FOR = {"OAUTHBEARER": "sasl_oauth_", "AWS_MSK_IAM": "sasl_aws_"}
+ONLY_FOR = {"OAUTHBEARER": "sasl_oauth_", "AWS_MSK_IAM": "sasl_aws_"}
+"""The prefix of the settings that only this mechanism uses."""
 
 
 class Login(NamedTuple):
@@ -56,7 +57,7 @@ class KafkaAccess:
                 f"set {spell('security_protocol')} to {needed}"
             )
         mechanism = options.choice("sasl_mechanism", MECHANISMS)
-        for other, prefix in _ONLY_FOR.items():
+        for other, prefix in ONLY_FOR.items():
             if other != mechanism and (unused := options.given(prefix)):
                 raise SettingsError(f"{unused[0]} needs {spell('sasl_mechanism')} {other}")
         secured = options.tls("tls_") if tls else None

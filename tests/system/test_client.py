@@ -42,6 +42,24 @@ def test_it_loads_no_columnar_library():
     assert not {"pyarrow", "numpy", "polars"} & set(loaded)
 
 
+def test_each_compression_is_what_kafka_stores_and_reaches_the_lake(kafka, lake):
+    topic, codecs = kafka.create_topic(partitions=5), ("none", "gzip", "snappy", "lz4", "zstd")
+    folder, stored = kafka.log_path.parent / "data", []
+    for codec in codecs:
+        before = {log: log.stat().st_size for log in folder.glob(f"{topic}-*/*.log")}
+        with Producer(kafka.address, topic, compression=codec) as producer:
+            for job in range(20):  # together they are more than one request may hold
+                producer.send("failed", f"{codec}-{job}", name="x" * 60_000)
+            assert producer.flush(60)
+        batches = (log.read_bytes()[size:] for log, size in before.items())
+        stored.append({batch[22] & 7 for batch in batches if batch})  # the codec's number
+    assert stored == [{0}, {1}, {2}, {3}, {4}]
+    run_until_idle(kafka, topic, lake)
+    assert len(lake_rows(lake, "jobs")) == 20 * len(codecs)
+    with pytest.raises(ValueError, match="compression is 'zip'"):
+        Producer(kafka.address, topic, compression="zip")
+
+
 def test_a_job_and_its_tasks_reach_the_lake(kafka, lake):
     topic = kafka.create_topic(partitions=3)
     with Producer(kafka.address, topic, cluster="lab") as producer:

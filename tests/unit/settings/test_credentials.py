@@ -95,6 +95,8 @@ def test_the_clients_keywords_are_the_settings_and_beat_the_variables(monkeypatc
         monkeypatch.setenv(f"STREAM_SVC_{name.upper()}", value)
     assert access_from({"sasl_password": "p"}).login.password.reveal() == "p"
     assert access_from({"security_protocol": "SSL"}).login is None
+    msk = access_from({"sasl_mechanism": "AWS_MSK_IAM"}, ["b.kafka.eu-west-1.amazonaws.com:9098"])
+    assert (msk.login, msk.issuer.region) == (None, "eu-west-1")
     with pytest.raises(ValueError, match="tls_ca_file is not used with SASL_PLAINTEXT"):
         Producer("b:1", "t", tls_ca_file="ca.pem")
     with pytest.raises(TypeError, match="ssl_cafile"):
