@@ -6,7 +6,6 @@ from stream_svc.adapters.translator import ReadReport
 from stream_svc.cli.process import say
 from stream_svc.codecs.times import ASSUMED_UTC
 from stream_svc.errors import ServiceError
-from stream_svc.model.tables import TABLES
 from stream_svc.query.formatting import plural
 from stream_svc.settings.base import FileSettings
 from stream_svc.settings.commands import ForwardSettings, IngestSettings
@@ -18,15 +17,32 @@ if TYPE_CHECKING:  # neither command loads the other
 _SHOWN_REMARKS = 10
 
 
-def report_import(read: ReadReport, imported: "Imported", settings: IngestSettings) -> None:
+def report_import(
+    read: ReadReport, imported: "Imported", settings: IngestSettings, *, dry_run: bool
+) -> None:
+    from stream_svc.cli.correction_summary import by_table, figure_lines, overlap_warning
+
     results = ("accepted", "late", "duplicate", "rejected")
     counts = ", ".join(f"{imported.records[result]:,} {result}" for result in results)
     say(f"Read {plural(read.records, 'record')}: {counts}.")
-    added = ", ".join(f"{table} {n:,}" for table in TABLES if (n := imported.rows[table]))
-    say(f"Rows added to {settings.lake}: {added or 'none'}.")
+    would, jobs = "that would be " * dry_run, imported.corrected
+    say(f"Rows {would}added to {settings.lake}: {by_table(imported.rows) or 'none'}.")
+    if removed := by_table({table: -count for table, count in imported.rows.items()}):
+        say(f"Rows {would}removed: {removed}.")
+    if jobs.revised or (dry_run and jobs.changed):
+        say(f"Jobs already in the lake {would}corrected: {jobs.revised:,}.", *figure_lines(jobs))
+    say("This was a dry run: nothing was changed." if dry_run else f"This is import {imported.id}.")
+    say(*(overlap_warning(one.id, [f.path for f in one.files]) for one in imported.overlapping))
     if known := read.rejects - imported.records["rejected"]:
         say(f"The lake already held {plural(known, 'bad record')}, counted here as duplicate.")
+    if expired := imported.records["expired"]:
+        say(
+            f"Warning: refused {plural(expired, 'event')} of jobs that reach behind what "
+            "`stream-svc expire` has kept of events. The lake can no longer tell if it had them."
+        )
     _conclude(read, read.rejects, settings)
+    if expired and settings.strict:
+        raise ServiceError(f"{plural(expired, 'event')} refused, and --strict is set")
 
 
 def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:

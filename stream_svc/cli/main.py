@@ -4,25 +4,22 @@ import asyncio
 import gc
 import os
 import signal
-from functools import partial
 from typing import Any
 
 import click
 
 from stream_svc import __version__
-from stream_svc.cli import query
+from stream_svc.cli import maintenance, query
 from stream_svc.cli.bill import bill
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import exit_with, interruptible_display, share_one_heap
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.commands import (
-    CompactSettings,
     DemoSettings,
     ForwardSettings,
     IngestSettings,
     RunSettings,
     SimulateSettings,
-    VerifySettings,
 )
 from stream_svc.settings.preview import PreviewSettings
 from stream_svc.settings.serve import ServeSettings
@@ -68,12 +65,16 @@ def run(**flags: Any) -> None:
 
 @commands.command()
 @click.argument("files", nargs=-1, required=True)
+@click.option(
+    "--replace", metavar="ID", type=int, help="Undo that import in the same step as this one."
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be added and changed, and stop.")
 @flags_of(IngestSettings)
-def ingest(files: tuple[str, ...], **flags: Any) -> None:
+def ingest(files: tuple[str, ...], replace: int | None, dry_run: bool, **flags: Any) -> None:
     """Import files into the lake, with no broker.
 
     The FILES hold events or a scheduler's own records, and may be plain, gzip or zstd. - is stdin.
-    What the lake already has is left out, so an import is safe to repeat.
+    What the lake already has is left out, so files may come in any order, and again.
     """
     settings = settings_from(IngestSettings, flags)
     share_one_heap()
@@ -81,8 +82,11 @@ def ingest(files: tuple[str, ...], **flags: Any) -> None:
     from stream_svc.ingest import command
 
     with interruptible_display() as display:
-        read, imported = asyncio.run(command.ingest(settings, list(files), display))
-    report_import(read, imported, settings)
+        importing = command.ingest(
+            settings, list(files), display, replaces=replace, dry_run=dry_run
+        )
+        read, imported = asyncio.run(importing)
+    report_import(read, imported, settings, dry_run=dry_run)
 
 
 @commands.command()
@@ -125,32 +129,6 @@ def preview(file: str | None, **flags: Any) -> None:
 
 
 @commands.command()
-@flags_of(VerifySettings)
-def verify(**flags: Any) -> None:
-    """Account for every record and file of the lake. Exit 1 if any problem is found."""
-    settings = settings_from(VerifySettings, flags)
-    from stream_svc.cli.maintenance_summary import report_verification
-    from stream_svc.maintenance import command
-
-    with interruptible_display() as display:
-        report = asyncio.run(command.verify(settings, partial(display.bar, "Verifying")))
-    report_verification(report, settings)
-
-
-@commands.command()
-@flags_of(CompactSettings)
-def compact(**flags: Any) -> None:
-    """Merge the lake's small files into a few sorted ones. Safe beside running replicas."""
-    settings = settings_from(CompactSettings, flags)
-    from stream_svc.cli.maintenance_summary import report_compaction
-    from stream_svc.maintenance import command
-
-    with interruptible_display() as display:
-        compacted = asyncio.run(command.compact(settings, partial(display.bar, "Compacting")))
-    report_compaction(compacted)
-
-
-@commands.command()
 @flags_of(ServeSettings)
 def serve(**flags: Any) -> None:
     """Serve a read-only site on the lake, with an API and metrics."""
@@ -162,6 +140,7 @@ def serve(**flags: Any) -> None:
 
 
 commands.commands.update(query.commands.commands)
+commands.commands.update(maintenance.commands.commands)
 commands.add_command(bill)
 
 

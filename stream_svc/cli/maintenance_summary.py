@@ -9,7 +9,7 @@ from stream_svc.maintenance.compact import Compacted
 from stream_svc.maintenance.stream_audit import RESULTS, StreamAudit
 from stream_svc.maintenance.verify import VerifyReport
 from stream_svc.query.formatting import plural
-from stream_svc.settings.commands import VerifySettings
+from stream_svc.settings.maintenance import VerifySettings
 
 _show = partial(say, on_stderr=False)
 
@@ -37,6 +37,8 @@ def report_verification(report: VerifyReport, settings: VerifySettings) -> None:
         if more := report.counts[kind] - len(shown):
             _show(f"{kind}: and {more:,} more")
         _show(f"  {REMEDIES[kind]}")
+    for warning in report.warnings:
+        _show(f"warning: {warning}")
     if total := report.counts.total():
         raise ServiceError(f"{plural(total, 'problem')} in {settings.lake}")
     since = f" from {settings.first_date} on" if settings.first_date else ""

@@ -62,6 +62,12 @@ class Changes:
         has_rows = self.removed.total() or self.added.total()
         return bool(has_rows) or self.amendments is not None or self.summary != self.cut.correction
 
+    def growth(self) -> dict[str, int]:
+        """By table, how many more rows there will be."""
+        return {
+            name: self.added[name] - self.removed[name] for name in {*self.added, *self.removed}
+        }
+
     def remove(self, table: Table, rows: pa.RecordBatch) -> None:
         self.removed[table.name] += len(rows)
         for edit, some in self._by_folder(table, rows):
@@ -84,7 +90,7 @@ class Changes:
         """Raises FencedError, and changes nothing, if another correction has come since the cut."""
         assert not self._only_counts
         if not self:
-            return None
+            return
         store, after = self.cut.store, self.cut.correction.seq
         events = (folder for folder in self._edits if folder.startswith(f"{EVENTS.name}/"))
         revised = self.summary.revised | dict.fromkeys(map(fmt.date_of, events), 0)
@@ -96,7 +102,8 @@ class Changes:
         while True:
             try:
                 intents |= await self._staged(folders)
-                return await commit_correction(store, replace(draft, intents=intents))
+                await commit_correction(store, replace(draft, intents=intents))
+                return
             except FencedError:  # a compaction changes no row, so only its folders need redoing
                 unstaged = [folder for folder in self._edits if folder not in intents]
                 if not (folders := unstaged + await overtaken_folders(store, intents)):

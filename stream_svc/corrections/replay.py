@@ -12,7 +12,7 @@ from stream_svc.engine.view import StateView
 from stream_svc.lake.format import Thresholds
 from stream_svc.model.tables import EVENTS, Table
 
-_FOR_EVER = 2**61
+FOR_EVER = 2**61
 _DERIVED = ("state", "previous_event", "seconds_since_last_event", "num_runs", "run_index")
 _SAY_WHAT_WAS_SENT = ("sent_fields", "sent_labels")
 
@@ -21,7 +21,7 @@ class Replay:
     def __init__(self, sent: pa.RecordBatch, thresholds: tuple[Thresholds, Thresholds]) -> None:
         """`sent` has the columns of `events`, and nothing that was filled in."""
         self._sent, self._script = sent, script_of(sent)
-        self._engine = Engine(Rules(1, _FOR_EVER, _FOR_EVER, *thresholds))
+        self._engine = Engine(Rules(1, FOR_EVER, FOR_EVER, *thresholds))
         self.results: list[BatchResult] = []
         """In their `events`, `source_offset` is the place in the script."""
         events, places = self._script.events, np.arange(len(self._script.events))

@@ -39,7 +39,7 @@ class BatchResult:
     stay_seconds: Floats
     """For each row in `events`, the time that it adds to that state, or NaN."""
     started: Frame
-    """The cluster and the carried fields of the jobs of which a wait became known."""
+    """The key, start, cluster and carried fields of the jobs of which a wait became known."""
     waits: Waits
     """For each of those jobs. NaN unless it became known."""
     duplicates: int
@@ -65,7 +65,7 @@ def result_of(
         },
         state_left=state_names(line.state_before[leaving]),
         stay_seconds=stay_micros[leaving] / MICROS_PER_SECOND,
-        started=lives.select(("cluster", *CARRIED)).take(started),
+        started=lives.select(("key", "started_at", "cluster", *CARRIED)).take(started),
         waits=waits,
         duplicates=duplicates,
         lost_runs=int(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from stream_svc.adapters.chunks import Chunk
 from stream_svc.adapters.kit.base import Remarks
@@ -12,14 +13,22 @@ from stream_svc.adapters.tacc_stats import match_samples_to_jobs
 from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
-from stream_svc.errors import SettingsError
+from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, translator_for
 from stream_svc.ingest.importer import Imported, Importer
+from stream_svc.ingest.registration import described, registered
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.format import INGEST_STREAM
-from stream_svc.lake.opening import open_lake, patient_store, reporting_an_outage
-from stream_svc.lake.stream_reader import newest_side_state
+from stream_svc.lake.import_log import import_with_id, read_imports, store_import
+from stream_svc.lake.opening import (
+    look_for_lake,
+    open_existing_lake,
+    open_lake,
+    patient_store,
+    reporting_an_outage,
+)
+from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
@@ -33,14 +42,14 @@ from stream_svc.stream.operator_factory import OperatorFactory
 from stream_svc.stream.readings import for_prometheus, for_pushing
 from stream_svc.stream.trackers.tracker import ReadTime
 
-_LEFT_TO_KAFKA = (
-    "a job that is still open in a Kafka stream of this lake was left for that stream to end; "
-    "if its feed has stopped, send the file with `stream-svc forward`"
-)
-
 
 async def ingest(
-    settings: IngestSettings, paths: list[str], display: Display
+    settings: IngestSettings,
+    paths: list[str],
+    display: Display,
+    *,
+    replaces: int | None = None,
+    dry_run: bool = False,
 ) -> tuple[ReadReport, Imported]:
     recorder = Recorder(settings.metric_label, settings.max_series, ttl_seconds=math.inf)
     on_read, now = display.reading(paths), wall_micros()
@@ -48,13 +57,30 @@ async def ingest(
         raise SettingsError(f"--metrics-file: there is no folder {settings.metrics_file.parent}")
     factory = OperatorFactory(settings, recorder)
     on_retry = partial(recorder.count, catalog.COMMIT_FAILURES, "store")
-    store = patient_store(
-        (await open_lake(settings.lake)).backend, settings.give_up_after, on_retry
-    )
+    if replaces is not None:
+        await open_existing_lake(settings.lake)
+    backend = (await (look_for_lake if dry_run else open_lake)(settings.lake))[0]
+    store = patient_store(backend, settings.give_up_after, on_retry)
     with reporting_an_outage():
-        translator = translator_for(settings, await newest_side_state(store, INGEST_STREAM))
-        spool = _spooled(read_files(paths, translator, now, on_read), translator.report.remarks)
-        importer = Importer(store, settings, factory, display.applying(len(spool)))
+        imports = [] if replaces is None else await read_imports(store)
+        replaced = None if replaces is None else import_with_id(imports, replaces)
+        # An adapter that remembered earlier calls would make the events depend on their order.
+        translator = translator_for(settings, {})
+        read = translator.report
+        spool = _spooled(read_files(paths, translator, now, on_read), read.remarks)
+        if replaced and (read.unusable_files or (settings.strict and read.rejects)):
+            raise ServiceError(f"import {replaces} stays, since its replacement has bad records")
+        record = await registered(
+            store, described(settings, read, spool), replaces, dry_run=dry_run
+        )
+        spool.mark(record.id, {source: file.format for source, file in read.files.items()})
+        importer = Importer(store, settings, factory, spool, replaced, display.applying(len(spool)))
+        imported, undone = importer.imported, (await newest_correction(store)).undone
+        imported.id = record.id
+        imported.overlapping = [i for i in imports if replaces in i.overlaps and i.id not in undone]
+        if dry_run:
+            await importer.rehearse()
+            return read, imported
         latest = _latest_time(spool) or now
         operators: dict[str, StreamOperator] = {}
 
@@ -62,15 +88,16 @@ async def ingest(
             return for_pushing(operators, recorder, ReadTime(latest, wall_micros()), output)
 
         async with pushing(settings, recorder, gauges, role="ingest"):
-            operators[INGEST_STREAM] = operator = await importer.run(spool, translator.save(), now)
-    if left := importer.imported.left_to_kafka:
-        translator.report.remarks.warnings[_LEFT_TO_KAFKA] = left
-    if size := importer.imported.open_bytes:
-        translator.report.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
+            operators[INGEST_STREAM] = operator = await importer.run(now)
+        counts = {"records": dict(imported.records), "rows": dict(imported.rows)}
+        overlaps = tuple(sorted(imported.overlaps - {record.id}))
+        await store_import(store, replace(record, is_done=True, overlaps=overlaps, **counts))
+    if size := imported.open_bytes:
+        read.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
     if settings.metrics_file:
         readings = for_prometheus([operator], recorder, ReadTime(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
-    return translator.report, importer.imported
+    return read, imported
 
 
 def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:

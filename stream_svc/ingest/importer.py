@@ -1,36 +1,53 @@
-"""Applies the events of files to the lake's `ingest` stream, as if they had all arrived at once."""
+"""Adds the events of files to the lake, as if all that it has ever been sent had come at once.
 
-import asyncio
-import sys
+A job that is new to the lake goes through the `ingest` stream. One that the lake knows is replayed
+with its stored events, in a correction.
+"""
+
 from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from stream_svc.backoff import Backoff
-from stream_svc.columnar.sizes import BATCH_BYTES
-from stream_svc.engine.engine import Engine
+from stream_svc.columnar.arrays import Keys, Mask
+from stream_svc.columnar.segments import among, distinct
+from stream_svc.corrections.attempts import correct
+from stream_svc.corrections.bundles import Bundle, NewEvents
+from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.horizons import micros_of
+from stream_svc.corrections.job_index import NO_KEYS, JobIndex, union
+from stream_svc.corrections.recomputing import Recomputation, Recomputed
+from stream_svc.corrections.replay import FOR_EVER, Replay
+from stream_svc.corrections.script import split_off_retold
+from stream_svc.corrections.undoing import undo
+from stream_svc.engine.identity import job_keys
 from stream_svc.errors import FencedError
-from stream_svc.ingest import overlap
+from stream_svc.ingest.feeder import SLICE_EVENTS, Feeder
+from stream_svc.ingest.news import news_in
+from stream_svc.ingest.overlap import new_rejects, overlap_with
 from stream_svc.ingest.spool import Spool
-from stream_svc.lake.format import INGEST_STREAM, SourcePosition
+from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.format import INGEST_STREAM
+from stream_svc.lake.import_log import Import
+from stream_svc.lake.rewrite_log import finish_interrupted
 from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Flush, StreamWriter
 from stream_svc.metrics import catalog
-from stream_svc.model.auxiliary import AuxiliaryRecord
+from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.settings.commands import IngestSettings
-from stream_svc.stream.auxiliary import SourcedRecord, not_in_the_lake
+from stream_svc.stream.auxiliary import not_in_the_lake, rows_of
 from stream_svc.stream.flusher import Flusher
-from stream_svc.stream.limits import Budget, evict_beyond, outsized_open_bytes
+from stream_svc.stream.limits import evict_beyond, outsized_open_bytes
 from stream_svc.stream.operator import StreamOperator, rules_of
 from stream_svc.stream.operator_factory import OperatorFactory
 
-_SLICE_EVENTS = 50_000
-_REMEMBERED_BYTES_PER_EVENT = 256
-"""Roughly: its hash, and its share of its ended job."""
 _ATTEMPTS, _LONGEST_PAUSE_SECONDS = 10, 30
+_STORED_AS = ("accepted", "late", "rejected", "expired")
 
 
 @dataclass
@@ -40,9 +57,12 @@ class Imported:
     records: Counter[str] = field(default_factory=Counter)
     """By result. Duplicates include what the lake already had."""
     rows: Counter[str] = field(default_factory=Counter)
-    """Added, by table."""
-    left_to_kafka: int = 0
-    """Jobs that were not imported, because they are open in a Kafka stream."""
+    """By table, how many more there are. A replaced import can make it negative."""
+    corrected: Recomputed = field(default_factory=Recomputed)
+    id: int = 0
+    overlapping: list[Import] = field(default_factory=list)
+    """Later imports that had events of the replaced one too."""
+    overlaps: set[int] = field(default_factory=set)
     open_bytes: int = 0
     """What the jobs that stay open take, if that is beyond the budget."""
 
@@ -55,139 +75,183 @@ class Importer:
         store: Store,
         settings: IngestSettings,
         factory: OperatorFactory,
+        spool: Spool,
+        replaced: Import | None,
         on_progress: Callable[[int], None],
     ) -> None:
-        self._store, self._settings = store, settings
+        self._store, self._settings, self._spool, self._replaced = store, settings, spool, replaced
         self._factory, self._recorder = factory, factory.recorder
         self._on_progress = on_progress
-        # The spool needs room as well, and it is the tables that tell an import's duplicates.
-        self._budget = Budget(settings.memory_budget // 4)
-        self._remember_bytes = self._budget.for_remembering([]) // 2
-        self._needs_snapshot = False
-        self._is_within_a_job = False  # only some of a job's events have been applied
-        self._owes_forgetting = False  # the last flush came within a job, so it forgot nothing
+        self._index = JobIndex(may_write=True)
+        self._expired = 0
         self.imported = Imported()
 
-    async def run(self, spool: Spool, side_state: dict[str, bytes], now: int) -> StreamOperator:
-        """Return the operator as it is left. Imports that overlap in time take turns.
-
-        `side_state` goes with the last commit, so that a killed import is read the same way again.
-        """
+    async def run(self, now: int) -> StreamOperator:
+        """Return the operator as it is left. Imports that overlap in time take turns."""
         backoff = Backoff(_LONGEST_PAUSE_SECONDS)
         for _ in range(_ATTEMPTS):
             flusher = Flusher(StreamWriter(self._store, INGEST_STREAM), self._recorder, self._tally)
             try:
                 async with aclosing(flusher):
-                    operator = await self._attempt(flusher, spool, side_state, now)
+                    operator = await self._attempt(flusher, now)
             except FencedError:
                 self._recorder.count(catalog.COMMIT_FAILURES, "fenced")
                 await backoff.pause()
                 continue
-            records = self.imported.records
-            given = len(spool) + len(spool.rejects) + len(spool.auxiliary)
-            already_stored = given - records.pop("read", 0)
-            records["duplicate"] += already_stored
-            self._recorder.count(catalog.RECORDS, "duplicate", by=already_stored)
+            self._recorder.count(catalog.RECORDS, "duplicate", by=self._count_duplicates())
             return operator
-        raise FencedError("other ingest calls keep taking over this lake: run them one at a time")
+        raise FencedError("other commands keep taking over this lake: run them one at a time")
 
-    async def _attempt(
-        self, flusher: Flusher, spool: Spool, side_state: dict[str, bytes], now: int
-    ) -> StreamOperator:
-        histories, rejects, auxiliary = spool.histories, spool.rejects, spool.auxiliary
-        writer = flusher.writer
+    async def rehearse(self) -> None:
+        """Work out what it would do, and write nothing. Every job is replayed."""
+        self._index = JobIndex(may_write=False)
+
+        async def plan(changes: Changes) -> tuple[Changes, Recomputed]:
+            new, (wanted, _) = NewEvents(), await self._new_and_known(changes.cut)
+            for rows, _ in self._spool.slices(wanted, SLICE_EVENTS):
+                new.add(rows)
+            return changes, await self._recompute(changes, self._recomputation(changes, new))
+
+        self._add(*await correct(self._store, plan, dry_run=True))
+        rejects = await new_rejects(self._store, self._spool.rejects)
+        sourced = await not_in_the_lake(self._store, self._spool.sourced())
+        self.imported.records.update(rejected=len(rejects), accepted=len(sourced))
+        self.imported.rows.update({name: len(rows) for name, rows in rows_of(sourced).items()})
+        self.imported.rows[REJECTS.name] += len(rejects)
+        self._count_duplicates()
+
+    async def _attempt(self, flusher: Flusher, now: int) -> StreamOperator:
+        store, spool, writer = self._store, self._spool, flusher.writer
+        await finish_interrupted(store)
         await writer.claim()
         # Any window will do: all of a call's events share one stamp, so none is due before another.
-        engine = await writer.load_engine(rules_of(self._settings, reorder_seconds=1))
-        now = max(now, engine.clock)
+        rules = rules_of(self._settings, reorder_seconds=1)
+        engine = await writer.load_engine(replace(rules, lost_after=FOR_EVER), with_hashes=False)
         operator = self._factory.new_operator(engine, await writer.reader.side_state())
+        operator.amend(await Amendments().newest(store), INGEST_STREAM, writer.last)
+        operator.set_side_state(writer.without_adapters_state())
+        feeder = Feeder(flusher, operator, self._settings, self._recorder)
         # A killed import left these events. They must be in the tables before comparing.
-        if len(engine.reorder_buffer):
-            await self._apply_all(flusher, operator)
-            await self._flush(flusher, operator)
-        if len(taken_over := await overlap.jobs_seen_by_kafka(self._store, engine)):
-            engine.disown(taken_over)
-            operator.mark_changed()
-        operator.reject(await overlap.new_rejects(self._store, rejects))
-        sourced = [
-            SourcedRecord(one, at, None, line)
-            for at, line, one in auxiliary
-            if isinstance(one, AuxiliaryRecord)
-        ]
-        if sourced := await not_in_the_lake(self._store, sourced):
-            operator.admit(spool.no_events, np.array([now]), np.empty(0, np.int64))
-            operator.admit_auxiliary(sourced)
-
-        # The streams before the tables, so that a job that ends meanwhile is in one or the other.
-        open_in_kafka = await overlap.jobs_open_in_kafka(self._store, histories)
-        self.imported.left_to_kafka = int(np.count_nonzero(open_in_kafka))
-        stored = await overlap.events_in_the_lake(self._store, histories, engine)
-        new = ~stored & ~histories.events_of(open_in_kafka)
-        self._on_progress(int(np.count_nonzero(~new)))
-        size, to_come = min(_SLICE_EVENTS, self._settings.flush_rows), int(np.count_nonzero(new))
-        slices = histories.slices(new, size, spool.large_bytes())
-        for number, rows in spool.in_slices(slices.of_row):
+        await feeder.feed(spool.no_events)
+        await feeder.flush()
+        cut, to_replay = await Cut.take(store), NewEvents()
+        wanted, known = await self._new_and_known(cut)
+        known = union(
+            [known, *(rows["job_key"] for rows in engine.state.rows_of(None, ["job_key"]))]
+        )
+        engine.admit(spool.no_events, np.array([now]), np.empty(0, np.int64))  # sets its clock
+        if self._is_replacing(cut):  # in one correction, so that no reader sees the lake between
+            known = distinct(spool.histories.job_key)
+        else:
+            await self._add_others(operator)
+        self._on_progress(len(spool) - (to_come := int(np.count_nonzero(wanted))))
+        for rows, goes_on in spool.slices(wanted, min(SLICE_EVENTS, self._settings.flush_rows)):
             to_come -= len(rows)
-            operator.admit(rows, np.full(len(rows), now), np.arange(len(rows)))
-            await self._apply_all(flusher, operator, to_come, goes_on=number in slices.unfinished)
+            is_known = among(job_keys(rows), known) if len(known) else None
+            plain, retold = split_off_retold(rows if is_known is None else rows.filter(~is_known))
+            to_replay.add(retold)
+            to_replay.add(rows[:0] if is_known is None else rows.filter(is_known))
+            await feeder.feed(plain, to_come, goes_on=goes_on)
             self._on_progress(len(rows))
-            await asyncio.sleep(0)  # metrics may be waiting to be pushed
-        await flusher.finish()
+        loses_jobs, silent = "lost_after" in self._settings.model_fields_set, NO_KEYS
+        if loses_jobs:
+            engine.hear_of(distinct(spool.histories.job_key))
+            operator.mark_changed()
+            silent = _silent_jobs(operator, engine.clock - rules.lost_after)
+        if to_replay.count or len(silent) or self._is_replacing(cut):
+            await feeder.flush()
+            await self._correct(feeder, writer, to_replay, silent)
+        if self._is_replacing(cut):
+            await self._add_others(operator)
+        if loses_jobs:
+            operator.add(engine.evict(engine.state.open_count, engine.clock - rules.lost_after))
         evict_beyond(self._settings.max_open_jobs, [operator], self._recorder)
         self.imported.open_bytes = outsized_open_bytes(self._settings, [operator], self._recorder)
-        operator.set_side_state(writer.changed_side_state(side_state))
-        if operator.changed_at is not None:
-            await self._flush(flusher, operator)
-            await writer.clean()
+        await feeder.flush()
+        await writer.clean()
         return operator
 
-    async def _apply_all(
-        self, flusher: Flusher, operator: StreamOperator, to_come: int = 0, *, goes_on: bool = False
+    async def _new_and_known(self, cut: Cut) -> tuple[Mask, Keys]:
+        """Which events to add, and which of their jobs the lake has."""
+        histories = self._spool.histories
+        replaced_id = self._replaced.id if self._replaced else None
+        overlap = await overlap_with(cut, self._index, histories, replaced_id)
+        self.imported.overlaps.update(overlap.imports)
+        # Whether the lake has had such a job can no longer be told.
+        expired = histories.events_of(histories.last_time < micros_of(cut.horizon(EVENTS)))
+        self._expired = int(np.count_nonzero(expired))
+        return ~overlap.is_stored & ~expired, overlap.known_jobs
+
+    async def _add_others(self, operator: StreamOperator) -> None:
+        operator.reject(await new_rejects(self._store, self._spool.rejects))
+        operator.admit_auxiliary(await not_in_the_lake(self._store, self._spool.sourced()))
+
+    async def _correct(
+        self, feeder: Feeder, writer: StreamWriter, new: NewEvents, silent: Keys
     ) -> None:
-        """Empty the reorder buffer. With `goes_on`, a job has further events in the next slice."""
-        engine = operator.engine
-        while len(engine.reorder_buffer) or engine.has_more_due:
-            operator.apply(at_least=len(engine.reorder_buffer))
-            self._is_within_a_job = goes_on or bool(len(engine.reorder_buffer))
-            is_crowded = to_come * _REMEMBERED_BYTES_PER_EVENT > self._remember_bytes
-            if is_crowded and not self._is_within_a_job:
-                self._forget_early(engine)
-            is_owed = self._owes_forgetting and not self._is_within_a_job
-            if is_owed or operator.has_enough_rows(self._settings, self._budget.for_rows(1)):
-                await self._start_flush(flusher, operator)
+        """The silent jobs are replayed too, since another stream may have ended them."""
+        operator, left_alone = feeder.operator, list[pa.RecordBatch]()
 
-    def _forget_early(self, engine: Engine) -> None:
-        """Jobs that those to come will crowd out are not worth merging and saving.
+        def observe(replay: Replay, bundle: Bundle, stored_events: int) -> None:
+            for result in news_in(replay, bundle, stored_events):
+                operator.observe(result)
 
-        No later slice needs them, but it may need an earlier call's.
-        """
-        has_earlier_ones = engine.state.has_ended_before(engine.clock)
-        is_snapshot_cheap = (
-            engine.state.open_count <= _SLICE_EVENTS and engine.state.open_bytes <= 4 * BATCH_BYTES
+        # If it is fenced the whole import starts over, because the trackers have seen the replay.
+        recomputation = self._recomputation(changes := Changes(await Cut.take(self._store)), new)
+        recomputation.observe, recomputation.on_left_alone = observe, left_alone.append
+        done = await self._recompute(changes, recomputation, silent)
+        await writer.check_is_newest()
+        await changes.commit()
+        self._add(changes, done)
+        for result in ("accepted", "late"):
+            self._recorder.count(catalog.RECORDS, result, by=done.records[result])
+        for table, rows in (changes.added - changes.removed).items():
+            self._recorder.count(catalog.ROWS_COMMITTED, table, by=rows)
+        operator.amend(await Amendments().newest(self._store), INGEST_STREAM, writer.last)
+        # Their first events have expired, but this stream's state can still take them on.
+        open_here = union(rows["key"] for rows in operator.engine.state.open_jobs(["key"]))
+        for events in left_alone:
+            goes_on = among(job_keys(events), open_here)
+            self.imported.records["expired"] += int(np.count_nonzero(~goes_on))
+            await feeder.feed(events.select(self._spool.no_events.schema.names).filter(goes_on))
+
+    def _recomputation(self, changes: Changes, new: NewEvents) -> Recomputation:
+        thresholds = self._settings.flops_thresholds, self._settings.memory_thresholds
+        has_armada = "armada" in self._settings.compat
+        return Recomputation(changes, self._index, thresholds, new, adds_armada_rows=has_armada)
+
+    async def _recompute(
+        self, changes: Changes, recomputation: Recomputation, keys: Keys = NO_KEYS
+    ) -> Recomputed:
+        if self._replaced and self._is_replacing(changes.cut):
+            recomputation.undone_import = self._replaced.id
+            keys = union([keys, await undo(changes, self._replaced)])
+        return await recomputation.run(keys)
+
+    def _is_replacing(self, cut: Cut) -> bool:
+        return self._replaced is not None and self._replaced.id not in cut.correction.undone
+
+    def _add(self, changes: Changes, done: Recomputed) -> None:
+        self.imported.corrected = done
+        self.imported.records.update({result: done.records[result] for result in _STORED_AS})
+        self.imported.rows.update(changes.growth())
+
+    def _count_duplicates(self) -> int:
+        """They are all that was not stored or refused. Return those that no engine has counted."""
+        spool, records = self._spool, self.imported.records
+        records["expired"] += self._expired
+        counted, given = (
+            records["duplicate"],
+            len(spool) + len(spool.rejects) + len(spool.auxiliary),
         )
-        if is_snapshot_cheap and not has_earlier_ones:
-            self._needs_snapshot = True  # those changes are in no delta
-            if engine.forget_all_ended():
-                self._recorder.count(catalog.LIMITS_REACHED, "dedup")
-
-    async def _flush(self, flusher: Flusher, operator: StreamOperator) -> None:
-        await self._start_flush(flusher, operator)
-        await flusher.finish()
-
-    async def _start_flush(self, flusher: Flusher, operator: StreamOperator) -> None:
-        """Take a checkpoint. Its files are encoded on another thread while the engine goes on."""
-        await flusher.finish()
-        snapshot = flusher.writer.wants_snapshot() or self._needs_snapshot
-        self._needs_snapshot = False
-        # A job's remaining events need its ending and its hashes, to be found late or repeated.
-        self._owes_forgetting = self._is_within_a_job
-        remember_bytes = sys.maxsize if self._is_within_a_job else self._remember_bytes
-        flush = operator.checkpoint(
-            SourcePosition(), snapshot=snapshot, remember_bytes=remember_bytes
-        )
-        flusher.start(flush)
-        await asyncio.sleep(0)
+        records["duplicate"] = given - sum(records[result] for result in _STORED_AS)
+        return records["duplicate"] - counted
 
     async def _tally(self, flush: Flush) -> None:
-        self.imported.records += flush.records
+        self.imported.records.update({r: flush.records[r] for r in (*_STORED_AS, "duplicate")})
         self.imported.rows.update(flush.row_counts())
+
+
+def _silent_jobs(operator: StreamOperator, heard_by: int) -> Keys:
+    jobs = operator.engine.state.open_jobs(["key", "heard_at"])
+    return union(rows["key"][rows["heard_at"] <= heard_by] for rows in jobs)

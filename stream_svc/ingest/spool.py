@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk, joined
-from stream_svc.columnar.arrays import UNKNOWN, Ints, concat
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, concat, with_column
 from stream_svc.columnar.segments import Segments
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
 from stream_svc.engine.histories import Histories, Timed
 from stream_svc.engine.identity import Identity
 from stream_svc.lake.spill import Packed, Spill
+from stream_svc.model.auxiliary import AuxiliaryRecord
+from stream_svc.model.tables import INT, TEXT
+from stream_svc.stream.auxiliary import SourcedRecord
 
 _PACKED_AT_ONCE = 20_000
 _MOST_UNPACKED_BYTES = 32 * 2**20
@@ -26,10 +30,15 @@ class Spool:
         self._packed: list[tuple[int, Packed]] = []
         self._large_bytes: list[Ints | None] = []
         self.no_events = joined([]).events
+        self.sources: set[str] = set()
+        """Those that have events."""
+        self._formats: dict[str, str] = {}
+        self._import_id: int | None = None
         rest, keys = [], []
         for chunk in _gathered(chunks):
             rest.append(chunk._replace(events=self.no_events))
             self._packed.append((len(chunk.events), self._spill.pack(chunk.events)))
+            self.sources.update(chunk.events["source"].unique().to_pylist())
             self._large_bytes.append(large_bytes(chunk.events))
             time, identity = Timed.of(chunk.events)
             keys.append((time, *identity))
@@ -42,6 +51,32 @@ class Spool:
     def __len__(self) -> int:
         """The number of events, without rejects and auxiliary records."""
         return len(self.histories.time)
+
+    def mark(self, import_id: int, formats: dict[str, str]) -> None:
+        """From now on its rows say which import added them. The formats are by source."""
+        self._import_id, self._formats = import_id, formats
+        self.rejects = self._with_import_id(self.rejects)
+
+    def sourced(self) -> list[SourcedRecord]:
+        return [
+            SourcedRecord(one, source, None, line, self._import_id)
+            for source, line, one in self.auxiliary
+            if isinstance(one, AuxiliaryRecord)
+        ]
+
+    def slices(self, wanted: Mask, size: int) -> Iterator[tuple[pa.RecordBatch, bool]]:
+        """Whole jobs, oldest first. Each says whether its last job goes on in the next."""
+        slices = self.histories.slices(wanted, size, self.large_bytes())
+        sources, formats = (
+            pa.array(texts, TEXT) for texts in ([*self._formats], [*self._formats.values()])
+        )
+        for number, events in self.in_slices(slices.of_row):
+            of_rows = formats.take(pc.index_in(events["source"], sources))
+            marked = with_column(self._with_import_id(events), "source_format", of_rows)
+            yield marked, number in slices.unfinished
+
+    def _with_import_id(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return with_column(rows, "import_id", pa.repeat(pa.scalar(self._import_id, INT), len(rows)))
 
     def whole(self) -> Chunk:
         events = concat([self._spill.unpack(packed) for _, packed in self._packed])

@@ -20,6 +20,7 @@ class FindingKind(StrEnum):
     DOUBLED = "doubled"
     ENDED_TWICE = "ended twice"
     UNBALANCED = "unbalanced"
+    WRONG = "wrong"
 
 
 class Finding(NamedTuple):
@@ -37,9 +38,9 @@ REMEDIES = {
     FindingKind.UNFINISHED: "No row is lost, but a glob lacks some: run `stream-svc compact`.",
     FindingKind.DOUBLED: "A glob has rows twice. `stream-svc compact` removes files that were "
     "already merged; otherwise build a new lake.",
-    FindingKind.ENDED_TWICE: "They came by two ways, or again after --dedup-window, and both rows "
-    f"stay. Bill each once, then acknowledge them: add the lines above to {ACKNOWLEDGED_KEY} in "
-    "the lake. Use `forward --since` where a backfill meets a live feed.",
+    FindingKind.ENDED_TWICE: "Run `stream-svc repair`. If their events have expired, both rows "
+    f"stay: bill each once, and add the lines above to {ACKNOWLEDGED_KEY} in the lake.",
+    FindingKind.WRONG: "A bill would be wrong. Run `stream-svc repair`.",
     FindingKind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }
 

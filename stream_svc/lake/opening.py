@@ -36,12 +36,17 @@ async def open_lake(url: str) -> Lake:
         return Lake(backend, await _lake_id(briefly))
 
 
-async def open_existing_lake(url: str) -> Lake:
-    """Writes nothing, so it needs only the right to read."""
+async def look_for_lake(url: str) -> tuple[Backend, bytes | None]:
+    """The place, and its `lake.json` if there is a lake. Writes nothing."""
     backend = await asyncio.to_thread(_backend_at, url)
     remedy = _remedy(url, "read")
     async with _first_contact(backend, f"cannot read the lake {url}", remedy) as briefly:
-        data = await briefly.get(LAKE_KEY)
+        return backend, await briefly.get(LAKE_KEY)
+
+
+async def open_existing_lake(url: str) -> Lake:
+    """Writes nothing, so it needs only the right to read."""
+    backend, data = await look_for_lake(url)
     if data is None:
         raise ServiceError(
             f"there is no lake at {url}: it has no {LAKE_KEY}. Check --lake, or make a lake "

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from stream_svc.engine.engine import Checkpoint
-from stream_svc.errors import FencedError, HaltError
+from stream_svc.errors import HaltError
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.encoding import decode_side_state, decode_state
 from stream_svc.lake.format import Commit, StateFile, StatePart, checksum
@@ -47,11 +46,3 @@ class StreamReader:
                 "put an intact copy of it back, or build a new lake from Kafka"
             )
         return data
-
-
-async def newest_side_state(store: Store, stream: str) -> dict[str, bytes]:
-    """Read the side state of the stream's newest commit, without claiming the stream."""
-    while True:
-        commit = await CommitLog(store, stream).newest()
-        with suppress(FencedError):
-            return await StreamReader(store, stream, commit).side_state()

@@ -42,7 +42,7 @@ class Flush:
     """Whether `state` is whole, or only what changed since the last flush."""
     position: SourcePosition
     side_state: dict[str, bytes]
-    """Only the entries that have changed."""
+    """Only the entries that have changed. An empty one is deleted."""
     thresholds: tuple[fmt.Thresholds, fmt.Thresholds] | None = None
     corrections: int = 0
     """The last correction whose amendments the state has taken in, if that has changed."""
@@ -105,14 +105,12 @@ class StreamWriter:
             await (self._encoder.compute or asyncio.to_thread)(partial(engine.restore, saved))
         return engine
 
-    def changed_side_state(self, side_state: dict[str, bytes]) -> dict[str, bytes]:
-        """Leave out the entries that the last commit already has."""
-        stored = {(file.name, file.sha256) for file in self.last.state}
-        return {
-            name: saved
-            for name, saved in side_state.items()
-            if (name, fmt.checksum(encode_side_state(saved))) not in stored
-        }
+    def without_adapters_state(self) -> dict[str, bytes]:
+        """Side state that deletes what imports kept up to format 3. It can hold owners' names."""
+        return {file.name: b"" for file in self.last.state if file.name.startswith("adapter/")}
+
+    async def check_is_newest(self) -> None:
+        await self._log.check_is_newest(self.last)
 
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
         """Whether to write all the state next. While it only grows, that would repeat deltas."""
@@ -202,7 +200,8 @@ class _Draft:
 
     def _encoded_state(self) -> Iterator[tuple[str, bytes]]:
         for name, saved in self._flush.side_state.items():
-            yield self._state_file("note", encode_side_state(saved), True, name)
+            if saved:
+                yield self._state_file("note", encode_side_state(saved), True, name)
         if data := encode_state(self._flush.state.held):  # readers expect one file of them
             yield self._state_file("held", data, True)
         for part in _INCREMENTAL_PARTS:

@@ -3,17 +3,17 @@
 import asyncio
 import time
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import cramjam
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints
-from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify, job_keys
+from stream_svc.columnar.arrays import Keys, as_ints
+from stream_svc.corrections.job_index import union
+from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.encoding import from_parquet
@@ -35,23 +35,19 @@ from stream_svc.lake.folder_audit import (
 )
 from stream_svc.lake.format import Published
 from stream_svc.lake.listing import stream_names
+from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import downloaded
+from stream_svc.maintenance.endings import ENDING_COLUMNS, Endings
+from stream_svc.maintenance.job_audit import audit_jobs
+from stream_svc.maintenance.offsets import Pages, mark_seen
 from stream_svc.maintenance.stream_audit import StreamAudit, audit_stream
-from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import EVENT, EVENTS, JOBS, REJECTS, TABLES, conformed
 
 _KEPT_OF_A_KIND = 100
-_RECHECK_SECONDS = 0.2
+_RECHECK_SECONDS, _FOLDERS_PER_WAIT = 0.2, 50
 _SECONDS_TO_PUBLISH_A_FILE = 0.05
 POSITION_COLUMNS = ["source", "source_partition", "source_offset"]
-ENDING_COLUMNS = ["cluster", "job_id", "submitted_at", "ended_at"]
-_SAME_ENDING = 5 * MICROS_PER_SECOND
-_PAGE_OFFSETS = 2**16
-_EXAMPLES = 3
-
-Pages = MutableMapping[tuple[str, int], bytes]
-"""The offsets seen of each stream, as compressed bitmaps: far less than a bit for each."""
 
 
 @dataclass
@@ -66,6 +62,7 @@ class VerifyReport:
     counts: Counter[FindingKind] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     """The first of each kind."""
+    warnings: list[str] = field(default_factory=list)
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -95,9 +92,11 @@ class Verification:
         self._report, self._endings = VerifyReport(), Endings()
         self._seen: Pages = {}
         self._acknowledged: dict[str, int] = {}
+        self._fanned_out_by_repair: set[str] = set()
+        self._excused: list[Keys] = []
         self._deadlines: dict[fmt.Origin | str, float] = {}
 
-    async def run(self, progress: ProgressBar) -> VerifyReport:
+    async def run(self, progress: ProgressBar, *, with_jobs: bool = True) -> VerifyReport:
         report, damaged = self._report, set()
         self._acknowledged = await acknowledged_counts(self._store)
         for stream in await stream_names(self._store):
@@ -116,6 +115,10 @@ class Verification:
             report.streams += [audit] if audit.commit.seq else []
             report.add(audit.findings)
         commits = {audit.stream: audit.commit for audit in report.streams}
+        topics = (await newest_correction(self._store)).fanned_out
+        self._fanned_out_by_repair = {
+            s for s in commits if (fmt.kafka_partition(s) or "-")[0] in topics
+        }
         auditor = FolderAuditor(self._store, commits, damaged)
         await auditor.load()
         committed = await auditor.committed_folders()
@@ -131,7 +134,40 @@ class Verification:
                 except HaltError as error:
                     report.add([unreadable(error)])
                 advance(1)
+        if not report.counts[FindingKind.UNFINISHED] and await self._stays_unfinished():
+            report.add([Finding(FindingKind.UNFINISHED, "the last correction is not carried out")])
+        # A job cannot be judged by files that are harmed.
+        if with_jobs and report.counts.keys() <= {FindingKind.ENDED_TWICE, FindingKind.UNFINISHED}:
+            await self._check_jobs(progress)
         return report
+
+    async def _stays_unfinished(self) -> bool:
+        """Whether a correction is under way, and still is after the wait."""
+        while (correction := await newest_correction(self._store)).intents:
+            work = f"correction {correction.seq}"
+            patience = self._wait_seconds * (1 + len(correction.intents) / _FOLDERS_PER_WAIT)
+            if time.monotonic() >= self._deadlines.setdefault(work, time.monotonic() + patience):
+                return True
+            await asyncio.sleep(_RECHECK_SECONDS)
+        return False
+
+    async def _check_jobs(self, progress: ProgressBar) -> None:
+        report = self._report
+        try:
+            jobs = await audit_jobs(self._store, self._first_date, union(self._excused), progress)
+        except HaltError as error:
+            report.add([unreadable(error)])
+            return
+        report.findings += [
+            Finding(FindingKind.WRONG, text) for wrong, text in jobs.examples if wrong
+        ]
+        report.counts += Counter({FindingKind.WRONG: jobs.misbilled})
+        if others := jobs.changed - jobs.misbilled:
+            example = next(text for wrong, text in [*jobs.examples, (False, "")] if not wrong)
+            report.warnings.append(
+                f"jobs that differ from their events, though not in an ended job's hours or "
+                f"ending: {others:,}. Run `stream-svc repair`. {example[:1].upper()}{example[1:]}."
+            )
 
     async def _check_folder(self, auditor: FolderAuditor, table: str, folder: str) -> None:
         audit = await auditor.audit(folder)
@@ -140,6 +176,11 @@ class Verification:
                 await asyncio.sleep(_RECHECK_SECONDS)
                 audit = await auditor.audit(folder)
                 continue
+            if audit.replaced and audit.intent.correction:
+                if await self._stays_unfinished():
+                    audit.replaced.clear()  # which is reported once, for the whole correction
+                else:
+                    audit = await auditor.audit(folder)
             folder_pass = await self._read(table, audit)
             if not folder_pass.findings or audit.agrees_with(later := await auditor.audit(folder)):
                 break
@@ -152,13 +193,14 @@ class Verification:
         self._check_endings(fmt.date_of(folder), folder_pass.endings)
 
     def _check_endings(self, date: str, endings: list[pa.Table]) -> None:
-        count, examples = self._endings.ended_twice(endings)
-        if count > self._acknowledged.get(date, 0):
+        keys, examples = self._endings.ended_twice(endings)
+        if (count := len(keys)) > self._acknowledged.get(date, 0):
             self._report.add(
                 [Finding(FindingKind.ENDED_TWICE, ended_twice_text(date, count, examples))]
             )
         else:
             self._report.acknowledged += count
+            self._excused.append(keys)
 
     def _may_yet_appear(self, file: Published, audit: FolderAudit) -> bool:
         """Whether its writer may still be at work. Each commit or merge is waited for once."""
@@ -176,6 +218,7 @@ class Verification:
 
     async def _read(self, table: str, audit: FolderAudit) -> _FolderPass:
         fanned_out = {one.stream for one in self._report.streams if one.records("extra")}
+        fanned_out |= self._fanned_out_by_repair
         folder_pass = _FolderPass(ChainMap({}, self._seen), fanned_out)
         folder_pass.findings += audit.findings
         unpublished = [file.visible for file in audit.unpublished]
@@ -222,7 +265,7 @@ def _doubled_positions(
 ) -> Iterator[Finding]:
     """Add the file's offsets to those seen. Lines of files are not compared: names are reused."""
     for stream in fmt.streams_of(file):
-        if not (place := fmt.kafka_partition(stream)):
+        if not (place := fmt.kafka_partition(stream)) or fmt.kafka_incarnation(stream) == fmt.MIXED:
             continue
         ours = pc.and_(
             pc.equal(rows["source"], place[0]), pc.equal(rows["source_partition"], place[1])
@@ -236,54 +279,10 @@ def _doubled_positions(
         one_row_each = table in (EVENTS.name, REJECTS.name)
         listed = rows["source_offset"].filter(ours).to_numpy()
         offsets, counts = np.unique(listed, return_counts=True)
-        twice = offsets[_mark(folder_pass.seen, stream, offsets) | ((counts > 1) & one_row_each)]
+        twice = offsets[
+            mark_seen(folder_pass.seen, stream, offsets) | ((counts > 1) & one_row_each)
+        ]
         if len(twice):
             more = f", and so have {len(twice) - 1:,} more" * (len(twice) > 1)
             text = f"offset {twice[0]} of {stream} has a second row in {file.visible}{more}"
             yield Finding(FindingKind.DOUBLED, text)
-
-
-def _mark(seen: Pages, stream: str, offsets: Ints) -> Mask:
-    """Which of these sorted offsets had been seen."""
-    known = np.zeros(len(offsets), np.bool_)
-    pages, starts = np.unique(offsets // _PAGE_OFFSETS, return_index=True)
-    bounds = [*starts.tolist(), len(offsets)]
-    for page, start, end in zip(pages.tolist(), bounds, bounds[1:], strict=False):
-        bits = np.zeros(_PAGE_OFFSETS, np.uint8)
-        if packed := seen.get((stream, page)):
-            bits = np.unpackbits(np.frombuffer(bytes(cramjam.zstd.decompress(packed)), np.uint8))
-        places = offsets[start:end] % _PAGE_OFFSETS
-        known[start:end], bits[places] = bits[places], 1
-        seen[stream, page] = bytes(cramjam.zstd.compress(np.packbits(bits).tobytes(), level=1))
-    return known
-
-
-class Endings:
-    """Takes the `jobs` table date by date, in order, and keeps only what is near midnight."""
-
-    def __init__(self) -> None:
-        self._carried: list[pa.Table] = []
-
-    def ended_twice(self, of_one_date: list[pa.Table]) -> tuple[int, list[str]]:
-        """The number of second endings, and the first few of them in words."""
-        if not of_one_date:
-            return 0, []
-        earlier = sum(map(len, self._carried))
-        table = pa.concat_tables([*self._carried, *of_one_date]).combine_chunks()
-        batches = table.to_batches()
-        keys = np.concatenate([job_keys(batch) for batch in batches])
-        ended, submitted = (
-            np.concatenate([as_ints(batch[name]) for batch in batches])
-            for name in ("ended_at", "submitted_at")
-        )
-        self._carried = [table.filter(ended >= ended.max() - _SAME_ENDING)]
-        order = np.lexsort((submitted, ended, keys))
-        first, second = order[:-1], order[1:]
-        close = (keys[first] == keys[second]) & (ended[second] - ended[first] <= _SAME_ENDING)
-        reused = (submitted[second] != UNKNOWN) & (submitted[second] > ended[first])
-        rows, examples = second[close & ~reused & (second >= earlier)], []
-        for row in rows[np.argsort(ended[rows], kind="stable")[:_EXAMPLES]].tolist():
-            cluster, job_id = (table[name][row].as_py() for name in ("cluster", "job_id"))
-            at = np.datetime64(int(ended[row]), "us").astype("datetime64[s]")
-            examples.append(f"job {job_id} of cluster {cluster}, at {at}Z")
-        return len(rows), examples

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +16,10 @@ from stream_svc.engine.view import StateView, keys_with_id
 from stream_svc.engine.waits import Waits
 from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
+from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
-from stream_svc.lake.rewrite_log import newest_rewrite
+from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
@@ -62,6 +62,13 @@ _COLUMNS = pa.schema(
 OPEN_JOBS = pa.schema(added_last(_COLUMNS))
 
 
+class _JobState(NamedTuple):
+    files: list[bytes]
+    """Oldest first."""
+    amendments: pa.RecordBatch
+    """Those that the stream has yet to take in."""
+
+
 class MovedError(ServiceError):
     """A writer removed a file that the snapshot names: take a new one."""
 
@@ -76,6 +83,8 @@ class Snapshot:
         self.url = url
         store = self._wait(open_existing_lake(url)).backend
         self._store = Store(store, lambda _: None, _PATIENCE_SECONDS)
+        # The correction first, so that it has no rows of a later commit.
+        self._correction = self._wait(newest_correction(self._store))
         self.commits = self._wait(newest_commits(self._store))
         self._listed: dict[str, list[TableFile]] = {}
 
@@ -89,8 +98,10 @@ class Snapshot:
 
     def horizon(self, table: str) -> date:
         """The first date that `expire` has kept."""
-        self.files(table)  # first, so that whatever they lack lies behind it
-        return date.fromisoformat(self.read(newest_rewrite).horizons.get(table, "1970-01-01"))
+        return date.fromisoformat(self._correction.horizons.get(table, "1970-01-01"))
+
+    def is_of_the_same_rows_as(self, other: "Snapshot") -> bool:
+        return (self.commits, self._correction.seq) == (other.commits, other._correction.seq)
 
     def read(self, reader: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
         return self._wait(reader(self._store))
@@ -100,7 +111,10 @@ class Snapshot:
         return any(set(files) - set(self._list(table)) for table, files in self._listed.items())
 
     def open_jobs(self, job_id: str | None) -> pa.Table:
-        return _open_jobs_of({stream: self._job_state(stream) for stream in self.commits}, job_id)
+        try:
+            return _open_jobs_of(self._wait(self._job_states()), job_id)
+        except FencedError:
+            raise MovedError from None
 
     def overtaken_streams(self) -> list[str]:
         """Those whose open jobs may have gone on, and ended, in another stream."""
@@ -114,15 +128,23 @@ class Snapshot:
             stream, seq = fmt.origin_of(file.key)
             return stream not in self.commits or seq <= self.commits[stream].seq
 
-        listed = self._wait(table_files(self._store, table, commits=self.commits))
+        correction, store = self._correction, self._store
+        listed = self._wait(
+            table_files(store, table, commits=self.commits, pending=correction.intents)
+        )
+        if self._wait(newest_correction(store, correction)).seq != correction.seq:
+            raise MovedError
         return list(filter(is_in_time, listed))
 
-    def _job_state(self, stream: str) -> list[bytes]:
-        reader = StreamReader(self._store, stream, self.commits[stream])
-        try:
-            return self._wait(in_parallel(reader.read, reader.files("jobs")))
-        except FencedError:
-            raise MovedError from None
+    async def _job_states(self) -> dict[str, _JobState]:
+        amendments = await Amendments.of(self._store, self._correction)
+
+        async def read(stream: str) -> _JobState:
+            reader = StreamReader(self._store, stream, commit := self.commits[stream])
+            files = await in_parallel(reader.read, reader.files("jobs"))
+            return _JobState(files, amendments.waiting_for(stream, commit.corrections))
+
+        return dict(zip(self.commits, await in_parallel(read, self.commits), strict=True))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         """On another thread, since a notebook's own has an event loop already."""
@@ -135,25 +157,28 @@ class Snapshot:
                 raise UnavailableError(f"cannot read the lake {self.url}: {error}") from None
 
 
-def _open_jobs_of(state_files: dict[str, list[bytes]], job_id: str | None = None) -> pa.Table:
-    """The table `open_jobs`, from each stream's files of job state, oldest first. `job_id` spares
-    the decoding of jobs that have never had it as their id or their display id.
+def _open_jobs_of(states: dict[str, _JobState], job_id: str | None = None) -> pa.Table:
+    """The table `open_jobs`, from each stream's state. `job_id` spares the decoding of jobs that
+    have never had it as their id or their display id.
 
     A job that several streams have open is taken from the one that saw it last.
     """
     only = None
     if job_id is not None:
         ids = {job_id, job_id.partition("_")[0]}  # a waiting element is stored as its array
-        only = np.concatenate([keys_with_id(one, chain(*state_files.values())) for one in ids])
+        every_file = [file for state in states.values() for file in state.files]
+        amended = (state.amendments["key"].to_numpy() for state in states.values())
+        only = np.concatenate([*amended, *(keys_with_id(one, every_file) for one in ids)])
     if only is not None and not len(only):
         return OPEN_JOBS.empty_table()
     keys, batches = [np.empty(0, np.uint64)], []
-    for stream, files in state_files.items():
-        for rows in filter(len, StateView.of_files(files, only).open_jobs(_STORED.names)):
+    for stream, (files, amendments) in states.items():
+        view = StateView.of_files(files, only).amended(amendments)
+        for rows in filter(len, view.open_jobs(_STORED.names)):
             keys.append(rows["key"])
             batches.append(_public(rows.as_batch(), stream))
     jobs = pa.Table.from_batches(batches, OPEN_JOBS)
-    if len(state_files) > 1 and len(jobs):
+    if len(states) > 1 and len(jobs):
         by_time = np.argsort(as_ints(jobs["last_event_at"].combine_chunks()), kind="stable")
         latest = np.empty(len(jobs), np.bool_)
         latest[by_time] = is_last(np.concatenate(keys)[by_time])

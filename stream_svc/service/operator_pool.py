@@ -6,7 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import SourcePosition
+from stream_svc.lake.store import Store
 from stream_svc.lake.writer import Encoder, Flush
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
@@ -31,6 +33,8 @@ class OperatorPool:
         self._warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
         self.new_operator = OperatorFactory(settings, recorder).new_operator
         self.encoder = Encoder(self.compute)
+        self.amendments = Amendments()
+        """The newest that the replica has seen."""
         self.active: dict[str, StreamOperator] = {}
         """The operators of the partitions that are being read, by stream."""
         self.stopped: dict[str, tuple[float, StreamOperator]] = {}
@@ -39,6 +43,10 @@ class OperatorPool:
     def compute(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue work for the thread at once, so that it runs before any that is queued later."""
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def look_for_amendments(self, store: Store) -> None:
+        found = await self.amendments.newest(store)
+        self.amendments = max(self.amendments, found, key=lambda one: one.correction.seq)
 
     def keep_for_last_push(self, stream: str) -> None:
         if self._settings.graphite or self._settings.dogstatsd or self._settings.otlp:

@@ -121,6 +121,7 @@ class Partition:
         route = binding.route(self.feed.partition)
         self.feed.bind(binding.identity, route.shift)
         engine = await self._claim(writer)
+        await self._pool.look_for_amendments(self._store)
         operator = self._pool.new_operator(engine, await writer.reader.side_state())
         operator.trackers = [*operator.trackers, JobSample(engine)]
         first, end = await self._retrying(self.feed.offset_range)

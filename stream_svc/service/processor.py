@@ -12,6 +12,7 @@ from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
+from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import ThrottledWarning
@@ -56,6 +57,7 @@ class PartitionProcessor:
         self.fetch_buffer = FetchBuffer(position.next_offset, end_offset, position.anchor)
         self.outage: str | None = None
         self.paused = False
+        self._amendments: Amendments | None = None
         self._draining = False
         self._stopping = False
         self._wake = asyncio.Event()
@@ -110,6 +112,9 @@ class PartitionProcessor:
             await self._flusher.finish()
         # Rows beyond the bound wait for the flush before them, and so does consumption.
         blocked = self._flusher.task is not None and self._pool.has_enough_rows(self.operator)
+        if self._amendments is not (amendments := self._pool.amendments):
+            self._amendments, stream, last = amendments, self.writer.stream, self.writer.last
+            await self._pool.compute(lambda: self.operator.amend(amendments, stream, last))
         if not blocked:
             if not self.operator.engine.has_more_due:
                 await self._admit_waiting()
@@ -202,7 +207,7 @@ class PartitionProcessor:
 
     async def _start_flush(self) -> None:
         self._position = replace(self._position, next_offset=self.fetch_buffer.next_offset)
-        snapshot = self.writer.wants_snapshot(
+        snapshot = self.operator.is_amended or self.writer.wants_snapshot(
             would_shrink=self.operator.engine.would_snapshot_shrink
         )
         in_a_backlog = self._pool.has_enough_rows(self.operator)  # a checkpoint takes the rows

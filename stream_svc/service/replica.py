@@ -28,7 +28,7 @@ from stream_svc.settings.commands import RunSettings
 
 LAST_FLUSH_SECONDS = 20
 _POLL_SECONDS, _BUSY_POLL_SECONDS, _WATCH_SECONDS, _PROBE_SECONDS = 0.5, 0.03, 0.1, 2
-_COMPACTION_CHECK_SECONDS, _TOPIC_CHECK_SECONDS = 10, 5
+_REWRITE_CHECK_SECONDS, _TOPIC_CHECK_SECONDS = 10, 5
 _LEAST_SPREAD_CHECK_SECONDS, _LAST_SPREAD_CHECK_SECONDS = 2, 10
 _TRICKLE_BYTES, _TRICKLE_REST_SECONDS = 64 * 2**10, 0.05
 
@@ -58,7 +58,7 @@ class Replica:
         self._partitions: dict[KafkaFeed, Partition] = {}
         self._tasks: dict[Partition, asyncio.Task[CachedState | None]] = {}
         self._cached: dict[tuple[str, int], CachedState] = {}
-        self._assigned = self._leaving = self._compactions_checked = False
+        self._assigned = self._leaving = self._rewrites_checked = False
         self._kafka_outage: str | None = None
         self._outage_began: dict[str, float] = {}
         self.drain = False
@@ -121,7 +121,7 @@ class Replica:
         endless = (
             self._poll(member),
             self._probe(member),
-            self._finish_compactions(),
+            self._follow_rewrites(),
             self._watch_for_spread(),
         )
         tasks = [asyncio.create_task(job) for job in (*endless, self._until_done(), stop.wait())]
@@ -211,17 +211,18 @@ class Replica:
                 if (partition := self._partitions.get(feed)) and partition.processor:
                     partition.processor.fetch_buffer.advance(0, end)
 
-    async def _finish_compactions(self) -> None:
+    async def _follow_rewrites(self) -> None:
         """One that was killed halfway leaves a glob short of rows. Helping a live one is safe."""
-        warn = ThrottledWarning("cannot finish a compaction", period_seconds=600)
+        warn = ThrottledWarning("cannot finish a rewrite", period_seconds=600)
         while True:
             try:
                 for folder in await finish_interrupted(self._store):
-                    log.info("finished a compaction", folder=folder)
+                    log.info("finished a rewrite", folder=folder)
+                await self._pool.look_for_amendments(self._store)
             except HaltError as error:
                 warn(cause=str(error))
-            self._compactions_checked = True
-            await asyncio.sleep(_COMPACTION_CHECK_SECONDS)
+            self._rewrites_checked = True
+            await asyncio.sleep(_REWRITE_CHECK_SECONDS)
 
     async def _watch_for_spread(self) -> None:
         """Samples change only at a flush."""
@@ -283,7 +284,7 @@ class Replica:
         quiet_since = time.monotonic() - quiet_seconds
         idle = (
             self._assigned
-            and self._compactions_checked
+            and self._rewrites_checked
             and not self._kafka_outage
             and len(processors) == len(partitions)
             and all(

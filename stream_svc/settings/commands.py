@@ -1,16 +1,14 @@
-"""Each command's own settings. Those of the commands that read the lake are in `query.py`."""
+"""Each command's own settings. `query.py` and `maintenance.py` have those of the rest."""
 
 import re
 import time
 from collections.abc import Callable
-from datetime import date
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     DirectoryPath,
     SecretStr,
     TypeAdapter,
@@ -40,7 +38,16 @@ HTTP_PORTS = range(9465, 9497)
 """Just above the service's own."""
 
 
-class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
+class ThresholdSettings(Settings):
+    flops_thresholds: t.Thresholds = setting(
+        "GFLOP/s limits of flops_25, flops_50 and flops_75.", "2.74715,4.98561,8.52878"
+    )
+    memory_thresholds: t.Thresholds = setting(
+        "Byte limits of mem_25, mem_50 and mem_75.", "3560026112,5506691072,9640591360"
+    )
+
+
+class EngineSettings(ThresholdSettings, OutputSettings, ReadingSettings, OutageSettings):
     lake: t.LakeUrl = setting(LAKE)
     flush_rows: t.Count = setting("Commit a stream once it has this many new rows.", 500_000)
     flush_bytes: t.Size = setting(
@@ -49,18 +56,14 @@ class EngineSettings(OutputSettings, ReadingSettings, OutageSettings):
     dedup_window: t.Duration = setting(
         "How long events and ended jobs are remembered, to drop duplicates.", "1h"
     )
-    lost_after: t.PositiveDuration = setting("A job silent for this long ends as lost.", "30d")
+    lost_after: t.PositiveDuration = setting(
+        "A job silent for this long ends as lost. `ingest` loses jobs only if you give it.", "30d"
+    )
     max_open_jobs: t.Count = setting(
         "Beyond this many open jobs and tasks, the longest silent end as lost.", 2_000_000
     )
     memory_budget: t.Size = setting(
         "The memory for the reorder buffer, unflushed rows and the dedup window together.", "1GiB"
-    )
-    flops_thresholds: t.Thresholds = setting(
-        "GFLOP/s limits of flops_25, flops_50 and flops_75.", "2.74715,4.98561,8.52878"
-    )
-    memory_thresholds: t.Thresholds = setting(
-        "Byte limits of mem_25, mem_50 and mem_75.", "3560026112,5506691072,9640591360"
     )
     metric_label: t.Names = setting("A carried field or label key to add to job metrics.", ())
     max_series: t.Count = setting(
@@ -230,28 +233,3 @@ class DemoSettings(Settings):
     duration: t.Duration | None = setting("Stop after this long, instead of at Ctrl-C.", None)
     history: t.Duration = setting("How much of the simulated cluster's past to start with.", "3d")
     seed: Annotated[int, t.Shown("N")] = setting("The same seed gives the same jobs.", 1)
-
-
-def _date(value: object) -> str:
-    try:
-        return date.fromisoformat(str(value).strip()).isoformat()
-    except ValueError:
-        raise ValueError(f"{value!r} is not a date, such as 2026-01-31") from None
-
-
-class VerifySettings(OutageSettings):
-    lake: t.LakeUrl = setting(LAKE)
-    first_date: Annotated[str, BeforeValidator(_date), t.Shown("DATE")] | None = setting(
-        "Check only the files of this date and later ones.", None
-    )
-    publish_wait: t.Duration = setting(
-        "How long a publish or a compaction may take before it counts as unfinished.", "15s"
-    )
-
-
-class CompactSettings(OutageSettings):
-    lake: t.LakeUrl = setting(LAKE)
-    older_than: t.Duration = setting("Merge only files written at least this long ago.", "1d")
-    merge_memory: t.Size = setting(
-        "The memory for one merge. The rows of a merged file take at most a quarter of it.", "1GiB"
-    )

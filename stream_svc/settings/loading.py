@@ -10,17 +10,15 @@ from pydantic import SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from stream_svc.errors import SettingsError
-from stream_svc.settings import query
+from stream_svc.settings import maintenance, query
 from stream_svc.settings.base import Settings
 from stream_svc.settings.bill import BillSettings
 from stream_svc.settings.commands import (
-    CompactSettings,
     DemoSettings,
     ForwardSettings,
     IngestSettings,
     RunSettings,
     SimulateSettings,
-    VerifySettings,
 )
 from stream_svc.settings.preview import PreviewSettings
 from stream_svc.settings.serve import ServeSettings
@@ -36,8 +34,7 @@ COMMANDS: dict[str, type[Settings]] = {
     **query.COMMANDS,
     "bill": BillSettings,
     "serve": ServeSettings,
-    "verify": VerifySettings,
-    "compact": CompactSettings,
+    **maintenance.COMMANDS,
 }
 
 

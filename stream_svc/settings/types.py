@@ -125,6 +125,15 @@ def _mappings(value: object) -> dict[str, str]:
     return mappings
 
 
+def _retention(value: object) -> dict[str, float]:
+    texts = _by_topic(value, ".+", "TABLE=DURATION, such as events=90d")
+    for text in texts.values():
+        # A bare number is seconds and m is minutes. Taken so, a slip would delete a whole table.
+        if not re.search("[hdw]", text.lower()):
+            raise ValueError(f"{text!r} is not in hours, days or weeks, such as 36h, 90d or 104w")
+    return {table.strip(): _seconds(text) for table, text in texts.items()}
+
+
 def _thresholds(value: object) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, items(value)))
@@ -190,6 +199,9 @@ TopicIds = Annotated[
 ]
 Mappings = Annotated[
     dict[str, str], BeforeValidator(_mappings), Shown("[TOPIC=]FILE", repeatable=True)
+]
+Retention = Annotated[
+    dict[str, float], BeforeValidator(_retention), Shown("TABLE=DURATION", repeatable=True)
 ]
 Thresholds = Annotated[tuple[float, float, float], BeforeValidator(_thresholds), Shown("A,B,C")]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone), Shown("ZONE")]

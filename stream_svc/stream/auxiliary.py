@@ -23,6 +23,7 @@ class SourcedRecord(NamedTuple):
     source: str
     source_partition: int | None
     source_offset: int
+    import_id: int | None = None
 
 
 def identities(sourced: list[SourcedRecord]) -> Keys:

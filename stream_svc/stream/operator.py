@@ -42,6 +42,8 @@ class StreamOperator:
         self._side_state: dict[str, bytes] = {}
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self._corrections = 0
+        self.is_amended = False
+        """Since its last snapshot. Until the next, its stored deltas may have erased names."""
         self._lost_runs = self._runs_since = 0
         self._warn_of_lost_runs = ThrottledWarning(OFTEN_LOST, period_seconds=600)
         self.changed_at: float | None = None
@@ -91,6 +93,7 @@ class StreamOperator:
             self._corrections = amendments.correction.seq
             if len(waiting := amendments.waiting_for(stream, taken_in)):
                 self.engine.amend(waiting)
+                self.is_amended = True
                 self.mark_changed()
 
     def apply(self, at_least: int = 0) -> None:
@@ -103,13 +106,17 @@ class StreamOperator:
             self._count("accepted", len(events) - late)
             self._count("late", late)
             self._count("duplicate", result.duplicates)
-            self._recorder.observe(result)
-            self._watch_lost_runs(result)
-            derived = [tracker.observe(result, wall_micros()) for tracker in self.trackers]
-            for tables in (result.rows, *derived):
+            for tables in (result.rows, *self.observe(result)):
                 for table, rows in tables.items():
                     self._add_rows(table, rows)
             self.mark_changed()
+
+    def observe(self, result: BatchResult) -> list[dict[str, pa.RecordBatch]]:
+        """Show it to the metrics and the trackers. Return the rows that those derive."""
+        self._recorder.observe(result)
+        self._watch_lost_runs(result)
+        self.mark_changed()
+        return [tracker.observe(result, wall_micros()) for tracker in self.trackers]
 
     def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
         return (
@@ -134,6 +141,7 @@ class StreamOperator:
             corrections=self._corrections,
         )
         self._rows, self._records, self._side_state = {}, Counter(), {}
+        self.is_amended &= not snapshot
         self._row_count = self._plain_bytes = self._memory_bytes = 0
         self.changed_at = None
         if self.engine.forget_beyond(remember_bytes):

@@ -1,0 +1,86 @@
+"""Describes an import for the lake's record, and refuses one that would bill a file twice."""
+
+import time
+
+import numpy as np
+from msgspec.structs import replace
+
+from stream_svc.adapters.translator import ReadReport
+from stream_svc.errors import ServiceError
+from stream_svc.ingest.spool import Spool
+from stream_svc.lake.encoding import date_text, days_of
+from stream_svc.lake.import_log import Import, ImportedFile, read_imports, store_import
+from stream_svc.lake.rewrite_log import newest_correction
+from stream_svc.lake.store import Store
+from stream_svc.model.auxiliary import AuxiliaryRecord
+from stream_svc.settings.commands import IngestSettings
+
+_CHANGE_EVENTS = ("cluster", "timezone", "format", "columns", "mapping_sha256")
+"""Under other values, the same file's events are not known as the same."""
+
+
+def described(settings: IngestSettings, read: ReadReport, spool: Spool) -> Import:
+    given = {
+        "cluster": settings.cluster if "cluster" in settings.model_fields_set else "",
+        "timezone": str(settings.timezone or "UTC"),
+        "format": settings.format,
+        "columns": ",".join(settings.columns),
+        "keep_attribute": ",".join(settings.keep_attribute),
+        "mapping": settings.mapping.get(""),
+        "mapping_sha256": read.mapping_sha256,
+    }
+    times = [one.value.time for one in spool.auxiliary if isinstance(one.value, AuxiliaryRecord)]
+    days = np.union1d(days_of(spool.histories.time), days_of(np.array(times, np.int64)))
+    return Import(
+        began_at=round(time.time(), 3),
+        files=tuple(
+            ImportedFile(source, *file, has_events=source in spool.sources)
+            for source, file in read.files.items()
+        ),
+        settings={name: value for name, value in given.items() if value},
+        dates=tuple(map(date_text, days.tolist())),
+    )
+
+
+async def registered(store: Store, new: Import, replaces: int | None, *, dry_run: bool) -> Import:
+    """With its id. An import that was killed gives its own to the call that finishes it."""
+    while True:
+        imports, undone = await read_imports(store), (await newest_correction(store)).undone
+        standing = [one for one in imports if one.id not in (*undone, replaces)]
+        _refuse_other_settings(new, standing)
+        for one in standing:
+            if not one.is_done and (one.files, one.settings) == (new.files, new.settings):
+                return one
+        new = replace(new, id=max((one.id for one in imports), default=0) + 1)
+        if dry_run or await store_import(store, new):
+            return new
+
+
+def _refuse_other_settings(new: Import, imports: list[Import]) -> None:
+    ours = {file.sha256: file for file in new.files if file.has_events}
+    for one in imports:
+        has_added = not one.is_done or one.rows.get("events")
+        for theirs in one.files if has_added else ():
+            if theirs.has_events and (file := ours.get(theirs.sha256)):
+                then, now = _reading(one, theirs), _reading(new, file)
+                if others := [name for name in _CHANGE_EVENTS if then.get(name) != now.get(name)]:
+                    raise ServiceError(_refusal(file, one, [_in_words(n, then) for n in others]))
+
+
+def _reading(one: Import, file: ImportedFile) -> dict[str, str]:
+    return one.settings | {"format": file.format}
+
+
+def _in_words(name: str, settings: dict[str, str]) -> str:
+    if name == "mapping_sha256":
+        return "another mapping" if name in settings else "no mapping"
+    return f"--{name} {settings[name]}" if name in settings else f"no --{name}"
+
+
+def _refusal(file: ImportedFile, earlier: Import, settings: list[str]) -> str:
+    others = f" That takes out all its {len(earlier.files)} files, so give them all again."
+    return (
+        f"{file.path} was imported before, by import {earlier.id}, with {' and '.join(settings)}. "
+        "Importing it again with other settings would bill its jobs twice. To correct that "
+        f"import, add --replace {earlier.id}.{others * (len(earlier.files) > 1)}"
+    )

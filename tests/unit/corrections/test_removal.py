@@ -1,0 +1,120 @@
+"""Expiry and erasure, and what repairs and imports do afterwards."""
+
+import pytest
+
+from stream_svc.maintenance.idle_streams import amend_idle_streams
+from tests.support import corrections as lake
+from tests.support.corrections import DAY
+from tests.support.events import event
+from tests.support.maintenance import compact, findings
+from tests.support.memory_store import MemoryStore
+from tests.support.oracle import Oracle
+
+
+@pytest.fixture
+def store():
+    return MemoryStore()
+
+
+def job(job_id, day, days=0, **fields):
+    """An hour of one CPU, after a wait of `days`."""
+    start = (day + days) * DAY + 60
+    return [
+        event("submitted", day * DAY, job_id, cpu=1.0, **fields),
+        event("running", start, job_id),
+        event("succeeded", start + 3600, job_id),
+    ]
+
+
+def ids(store, table):
+    return sorted({row["job_id"] for row in store.rows(table)})
+
+
+async def test_expired_events_leave_their_jobs_as_they_are(store):
+    events = job("old", 0) + job("across", 0, days=5, owner="ana") + job("new", 5)
+    await lake.ingest(store, events)
+    jobs = store.rows("jobs")
+    [expired] = await lake.expire(store, 6 * DAY, events=3)
+    assert (expired.dates, expired.rows) == (["2026-09-21"], 4)
+    done = await lake.repair(store, "2000-01-01")
+    assert (done.checked, done.changed, done.left_alone) == (1, 0, 1)
+    again = await lake.ingest(store, events)
+    assert (again.records["expired"], again.records["duplicate"]) == (4, 5)
+    await compact(store)
+    assert (store.rows("jobs"), await findings(store)) == (jobs, [])
+
+
+async def test_an_open_job_goes_on_although_its_events_have_expired(store):
+    events = job("1", 0, days=9, owner="ana")
+    await lake.ingest(store, events[:1])
+    await lake.expire(store, 6 * DAY, events=3)
+    await lake.repair(store, "2000-01-01")
+    await lake.ingest(store, events)
+    assert [(row["owner"], row["cpu_hours"]) for row in store.rows("jobs")] == [("ana", 1)]
+
+
+async def test_a_new_job_that_began_behind_the_horizon_is_imported_whole(store):
+    await lake.ingest(store, job("old", 0))
+    await lake.expire(store, 6 * DAY, events=3)
+    await lake.ingest(store, job("1", 0, days=9, owner="ana"))
+    await lake.repair(store)
+    assert (store.rows("jobs")[-1]["owner"], lake.hours(store)) == ("ana", 2)
+
+
+async def test_a_repair_does_not_bring_expired_jobs_back(store):
+    await lake.consume(store, 0, job("ended", 0) + job("lost", 0)[:2])
+    await lake.consume(store, 0, [], at=40 * DAY)
+    await lake.expire(store, 40 * DAY, jobs=3, runs=3)
+    assert (await lake.repair(store)).changed == 0
+    assert (store.rows("jobs"), await lake.open_rows(store), await findings(store)) == ([], [], [])
+
+
+async def test_erasing_an_owner_spares_others_jobs_of_the_same_id(store):
+    late_owner = [event("running", 0, "2"), event("succeeded", 60, "2", owner="ana")]
+    task = [event(name, 70, "1", task_id="t") for name in ("running", "succeeded")]
+    hers = job("1", 0, owner="ana") + task + late_owner + job("open", 0, owner="ana")[:2]
+    others = job("1", 1, owner="bo") + job("1", 2) + job("3", 0, owner="anabel")
+    await lake.consume(store, 0, hers + others, armada=True)
+    erased = await lake.erase(store, "ana")
+    assert (erased.removed["jobs"], erased.removed["open_jobs"]) == (2, 1)
+    await lake.consume(store, 0, [], at=40 * DAY)
+    await lake.assert_store_equals(store, Oracle.of_one_arrival(others))
+    assert len(store.rows("armada_events")) == len(others)
+    assert not await findings(store)
+
+
+async def test_erasure_reaches_jobs_that_are_spread_or_whose_events_have_expired(store):
+    await lake.consume(store, 0, job("old", 0, owner="ana") + job("kept", 0), armada=True)
+    await lake.expire(store, 6 * DAY, events=3)
+    for partition, one in enumerate(job("spread", 5, owner="ana")):
+        await lake.consume(store, partition, [one], at=5 * DAY)
+    await lake.erase(store, "ana")
+    assert [ids(store, t) for t in ("events", "runs", "jobs", "armada_events")] == [
+        [],
+        *[["kept"]] * 3,
+    ]
+    assert not await lake.open_rows(store)
+
+
+async def test_anonymising_keeps_hours_and_accounts_and_leaves_no_name(store):
+    fields = {"owner": "ana", "account": "physics", "name": "thesis", "job_set": "ana_sweep"}
+    fields |= {"queue": "banana", "labels": {"mail": "a.lopez@example.org"}}
+    events = job("1", 0, **fields) + job("2", 0, **fields)
+    await lake.ingest(store, events[:-1])
+    await lake.erase(store, "ana", anonymise=True)
+    await amend_idle_streams(store)
+    assert not (await lake.erase(store, "ana", anonymise=True)).anonymised.total()
+    await lake.ingest(store, events)
+    gone = ("owner", "name", "job_set", "labels")
+    anonymous = [{k: v for k, v in one.items() if k not in gone} for one in events]
+    await lake.assert_store_equals(store, Oracle.of_one_arrival(anonymous))
+    assert (await lake.repair(store)).changed == 0
+
+
+async def test_an_erased_cluster_can_be_imported_again(store):
+    theirs = [one | {"cluster": "d"} for one in job("1", 0) + job("2", 0)[:2]]
+    await lake.ingest(store, job("1", 0) + theirs)
+    await lake.erase(store, cluster="d")
+    await lake.assert_store_equals(store, Oracle.of_one_arrival(job("1", 0)))
+    await lake.ingest(store, theirs)
+    await lake.assert_store_equals(store, Oracle.of_one_arrival(job("1", 0) + theirs))
