@@ -24,7 +24,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# These five are for every pod: the service, compaction and the forwarders.
+# These five are for every pod: the service, the site, compaction and the forwarders.
 env: []
 envFrom: []
 # Names of Secrets, each mounted as the folder /secrets/NAME.
@@ -72,6 +72,22 @@ compaction:
   olderThan: 1d
   resources:
     requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 2Gi}
+
+# `stream-svc serve`, as the Service NAME-site (docs/guides/site.md). With replicaCount 0, it needs no Kafka.
+serve:
+  enabled: false
+  replicas: 1
+  # The texts of site.toml and of the accounts file that it names.
+  files: {}
+  # A login proxy's header, and its addresses or networks.
+  userHeader: ""
+  trustedProxy: []
+  # Who may reach it, as a NetworkPolicy's peers. Name the proxy here if other pods share its network.
+  # With none, that is everybody, or nobody if networkPolicy is enabled.
+  from: []
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 2Gi}
 
 # One `stream-svc forward --follow` for each name, with a small volume for its position.

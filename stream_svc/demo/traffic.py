@@ -69,14 +69,14 @@ class Traffic:
                 due.append(Message(wire.auxiliary_key(auxiliary), wire.encode_auxiliary(auxiliary)))
         return due
 
-    def shut_down(self, now: int) -> list[Message]:
-        """Cancel the open jobs, which would otherwise stay open until they count as lost."""
+    def shut_down(self, now: int, jobs: list[Event] | None = None) -> list[Message]:
+        """Cancel these or its own open jobs, which would stay open until they count as lost."""
         return [
             self._of_event(
                 {name: job[name] for name in ("cluster", "job_id", "job_set", "queue")}
                 | {"time": max(now, job["time"]), "event": "cancelled", "reason": "shutdown"}
             )
-            for job in list(self._pool.open_jobs.values())
+            for job in (list(self._pool.open_jobs.values()) if jobs is None else jobs)
         ]
 
     def _of_event(self, event: Event) -> Message:
@@ -123,7 +123,7 @@ class Pool:
         if "task_id" in event or event["event"] == "usage":
             return
         if event["event"] in _ENDINGS:
-            del self.open_jobs[event["job_id"]]
+            self.open_jobs.pop(event["job_id"], None)
         else:
             self.open_jobs.setdefault(event["job_id"], {}).update(event)
 

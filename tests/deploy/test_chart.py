@@ -80,6 +80,7 @@ def test_memory_follows_the_budget_unless_it_is_given(values, memory):
         ("minimal", "config: {kafka: {brokers: b}}", "config.kafka"),
         ("minimal", "config: {exit_when_idle: 0}", "restart for ever"),
         ("minimal", "config: {schema_registry: 'https://me:pw@host'}", "password in a URL"),
+        ("site", "serve: {trustedProxy: []}", "go together"),
         ("minimal", "replicas: 3", "replicas"),
         ("minimal", "terminationGracePeriodSeconds: 10", "terminationGracePeriodSeconds"),
         ("minimal", "resources: {limits: {memory: 1Gi}}", "at least 1536Mi"),
@@ -152,6 +153,26 @@ def test_each_selector_finds_the_pods_that_it_is_for():
     assert selected(spec("ServiceMonitor")["selector"]["matchLabels"], services) == set(services)
     assert spec("ScaledObject")["scaleTargetRef"] == {"name": "stream-svc"}
     assert "replicas" not in spec("Deployment")
+
+
+def test_only_the_proxy_may_reach_the_site_which_alone_needs_no_kafka():
+    objects = render(
+        "site", "{replicaCount: 0, config: {brokers: null}, networkPolicy: {enabled: true}}"
+    )
+    pod = pods_in(objects)["stream-svc-site"]
+    [port] = pod["spec"]["containers"][0]["ports"]
+    rules = (
+        r
+        for (kind, _), one in objects.items()
+        if kind == "NetworkPolicy"
+        for r in one["spec"]["ingress"]
+    )
+    [[peer]] = [rule["from"] for rule in rules if {"port": port["name"]} in rule["ports"]]
+    assert peer["podSelector"]["matchLabels"] == {"app.kubernetes.io/name": "oauth2-proxy"}
+    assert (
+        objects["Service", "stream-svc-site"]["spec"]["selector"].items()
+        <= pod["metadata"]["labels"].items()
+    )
 
 
 def test_the_rules_and_dashboards_are_the_shared_files_narrowed_to_the_release():

@@ -1,6 +1,7 @@
 """The real commands, with the arguments, variables, files and probes that the chart renders."""
 
 import json
+from urllib.request import Request, urlopen
 
 import pytest
 import trustme
@@ -9,6 +10,7 @@ from stream_svc.cli.main import commands
 from stream_svc.settings.loading import COMMANDS, load_settings
 from tests.deploy.chart import EXAMPLES, pods_in, render
 from tests.deploy.containers import PORT, Container, replacing
+from tests.query.lakes import ingest, life
 from tests.support.rows import lake_rows
 from tests.testbed.process import http_get
 
@@ -95,6 +97,20 @@ def test_a_local_lake_is_on_the_claimed_volume(kafka, tmp_path):
         service.delete()
     [claim] = [name for kind, name in objects if kind == "PersistentVolumeClaim"]
     assert (tmp_path / claim / "lake" / "_meta" / "lake.json").exists()
+
+
+def test_the_site_serves_the_claimed_lake_with_its_files_to_the_proxy(tmp_path):
+    lake = tmp_path / "stream-svc-lake" / "lake"
+    ingest(lake, life("1", (0, "running"), (1, "failed"), cpu=100, account="physics"))
+    with Pod(
+        render("site"), "stream-svc-site", tmp_path, {"10.244.0.0/16": "127.0.0.1"}, {}
+    ) as pod:
+        url = f"http://{pod.address}/api/usage?by=faculty"
+        pod.wait_for(lambda: http_get(url)[0] == 401, "the site")
+        with urlopen(Request(url, headers={"X-Forwarded-User": "ann"})) as answer:
+            [row] = json.load(answer)["rows"]
+        assert (row["faculty"], row["cost"]) == ("science", 2)
+        pod.delete()
 
 
 @pytest.mark.parametrize("example", EXAMPLES)

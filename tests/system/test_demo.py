@@ -4,8 +4,8 @@ import signal
 import subprocess
 from contextlib import chdir
 
-from tests.query.lakes import command
-from tests.support.commands import COMMAND, metric
+from tests.query.lakes import command, rows
+from tests.support.commands import COMMAND, cli, metric
 from tests.support.events import simulated
 from tests.support.oracle import Oracle
 from tests.support.rows import lake_rows
@@ -35,6 +35,8 @@ def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, t
         url = demo.wait_for(lambda: re.search(r"http://\S+/metrics", demo.log), "its address")[0]
         demo.wait_for(lambda: len(list(lake.glob("jobs/date=*"))) >= 3, "the history")
         demo.wait_for(lambda: metric(http_get(url)[1], "jobs", state="running"), "running jobs")
+        site = re.search(r"Site +(\S+)", demo.log)[1]
+        assert all(word in http_get(site + "budgets")[1] for word in ("genomics", "EUR"))
         demo.child.send_signal(signal.SIGINT)
         assert demo.child.wait(60) == 0
     count = re.search(r"Done. ([\d,]+) events", demo.log)[1]
@@ -50,3 +52,15 @@ def test_the_demo_serves_metrics_and_writes_days_of_history_until_ctrl_c(lake, t
     assert "Job 1 on demo" in printed[0].stdout
     assert "running" in printed[1].stdout
     assert '"capacity": [' in (tmp_path / "report.html").read_text()
+
+
+def test_started_again_it_adds_no_second_history_and_ends_what_was_left_open(lake):
+    flags = "--lake", lake, "--http", "127.0.0.1:0", "--history", "5h", "--duration", "1s"
+    past = "SELECT count(*) FROM events WHERE time < '{}'"
+    cli("demo", *flags)
+    [last] = rows(lake, "SELECT max(time) AS time FROM events")
+    before, left = rows(lake, past.format(last["time"])), rows(lake, "FROM open_jobs")
+    cli("demo", *flags)
+    assert rows(lake, past.format(last["time"])) == before
+    ended = rows(lake, "FROM jobs WHERE reason = 'shutdown' AND submitted_at IS NOT NULL")
+    assert {job["job_id"] for job in ended} == {job["job_id"] for job in left} != set()

@@ -1,6 +1,6 @@
 {{/*
 A pod's template. It takes root, labels, args, resources, and the name and text of its config.
-It may take: own, which replaces values of the same name; claim, with a name and a mount; serves.
+It may take: own, which replaces values of the same name; claim, with a name and a mount; serves; isSite.
 */}}
 {{- define "stream-svc.pod" -}}
 {{- $root := .root -}}
@@ -57,7 +57,16 @@ spec:
       {{- with $values.envFrom }}
       envFrom: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- if .serves }}
+      {{- if .isSite }}
+      # Under another name than the metrics' port, so that what may reach those may not reach this.
+      ports:
+        - name: site
+          containerPort: {{ include "stream-svc.port" $root }}
+      # With a login, every route refuses the kubelet.
+      readinessProbe:
+        tcpSocket: {port: site}
+        periodSeconds: 5
+      {{- else if .serves }}
       ports:
         - name: http
           containerPort: {{ include "stream-svc.port" $root }}
@@ -111,7 +120,7 @@ spec:
     {{- end }}
 {{- end }}
 
-{{/* What the service's pod and compaction's share. A subPath keeps lost+found out of the lake. */}}
+{{/* What the pods that use the lake share. A subPath keeps lost+found out of the lake. */}}
 {{- define "stream-svc.lakePod" -}}
 configName: {{ include "stream-svc.name" . }}
 configText: {{ include "stream-svc.toml" .Values.config | toJson }}
@@ -120,6 +129,13 @@ claim:
   name: {{ include "stream-svc.lakeClaim" $ | quote }}
   mount: {mountPath: {{ quote . }}, subPath: lake}
 {{- end }}
+{{- end }}
+
+{{/* The lake's volume can be mounted only on the service's node. */}}
+{{- define "stream-svc.besideTheService" -}}
+{{- $service := set (include "stream-svc.selector" . | fromYaml) "app.kubernetes.io/component" "run" -}}
+{{- $beside := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $service) -}}
+{{- dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $beside)) | toYaml -}}
 {{- end }}
 
 {{/* Takes root, suffix, and persistence. */}}

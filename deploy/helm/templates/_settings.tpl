@@ -50,7 +50,8 @@
 {{/* What the schema cannot say, or not clearly. */}}
 {{- define "stream-svc.check" -}}
 {{- $values := .Values -}}
-{{- range list "brokers" "topic" "lake" -}}
+{{- $onlyServes := and $values.serve.enabled (not $values.replicaCount) (not $values.autoscaling.enabled) (not $values.forwarders) -}}
+{{- range $onlyServes | ternary (list "lake") (list "brokers" "topic" "lake") -}}
 {{- if not (get $values.config .) -}}
 {{- fail (printf "config.%s is required. Set config.brokers, config.topic and config.lake." .) -}}
 {{- end -}}

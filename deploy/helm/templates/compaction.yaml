@@ -9,10 +9,7 @@
 {{- $labels := dict "app.kubernetes.io/component" "compact" }}
 {{- $own := dict "topologySpreadConstraints" list }}
 {{- if include "stream-svc.localLake" . }}
-{{- /* The lake's volume can be mounted only on the service's node. */}}
-{{- $service := set (include "stream-svc.selector" . | fromYaml) "app.kubernetes.io/component" "run" }}
-{{- $beside := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $service) }}
-{{- $_ := set $own "affinity" (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $beside))) }}
+{{- $_ := set $own "affinity" (include "stream-svc.besideTheService" . | fromYaml) }}
 {{- end }}
 {{- $args := list "compact" (printf "--older-than=%s" .Values.compaction.olderThan) }}
 {{- $given := dict "labels" $labels "args" $args "resources" .Values.compaction.resources "own" $own }}
