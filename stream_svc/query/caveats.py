@@ -1,7 +1,7 @@
 """What a user should know beside an answer, and why one is empty."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 
@@ -37,7 +37,10 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
     if NAMED[name].is_of_now:
         now = f"{scope.now.astimezone(scope.period.zone):%Y-%m-%d %H:%M %Z}{scope.filters}"
         if name == "budgets":
-            return [f"As of {now}." if has_rows else f"The site file has no budget as of {now}."]
+            if not has_rows:
+                return [f"The site file has no budget as of {now}."]
+            first_day = min(budget.days[0] for budget in scope.site.budgets)
+            return [f"As of {now}.", *_expired(scope, first_day), *stale_runs(scope)]
         first = f"As of {now}." if has_rows else f"No job is waiting as of {now}."
         return [first, *stale_waits(scope)]
     if name == "failing-nodes" and not has_rows and not scope.has_every_owner:
@@ -58,7 +61,12 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
 
 def on_hours(scope: Scope) -> list[str]:
     on_cost = [*lacking_sizes(scope), *doubtful_rates(scope)] if scope.site.rates else []
-    return [*stale_runs(scope), *on_cost]
+    return [*stale_runs(scope), *_expired(scope, scope.period.start.date()), *on_cost]
+
+
+def _expired(scope: Scope, since: date) -> list[str]:
+    kept = scope.database.snapshot.horizon("runs")
+    return [f"Runs that ended before {kept} have expired, and are not counted."] * (since < kept)
 
 
 def on_jobs(scope: Scope, listed: pa.Table) -> list[str]:

@@ -2,11 +2,15 @@
 
 from stream_svc.query.grouping import CALENDAR, Grouping
 from stream_svc.query.pieces import HOUR
-from stream_svc.query.pricing import SIZE_COLUMNS, UNITS, price_of, priced_pieces, unpriced_error
+from stream_svc.query.pricing import (
+    NEEDED,
+    SIZE_COLUMNS,
+    UNITS,
+    price_of,
+    priced_pieces,
+    unpriced_error,
+)
 from stream_svc.query.scope import Scope
-
-_NEEDED = [resource for resource in SIZE_COLUMNS if resource != "gpu"]
-"""Most jobs have no GPU and do not say so. Any other size that is null is unknown."""
 
 
 def _about(scope: Scope) -> object:
@@ -28,7 +32,7 @@ def add_up_hours(scope: Scope, by: Grouping) -> None:
     )
     unknown = (
         f"count(micros) FILTER (is_counted AND {SIZE_COLUMNS[resource]} IS NULL) AS no_{resource}"
-        for resource in _NEEDED
+        for resource in NEEDED
     )
     pieces = priced_pieces(scope, by.calendar)
     scope.table(f"""
@@ -93,7 +97,7 @@ def uncounted_runs(scope: Scope) -> str:
     """`without_cpu` and the like lack that size. `unpriced_cpu` also have a price for it."""
     add_up_hours(scope, Grouping(()))
     counts = {"lost": "sum(opened) FILTER (outcome = 'lost')", "without_cpu": "sum(no_cpu)"}
-    counts |= {f"unpriced_{r}": f"sum(no_{r}) FILTER ({price_of(r)} > 0)" for r in _NEEDED}
+    counts |= {f"unpriced_{r}": f"sum(no_{r}) FILTER ({price_of(r)} > 0)" for r in NEEDED}
     columns = (f"coalesce({count}, 0)::BIGINT AS {name}" for name, count in counts.items())
     return f"SELECT {', '.join(columns)} FROM run_hours"
 
@@ -102,8 +106,8 @@ def unknown_sizes(scope: Scope) -> dict[str, int]:
     """By column, how many runs lack a size that their rate has a price for."""
     if scope.database.prepared.get("run_hours", (None,))[0] == _about(scope):
         # Hours by the day count a run on each day, but do show whether there is any to count.
-        lacks = " OR ".join(f"(no_{r} > 0 AND {price_of(r)} > 0)" for r in _NEEDED)
+        lacks = " OR ".join(f"(no_{r} > 0 AND {price_of(r)} > 0)" for r in NEEDED)
         if not scope.rows(f"SELECT 1 FROM run_hours WHERE {lacks} LIMIT 1"):
             return {}
     row = scope.rows(uncounted_runs(scope))[0]
-    return {SIZE_COLUMNS[r]: row[f"unpriced_{r}"] for r in _NEEDED if row[f"unpriced_{r}"]}
+    return {SIZE_COLUMNS[r]: row[f"unpriced_{r}"] for r in NEEDED if row[f"unpriced_{r}"]}

@@ -14,6 +14,8 @@ SIZE_COLUMNS = dict(
     zip(RESOURCES, ("cpu", "gpu", "memory_bytes", "num_nodes", "billing_units"), strict=True)
 )
 """The column that says how much of each resource a run had."""
+NEEDED = [resource for resource in RESOURCES if resource != "gpu"]
+"""Most jobs have no GPU and do not say so. Any other size that is null is unknown."""
 UNITS = dict.fromkeys(RESOURCES, 1) | {"gib": 2**30}
 _MOST_LISTED = 10
 

@@ -85,6 +85,10 @@ def extent(database: Database, zone: ZoneInfo) -> Period | None:
             times += database.rows(f"""
                 SELECT min({first_at}) AS first, max({last_at}) AS last FROM {extract}
                 WHERE date IN (DATE '{dates[0]}', DATE '{dates[-1]}')""")[0].values()
+    if database.snapshot.horizon("events") > _EPOCH.date():  # runs and jobs may outlive them
+        spans = """SELECT min(leased_at) AS a, max(ended_at) AS b FROM runs
+            UNION ALL SELECT min(ended_at), max(ended_at) FROM jobs"""
+        times += (moment for row in database.rows(spans) for moment in row.values() if moment)
     if not times:
         return None
     first, last = (moment.astimezone(zone).date() for moment in (min(times), max(times)))

@@ -168,6 +168,20 @@ def test_an_incomplete_bill_says_why_and_closes_only_by_force(books, extra, flaw
     assert re.search(f"(?s): closed.*{flaw}", books.run("2026-09", "--close", "--force").stderr)
 
 
+def test_an_adjustment_that_cannot_be_priced_in_full_makes_the_bill_incomplete(books):
+    ingest(books.lake, daily())
+    books.close("2026-08")
+    ingest(books.lake, life("x", (-40 * DAY, "running"), (-39 * DAY, "failed")))
+    assert "Adjusted jobs with an unknown size: 1." in books.run("2026-09").stderr
+
+
+def test_a_bill_is_closed_and_adjusted_in_s3(minio, tmp_path):
+    books = Books(ingest(minio.new_lake(), ran("1", -5, 3)), tmp_path)
+    assert books.close("2026-09") == {"a": (5, 0)}
+    ingest(books.lake, ran("late", -30, -20))
+    assert books.money("2026-10") == {"a": (3, 10)}
+
+
 def test_a_complete_bill_closes_but_not_by_a_variable(books, monkeypatch):
     ingest(books.lake, daily())
     monkeypatch.setenv("STREAM_SVC_CLOSE", "true")

@@ -1,5 +1,6 @@
 """Each named query against figures worked out on paper, and the hours against a plain loop."""
 
+import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -188,6 +189,7 @@ def test_an_open_job_is_not_counted_past_its_time_limit(lake):
     flags = "--lake", lake, "--now", NOW
     assert "1 job within the time limit" in command("query", "usage", *flags).stderr
     assert '"cpu_hours": 3.0' in command("job", "1", *flags, "--output", "json").stdout
+    assert re.search(r"running\D+3h 00m", command("job", "1", *flags).stdout.split("went")[1])
 
 
 def test_a_day_on_which_clocks_go_back_has_25_hours(lake):

@@ -14,7 +14,7 @@ from stream_svc.lake.opening import open_lake, patient_store, reporting_an_outag
 from stream_svc.query import caveats
 from stream_svc.query.billing.ledger import LINE, Ledger, month_after, over
 from stream_svc.query.billing.statement import Statement, months_of, statement
-from stream_svc.query.completeness import completeness_of
+from stream_svc.query.completeness import Check, completeness_of
 from stream_svc.query.database import Database, literal, read_lake
 from stream_svc.query.pricing import doubtful_rates
 from stream_svc.query.scope import Period, Scope, in_utc
@@ -82,6 +82,9 @@ def _bill(ledger: Ledger, settings: BillSettings) -> Bill:
     unclosed = over(scope, result.open_months)
     found = completeness_of(unclosed).flaws
     flaws = [str(check) for check in found if check.name not in _NO_BAR_TO_CLOSING]
+    if jobs := ledger.underpriced_jobs:
+        meaning = "They lack a size that the rates price, so their cost is too low."
+        flaws.append(str(Check("Adjusted jobs with an unknown size", jobs, meaning)))
     notes = [*(str(c) for c in found if c.name in _NO_BAR_TO_CLOSING), *doubtful_rates(unclosed)]
     notes += [*caveats.still_running(unclosed), *_left_open(ledger, months)]
     refusal = None

@@ -15,7 +15,7 @@ from stream_svc.errors import SettingsError
 from stream_svc.lake.bill_log import ClosedBill, closed_bills, lines_of
 from stream_svc.query.database import literal
 from stream_svc.query.grouping import NAMES_OF_A_JOB
-from stream_svc.query.pricing import SIZE_COLUMNS, priced_pieces, unpriced_error
+from stream_svc.query.pricing import NEEDED, SIZE_COLUMNS, price_of, priced_pieces, unpriced_error
 from stream_svc.query.scope import Period, Scope, is_among, micros
 from stream_svc.settings.periods import first_day_after
 
@@ -48,6 +48,8 @@ class Ledger:
         self.bills = scope.database.snapshot.read(closed_bills)
         self.closing = {month: bill for bill in self.bills for month in bill.months}
         """The bill that closed each month."""
+        self.underpriced_jobs = 0
+        """How many jobs of the last `unbilled` adjustments lack a size that their rate prices."""
 
     def next_open(self, month: str) -> str:
         while month in self.closing:
@@ -121,6 +123,11 @@ class Ledger:
                 AND bool_and((owner IS NULL) = (change > 0)) OVER charge)""")
         if scope.rows("SELECT 1 FROM adjustments WHERE prices IS NULL LIMIT 1"):
             raise unpriced_error(scope, current)
+        lacks = " OR ".join(f"{SIZE_COLUMNS[r]} IS NULL AND {price_of(r)} > 0" for r in NEEDED)
+        underpriced = f"""
+            SELECT 1 FROM adjustments WHERE ({lacks}) AND {self.scope.wanted()}
+            GROUP BY cluster, job_id HAVING sum(micros) > 0"""
+        self.underpriced_jobs = len(scope.table(underpriced))
         return "FROM adjustments"
 
 
