@@ -14,19 +14,28 @@ from bench.measuring import measure, median_of, print_table
 from stream_svc.lake.format import LAKE_KEY
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parsed_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--jobs", type=int, default=10_000_000)
     parser.add_argument("--days", type=int, default=365, help="over which the jobs are spread")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep or find the lake")
     parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def large_lake(options: argparse.Namespace, scratch: Path) -> Path:
+    lake = (options.keep or scratch) / f"lake-{options.jobs}-{options.days}"
+    if not (lake / LAKE_KEY).exists():
+        # In a process of its own, whose memory the measured ones cannot inherit.
+        cost = measure(["bench.large_lake", str(lake), str(options.jobs), str(options.days)])
+        print(f"built the lake: {cost}", file=sys.stderr)
+    return lake
+
+
+def main() -> None:
+    options = parsed_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        lake = (options.keep or Path(scratch)) / f"lake-{options.jobs}-{options.days}"
-        if not (lake / LAKE_KEY).exists():
-            # In a process of its own, whose memory the measured ones cannot inherit.
-            cost = measure(["bench.large_lake", str(lake), str(options.jobs), str(options.days)])
-            print(f"built the lake: {cost}", file=sys.stderr)
+        lake = large_lake(options, Path(scratch))
         last_day = FIRST_DAY + timedelta(days=options.days - 1)
         month = ["--from", str(last_day - timedelta(days=29)), "--to", str(last_day)]
         now = ["--now", str(last_day + timedelta(days=1))]

@@ -60,8 +60,8 @@ def completeness_of(scope: Scope) -> Completeness:
             count(*) FILTER (started_at IS NULL AND state = 'succeeded') AS unstarted
         FROM {scope.ended("jobs")}""")[0]
     late = scope.rows(f"""
-        SELECT count(*) AS events FROM {period.rows_of("events", "time")}
-        WHERE late AND {scope.wanted()}""")[0]
+        SELECT count(*) AS events FROM {period.rows_of("late_events", "time")}
+        WHERE {scope.wanted()}""")[0]
     gaps = [
         {"topic": place[0], "partition": place[1], "first_offset": a, "offsets": b - a}
         for stream, commit in commits.items()
@@ -130,15 +130,19 @@ def silent_days(scope: Scope) -> Silences:
     first = (max(period.start, kept) - timedelta(microseconds=1)).astimezone(zone).date() + _DAY
     end = min(period.end, scope.now).astimezone(zone).date()
     # Times are slow to read. A UTC day's first and last event tell which local days it touches.
-    ends = "[date]" if zone.key == "UTC" else f"[{_local('min', zone)}, {_local('max', zone)}]"
+    ends = (
+        "[date]"
+        if zone.key == "UTC"
+        else f"[{_local('min(first_at)', zone)}, {_local('max(last_at)', zone)}]"
+    )
     clusters = scope.rows(f"""
         SELECT cluster, list_sort(list_distinct(flatten(list(days)))) AS days
         FROM (
-            SELECT cluster, {ends} AS days FROM events
+            SELECT cluster, {ends} AS days FROM event_days
             WHERE {period.dates()} AND date <= DATE '{end + _DAY}' AND {scope.wanted("cluster")}
             GROUP BY cluster, date
             UNION ALL
-            SELECT DISTINCT cluster, []::DATE[] FROM events
+            SELECT DISTINCT cluster, []::DATE[] FROM event_days
             WHERE date >= DATE '{first - _RETIRED_AFTER}' AND date < DATE '{period.start.date()}'
                 AND {scope.wanted("cluster")})
         GROUP BY cluster ORDER BY cluster""")
@@ -151,7 +155,7 @@ def silent_days(scope: Scope) -> Silences:
 
 
 def _local(aggregate: str, zone: ZoneInfo) -> str:
-    return f"({aggregate}(time) AT TIME ZONE {literal(zone.key)})::DATE"
+    return f"({aggregate} AT TIME ZONE {literal(zone.key)})::DATE"
 
 
 def describe_silences(silences: Silences) -> str:

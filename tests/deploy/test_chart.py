@@ -9,7 +9,16 @@ from stream_svc.kafka.connection import CONTACT_TIMEOUT_SECONDS
 from stream_svc.service.replica import LAST_FLUSH_SECONDS
 from stream_svc.settings.commands import RunSettings
 from stream_svc.settings.loading import COMMANDS
-from tests.deploy.chart import ALERTS, CHART, DASHBOARDS, pods_in, render, rules_in, template
+from tests.deploy.chart import (
+    ALERTS,
+    CHART,
+    DASHBOARDS,
+    EXAMPLES,
+    pods_in,
+    render,
+    rules_in,
+    template,
+)
 
 
 def settings_in(objects, name="stream-svc"):
@@ -156,9 +165,9 @@ def test_each_selector_finds_the_pods_that_it_is_for():
 
 
 def test_only_the_proxy_may_reach_the_site_which_alone_needs_no_kafka():
-    objects = render(
-        "site", "{replicaCount: 0, config: {brokers: null}, networkPolicy: {enabled: true}}"
-    )
+    values = yaml.safe_load(EXAMPLES["site"].read_text()) | {"config": {"lake": "/lake"}}
+    values |= {"replicaCount": 0, "networkPolicy": {"enabled": True}}
+    objects = render(None, yaml.safe_dump(values))
     pod = pods_in(objects)["stream-svc-site"]
     [port] = pod["spec"]["containers"][0]["ports"]
     rules = (
