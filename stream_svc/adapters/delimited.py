@@ -51,7 +51,7 @@ def rows_of(piece: Piece, header: Header) -> Iterator[tuple[int, RawRecord]]:
     if not header.delimiter and lines.count:
         raise ServiceError(
             f"{piece.source}: a mapping reads JSON, Avro, and CSV or TSV with a header, and this "
-            "is none of them"
+            "is none of them, or its lines end in CR alone"
         )
 
 

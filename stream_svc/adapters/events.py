@@ -64,18 +64,22 @@ class Events(Adapter):
             for position, value in (*decoded.rejects.items(), *decoded.auxiliary.items()):
                 yield Translated(piece.source, int(lines[position]), value)
             yield Columns(piece.source, lines[decoded.positions], decoded.events)
+        if (header := self._headers.get(piece.source)) and (mapping := decoder.mapping_of("")):
+            for wanted, name in mapping.misspelt(header.names):
+                warning = f"the mapping asks for {wanted!r}, but the header has {name!r}"
+                self.remarks.warnings[warning] += 1
 
     def records_of(
         self, piece: Piece, decoder: Decoder, *, may_be_a_table: bool
     ) -> Iterable[tuple[int, RawRecord]]:
-        """Each with its line. The decoder gets a container's schema."""
+        """Each with its line in the piece. The decoder gets a container's schema."""
         if piece.starts_a_file:
             self._headers.pop(piece.source, None)
             head = piece.stream.peek(2**16)
             if may_be_a_table and not (head.startswith(_AVRO) or _STARTS_AS_JSON.match(head)):
                 self._headers[piece.source] = delimited.Header(list(self.options.columns))
         if header := self._headers.get(piece.source):
-            return delimited.rows_of(piece, header)
+            return ((n - piece.first_line + 1, row) for n, row in delimited.rows_of(piece, header))
         return _split(piece, decoder)
 
     def save(self) -> Any:

@@ -14,6 +14,7 @@ from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.model.tables import without_payloads
 
 _SHOWN_REJECTS = 5
+_USUAL_REMEDY = "Name one with --format. For a table of your own, try `stream-svc preview`."
 _REMEDIES = {
     rb"\A(PK\x03\x04|BZh\d|\xfd7zXZ|(?s:.{257})ustar)": (
         "Unpack it first: only plain, gzip and zstd files are read."
@@ -109,7 +110,7 @@ class Translator:
         remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, head)), None)
         raise ServiceError(
             f"{source}: unknown format, starting {head[:40]!r}. The known ones are "
-            f"{self._known_formats}. {remedy or 'Name one with --format.'}"
+            f"{self._known_formats}. {remedy or _USUAL_REMEDY}"
         )
 
     def refuse_a_wrong_format(self, source: str, head: bytes) -> None:

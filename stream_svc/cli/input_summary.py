@@ -63,6 +63,7 @@ def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
         if rejects > len(read.examples):
             say("  ...")
     if read.unusable_files:
+        say("For records of your own shape, `stream-svc preview FILE` helps to write a --mapping.")
         raise ServiceError(f"no usable record in {', '.join(read.unusable_files)}")
     if rejects and settings.strict:
         raise ServiceError(f"{plural(rejects, 'record')} rejected, and --strict is set")

@@ -119,14 +119,14 @@ class _Checker:
                 for entry in np.flatnonzero(_not_amounts(member)).tolist():
                     problem = _not_an_amount(f"an entry of {name}", member[entry])
                     self.problems.setdefault(int(rows[entry]), problem)
-        return values if name == "hosts" else _without_repeated_keys(values, rows, members[0])
+        return values if name == "hosts" else without_repeated_keys(values, rows, members[0])
 
     def _reject(self, bad: Mask, reason: Callable[[int], str]) -> None:
         for row in np.flatnonzero(bad).tolist():
             self.problems.setdefault(row, reason(row))
 
 
-def _without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> pa.Array:
+def without_repeated_keys(maps: pa.Array, rows: np.ndarray, keys: pa.Array) -> pa.Array:
     """Avro can repeat a key, and the last value wins. Readers of Parquet refuse such a map."""
     if (rows[1:] != rows[:-1]).all():
         return maps

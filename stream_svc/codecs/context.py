@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.codecs.checks import _without_repeated_keys
+from stream_svc.codecs.checks import without_repeated_keys
 from stream_svc.columnar.arrays import Ints
 from stream_svc.model.tables import TEXT, TIMESTAMP
 
@@ -39,7 +39,7 @@ def context_of_columns(
     names, rows = _as_text(names), np.repeat(np.arange(len(keys)), header_counts)
     headers = pa.MapArray.from_arrays(bounds, names, _as_text(contents))
     timestamps = pa.array(micros, TIMESTAMP, mask=micros < 0)
-    columns = [_as_text(keys), timestamps, _without_repeated_keys(headers, rows, names)]
+    columns = [_as_text(keys), timestamps, without_repeated_keys(headers, rows, names)]
     return pa.record_batch(columns, CONTEXT)
 
 

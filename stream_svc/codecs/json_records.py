@@ -127,7 +127,7 @@ def parse_json(record: bytes) -> Any:
         raise BadRecordError(f"invalid UTF-8 at byte {error.start}: JSON must be UTF-8") from None
     if not text.strip():
         raise BadRecordError("the record is empty")
-    _check_depth(text)
+    check_depth(text)
     try:
         # Decimal keeps the digits as written: the job 12.10 is not the job 12.1.
         return json.loads(text, parse_float=Decimal, parse_constant=Decimal, strict=False)
@@ -137,15 +137,15 @@ def parse_json(record: bytes) -> Any:
         raise BadRecordError("invalid JSON: a number is too long") from None
 
 
-def _check_depth(text: str) -> None:
-    if text.count("{") + text.count("[") <= MAX_JSON_DEPTH:
+def check_depth(text: str, limit: int = MAX_JSON_DEPTH) -> None:
+    if text.count("{") + text.count("[") <= limit:
         return
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text):
         first = text[token.start()]
         depth += (first in "[{") - (first in "]}")
-        if depth > MAX_JSON_DEPTH:
-            raise BadRecordError(f"JSON nesting is deeper than the limit of {MAX_JSON_DEPTH}")
+        if depth > limit:
+            raise BadRecordError(f"JSON nesting is deeper than the limit of {limit}")
 
 
 def _syntax_problem(record: bytes, text: str, error: json.JSONDecodeError) -> str:

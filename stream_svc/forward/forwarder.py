@@ -251,6 +251,7 @@ class Forwarder:
         recorder.count(metrics.RECORDS, "skipped", by=builder.since.skipped)
         builder.since.skipped = 0
         builder.log_new_remarks()
+        recorder.set(metrics.UNMAPPED, builder.translator.report.remarks.skipped)
         recorder.set(metrics.PASSED_OVER, builder.translator.report.remarks.passed_over.total())
 
 

@@ -21,6 +21,7 @@ RECORDS = _metric(
     "result",
 )
 PASSED_OVER = _metric("passed_over_total", "counter", "Unknown event types and fields.")
+UNMAPPED = _metric("skipped_by_mapping_total", "counter", "Records of which a mapping made no row.")
 SEND_FAILURES = _metric("send_failures_total", "counter", "Failed attempts to send to Kafka.")
 UNACKNOWLEDGED = _metric("unacknowledged_records", "gauge", "Records that wait for Kafka.")
 LAST_ROUND = _metric(

@@ -1,9 +1,7 @@
 """Each command's own settings. `query.py` and `maintenance.py` have those of the rest."""
 
 import re
-import time
 from collections.abc import Callable
-from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,14 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     DirectoryPath,
     SecretStr,
-    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from stream_svc.codecs.times import TimeReader
-from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.settings import types as t
 from stream_svc.settings.base import (
     HTTP,
@@ -32,6 +27,7 @@ from stream_svc.settings.base import (
 )
 from stream_svc.settings.kafka import ConsumerSettings, ProducerSettings, RegistrySettings
 from stream_svc.settings.outputs import OutputSettings
+from stream_svc.settings.since import SinceSettings
 
 _RESUME_AT = re.compile(r"(.+)/([0-9]+)@([0-9]+)=([0-9]+)")
 HTTP_PORTS = range(9465, 9497)
@@ -77,17 +73,12 @@ class DecodingSettings(RegistrySettings, ReadingSettings):
     )
 
 
-class RunSettings(ConsumerSettings, EngineSettings, DecodingSettings):
+class RunSettings(ConsumerSettings, EngineSettings, SinceSettings, DecodingSettings):
     topic_pattern: Annotated[re.Pattern[str], t.Shown("REGEX")] | None = setting(
         "Read each topic whose whole name matches this regular expression, new ones included.",
         None,
     )
     topic: t.Topics = setting(f"{TOPIC} Required, unless --topic-pattern is given.", ())
-    since: Annotated[str, t.Shown("TIME")] | None = setting(
-        "Start a partition that the lake has never read at this Kafka timestamp, or this long ago, "
-        "instead of at its oldest record.",
-        None,
-    )
     group: t.Name | None = setting("The consumer group. By default each lake has its own.", None)
     http: t.Listen = setting(*HTTP)
     flush_interval: t.Duration = setting("Commit a stream at most this long after a change.", "60s")
@@ -113,18 +104,6 @@ class RunSettings(ConsumerSettings, EngineSettings, DecodingSettings):
         (),
     )
 
-    @cached_property
-    def since_micros(self) -> int | None:
-        if self.since is None:
-            return None
-        if re.fullmatch(r"(\d+(\.\d+)? ?[smhdw] ?)+", self.since):
-            seconds = TypeAdapter(t.Duration).validate_python(self.since)
-            return max(round((time.time() - float(seconds)) * MICROS_PER_SECOND), 0)
-        try:
-            return TimeReader(self.timezone).micros(self.since)
-        except ValueError as error:
-            raise ValueError(f"--since: {self.since!r} {error}") from None
-
     def reads(self, topic: str) -> bool:
         pattern = self.topic_pattern
         return topic in self.topic or bool(pattern and pattern.fullmatch(topic))
@@ -139,12 +118,6 @@ class RunSettings(ConsumerSettings, EngineSettings, DecodingSettings):
     def _is_needed(cls, given: Any, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
         """Unless there is a pattern, good or bad."""
         return () if given == () and info.data.get("topic_pattern", True) else validate(given)
-
-    @model_validator(mode="after")
-    def _since_is_past(self) -> Self:
-        if (self.since_micros or 0) > time.time() * MICROS_PER_SECOND:
-            raise ValueError(f"--since: {self.since!r} is in the future")
-        return self
 
     @model_validator(mode="after")
     def _places_are_known(self) -> Self:

@@ -61,6 +61,10 @@ def write_the_worked_job():
     shell(script_with("cat >", "docs/reference/lifecycle.md"))
 
 
+def test_mapping_your_own_records():
+    replay("docs/guides/map-records.md")
+
+
 def test_the_tutorial():
     page = "docs/tutorial.md"
     replay(page)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,7 +66,6 @@ class SqlMapping:
         self.name, self.sha256 = name, hashlib.sha256(text.encode()).hexdigest()
         self._connection = connection = duckdb.connect(config=_CONFIG)  # type: ignore[arg-type]
         connection.execute(Path(__file__).with_name("macros.sql").read_text("utf-8"))
-        connection.execute("SET TimeZone = ?", [str(zone or "UTC")])
         connection.execute("SET enable_external_access = false; SET enable_progress_bar = false")
         # A query over a table is planned anew each time, which takes ten times as long as a small
         # batch does. One over a function's result stays prepared.
@@ -73,11 +73,18 @@ class SqlMapping:
         options: dict[str, Any] = {"type": "arrow", "side_effects": True}
         connection.create_function("#batch", lambda _: batch[0], ["INT"], _BATCH_TYPE, **options)
         try:
+            connection.execute("SET TimeZone = ?", [str(zone or "UTC")])
             sql, types = self._compiled(text, zone)
             connection.execute(f"PREPARE mapping AS {sql}")
         except (duckdb.Error, ValueError) as error:
             raise SettingsError(f"--mapping {name}: {_explained(error)}") from None
-        self.labels, self.doubts = columns.labels_of(types), list(columns.doubts(types))
+        self.doubts, self._text = list(columns.doubts(types)), text
+
+    def misspelt(self, names: list[str]) -> Iterator[tuple[str, str]]:
+        """A table's columns that it asks for in another letter case, and so would find null."""
+        asked = set(re.findall(r"->>?\s*'(?:\$\.|/)?\"?([^'\"]+)", self._text))
+        for wanted in sorted(asked.difference(names)):
+            yield from ((wanted, name) for name in names if name.lower() == wanted.lower())
 
     def are_no_json(self, texts: pa.Array) -> Mask:
         valid = self._connection.from_arrow(pa.table({"v": texts})).select("NOT json_valid(v)")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.codecs.avro_records import AvroSchema
-from stream_svc.codecs.json_records import parse_json
-from stream_svc.columnar.arrays import as_mask
+from stream_svc.codecs.json_records import check_depth, parse_json
+from stream_svc.columnar.arrays import as_ints, as_mask
 from stream_svc.errors import BadRecordError
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 ToJson = Callable[[bytes], bytes]
 """Takes a record's body, without its header. Raises BadRecordError."""
 _BOM = b"\xef\xbb\xbf"
+_DEEPEST = 1000  # some of DuckDB's functions recurse, and would overflow the stack
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -66,7 +67,13 @@ def as_valid_json(values: pa.Array, mapping: "SqlMapping") -> tuple[pa.Array, di
     except pa.ArrowInvalid:
         texts = pa.array(map(_as_text, values.to_pylist()), pa.large_string())
     junk = np.flatnonzero(mapping.are_no_json(texts)).tolist()
-    return texts, {row: _problem(values[row].as_py()) for row in junk}
+    problems = {row: _problem(values[row].as_py()) for row in junk}
+    for row in np.flatnonzero(as_ints(pc.binary_length(texts)) > 2 * _DEEPEST).tolist():
+        try:
+            check_depth(texts[row].as_py(), _DEEPEST)
+        except BadRecordError as error:
+            problems[row] = str(error)
+    return texts, problems
 
 
 def _as_text(value: bytes | None) -> str | None:

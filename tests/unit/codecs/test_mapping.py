@@ -21,6 +21,7 @@ def test_a_bad_record_is_one_reject_and_its_neighbours_go_on():
         4: (b'{"kind": "job"', "cut off"),
         40: (b'{"kind": "\xff"}', "invalid UTF-8"),
         41: (in_house("ACTIVE", millicores=-5), "must be finite and not negative"),
+        98: (b"[" * 10**5 + b"]" * 10**5, "deeper than the limit"),
         99: (in_house("ACTIVE", job=None), "job_id is missing"),
     }
     records = [bad[n][0] if n in bad else in_house("ACTIVE", job=n) for n in range(100)]

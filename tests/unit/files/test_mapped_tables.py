@@ -88,3 +88,11 @@ def test_a_growing_table_keeps_its_header_across_a_restart(settings):
         saved, format, line = saved | translator.save(), splitter.format, splitter.line
         start += size
     assert (rows_of(joined(chunks)), len(joined(chunks).rejects)) == (EXPECTED, 0)
+    assert joined(chunks).events["source_offset"].to_pylist() == [2, 4]
+
+
+def test_a_column_in_another_letter_case_is_not_silently_null(settings, tmp_path):
+    (path := tmp_path / "input").write_text(HEADER.replace("cores", "Cores") + ROWS, "utf-8")
+    list(read_files([str(path)], translator := translator_for(settings, {}), 0, lambda _: None))
+    [warning] = translator.report.remarks.warnings
+    assert warning == "the mapping asks for 'cores', but the header has 'Cores'"
