@@ -13,6 +13,7 @@ from stream_svc.cli import maintenance, query
 from stream_svc.cli.bill import bill
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import exit_with, interruptible_display, share_one_heap
+from stream_svc.cli.publish import publish
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings.commands import (
     DemoSettings,
@@ -142,6 +143,7 @@ def serve(**flags: Any) -> None:
 commands.commands.update(query.commands.commands)
 commands.commands.update(maintenance.commands.commands)
 commands.add_command(bill)
+commands.add_command(publish)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from stream_svc.cli.options import flags_of, settings_from
 from stream_svc.cli.process import interruptible_display, say, share_one_heap
+from stream_svc.cli.publish import publish_once
 from stream_svc.cli.query import show_rows
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.settings import maintenance as models
@@ -244,7 +245,10 @@ def erase(owner: str | None, cluster: str | None, anonymise: bool, yes: bool, **
 @_NOW
 @flags_of(models.MaintainSettings)
 def maintain(now: datetime | None, **flags: Any) -> None:
-    """The nightly command: repair, expire by --keep, compact and verify. It does not ask."""
+    """The nightly command: repair, expire, publish, compact and verify.
+
+    It expires only with --keep, and does not ask. It publishes only with --delta or --iceberg.
+    """
     settings = settings_from(models.MaintainSettings, flags)
     share_one_heap()
     from stream_svc.maintenance.expire import first_dates_kept
@@ -263,6 +267,8 @@ def maintain(now: datetime | None, **flags: Any) -> None:
     step("repair", lambda: _repair(settings))
     if settings.keep and not failures:  # a job can be repaired only while it has its events
         step("expire", lambda: _expire(settings, now, yes=True))
+    if settings.delta or settings.iceberg:  # while the newest rows have files of their own
+        step("publish", lambda: publish_once(settings))
     step("compact", lambda: _compact(settings))
     # The repair has just checked the jobs, and those that have come since are the next one's.
     step("verify", lambda: _verify(settings, with_jobs=False))

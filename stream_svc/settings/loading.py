@@ -21,6 +21,7 @@ from stream_svc.settings.commands import (
     SimulateSettings,
 )
 from stream_svc.settings.preview import PreviewSettings
+from stream_svc.settings.publish import PublishSettings
 from stream_svc.settings.serve import ServeSettings
 from stream_svc.settings.types import Shown, nearest
 
@@ -35,6 +36,7 @@ COMMANDS: dict[str, type[Settings]] = {
     "bill": BillSettings,
     "serve": ServeSettings,
     **maintenance.COMMANDS,
+    "publish": PublishSettings,
 }
 
 

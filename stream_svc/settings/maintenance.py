@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from stream_svc.settings import types as t
 from stream_svc.settings.base import LAKE, OutageSettings, setting
 from stream_svc.settings.commands import DecodingSettings, ThresholdSettings
+from stream_svc.settings.publish import CopySettings
 
 
 def date_of(value: object) -> str:
@@ -58,7 +59,9 @@ class ExpireSettings(LakeSettings):
     keep: t.Retention = setting("How long to keep a table's rows, such as events=90d.", ())
 
 
-class MaintainSettings(ReplaySettings, ExpireSettings, CompactSettings, VerifySettings):
+class MaintainSettings(
+    ReplaySettings, ExpireSettings, CompactSettings, VerifySettings, CopySettings
+):
     pass
 
 

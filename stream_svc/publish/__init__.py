@@ -1,0 +1,1 @@
+"""Keeps copies of the lake's tables as Delta or Iceberg tables."""
