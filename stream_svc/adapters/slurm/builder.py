@@ -146,8 +146,11 @@ class EventBuilder:
         """Whether a file that is imported later may have a run that ended at this requeue."""
         if self._is_live or not (previous := self._previous):
             return False
-        is_apart = previous.source != run.source and run.began - (previous.end or 0) > SAME_MOMENT
-        return is_apart or not previous.end
+        if not previous.end:
+            return True
+        # One export leaves none out, except that without --duplicates it still lists resizes.
+        may_lack_some = previous.source != run.source or previous.reason == "resized"
+        return may_lack_some and run.began - previous.end > SAME_MOMENT
 
     def _add_start(self, job: JobProgress, run: Run, start: int) -> None:
         """A start that was sent cannot be taken back, so the time until the true one is a pause."""

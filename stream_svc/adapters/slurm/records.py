@@ -21,6 +21,7 @@ from stream_svc.model.tables import DOUBLE, EVENT, INT, LONG, TEXT
 NO_START = "a job ran, but has neither a Start nor an Elapsed, so its hours are unknown"
 NO_END = "a job ended, but has no End, so Start and Elapsed were taken for it"
 TOO_LONG = "a job's Elapsed is longer than the time from its Start to its End, which was billed"
+NO_CPUS = "a job ran, but has no count of CPUs, so its CPU hours are unknown"
 _HOUR = 3600
 _NO_NODES = frozenset(("none assigned", "(null)", "none"))
 
@@ -73,6 +74,8 @@ def parse_records(
     }
     labels |= {n.removeprefix(KEPT): texts.text(n) for n in texts.columns if n.startswith(KEPT)}
     columns |= _resources(texts) | _run(texts, local, event, limit, is_step) | read_usage(texts)
+    if not texts.columns.keys().isdisjoint(("AllocTRES", "AllocCPUS", "NCPUS")):
+        texts.warn(is_set(columns["start"]) & np.isnan(columns["cpu"]) & ~is_step, NO_CPUS)
     columns |= _ending(texts, event, *(pa.array(x, TEXT).take(places) for x in (events, reasons)))
     columns |= {
         "queue": texts.text("Partition"),

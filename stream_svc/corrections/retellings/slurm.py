@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.adapters.slurm.job_states import OFTEN_RERUN
 from stream_svc.adapters.slurm.records import OF_THE_ALLOCATION
 from stream_svc.adapters.slurm.reruns import (
     INFERRED,
@@ -82,10 +81,10 @@ def _submission(record: Record, still_open: Record | None) -> Told | None:
     best = min(reversed(record.submissions), key=_fewest_elements)
     is_inferred = any(told.event == "requeued" for told in record.submissions)
     if still_open and same_owner(still_open.first.owner, best.owner):
-        if not still_open.is_running:
-            is_in_turn = all(end.time <= best.time for end in still_open.ends)
+        if still_open.ends:
+            is_in_turn = still_open.ends[-1].time <= best.time
             return best if best.event == "requeued" and is_in_turn else None
-        ran_for = best.time - still_open.starts[-1].time
+        ran_for = best.time - still_open.starts[-1].time if still_open.starts else 0
         if is_inferred or may_have_run_for(ran_for, best.time_limit_seconds):
             return best._replace(event="requeued", reason=INFERRED)
     return best._replace(event="submitted", reason=None)
@@ -123,8 +122,6 @@ def _end(record: Record, following: Record | None) -> Told | None:
     went_on = best.event != "cancelled" and any(told.is_requeue for told in record.ends)
     if following and same_owner(best.owner, following.first.owner):
         went_on |= is_rerun(best.reason, following.first.time - best.time)
-        # With no submission, it came in one export with a still earlier record of this job.
-        went_on |= best.reason in OFTEN_RERUN and not following.submissions
     if went_on and not best.is_requeue:
         return best._replace(event="preempted" if best.reason == "preempted" else "requeued")
     return best

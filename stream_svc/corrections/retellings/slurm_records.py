@@ -64,10 +64,6 @@ class Record:
     pauses: list[Told] = field(default_factory=list)
     ends: list[Told] = field(default_factory=list)
 
-    @property
-    def is_running(self) -> bool:
-        return bool(self.starts) and not self.ends
-
 
 class Records:
     def __init__(self, events: Iterable[Told]) -> None:

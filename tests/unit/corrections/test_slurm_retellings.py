@@ -6,7 +6,10 @@ For a longer proof, set SLURM_HISTORIES to the number of clusters to simulate.
 import os
 import random
 from collections import defaultdict
+from itertools import permutations
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -15,12 +18,15 @@ from stream_svc.adapters.kit.base import Options, Piece
 from stream_svc.adapters.translator import Translator
 from stream_svc.columnar.arrays import concat, with_column
 from stream_svc.corrections.script import script_of
+from stream_svc.model.tables import EVENT, with_source
 from tests.support.oracle import Oracle
-from tests.support.rows import SOURCE, plain_rows
-from tests.support.slurm import SECOND, T0
+from tests.support.rows import SOURCE, lake_rows, plain_rows
+from tests.support.scheduler_files import import_files
+from tests.support.slurm import SECOND, T0, run, sacct
 from tests.support.slurm_history import DAY, export, history, jobcomp, truth
 
 SEEDS = range(int(os.environ.get("SLURM_HISTORIES", "6")))
+BERLIN = ZoneInfo("Europe/Berlin")
 FOR_EVER = 1000 * DAY
 OF_A_JOB = ("owner", "state", "submitted_at", "started_at", "ended_at", "num_runs", "cpu_hours")
 OF_A_RUN = ("run_index", "outcome", "started_at", "ended_at", "run_seconds", "cpu_hours")
@@ -47,7 +53,7 @@ def split(rng, files):
 
 def sent_by(files, import_id=1):
     """One call's events."""
-    translator, items, formats = Translator(Options(), None, {}), [], {}
+    translator, items, formats = Translator(Options(zone=BERLIN), None, {}), [], {}
     for number, data in enumerate(files):
         formats[str(number)] = format = translator.format_of("file", data[:65536])
         items += translator.adapter(format).read(Piece.of_bytes(format, str(number), data, 0))
@@ -105,3 +111,52 @@ def test_with_one_full_export_among_them_they_give_the_truth(seed):
     oracle = replayed(split(rng, files))
     assert as_the_truth(oracle.tables["jobs"]) == truth(jobs)
     assert not oracle.open_jobs()
+
+
+async def test_so_does_the_command(lake, tmp_path):
+    rng = random.Random(1)
+    jobs = history(rng, 40)
+    files = [export(jobs, day * DAY, (day - 4) * DAY, duplicates=day != 9) for day in (5, 9, 44)]
+    files += [jobcomp(jobs, 0, 20 * DAY), export(jobs, FOR_EVER, 0, duplicates=True)]
+    for number in (2, 0, 3, 4, 1):
+        (tmp_path / str(number)).write_bytes(files[number])
+        await import_files(lake, tmp_path / str(number))
+    assert as_the_truth(lake_rows(lake, "jobs")) == truth(jobs)
+
+
+def runs_of(oracle):
+    return [(row["outcome"], row["run_seconds"]) for row in oracle.tables["runs"]]
+
+
+def test_a_start_that_is_corrected_to_an_earlier_one():
+    files = sacct(run(start=40, end=None, State="RUNNING")), sacct(run(start=10))
+    for order in permutations(files):
+        assert runs_of(replayed([data] for data in order)) == [("succeeded", 60)]
+
+
+def test_a_requeue_in_an_hour_that_occurs_twice():
+    def row(state, *clocks, **fields):
+        times = (f"2026-10-25T{clock}:00" if clock else "Unknown" for clock in clocks)
+        named = dict(zip(("Submit", "Start", "End"), times, strict=True))
+        return run(State=state, Eligible="", **named, **fields)
+
+    files = [
+        sacct(row("RUNNING", "01:00", "01:30", None)),
+        sacct(row("NODE_FAIL", "01:00", "01:30", "02:30", Elapsed="02:00:00")),
+        sacct(row("COMPLETED", "02:30", "04:00", "05:00")),
+    ]
+    for calls in ([files], *([[data] for data in order] for order in permutations(files))):
+        oracle = replayed(calls)
+        assert runs_of(oracle) == [("requeued", 7200), ("succeeded", 3600)]
+        assert len(oracle.tables["jobs"]) == 1
+
+
+def test_a_suspension_that_was_polled_and_then_imported_counts_once():
+    moments = {"submitted": 0, "running": 10, "suspended": 20, "resumed": 41, "succeeded": 70}
+    polled = [
+        {"cluster": "c", "job_id": "1", "event": event, "time": (T0 + time) * SECOND}
+        for event, time in moments.items()
+    ]
+    live = with_source(pa.RecordBatch.from_pylist(polled, EVENT), "topic", 0, np.arange(5))
+    sent = concat([live, sent_by([sacct(run(Suspended="00:00:20"))])])
+    assert runs_of(applied(script_of(sent).events)) == [("succeeded", 40)]

@@ -127,12 +127,16 @@ async def test_imports_in_any_split_and_format_add_nothing_twice(lake, tmp_path)
         assert (await import_files(lake, folder / name))[1] == {}
     whole = Feed().call(capture("slurm/sacct.psv"))
     assert in_any_order(lake_jobs(lake)) == in_any_order(whole.jobs.values())
-    assert not [event for event in lake_rows(lake, "events") if event["late"]]
+    late = [(row["job_id"], row["event"]) for row in lake_rows(lake, "events") if row["late"]]
+    assert late == [("3", "submitted")], "the split parts a requeued job's two records"
 
 
-async def test_a_snapshot_from_before_a_stored_jobs_requeue_adds_nothing(lake):
-    await import_files(lake, CAPTURES / "slurm" / "sacct_allocations_no_duplicates.psv")
-    assert (await import_files(lake, CAPTURES / "slurm" / "sacct_midrun.psv"))[1] == {}
+async def test_a_snapshot_from_before_a_stored_jobs_requeue_adds_its_first_run(lake):
+    for name in ("sacct_allocations_no_duplicates.psv", "sacct_midrun.psv"):
+        await import_files(lake, CAPTURES / "slurm" / name)
+    assert {job["job_id"]: job.get("run_seconds", 0) for job in lake_jobs(lake)} == {
+        job_id: job["wall_seconds_all_runs"] for job_id, job in expected("slurm").items()
+    }
 
 
 @pytest.mark.parametrize(("version", "time"), [("slurm", 7), ("slurm-kafka", 1798176744 * SECOND)])

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stream_svc.adapters.slurm.merger import STRAY_STEPS
-from stream_svc.adapters.slurm.records import NO_END, NO_START, TOO_LONG
+from stream_svc.adapters.slurm.records import NO_CPUS, NO_END, NO_START, TOO_LONG
 from tests.support.scheduler_files import (
     CAPTURES,
     Feed,
@@ -135,9 +135,10 @@ def test_an_unset_time_is_unknown_in_any_zone(unset, zone):
         ({"Start": "0", "ElapsedRaw": str(T0 + 70)}, None, NO_START),
         ({"End": "0", "Elapsed": "00:30"}, 30, NO_END),
         ({"Elapsed": "05:00"}, 60, TOO_LONG),
+        ({"AllocTRES": ""}, 60, NO_CPUS),
     ],
 )
-def test_times_that_do_not_add_up_are_warned_of(fields, seconds, warning):
+def test_hours_that_are_in_doubt_are_warned_of(fields, seconds, warning):
     job, warnings = only_job(run(**fields))
     assert (job.get("run_seconds"), warnings) == (seconds, [warning])
 
