@@ -20,6 +20,12 @@ T0, HOUR = 1_767_225_600, 3600
 STEPS = list(enumerate(["JobQueued", "JobStarted", "JobFinished"]))
 
 
+@pytest.fixture(autouse=True)
+def one_shipped_mapping(monkeypatch):
+    """Trying them all takes a second for each starter."""
+    monkeypatch.setattr("stream_svc.preview.command.shipped_names", lambda: ["debezium"])
+
+
 def preview(*arguments):
     """What it prints on stdout, and on stderr."""
     result = CliRunner().invoke(commands, ["preview", *map(str, arguments)], catch_exceptions=False)
@@ -53,11 +59,11 @@ FEEDS = {
         for n, state in enumerate(["RUNNING"] * 3 + ["COMPLETED"])
     ),
     "before and after": json_lines(
-        {"before": before, "after": after, "ts_ms": (T0 + n * HOUR) * 1000}
+        {"op": "u", "before": before, "after": after, "ts_ms": (T0 + n * HOUR) * 1000}
         for n, (before, after) in enumerate(
             [
                 (None, {"id": 1, "status": "running", "cores": 2}),
-                ({"id": 1, "status": "running"}, {"id": 1, "status": "ok", "cores": 2}),
+                ({"id": 1, "status": "running"}, {"id": 1, "status": "success", "cores": 2}),
             ]
         )
     ),
@@ -79,6 +85,7 @@ def test_the_starter_mapping_gives_the_right_hours(content, tmp_path):
     (file := tmp_path / "input").write_bytes(content)
     starter, advice = preview(file)
     assert "They need a mapping" in advice
+    assert ("try --mapping debezium" in advice) == (b'"op"' in content)
     (sql := tmp_path / "jobs.sql").write_text(starter)
     report, _ = preview(file, "--mapping", sql)
     assert "0 rejected" in report, starter
