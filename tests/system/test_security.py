@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -352,12 +353,12 @@ async def test_a_mistake_in_oauth_is_named(
 def test_tokens_are_renewed_unnoticed_and_their_server_s_outage_loses_nothing(
     broker, certificates, oauth, oauth_server, lake, tmp_path, monkeypatch, caplog
 ):
-    oauth_server.lifetime_seconds, topic = 4, broker.create_topic()
+    oauth_server.lifetime_seconds, topic = 6, broker.create_topic()
     more = {"tls_ca_file": str(certificates.ca), "sasl_oauth_extension": "logicalCluster=lkc-1"}
     for name, value in (oauth | more | {"sasl_oauth_scope": "jobs"}).items():
         monkeypatch.setenv(f"STREAM_SVC_{name.upper()}", value)
     listener = SimpleNamespace(address=broker.listeners["oauth"])
-    flags = ("--reorder-window", "0s", "--flush-interval", "1s")
+    flags = ("--reorder-window", "0s", "--flush-interval", "1s", "--log-level", "debug")
     with (
         Service(listener, topic, lake, tmp_path, *flags) as service,
         Producer(listener.address, topic) as producer,
@@ -366,7 +367,8 @@ def test_tokens_are_renewed_unnoticed_and_their_server_s_outage_loses_nothing(
         while time.monotonic() < expired_twice_at:
             producer.send("failed", sent := sent + 1)
             service.wait_for_metric("records_total", sent, result="accepted")
-        assert "warning" not in service.log and not caplog.records
+        # At this level the log has aiokafka's own errors, and so any hang-up by the broker.
+        assert not re.search("warning|KafkaConnectionError", service.log) and not caplog.records
         assert service.log.count("following") == 1
 
         oauth_server.is_down = True

@@ -15,6 +15,8 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings, Sample, Unsent, samples_of
 from stream_svc.settings.outputs import OutputSettings
 
+__all__ = ["Gauges", "Pusher", "pushing"]
+
 _TICK_SECONDS = 1
 
 

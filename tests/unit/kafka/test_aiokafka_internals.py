@@ -30,7 +30,8 @@ def internals_used_in(path):
         elif isinstance(node, ast.ImportFrom):
             modules = [node.module]
         elif isinstance(node, ast.Attribute) and node.attr in PRIVATE_NAMES:
-            yield from [node.attr] if ast.unparse(node.value) not in ("self", "cls") else []
+            is_own = ast.unparse(node.value) in ("self", "cls", "super()")
+            yield from [] if is_own else [node.attr]
         yield from (m for m in modules if m.startswith("aiokafka") and m not in PUBLIC_MODULES)
 
 
