@@ -175,7 +175,8 @@ class Importer:
         """Which events to add, and which of their jobs the lake has."""
         histories = self._spool.histories
         replaced_id = self._replaced.id if self._replaced else None
-        overlap = await overlap_with(cut, self._index, histories, replaced_id)
+        overlap = await overlap_with(cut, self._index, self._spool, replaced_id)
+        self._spool.adding_usage = overlap.adding_usage
         self.imported.overlaps.update(overlap.imports)
         # Whether the lake has had such a job can no longer be told.
         expired = histories.events_of(histories.last_time < micros_of(cut.horizon(EVENTS)))

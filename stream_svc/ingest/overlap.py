@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask, with_column
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.corrections.job_index import JobIndex, union
-from stream_svc.engine.histories import Histories
+from stream_svc.corrections.retellings.slurm import FORMATS, WITH_USAGE
 from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify
+from stream_svc.ingest.spool import Spool, has_usage
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
@@ -27,11 +29,14 @@ class Overlap(NamedTuple):
     """For each event."""
     imports: list[int]
     """Those that stored them."""
+    adding_usage: Keys
+    """Events that count as new, as when sacct repeats jobcomp's ending and adds what it used."""
 
 
 async def overlap_with(
-    cut: Cut, index: JobIndex, histories: Histories, replaced_import: int | None
+    cut: Cut, index: JobIndex, spool: Spool, replaced_import: int | None
 ) -> Overlap:
+    histories, complete = spool.histories, []
     places = await index.places_of(cut, distinct(histories.job_key))
     is_stored, imports = np.zeros(len(histories.time), np.bool_), set()
     if places:
@@ -42,18 +47,34 @@ async def overlap_with(
                 if date in places
                 else []
             )
-            for stored, by_import in found:
+            for stored, by_import, is_complete in found:
                 matches.append(stored[by_import != replaced_import])
+                complete.append(stored[(by_import != replaced_import) & is_complete])
                 imports.update(np.unique(by_import).tolist())
         is_stored = among(histories.event_key, union(matches))
-    return Overlap(union(places.values()), is_stored, sorted(imports - {UNKNOWN, replaced_import}))
+    adds_usage = is_stored & spool.has_usage
+    adds_usage[adds_usage] = ~among(histories.event_key[adds_usage], union(complete))
+    return Overlap(
+        union(places.values()),
+        is_stored & ~adds_usage,
+        sorted(imports - {UNKNOWN, replaced_import}),
+        distinct(histories.event_key[adds_usage]),
+    )
 
 
-def _among(sorted_keys: Keys, data: bytes) -> list[tuple[Keys, Ints]]:
-    found = []
-    for rows in batches_of(data, EVENTS, (*IDENTIFYING_COLUMNS, "import_id")):
-        is_ours = among(stored := identify(rows).event_key, sorted_keys)
-        found.append((stored[is_ours], as_ints(rows["import_id"])[is_ours]))
+def _among(sorted_keys: Keys, data: bytes) -> list[tuple[Keys, Ints, Mask]]:
+    """The keys, their imports, and whether each lacks nothing that a repeat could add."""
+    found, usage = [], ("cpu_seconds_used", "memory_used_bytes")
+    for rows in batches_of(
+        data, EVENTS, (*IDENTIFYING_COLUMNS, "import_id", "source_format", *usage)
+    ):
+        is_slurms = as_mask(pc.is_in(rows["source_format"], pa.array(FORMATS)))
+        ids = pc.if_else(
+            is_slurms & as_mask(pc.equal(rows["event_id"], WITH_USAGE)), None, rows["event_id"]
+        )
+        stored = identify(with_column(rows, "event_id", ids)).event_key
+        is_ours, is_complete = among(stored, sorted_keys), has_usage(rows) | ~is_slurms
+        found.append((stored[is_ours], as_ints(rows["import_id"])[is_ours], is_complete[is_ours]))
     return found
 
 

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk, joined
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Mask, concat, with_column
-from stream_svc.columnar.segments import Segments
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat, is_set, with_column
+from stream_svc.columnar.segments import Segments, among
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
+from stream_svc.corrections.retellings.slurm import WITH_USAGE
 from stream_svc.engine.histories import Histories, Timed
-from stream_svc.engine.identity import Identity
+from stream_svc.engine.identity import Identity, identify
 from stream_svc.lake.spill import Packed, Spill
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.tables import INT, TEXT
@@ -34,6 +35,8 @@ class Spool:
         """Those that have events."""
         self._formats: dict[str, str] = {}
         self._import_id: int | None = None
+        self.adding_usage: Keys = np.empty(0, np.uint64)
+        """Sorted. These events get an id, since the lake has them without their usage."""
         rest, keys = [], []
         for chunk in _gathered(chunks):
             rest.append(chunk._replace(events=self.no_events))
@@ -41,9 +44,9 @@ class Spool:
             self.sources.update(chunk.events["source"].unique().to_pylist())
             self._large_bytes.append(large_bytes(chunk.events))
             time, identity = Timed.of(chunk.events)
-            keys.append((time, *identity))
+            keys.append((time, has_usage(chunk.events), *identity))
         _, self.rejects, self.auxiliary = joined(rest)
-        times, *identities = map(np.concatenate, zip(*keys, strict=True))
+        times, self.has_usage, *identities = map(np.concatenate, zip(*keys, strict=True))
         del keys
         pa.default_memory_pool().release_unused()
         self.histories = Histories(Timed(times, Identity(*identities)))
@@ -73,6 +76,10 @@ class Spool:
         for number, events in self.in_slices(slices.of_row):
             of_rows = formats.take(pc.index_in(events["source"], sources))
             marked = with_column(self._with_import_id(events), "source_format", of_rows)
+            if len(self.adding_usage):
+                adds = among(identify(events).event_key, self.adding_usage)
+                ids = pc.if_else(adds, WITH_USAGE, events["event_id"])
+                marked = with_column(marked, "event_id", ids)
             yield marked, number in slices.unfinished
 
     def _with_import_id(self, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -111,6 +118,10 @@ class Spool:
                     parts[owner][start] = rows if is_soon else pack(rows)
             if number in parts:
                 yield number, concat([unpack(p) for _, p in sorted(parts.pop(number).items())])
+
+
+def has_usage(events: pa.RecordBatch) -> Mask:
+    return is_set(events["cpu_seconds_used"]) | is_set(events["memory_used_bytes"])
 
 
 def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

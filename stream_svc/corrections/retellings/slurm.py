@@ -20,6 +20,9 @@ from stream_svc.columnar.segments import changes
 from stream_svc.corrections.retellings.slurm_records import Record, Records, Told
 from stream_svc.model.event import MICROS_PER_SECOND
 
+FORMATS = ("slurm-sacct", "slurm-jobcomp")
+WITH_USAGE = "with usage"
+"""The `event_id` of an ending that was already stored without its CPU time and memory."""
 _OF_ONE_RECORD = pa.array(["submitted", "running", "suspended", "succeeded", "failed", "cancelled"])
 _AS_SENT = Told._fields[2:-1]
 
@@ -114,11 +117,15 @@ def _pauses(record: Record, start: Told | None, end: Told | None) -> list[Told]:
     return [told for told in pauses if not (start and is_corrected and told.time <= start.time)]
 
 
+def _most_exact(end: Told) -> tuple[int, ...]:
+    return not end.is_saccts, end.time, end.event_id != WITH_USAGE, not end.is_requeue
+
+
 def _end(record: Record, following: Record | None) -> Told | None:
     """An export that stops at a run's end cannot know that the job went on."""
     if not record.ends:
         return None
-    best = min(record.ends, key=lambda told: (not told.is_saccts, told.time, not told.is_requeue))
+    best = min(record.ends, key=_most_exact)
     went_on = best.event != "cancelled" and any(told.is_requeue for told in record.ends)
     if following and same_owner(best.owner, following.first.owner):
         went_on |= is_rerun(best.reason, following.first.time - best.time)

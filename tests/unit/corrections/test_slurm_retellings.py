@@ -22,7 +22,7 @@ from stream_svc.model.tables import EVENT, with_source
 from tests.support.oracle import Oracle
 from tests.support.rows import SOURCE, lake_rows, plain_rows
 from tests.support.scheduler_files import import_files
-from tests.support.slurm import SECOND, T0, run, sacct
+from tests.support.slurm import SECOND, T0, message, run, sacct
 from tests.support.slurm_history import DAY, export, history, jobcomp, truth
 
 SEEDS = range(int(os.environ.get("SLURM_HISTORIES", "6")))
@@ -122,6 +122,16 @@ async def test_so_does_the_command(lake, tmp_path):
         (tmp_path / str(number)).write_bytes(files[number])
         await import_files(lake, tmp_path / str(number))
     assert as_the_truth(lake_rows(lake, "jobs")) == truth(jobs)
+
+
+async def test_sacct_adds_the_usage_that_jobcomp_lacked_once(lake, tmp_path):
+    (tmp_path / "jobcomp").write_bytes(message())
+    (tmp_path / "sacct").write_bytes(sacct(run(TotalCPU="01:30"), run("1.batch", MaxRSS="2K")))
+    names = ("jobcomp", "sacct", "sacct", "jobcomp")
+    added = [(await import_files(lake, tmp_path / name))[1] for name in names]
+    assert added[1:] == [{"events": 1}, {}, {}]
+    [job] = lake_rows(lake, "jobs")
+    assert (job["run_seconds"], job["cpu_seconds_used"], job["peak_memory_bytes"]) == (60, 90, 2048)
 
 
 def runs_of(oracle):
