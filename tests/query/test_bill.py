@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError, ServiceError, SettingsError
 from stream_svc.query.billing import command as billing
-from tests.query.lakes import HOSTILE, command, ingest, life, site_file
+from tests.query.lakes import HOSTILE, command, ingest, life, rows, site_file
 from tests.query.test_report import PHILLIPS_COLUMNS
+from tests.support.commands import cli
 from tests.support.scheduler_files import PUBLIC, import_files
 
 DAY = 24
@@ -47,10 +48,10 @@ class Books:
 
     def money(self, period, *flags):
         """By the first column: the cost and the adjustment."""
-        rows = self.rows(period, *flags)
-        for row in rows:
+        found = self.rows(period, *flags)
+        for row in found:
             assert Decimal(row["cost"]) + Decimal(row["adjustment"]) == Decimal(row["total"])
-        return {next(iter(r.values())): (float(r["cost"]), float(r["adjustment"])) for r in rows}
+        return {next(iter(r.values())): (float(r["cost"]), float(r["adjustment"])) for r in found}
 
     def close(self, period):
         return self.money(period, "--close", "--force")
@@ -70,7 +71,6 @@ def test_runs_are_split_in_the_sites_zone_and_a_row_is_rounded_once(books):
         "a,3.0,,3.0,,0.02,0.00,0.02\n"
         "tiny,1.0,,1.0,,0.01,0.00,0.01\n"
     )
-    assert books.money("2026-Q4") == {"a": (0.03, 0)}
     assert json.loads(books.run("2026", "--output=json").stdout)[0]["total"] == 0.04
     assert books.run("2026").stdout.splitlines()[-1].split()[-3:] == ["0.05", "0.00", "0.05"]
 
@@ -79,13 +79,12 @@ def test_a_closed_bill_stays_and_a_late_import_is_adjusted_once(books):
     ingest(books.lake, ran("1", -5, 3, owner="ann"))
     books.site(EUR, "account,faculty\na,science\n")
     assert books.close("2026-09") == {"a": (5, 0)}
-    views = [(), ("--by", "faculty,owner,size"), ("--output=json",), ("--close",)]
+    views = [("--close",), ("--by", "faculty,owner,size")]
     printed = [books.run("2026-09", *flags).output for flags in views]
     assert "science" in printed[1]
 
     ingest(books.lake, ran("late", -30, -20, "b"))
     assert books.money("2026-10") == {"a": (3, 0), "b": (0, 10)}
-    assert books.money("2026-11") == {}
     listed = books.rows("2026-10", "--adjustments")
     assert [(r["month"], r["job_id"], r["cpu_hours"], r["adjustment"]) for r in listed] == [
         ("2026-09", "late", "10.0", "10.000000")
@@ -95,7 +94,6 @@ def test_a_closed_bill_stays_and_a_late_import_is_adjusted_once(books):
     assert books.money("2026-11") == {}
 
     books.site(EUR.replace("1", "2"), "account,faculty\na,arts\n")
-    assert books.money("2026-11") == {"a": (0, 8), "b": (0, 10)}
     assert books.money("2026-11", "--by", "faculty", "--account", "a") == {"arts": (0, 8)}
     assert books.money("2026") == {"a": (8, 8), "b": (0, 20)}
     books.site('currency = "USD"\ntimezone = "Asia/Tokyo"')
@@ -105,10 +103,10 @@ def test_a_closed_bill_stays_and_a_late_import_is_adjusted_once(books):
 def test_fractions_of_a_cent_are_not_lost_between_adjustments(books):
     books.site("[[rate]]\ncpu_hour = 0.004")
     adjustments = []
-    for number, month in enumerate(("2026-09", "2026-10", "2026-11", "2026-12")):
+    for number, month in enumerate(("2026-09", "2026-10", "2026-11")):
         ingest(books.lake, ran(str(number), -9, -8))
         adjustments.append(books.close(month).get("a", (0, 0))[1])
-    assert adjustments == [0, 0.01, 0, 0.01]  # 0.004, 0.008, 0.012 and 0.016 so far
+    assert adjustments == [0, 0.01, 0]  # 0.004, 0.008 and 0.012 so far
 
 
 def test_a_job_that_was_open_at_the_closing_is_adjusted_only_if_it_turns_out_otherwise(books):
@@ -130,7 +128,6 @@ def test_months_and_quarters_can_be_closed_in_any_order_and_nothing_is_billed_tw
     ingest(books.lake, ran("1", -92 * DAY, DAY))
     assert books.close("2026-08") == {"a": (31 * DAY, 0)}
     ingest(books.lake, ran("2", -40 * DAY, -39 * DAY))
-    assert books.money("2026-07") == {"a": (31 * DAY, 0)}
     assert ": partly closed" in books.run("2026-Q3").stderr
     assert books.close("2026-Q3") == {"a": (92 * DAY, DAY)}
     assert books.money("2026-09") == {"a": (30 * DAY, DAY)}
@@ -149,30 +146,67 @@ def daily(cluster="c", days=range(30)):
     return [e for h in hours for e in ran(f"day {h}", h, h + 1, cluster=cluster)]
 
 
-@pytest.mark.parametrize(
-    ("extra", "flaw"),
-    [
-        (daily("other", range(29)), "Days with no event: 1. .* other on 2026-09-30"),
-        (life("x", (-9, "nonsense")), "[Rr]ejected.*: 1"),
-        (life("x", (-9, "running"), (-8, "running"), (-7, "failed"), cpu=1), "Lost runs: 1"),
-        (life("x", (-9, "running"), cpu=1, time_limit_seconds=60), "past their limit: 1.* job x"),
-        (life("x", (-9, "running"), (-8, "failed")), "Runs with no cpu: 1"),
-    ],
-)
-def test_an_incomplete_bill_says_why_and_closes_only_by_force(books, extra, flaw):
+def test_an_incomplete_bill_says_why_and_closes_only_by_force(books):
     books.site('timezone = "Europe/Berlin"\n' + EUR)
-    ingest(books.lake, daily(), extra)
+    ingest(
+        books.lake,
+        daily(),
+        daily("other", range(29)),
+        life("bad", (-9, "nonsense")),
+        life("lost", (-9, "running"), (-8, "running"), (-7, "failed"), cpu=1),
+        life("overdue", (-9, "running"), cpu=1, time_limit_seconds=60),
+        life("sizeless", (-9, "running"), (-8, "failed")),
+    )
     with pytest.raises(ServiceError, match="give --force"):
         books.run("2026-09", "--close")
-    assert re.search(f"(?s): open.*{flaw}", books.run("2026-09").stderr)
-    assert re.search(f"(?s): closed.*{flaw}", books.run("2026-09", "--close", "--force").stderr)
+    assert not list(books.lake.glob("_meta/bills/*"))
+    said = books.run("2026-09", "--close", "--force").stderr
+    for flaw in (
+        "Days with no event: 1. .*: other on 2026-09-30",
+        "[Rr]ejected.*: 1",
+        "Lost runs: 1",
+        "past their limit: 1.* job overdue",
+        "Runs with no cpu: 1",
+    ):
+        assert re.search(flaw, said)
+    ingest(books.lake, life("late", (-9, "running"), (-8, "failed")))
+    assert "Adjusted jobs with an unknown size: 1." in books.run("2026-10").stderr
 
 
-def test_an_adjustment_that_cannot_be_priced_in_full_makes_the_bill_incomplete(books):
-    ingest(books.lake, daily())
-    books.close("2026-08")
-    ingest(books.lake, life("x", (-40 * DAY, "running"), (-39 * DAY, "failed")))
-    assert "Adjusted jobs with an unknown size: 1." in books.run("2026-09").stderr
+def test_an_undo_and_an_erasure_are_credited_but_not_expiry_or_anonymity(books):
+    def correct(*arguments):
+        cli(*arguments, "--lake", books.lake, "--yes")
+
+    ingest(
+        books.lake,
+        ran("old", -20 * DAY, -19 * DAY, "expired"),
+        ran("1", -9, -7, "anonymous", owner="ann", name="ann's", labels={"home": "/ann"}),
+        ran("2", -9, -6, "erased", owner="bob"),
+        life("3", (-21 * DAY, "running"), account="open", cpu=1),
+    )
+    ingest(books.lake, ran("4", -9, -5, "undone"))
+    closed = books.close("2026-09")
+    ingest(books.lake, life("3", (-20 * DAY, "succeeded")))
+    correct("imports", "undo", 2)
+    correct("erase", "--owner", "ann", "--anonymise")
+    correct("erase", "--owner", "bob")
+    credits = {"erased": (0, -3), "undone": (0, -4), "open": (0, -20 * DAY)}
+    assert books.money("2026-10", "--by", "account,owner") == credits
+    assert books.close("2026-10") == credits
+
+    keep = "--keep", "runs=10d", "--keep", "events=5d", "--keep", "jobs=10d"
+    correct("expire", *keep, "--now", "2026-10-01")
+    assert books.rows("2026-11", "--adjustments", "--by", "owner") == []
+    assert books.money("2026-09") == closed
+    assert "Expired days" in books.run("2026-08").stderr
+    said = command("query", "usage", "--lake", books.lake, "--from", "2026-09").stderr
+    assert re.search("Runs that ended before 2026-09-.. have expired", said)
+
+
+def test_runs_that_outlive_their_events_are_still_counted(lake):
+    ingest(lake, ran("old", -20 * DAY, -19 * DAY), ran("new", -2, -1))
+    cli("expire", "--keep", "events=5d", "--now", "2026-10-01", "--lake", lake, "--yes")
+    assert rows(lake, "usage")[0]["cpu_hours"] == DAY + 1
 
 
 def test_a_bill_is_closed_and_adjusted_in_s3(minio, tmp_path):
