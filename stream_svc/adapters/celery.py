@@ -7,6 +7,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,6 +29,9 @@ _WORKER_TYPES = ("worker-online", "worker-heartbeat", "worker-offline")
 _UNKNOWN_TYPES_NAMED = 20
 _TASKS_KEPT, _TRANSITIONS_KEPT = 1500, 32
 _SUBMISSIONS = ("sent", "received")
+_LAST = {*ENDINGS, "died"}
+ANNOUNCED_WITHIN = 2 * MICROS_PER_SECOND
+"""A worker gives a message back first, and says why afterwards."""
 _HOUR = 3600 * MICROS_PER_SECOND
 _DELIVERY = 300 * MICROS_PER_SECOND
 _LONGEST_NAME = 1024
@@ -52,7 +56,8 @@ _TRANSITIONS = {
 }
 
 Transition = tuple[int, str]
-"""A time, and one of `_TRANSITIONS`' values, or "resent" for the sending or receipt of a retry."""
+"""A time, and one of `_TRANSITIONS`' values, "resent" for the sending or receipt of a retry, or
+"died" for a failure in which the task's process was lost."""
 
 
 class _TaskEvent(NamedTuple):
@@ -153,7 +158,7 @@ class Celery(Adapter):
     def _keep(self, uuid: str, task: _Task) -> None:
         waiting, started, ended = self._stages
         names = {name for _, name in task.transitions}
-        stage = ended if names.intersection(ENDINGS) else started if "started" in names else waiting
+        stage = ended if names & _LAST else started if "started" in names else waiting
         del task.transitions[2:-_TRANSITIONS_KEPT]  # the first two hold its submission
         stage[uuid] = task
         keep_latest(stage, _TASKS_KEPT)
@@ -189,6 +194,8 @@ def _parse_event(body: dict[str, Any], times: TimeReader) -> tuple[str, Transiti
         fields = {"reason": "rejected"}
     elif transition in ("failed", "retried"):
         fields = _failure(body.get("exception"))
+        if transition == "failed" and fields.get("labels") == {"exception": "WorkerLostError"}:
+            transition = "died"
     elif transition in ("cancelled", "returned"):
         labels = {key: "true" for key in ("expired", "terminated") if body.get(key)}
         fields = {"reason": "cancelled", "labels": labels}
@@ -200,7 +207,7 @@ def _description(body: dict[str, Any], uuid: str, times: TimeReader) -> Event:
     return {
         "name": _text(body, "name"),
         "queue": _text(body, "queue"),
-        "eligible_at": _micros(body, "eta", times) if body.get("eta") else None,
+        "eligible_at": _time_if_any(body, "eta", times),
         "labels": {key: value for key, value in relatives.items() if value and value != uuid},
     }
 
@@ -218,10 +225,10 @@ def _failure(exception: object) -> Event:
 
 def _time(body: dict[str, Any], times: TimeReader) -> int:
     time = _micros(body, "timestamp", times)
-    if body.get("local_received") is None:
+    if (received := _time_if_any(body, "local_received", times)) is None:
         return time
     # Celery's receiver adds the hours between its zone and the sender's to what was already UTC.
-    behind = _micros(body, "local_received", times) - time
+    behind = received - time
     hours = round(behind / _HOUR)
     is_shifted = abs(hours) <= 26 and abs(behind - hours * _HOUR) < _DELIVERY
     return time + hours * _HOUR if is_shifted else time
@@ -234,12 +241,17 @@ def _micros(body: dict[str, Any], key: str, times: TimeReader) -> int:
         raise BadRecordError(f"{key} {shown(body.get(key))} {error}") from None
 
 
+def _time_if_any(body: dict[str, Any], key: str, times: TimeReader) -> int | None:
+    try:
+        return _micros(body, key, times) if body.get(key) else None
+    except BadRecordError:
+        return None
+
+
 def _text(body: dict[str, Any], key: str) -> str | None:
     value = body.get(key)
-    if value is None:
-        return None
     if not isinstance(value, str | int) or len(text := str(value)) > _LONGEST_NAME:
-        raise BadRecordError(f"{key} must be a string of at most {_LONGEST_NAME} characters")
+        return None
     return text.encode(errors="replace").decode()
 
 
@@ -247,10 +259,14 @@ def _build_events(transitions: list[Transition]) -> Iterator[_TaskEvent]:
     """The events of one uuid's transitions, which are sorted by times from several clocks."""
     instance: list[Transition] = []
     seen: set[str] = set()
+    last_start = max((time for time, name in transitions if name == "started"), default=0)
     for transition in transitions:
-        if transition[1] in _SUBMISSIONS and transition[1] in seen and not seen.isdisjoint(ENDINGS):
-            yield from _of_one_instance(instance)  # the uuid is used again
-            instance, seen = [], set()
+        is_anew = transition[1] in seen or transition[0] < last_start
+        if transition[1] in _SUBMISSIONS and is_anew and not seen.isdisjoint(_LAST):
+            events = list(_of_one_instance(instance))
+            if events[-1].event in ENDINGS:  # the uuid is used again
+                yield from events
+                instance, seen = [], set()
         instance.append(transition)
         seen.add(transition[1])
     yield from _of_one_instance(instance)
@@ -266,11 +282,25 @@ def _of_one_instance(transitions: list[Transition]) -> Iterator[_TaskEvent]:
     last_event = None
     resent_at: int | None = None
     retries_overtaken = 0
+    following = {one: after[1] for one, after in pairwise(transitions)}
+    is_delivered_again = False
+    given_back_at: int | None = None
     for transition in transitions:
         time, name = transition
         if name == "resent" and last_event == "running":
             resent_at = resent_at or time
+        elif name == "received" and last_event == "running":
+            is_delivered_again = True
+        elif name == "died" and given_back_at and time - given_back_at <= ANNOUNCED_WITHIN:
+            given_back_at = None  # it is of the run before
+        elif name == "died" and following.get(transition) == "succeeded":
+            continue
+        elif name == "died" and (is_delivered_again or following.get(transition) == "started"):
+            last_event, is_delivered_again = "requeued", False
+            yield _TaskEvent(transition, time, "requeued")
         elif name == "started":
+            given_back_at = time if is_delivered_again else given_back_at
+            is_delivered_again = False
             if resent_at:  # another worker began the retry before the first one announced it
                 yield _TaskEvent(transition, resent_at, "requeued")
                 retries_overtaken += 1
@@ -279,8 +309,9 @@ def _of_one_instance(transitions: list[Transition]) -> Iterator[_TaskEvent]:
         elif name == "retried" and retries_overtaken:
             retries_overtaken -= 1
         elif name in ("retried", "returned") and last_event != "requeued":  # both may come
-            last_event, resent_at = "requeued", None
+            last_event, resent_at, is_delivered_again = "requeued", None, False
+            given_back_at = time if name == "returned" else None
             yield _TaskEvent(transition, time, "requeued")
-        elif name in ENDINGS:
-            yield _TaskEvent(transition, time, name)
+        elif name in _LAST:
+            yield _TaskEvent(transition, time, "failed" if name == "died" else name)
             return  # a hard time limit is announced twice

@@ -10,7 +10,7 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_ma
 from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.ordering import in_order, origins
-from stream_svc.corrections.retellings import RULES
+from stream_svc.corrections.retellings import RULES, Rule
 from stream_svc.engine.identity import identify
 from stream_svc.engine.reorder_buffer import application_order
 from stream_svc.model.tables import EVENT
@@ -35,8 +35,8 @@ def script_of(sent: pa.RecordBatch) -> Script:
         .append_column("job_key", pa.array(identity.job_key[kept]))
         .append_column("row", pa.array(kept))
     )
-    for name in _formats_with_rules(sent):
-        events = _retold(events, name)
+    for rule, jobs in _rules_for(sent, identity.job_key).items():
+        events = _retold(events, rule, jobs)
     if events is plain:
         return Script(kept, events, np.ones(len(kept), np.bool_), np.empty(0, np.uint64))
     row = as_ints(events["row"])
@@ -54,7 +54,7 @@ def script_of(sent: pa.RecordBatch) -> Script:
 
 def split_off_retold(sent: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """The events of the jobs that an engine can take as they are, in order; and the others."""
-    if not _formats_with_rules(sent) and len(distinct(origins(sent))) <= 1:
+    if not _rules_for(sent, np.zeros(len(sent), np.uint64)) and len(distinct(origins(sent))) <= 1:
         return sent, sent[:0]
     script = script_of(sent)
     is_retold = among(identify(sent).job_key, script.retold_jobs)
@@ -65,16 +65,24 @@ def split_off_retold(sent: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBat
     return sent.take(rows[~is_retold[rows]]), sent.filter(is_retold)
 
 
-def _formats_with_rules(events: pa.RecordBatch) -> list[str]:
-    return sorted(RULES.keys() & set(events["source_format"].unique().to_pylist()))
+def _rules_for(events: pa.RecordBatch, jobs: Keys) -> dict[Rule, Keys]:
+    """Each rule that applies, once, with its jobs."""
+    formats, found = events["source_format"], dict[Rule, Keys]()
+    present = set(formats.unique().to_pylist())
+    may_be_marked = None in present and events["event_id"].null_count < len(events)
+    for name, rule in sorted(RULES.items()):
+        if name in present or may_be_marked:
+            is_marked = pc.starts_with(events["event_id"], name)
+            is_its = pc.coalesce(pc.equal(formats, name), is_marked, False)
+            if len(own := jobs[as_mask(is_its)]):
+                found[rule] = distinct(np.append(found.get(rule, own[:0]), own))
+    return found
 
 
-def _retold(events: pa.RecordBatch, format_name: str) -> pa.RecordBatch:
-    jobs = events["job_key"].to_numpy()
-    of_the_format = as_mask(pc.equal(events["source_format"], format_name))
-    is_concerned = among(jobs, distinct(jobs[of_the_format]))
+def _retold(events: pa.RecordBatch, rule: Rule, jobs: Keys) -> pa.RecordBatch:
+    is_concerned = among(events["job_key"].to_numpy(), jobs)
     given = events if is_concerned.all() else events.filter(is_concerned)
-    if (retold := RULES[format_name](given)) is given:
+    if (retold := rule(given)) is given:
         return events
     events = concat([events.filter(~is_concerned), retold])
     return events.take(application_order(as_ints(events["time"]), identify(events)))

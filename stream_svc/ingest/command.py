@@ -1,26 +1,23 @@
 """The `ingest` command: reads files, imports their events into the lake, and reports metrics."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from stream_svc.adapters.chunks import Chunk
-from stream_svc.adapters.kit.base import Remarks
-from stream_svc.adapters.tacc_stats import match_samples_to_jobs
-from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
+from stream_svc.corrections.attempts import correct
+from stream_svc.corrections.changes import Changes
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, translator_for
+from stream_svc.ingest import samples, schedd_ids
 from stream_svc.ingest.importer import Imported, Importer
 from stream_svc.ingest.registration import described, registered
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.format import INGEST_STREAM
-from stream_svc.lake.import_log import import_with_id, read_imports, store_import
+from stream_svc.lake.import_log import Import, import_with_id, read_imports, store_import
 from stream_svc.lake.opening import (
     look_for_lake,
     open_existing_lake,
@@ -29,6 +26,7 @@ from stream_svc.lake.opening import (
     reporting_an_outage,
 )
 from stream_svc.lake.rewrite_log import newest_correction
+from stream_svc.lake.store import Store
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
@@ -62,12 +60,13 @@ async def ingest(
     backend = (await (look_for_lake if dry_run else open_lake)(settings.lake))[0]
     store = patient_store(backend, settings.give_up_after, on_retry)
     with reporting_an_outage():
-        imports = [] if replaces is None else await read_imports(store)
+        imports = await read_imports(store)
         replaced = None if replaces is None else import_with_id(imports, replaces)
         # An adapter that remembered earlier calls would make the events depend on their order.
         translator = translator_for(settings, {})
         read = translator.report
-        spool = _spooled(read_files(paths, translator, now, on_read), read.remarks)
+        spool = Spool(read_files(paths, translator, now, on_read))
+        spool = await _with_the_lake_s_ids(store, spool, read, imports, replaces)
         if replaced and (read.unusable_files or (settings.strict and read.rejects)):
             raise ServiceError(f"import {replaces} stays, since its replacement has bad records")
         record = await registered(
@@ -100,17 +99,22 @@ async def ingest(
     return read, imported
 
 
-def _spooled(chunks: Iterator[Chunk], remarks: Remarks) -> Spool:
-    """Only TACC Stats' samples need all the events unpacked at once, to find their jobs."""
-    has_samples = False
+async def _with_the_lake_s_ids(
+    store: Store, spool: Spool, read: ReadReport, imports: list[Import], replaces: int | None
+) -> Spool:
+    """In two formats, a record alone does not say which job it is of."""
+    formats = {file.format for file in read.files.values()}
+    earlier = {file.format for one in imports for file in one.files}
+    steps = [samples.matched] * ("tacc-stats" in formats | earlier)
+    steps += [schedd_ids.set_apart] * ("htcondor-ads" in formats)
 
-    def look_for_samples(chunk: Chunk) -> Chunk:
-        nonlocal has_samples
-        has_samples |= pc.starts_with(chunk.events["event_id"], SAMPLE_ID).true_count > 0
-        return chunk
+    async def plan(changes: Changes) -> Spool:
+        result = spool
+        for step in steps:
+            result = await step(result, changes.cut, replaces, read.remarks)
+        return result
 
-    spool = Spool(map(look_for_samples, chunks))
-    return Spool([match_samples_to_jobs(spool.whole(), remarks)]) if has_samples else spool
+    return await correct(store, plan, dry_run=True) if steps and len(spool) else spool
 
 
 def _latest_time(spool: Spool) -> int:

@@ -13,9 +13,11 @@ from stream_svc.forward import sorting
 from stream_svc.forward.sources import topics
 from stream_svc.ingest.command import ingest
 from stream_svc.settings.commands import IngestSettings
+from tests.support import lsf, pbs
 from tests.support.commands import run_until_idle
 from tests.support.forwarding import append, following, forward_once
 from tests.support.rows import in_any_order, lake_rows
+from tests.unit.adapters import test_swf
 from tests.unit.adapters.tacc_stats.test_adapter import JOB, RAW
 
 CAPTURES = Path(__file__).parents[1] / "data" / "captures"
@@ -64,6 +66,27 @@ async def test_every_way_in_gives_the_jobs_and_runs_of_an_import(kafka, tmp_path
         async with following(kafka, topic, log, cluster="grown") as parts:
             await parts.forwarder.step()
     await forward_once(kafka, topic, log, cluster="grown", position_file=parts.file.path)
+
+    days = [
+        pbs.queued() + pbs.started(10) + pbs.ended(10, 70, -3, type="R") + pbs.started(80),
+        pbs.deleted(90),
+        pbs.ended(80, 95, 271, walltime=12, run=2),
+    ]
+    (folder := tmp_path / "days").mkdir()
+    files["pbs"] = [folder / f"2026092{day}" for day in range(len(days))]
+    for path, content in zip(files["pbs"], days, strict=True):
+        path.write_bytes(content)
+        await forward_once(kafka, topic, folder, cluster="pbs", position_file=tmp_path / "at")
+
+    for name, records in [
+        ("lsf", [lsf.finish(status=32, info=10), lsf.finish(80, 99)]),
+        ("swf", [test_swf.HEADER, test_swf.line()]),
+    ]:
+        files[name] = [tmp_path / name]
+        for record in records:
+            append(tmp_path / name, record)
+            async with following(kafka, topic, tmp_path / name, cluster=name) as parts:
+                await parts.forwarder.step()
 
     for cluster, paths in files.items():
         settings = IngestSettings(lake=str(tmp_path / "imported"), cluster=cluster)

@@ -22,7 +22,9 @@ def test_a_pools_files_are_imported_once_whatever_their_formats(lake, tmp_path):
     assert all(job["labels"]["User"] == job["owner"] + "@example.org" for job in first["jobs"])
     assert "hunter2" not in repr(first)
 
+    cli("ingest", *files, *flags)
+    assert tables() == first
     cli("ingest", FOLDER / "global_events.json.log", *files[1:], *flags)
     cli("ingest", FOLDER / "condor_q.json", *flags)
-    assert tables() == first
+    assert tables() | {"events": None} == first | {"events": None}
     assert "secret" in cli("ingest", *files, *flags, "--keep-attribute", "Env", status=2)

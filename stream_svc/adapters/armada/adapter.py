@@ -25,7 +25,9 @@ from stream_svc.model.event import (
 _JOBS_KEPT, _ENDS_KEPT, _LONGEST_ID, _HIGHEST_NAMED = 2000, 4, 256, 99
 _NO_SEQUENCE = "not an Armada EventSequence in protobuf, of at most 8 MiB"
 _LONG_NAME = f"its queue or job set is longer than the limit of {MAX_STRING_BYTES // 1024} KiB"
-_STAGES = {"leased": 1, "starting": 2, "running": 3}
+UNSETTLED = "ended "
+"""Starts the `event_id` of a `usage` event that keeps a run's error, which nothing has answered."""
+STAGES = {"leased": 1, "starting": 2, "running": 3}
 _RUN_ENDS = ("run_errors", "preempted")
 
 
@@ -63,6 +65,7 @@ class Armada(Adapter):
         super().__init__(options, remarks)
         self._ends = msgspec.convert(saved or {}, dict[str, list[RunEnd]])
         self._arrived: dict[str, list[ParsedEvent]] = defaultdict(list)
+        self._files: set[str] = set()
         self._sequence = message_class("Sequence")
 
     @classmethod
@@ -74,6 +77,8 @@ class Armada(Adapter):
 
     def read(self, piece: Piece) -> Iterator[Item]:
         head = piece.stream.peek()
+        if piece.starts_a_file:
+            self._files.add(piece.source)
         is_one = piece.is_message or (framing.is_a_message(head) and not framing.is_delimited(head))
         found: Iterable[bytes | Reject] = (
             [piece.stream.read(MAX_RECORD_BYTES + 1)] if is_one else framing.messages(piece.stream)
@@ -89,7 +94,8 @@ class Armada(Adapter):
         for job_id in list(self._arrived):
             job = {"cluster": self.cluster, "job_id": job_id}
             ends = self._ends.pop(job_id, [])
-            for parsed, event in _build_events(self._arrived.pop(job_id), ends):
+            arrived = self._arrived.pop(job_id)
+            for parsed, event in [*_build_events(arrived, ends), *self._unsettled(arrived, ends)]:
                 yield Translated(parsed.source, parsed.line, event | parsed.of_sequence | job)
             if ends:
                 self._ends[job_id] = ends[-_ENDS_KEPT:]
@@ -99,6 +105,17 @@ class Armada(Adapter):
 
     def save(self) -> Any:
         return msgspec.to_builtins(self._ends) or None
+
+    def _unsettled(
+        self, arrived: list[ParsedEvent], ends: list[RunEnd]
+    ) -> Iterator[tuple[ParsedEvent, Event]]:
+        """The answer may be in a file that another import reads."""
+        waiting = {end.time: end for end in ends if not (end.settled_at or end.is_preemption)}
+        for parsed in arrived:
+            is_an_end = parsed.member in _RUN_ENDS and parsed.source in self._files
+            if is_an_end and (end := waiting.pop(parsed.time, None)):
+                kept = {"event": "usage", "event_id": UNSETTLED + (end.run_id or "")}
+                yield parsed, end.event | kept
 
     def _parse(self, message: bytes, source: str, line: int) -> Iterator[str]:
         """Yield what is wrong with the message's events, and keep the others for `flush`."""
@@ -190,12 +207,12 @@ def _build_events(
                 announced.append(end)
                 yield parsed, end.event
             continue
-        if member in _STAGES:
+        if member in STAGES:
             # Scheduler and executor have two clocks. Going back a stage would open a second run.
             is_over = own_end is not None and own_end.time < time
-            if is_over or (run_id and stage_of_run.get(run_id, 0) >= _STAGES[member]):
+            if is_over or (run_id and stage_of_run.get(run_id, 0) >= STAGES[member]):
                 continue
-            stage_of_run[run_id] = _STAGES[member]
+            stage_of_run[run_id] = STAGES[member]
 
         settled = _settled_by(parsed, ends)
         if member == "job_errors":

@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from stream_svc.adapters.armada.messages import ERROR_KINDS
+from stream_svc.adapters.kit import values
 from stream_svc.adapters.kit.text import as_text
 from stream_svc.adapters.kit.units import Amounts, powers
-from stream_svc.codecs.lenient import Event, shown
-from stream_svc.errors import BadRecordError
+from stream_svc.codecs.lenient import Event
 
 _CPU, _MEMORY, _GPU, _DISK = _USED = b"cpu", b"memory", b"nvidia.com/gpu", b"ephemeral-storage"
 # Nodes' labels that name their GPUs' model: NVIDIA's, Google's and Karpenter's.
@@ -55,12 +55,12 @@ def of_submission(submit: Any, annotations_kept: tuple[str, ...]) -> Event:
     labels = {as_text(entry.key): as_text(entry.value) for entry in meta.labels} | labels
     return {
         "priority_class": text(pod.priority_class),
-        "cpu": _cores(requests.get(_CPU)),
-        "gpu": _cores(requests.get(_GPU)),
+        "cpu": values.amount(_cores(requests.get(_CPU)), values.MOST_UNITS),
+        "gpu": values.amount(_cores(requests.get(_GPU)), values.MOST_UNITS),
         "gpu_type": _gpu_type(pod) if requests.get(_GPU) else None,
         "memory_bytes": _bytes(requests.get(_MEMORY)),
         "ephemeral_storage_bytes": _bytes(requests.get(_DISK)),
-        "time_limit_seconds": float(pod.deadline_seconds) or None,
+        "time_limit_seconds": values.amount(pod.deadline_seconds) or None,
         "labels": {key: value for key, value in list(labels.items())[-_MOST_LABELS:] if value},
     }
 
@@ -113,15 +113,17 @@ def _requests(pod: Any) -> dict[bytes, Decimal]:
     for container in pod.init_containers:
         for name, amount in _amounts(container.resources.requests).items():
             totals[name] = max(totals[name], amount)
+    for container in (*pod.containers, *pod.init_containers):  # a part of a sum would mislead
+        asked = container.resources.requests
+        for name in {entry.key for entry in asked} - _amounts(asked).keys():
+            totals.pop(name, None)
     return totals
 
 
 def _amounts(entries: Iterable[Any]) -> dict[bytes, Decimal]:
-    amounts = {e.key: parse_quantity(as_text(e.value.text)) for e in entries if e.key in _USED}
-    for name, amount in amounts.items():
-        if not 0 <= amount < 2**63:
-            raise BadRecordError(f"{name.decode()} is negative or too large")
-    return amounts
+    """One that makes no sense is left out."""
+    parsed = {e.key: parse_quantity(as_text(e.value.text)) for e in entries if e.key in _USED}
+    return {name: n for name, n in parsed.items() if n is not None and 0 <= n < 2**62}
 
 
 def _cores(amount: Decimal | None) -> float | None:
@@ -129,11 +131,9 @@ def _cores(amount: Decimal | None) -> float | None:
 
 
 def _bytes(amount: Decimal | None) -> int | None:
-    return None if amount is None else math.ceil(amount)
+    return None if amount is None or amount >= 2**62 else math.ceil(amount)
 
 
-def parse_quantity(text: str) -> Decimal:
-    """Read a Kubernetes quantity, such as 500m, 8Gi or 1e9. Raises BadRecordError."""
-    if (amount := _QUANTITIES.parse(text)) is None:
-        raise BadRecordError(f"{shown(text)} is not a Kubernetes quantity, such as 500m or 8Gi")
-    return amount
+def parse_quantity(text: str) -> Decimal | None:
+    """Read a Kubernetes quantity, such as 500m, 8Gi or 1e9."""
+    return _QUANTITIES.parse(text)

@@ -11,6 +11,15 @@ from stream_svc.adapters.gridengine.fields import (
     carried_fields,
     outcome,
 )
+from stream_svc.adapters.gridengine.parts import (
+    MASTER,
+    TASK,
+    UNDATED_RERUN,
+    hosts_of,
+    task_event,
+    undated_run,
+    usage_of,
+)
 from stream_svc.adapters.gridengine.records import (
     Record,
     harmless_part,
@@ -22,14 +31,15 @@ from stream_svc.adapters.gridengine.records import (
 from stream_svc.adapters.gridengine.state import AdapterState, Attempt, ParallelTask, UndatedRuns
 from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.records import skip_title
+from stream_svc.adapters.kit.runs import Told
 from stream_svc.adapters.kit.text import first_lines, numbered_texts
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import Reject
 
 _BANNER = "# DO NOT MODIFY THIS FILE MANUALLY!"
+_NO_SLOTS = "a Grid Engine line has no usable number of slots, so its run has no CPU hours"
 _ATTEMPTS_KEPT, _UNDATED_RUNS = 8, 1000
-_AWAITED = "Grid Engine lines of reruns or parallel tasks await their job's line, in a later file"
 
 
 class _Line(NamedTuple):
@@ -48,7 +58,9 @@ class GridEngine(Adapter):
         self._state = AdapterState.restore(saved)
         self._lines: dict[str, list[_Line]] = defaultdict(list)
         self._undatable: dict[str, list[Translated]] = defaultdict(list)
-        self._awaiting: set[str] = set()
+        self._parts: dict[str, list[Told]] = defaultdict(list)
+        self._clock = 0
+        """The end of the last line that had one."""
 
     @classmethod
     def detect(cls, head: bytes) -> str | None:
@@ -58,6 +70,7 @@ class GridEngine(Adapter):
 
     def read(self, piece: Piece) -> Iterator[Item]:
         undated: Counter[str] = Counter()
+        self._clock *= not piece.starts_a_file
         texts = numbered_texts(piece, comments=True, delimiters=b":")
         lines = skip_title(piece, texts, is_title, _refuse_title, is_banner=_is_comment)
         for number, text in lines:
@@ -75,11 +88,11 @@ class GridEngine(Adapter):
         undatable, self._undatable = self._undatable, defaultdict(list)
         yield from (reject for rejects in undatable.values() for reject in rejects)
 
-        state = self._state
-        if waiting := sum(job in state.undated or job in state.parts for job in self._awaiting):
-            self.remarks.warnings[_AWAITED] += waiting
-        self._awaiting.clear()
-        state.prune()
+        for job_id, parts in self._parts.items():
+            job = {"cluster": self.cluster, "job_id": job_id}
+            yield from (Translated(source, number, event | job) for source, number, event in parts)
+        self._parts.clear()
+        self._state.prune()
 
     def save(self) -> Any:
         return self._state.save()
@@ -87,27 +100,32 @@ class GridEngine(Adapter):
     def _take(self, piece: Piece, number: int, text: str, seen: Counter[str]) -> None:
         """`seen` counts this piece's undated reruns that no dated line has followed yet."""
         record, state = parse(text), self._state
-        job_id = record.job_id
+        job_id, self._clock = record.job_id, record.ended or self._clock
         if record.pe_task:
-            task = ParallelTask(
-                record.started, record.pe_task, record.host or "", record.cpu_seconds
-            )
             if record.started:
-                state.parts.setdefault(job_id, []).append(task)
-                self._awaiting.add(job_id)
+                state.parts.setdefault(job_id, []).append(task := _as_task(record))
+                self._parts[job_id].append(Told(piece.source, number, task_event(task)))
+            else:
+                self.remarks.passed_over["Grid Engine's parallel tasks that never started"] += 1
         elif record.submitted or record.started or record.ended:
+            if record.started and not record.slots:
+                self.remarks.warnings[_NO_SLOTS] += 1
             runs = state.undated.pop(job_id, None)
             count = runs.count if runs and runs.is_of(record) else 0
             self._lines[job_id].append(_Line(piece.source, number, record, count))
             self._undatable.pop(job_id, None)  # only a failed attempt to start it
             del seen[job_id]
+            if parts := self._parts.get(job_id):
+                parts[:] = [one for one in parts if one.event["event_id"].startswith(TASK)]
         elif record.failed in RERUN:
             runs = state.undated.setdefault(job_id, UndatedRuns(record.owner, record.name))
             seen[job_id] += 1
             # Such lines are all alike, and a file that is read from its start may repeat them.
             is_new = not piece.starts_a_file or seen[job_id] > runs.count
             runs.count = min(runs.count + is_new, _UNDATED_RUNS)
-            self._awaiting.add(job_id)
+            mark: Event = {"event": "usage", "event_id": f"{UNDATED_RERUN} {seen[job_id]}"}
+            mark["time"] = self._clock or piece.written_at
+            self._parts[job_id].append(Told(piece.source, number, mark))
         else:
             reason = f"job {job_id} cannot be dated: all its times are 0 (failed {record.failed})"
             self._undatable[job_id].append(piece.reject(number, reason, harmless_part(text)))
@@ -144,6 +162,11 @@ class GridEngine(Adapter):
             state.attempts[job_id] = attempts[-_ATTEMPTS_KEPT:]
 
 
+def _as_task(record: Record) -> ParallelTask:
+    name, host = record.pe_task or MASTER, record.host or ""
+    return ParallelTask(record.started, name, host, record.cpu_seconds or 0, record.peak_bytes)
+
+
 def _is_comment(line: str) -> bool:
     return line.startswith("#")
 
@@ -178,25 +201,21 @@ def _build_events(
     carried = carried_fields(record)
     if record.submitted and not (before and follows and not before.ended_the_job):
         yield carried | {"time": queued_at, "event": "submitted"}
-        carried = {}
     undated = this.undated_runs + (record.failed in GOES_ON and not has_run)
     for index in range(undated):
-        # `leased` and not `running`, so that the run counts and its length stays unknown.
-        inferred = {"time": queued_at, "reason": "inferred", "event_id": f"undated-{index}"}
-        yield carried | inferred | {"event": "leased"}
-        yield inferred | {"event": "requeued"}
+        yield from (carried | event for event in undated_run(queued_at, index))
 
     usage: Event = {}
     if has_run:
-        hosts = list(filter(None, dict.fromkeys([record.host, *(task.host for task in tasks)])))
+        hosts = hosts_of(record.host, tasks)
         count = len(hosts) if tasks or not record.granted_pe or record.slots == 1 else None
         where = {"node": record.host, "hosts": hosts, "num_nodes": count or None}
         # Two runs of one job can start within a second.
         again = {"event_id": f"after-{before.at}"} if before and before.started == began else {}
         yield carried | where | again | {"time": began, "event": "running"}
-        carried = {}
-        usage["cpu_seconds_used"] = record.cpu_seconds + sum(task.cpu_seconds for task in tasks)
-        usage["memory_used_bytes"] = record.peak_bytes or None
+        usage = usage_of([master := _as_task(record), *tasks]) | {"node": record.host}
+        if tasks:
+            yield task_event(master) | {"time": began}
 
     event, reason, exit_code = outcome(record)
     is_followed = after is not None and after.is_of_the_job_of(this)

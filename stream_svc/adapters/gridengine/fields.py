@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stream_svc.adapters.gridengine.records import Record
 from stream_svc.adapters.kit.units import Amounts, parse_duration, powers
+from stream_svc.adapters.kit.values import MOST_UNITS
 from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
@@ -97,6 +98,7 @@ def _requests(category: str) -> _Requests:
         return next((amount for amount in found if amount is not None), None)
 
     gpus, model = amount("gpu", "gpus", "ngpus"), asked.get("gpu_type", "")
+    gpus = gpus if (gpus or 0) <= MOST_UNITS else None
     return _Requests(
         amount(*_MEMORY),
         gpus,

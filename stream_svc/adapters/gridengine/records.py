@@ -1,13 +1,16 @@
 """One line of the accounting file, in the colon-separated form or in JSON."""
 
 import re
+from collections import defaultdict
 from sys import intern
+from typing import Any
 
 import msgspec
 
-from stream_svc.codecs.lenient import shown
+from stream_svc.adapters.kit.units import KIB
+from stream_svc.adapters.kit.values import MOST_UNITS, amount, whole, word
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MAX_TIME_MICROS
+from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
 _TEXT, _COUNT, _NUMBER = "[^:]{0,1024}", r"\d{1,19}", r"-?\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d\d?)?"
 _RUSAGE = "ixrss ismrss idrss isrss minflt majflt nswap inblock oublock msgsnd msgrcv nsignals"
@@ -29,13 +32,20 @@ _FIELDS = {
     "iow": _NUMBER,
     "pe_taskid": rf"(?!\d+:){_TEXT}",
     "maxvmem": _NUMBER,
-    "arid": _COUNT,
-    "ar_submission_time": _COUNT,
 }
-_LINE = re.compile(
-    ":".join(f"(?P<{name}>{pattern})" for name, pattern in _FIELDS.items())
-    + r"(?::[^:]*:(?P<deleted_by>[^:]*))?(?::.*)?\s*",  # Univa's job_class and qdel_info
-    re.ASCII,
+# A line with an odd figure is still read, if the fields that show where it is are sound.
+_FIGURES = ("slots", "cpu", "mem", "io", "iow", "maxvmem", *(n for n in _FIELDS if "ru_" in n))
+_LOOSE_FIELDS = _FIELDS | dict.fromkeys(_FIGURES, _TEXT) | {"pe_taskid": r"NONE|\d+\.[^:]+"}
+_LOOSE_FIELDS |= dict.fromkeys(("job_name", "priority"), _TEXT)
+_LOOSE_FIELDS |= dict.fromkeys(("submission_time", "start_time", "end_time"), _NUMBER)
+_LINE, _LOOSE_LINE = (
+    re.compile(
+        ":".join(f"(?P<{name}>{pattern})" for name, pattern in fields.items())
+        # From 6.2 on come arid and ar_submission_time; then Univa's job_class and qdel_info.
+        + rf"(?::{_COUNT}:{_COUNT}(?::[^:]*:(?P<deleted_by>[^:]*))?(?::.*)?|:)?\s*",
+        re.ASCII,
+    )
+    for fields in (_FIELDS, _LOOSE_FIELDS)
 )
 _JSON_KEYS = ('"job_number"', '"qname"', '"exit_status"')
 _STARTS_LIKE_A_RECORD = re.compile(r"(?:[^:]*:){5}\d+:[^:]*:-?\d+:\d+")
@@ -64,52 +74,14 @@ class Record(msgspec.Struct, gc=False):
     failed: int
     exit_status: int
     slots: int
-    cpu_seconds: float
+    cpu_seconds: float | None
     peak_bytes: int
-
-
-class _Rusage(msgspec.Struct):
-    ru_maxrss: float = 0
-
-
-class _Eusage(msgspec.Struct):
-    cpu: float = 0
-    maxvmem: float = 0
-
-
-class _Usage(msgspec.Struct):
-    rusage: _Rusage = msgspec.field(default_factory=_Rusage)
-    eusage: _Eusage = msgspec.field(default_factory=_Eusage)
-
-
-class _JsonLine(msgspec.Struct):
-    job_number: int
-    failed: int
-    exit_status: int
-    submission_time: int = 0
-    start_time: int = 0
-    end_time: int = 0
-    task_number: int = 0
-    slots: int = 0
-    qname: str = ""
-    hostname: str = ""
-    group: str = ""
-    owner: str = ""
-    job_name: str = ""
-    account: str = ""
-    project: str = ""
-    department: str = ""
-    granted_pe: str = ""
-    category: str = ""
-    pe_taskid: str = ""
-    deleted_by: str = ""
-    usage: _Usage = msgspec.field(default_factory=_Usage)
 
 
 def is_record(line: str) -> bool:
     if line.startswith("{"):
         return all(key in line for key in _JSON_KEYS) and '"job_id"' not in line
-    return bool(_LINE.fullmatch(line))
+    return bool(_LINE.fullmatch(line) or _LOOSE_LINE.fullmatch(line))
 
 
 def is_title(line: str) -> bool:
@@ -128,28 +100,26 @@ def harmless_part(line: str) -> bytes | None:
 
 def parse(line: str) -> Record:
     """Raises BadRecordError."""
-    fields = _from_json(line) if line.startswith("{") else _LINE.fullmatch(line)
+    is_json = line.startswith("{")
+    fields = _from_json(line) if is_json else _LINE.fullmatch(line) or _LOOSE_LINE.fullmatch(line)
     if not fields:
         raise BadRecordError(problem_of(line))
 
     def text(name: str) -> str | None:
-        return None if (value := fields[name]) in (None, "", "NONE") else intern(value)
+        return None if (value := fields[name]) == "NONE" else word(value)
 
     def time(name: str) -> int:
-        number = int(fields[name])  # seconds; milliseconds from Univa; microseconds in JSON
+        number = whole(fields[name]) or 0  # seconds; milliseconds from Univa; microseconds in JSON
         micros = number * (10**6 if number < 10**11 else 1000 if number < 10**14 else 1)
-        if not 0 <= micros <= MAX_TIME_MICROS:
-            raise BadRecordError(f"{name} {number} is outside the years 1970 to 2100")
-        return micros
+        return micros if micros <= MAX_TIME_MICROS else 0
 
-    def amount(name: str) -> float:
-        if not 0 <= (value := float(fields[name])) < 2**52:
-            raise BadRecordError(f"{name} {shown(fields[name])} is negative or too large")
-        return value
+    def figure(name: str) -> float:
+        return amount(fields[name], 2**52) or 0
 
+    started, ended = _span(time("start_time"), time("end_time"), figure("ru_wallclock"))
     number, task = fields["job_number"], fields["task_number"]
-    is_array = task not in ("0", "undefined")
-    record = Record(
+    is_array = task not in ("", "0", "undefined")
+    return Record(
         job_id=f"{number}.{task}" if is_array else number,
         array=intern(number) if is_array else None,
         queue=text("qname"),
@@ -165,29 +135,43 @@ def parse(line: str) -> Record:
         pe_task=text("pe_taskid"),
         is_deleted=text("deleted_by") is not None,
         submitted=time("submission_time"),
-        started=time("start_time"),
-        ended=time("end_time"),
-        failed=int(amount("failed")),
+        started=started,
+        ended=ended,
+        failed=int(fields["failed"]),
         exit_status=int(fields["exit_status"]),
-        slots=int(amount("slots")),
-        cpu_seconds=amount("cpu"),
-        peak_bytes=int(amount("maxvmem") or amount("ru_maxrss") * 1024),
+        slots=whole(fields["slots"], MOST_UNITS) or 0,
+        # All are 0 if the execution host reported nothing.
+        cpu_seconds=figure("cpu") or figure("ru_utime") + figure("ru_stime") or None,
+        peak_bytes=int(figure("maxvmem") or figure("ru_maxrss") * KIB),
     )
-    if record.ended < record.started and (record.ended or not record.failed):
-        raise BadRecordError(f"job {record.job_id} has an end_time before its start_time")
-    return record
+
+
+def _span(started: int, ended: int, wallclock: float) -> tuple[int, int]:
+    """Where one of the times is unset or wrong, the run's length gives it."""
+    length = round(wallclock * MICROS_PER_SECOND)
+    if length and not started and length < ended:
+        return ended - length, ended
+    if ended < started:
+        is_known = length and started + length <= MAX_TIME_MICROS
+        return started, started + length if is_known else 0
+    return started, ended
 
 
 def _from_json(line: str) -> dict[str, str]:
+    """By the names of the colon-separated form. A field that is missing is empty."""
     try:
-        values = msgspec.json.decode(line, type=_JsonLine)
+        values = msgspec.json.decode(line, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadRecordError(f"not an accounting record in JSON: {error}") from None
-    parts = (values, values.usage.rusage, values.usage.eusage)
-    fields = {name: str(v) for part in parts for name, v in msgspec.structs.asdict(part).items()}
-    if too_long := [name for name, value in fields.items() if len(value) > 32768]:
-        raise BadRecordError(f"{too_long[0]} is longer than 32,768 characters")
-    return fields
+    if isinstance(usage := values.get("usage"), dict):
+        # Open Cluster Scheduler's eusage was called usage up to 9.0.5.
+        for part in map(usage.get, ("rusage", "usage", "eusage")):
+            values = part | values if isinstance(part, dict) else values
+    fields = {name: str(v) for name, v in values.items() if isinstance(v, str | int | float)}
+    for name in ("job_number", "failed", "exit_status", "task_number"):
+        if not re.fullmatch(_FIELDS[name], fields.get(name, "0" * (name == "task_number"))):
+            raise BadRecordError(f"not an accounting record in JSON: {name} is not a number")
+    return defaultdict(str, fields)
 
 
 def problem_of(line: str) -> str:

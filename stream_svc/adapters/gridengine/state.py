@@ -9,8 +9,8 @@ from stream_svc.model.event import MICROS_PER_SECOND
 
 _JOBS_KEPT, _TASKS_KEPT = 3000, 5000
 # A rerun's submission_time is the old one, or the moment at which the job was sent back.
-_SENT_BACK_WITHIN = 3600 * MICROS_PER_SECOND
-_CLOCKS_DIFFER_BY = 60 * MICROS_PER_SECOND
+SENT_BACK_WITHIN = 3600 * MICROS_PER_SECOND
+CLOCKS_DIFFER_BY = 60 * MICROS_PER_SECOND
 
 
 class Attempt(msgspec.Struct, array_like=True, gc=False):
@@ -39,7 +39,7 @@ class Attempt(msgspec.Struct, array_like=True, gc=False):
     def is_of_the_job_of(self, earlier: "Attempt") -> bool:
         if self.owner != earlier.owner or not earlier.failed:
             return False
-        return self.submitted <= earlier.at + _SENT_BACK_WITHIN * (earlier.failed in GOES_ON)
+        return self.submitted <= earlier.at + SENT_BACK_WITHIN * (earlier.failed in GOES_ON)
 
 
 class ParallelTask(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -49,9 +49,10 @@ class ParallelTask(msgspec.Struct, array_like=True, frozen=True, order=True, gc=
     name: str
     host: str
     cpu_seconds: float
+    peak_bytes: int = 0
 
     def is_of(self, attempt: Attempt) -> bool:
-        return attempt.started - _CLOCKS_DIFFER_BY <= self.started <= attempt.at
+        return attempt.started - CLOCKS_DIFFER_BY <= self.started <= attempt.at
 
 
 class UndatedRuns(msgspec.Struct, array_like=True):

@@ -27,7 +27,7 @@ class EventBuilder:
 
     def build(self) -> list[LogEvent]:
         ad, emitted = self._ad, self._emitted
-        if not emitted.has_submitted:
+        if not emitted.has_submitted and ad.has_queue_date:
             self._add("submitted", ad.submitted_at, {})
         if ad.runs:
             if self._is_new(ad.runs):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator
 from typing import Any
 
-from stream_svc.adapters.htcondor import attributes, framing, job_ads, pool
+from stream_svc.adapters.htcondor import attributes, framing, job_ads, pool, schedds
 from stream_svc.adapters.htcondor.classads import Ad
 from stream_svc.adapters.htcondor.job_ads import JobAd, job_ad
 from stream_svc.adapters.htcondor.log_builder import EXPLAINED_WITHIN
@@ -28,9 +28,6 @@ from stream_svc.adapters.kit.base import (
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MICROS_PER_SECOND, Reject
 
-SEVERAL_SCHEDDS = (
-    "the ads are of several schedds, whose job ids can be equal: import each with its own --cluster"
-)
 _LOG_GOES_FIRST_SECONDS = 5
 _FULL_POLL_SECONDS = 30
 _EVENTS_AT_ONCE = 20_000
@@ -51,7 +48,6 @@ class HTCondor(Adapter):
         self._pool = Pool(self.cluster)
         self._queries = _Queries(self._kept)
         self._ads: dict[str, list[JobAd]] = defaultdict(list)
-        self._schedd: str | None = None
         self._is_live = self._was_asked = False
         self._polled_at: int | None = None
         self._history: list[JobAd] = []
@@ -104,8 +100,8 @@ class HTCondor(Adapter):
             logged[job].insert(0, entry)
         state.waiting = {}
         context = self._flush_context(log_clock)
-        merger, ads = JobMerger(state, context, self.remarks), self._ads
-        self._ads = defaultdict(list)
+        merger = JobMerger(state, context, self.remarks, marks_ads=not self._is_live)
+        ads, self._ads = schedds.set_apart(self._ads, logged, self.remarks), defaultdict(list)
         yield from self._by_source(
             (job, merger.merge(job, logged.pop(job, []), ads.pop(job, [])))
             for job in list(logged | ads)
@@ -168,11 +164,6 @@ class HTCondor(Adapter):
     def _keep(self, ads: Iterable[JobAd]) -> None:
         for ad in ads:
             self._ads[ad.job_id].append(ad)
-            if global_id := ad.carried.get("labels", {}).get("GlobalJobId"):
-                schedd = global_id.partition("#")[0]
-                self._schedd = self._schedd or schedd
-                if schedd != self._schedd:
-                    self.remarks.warnings[SEVERAL_SCHEDDS] += 1
 
     def _instants_of(self, job: str) -> list[int]:
         of_ads = [time for ad in self._ads.get(job, ()) for time in ad.instants]
@@ -201,7 +192,7 @@ class HTCondor(Adapter):
             "job_set": job.partition(".")[0],
         }
         if entry.repeat:
-            event["event_id"] = str(entry.repeat + 1)
+            event.setdefault("event_id", str(entry.repeat + 1))
         return Translated(entry.source, entry.line, event)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from stream_svc.adapters.htcondor.classads import Ad, is_secret
 from stream_svc.adapters.kit.units import KIB, MIB
+from stream_svc.adapters.kit.values import MOST_UNITS, amount, instant, whole
 from stream_svc.codecs.lenient import Event
 from stream_svc.errors import SettingsError
 from stream_svc.model.event import gpu_type_of
@@ -36,6 +37,7 @@ READ = (
     *("MachineAttrSlotWeight0", "MachineAttrCUDADeviceName0"),
     *("Owner", "User", "AcctGroup", "AccountingGroup", "ProjectName", "DAGNodeName", "Cmd"),
     *("RequestDisk", "MaxHosts", "AllowedExecuteDuration", "AllowedJobDuration", "RemoteHost"),
+    *("WantWholeNode", "DiskProvisioned", "DeferralTime", "DeferralPrepTime", "JobMaterializeDate"),
     *("MemoryUsage", "ResidentSetSize", "ImageSize", "DiskUsage"),  # default requests use these
 )
 _DEVICE_NAME = re.compile(r'(?:^\[|;)\s*DeviceName\s*=\s*"([^"]+)"', re.IGNORECASE)
@@ -66,17 +68,28 @@ def merged(*all_fields: Event) -> Event:
     return result
 
 
-def scaled(amount: float | None, unit: int) -> int | None:
-    return None if amount is None or amount * unit >= 2**63 else round(amount * unit)
+def scaled(size: float | None, unit: int) -> int | None:
+    return None if size is None or size * unit >= 2**63 else round(size * unit)
 
 
 def resources(ad: Ad, prefix: str = "Request", nodes: int = 1) -> Event:
-    cpu, gpu = ad.amount(f"{prefix}Cpus"), ad.amount(f"{prefix}Gpus")
+    """What the job was given stands in for a request that depends on the machine."""
+    takes_the_node = ad.value("WantWholeNode") is True
+
+    def size(name: str, most: float = 2**53) -> float | None:
+        given = [f"{name}Provisioned", name] if prefix else []
+        names = [*given, prefix + name] if takes_the_node else [prefix + name]
+        if prefix + name in ad or name == "Cpus":
+            names += given
+        sizes = (amount(ad.amount(one), most) for one in names)
+        return next((size for size in sizes if size is not None), None)
+
+    cpu, gpu = size("Cpus", MOST_UNITS / nodes), size("Gpus", MOST_UNITS / nodes)
     return known(
-        cpu=None if cpu is None else float(cpu * nodes),
-        gpu=float(gpu * nodes) if gpu else None,
-        memory_bytes=scaled(ad.amount(f"{prefix}Memory"), MIB * nodes),
-        ephemeral_storage_bytes=scaled(ad.amount(f"{prefix}Disk"), KIB * nodes),
+        cpu=None if cpu is None else cpu * nodes,
+        gpu=gpu * nodes if gpu else None,
+        memory_bytes=scaled(size("Memory"), MIB * nodes),
+        ephemeral_storage_bytes=scaled(size("Disk"), KIB * nodes),
     )
 
 
@@ -89,7 +102,7 @@ def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
     universe = ad.whole("JobUniverse")
     if universe == SCHEDULER and "condor_dagman" in (ad.text("Cmd") or ""):
         labels["dagman"] = "true"
-    nodes = ad.whole("MaxHosts") if universe == PARALLEL else None
+    nodes = whole(ad.amount("MaxHosts"), MOST_UNITS) if universe == PARALLEL else None
     limit = ad.amount("AllowedExecuteDuration") or ad.amount("AllowedJobDuration")
     weight = ad.amount("MachineAttrSlotWeight0")
     # These describe the machine, whether or not the job had one of its GPUs.
@@ -101,9 +114,17 @@ def carried(ad: Ad, kept: tuple[str, ...]) -> Event:
         account=ad.text("AcctGroup") or ad.text("AccountingGroup") or ad.text("ProjectName"),
         name=ad.text("DAGNodeName") or ad.text("JobBatchName"),
         num_nodes=nodes,
+        eligible_at=_eligible_at(ad),
         time_limit_seconds=float(limit) if limit else None,
         labels=labels or None,
     )
+
+
+def _eligible_at(ad: Ad) -> int | None:
+    """A deferred job is matched a little before its time, and a factory makes its jobs late."""
+    deferred = (ad.amount("DeferralTime") or 0) - (ad.amount("DeferralPrepTime") or 0)
+    time = max(deferred, ad.amount("JobMaterializeDate") or 0)
+    return instant(time) if time > (ad.amount("QDate") or 0) else None
 
 
 def of_gpus(slot: Ad) -> Event:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from stream_svc.adapters.htcondor import xml_ads
 from stream_svc.adapters.htcondor.classads import Ad, Source
 from stream_svc.adapters.kit.base import Piece
 from stream_svc.adapters.kit.text import as_text, numbered_lines
@@ -19,11 +20,13 @@ from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 HEADER = re.compile(rb"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) +(\S+(?: \d\S*)?) ?(.*)")
 _ATTRIBUTE = re.compile(r"[ \t]*([A-Za-z_][\w.]*+)[ \t]*=(?!=)[ \t]*(.*)")
-_FIRST_SYNTAX = re.compile(rb'^[ \t]*\w+ = |(\{\s*"|^[ \t]*[][{}][ \t,]*\r?$)', re.MULTILINE)
-_JSON_END = rb"\}[ \t,\]]*|[ \t,[]*\{.*\}[ \t,\]]*"
+_FIRST_SYNTAX = re.compile(
+    rb'^[ \t]*\w+ = |(\{\s*"|^[ \t]*[][{}][ \t,]*\r?$)|(<c>|<classads>)', re.MULTILINE
+)
+_OBJECT_END = rb"\}[ \t,\]]*|[ \t,[]*\{.*\}[ \t,\]]*|(?:<c>.*)?</c>[ \t]*|</classads>"
 _LAST_LINE = {
-    "htcondor-log": re.compile(rb"^(?:\.\.\.[ \t]*|" + _JSON_END + rb")\r?\n", re.MULTILINE),
-    "htcondor-ads": re.compile(rb"^(?:\*\*\*.*|\]|" + _JSON_END + rb")\r?\n", re.MULTILINE),
+    "htcondor-log": re.compile(rb"^(?:\.\.\.[ \t]*|" + _OBJECT_END + rb")\r?\n", re.MULTILINE),
+    "htcondor-ads": re.compile(rb"^(?:\*\*\*.*|\]|" + _OBJECT_END + rb")\r?\n", re.MULTILINE),
 }
 _BLANK_AFTER_AN_ATTRIBUTE = re.compile(rb"^\w+ = .*\n[ \t]*\r?\n", re.MULTILINE)
 _IDS = re.compile(
@@ -56,6 +59,7 @@ def format_of(head: bytes) -> str | None:
     if _TEXT_EVENT.search(head):
         return "htcondor-log"
     names = {(quoted or bare).lower() for quoted, bare in _NAME.findall(head)}
+    names |= set(map(bytes.lower, xml_ads.NAME.findall(head)))
     if {b"job_id", b"event"} <= names and not names >= _EARLY_IN_AN_AD:
         return None  # the service's own events, with attributes as labels
     if {b"eventtypenumber", b"eventtime"} <= names:
@@ -76,12 +80,14 @@ def attribute_of(line: str) -> tuple[str, Source] | None:
 
 
 def log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
-    """Text and JSON may follow each other: a log goes on when its format is changed."""
+    """Text, JSON and XML may follow each other: a log goes on when its format is changed."""
     return _without_title(piece, _log_records(piece))
 
 
 def ads(piece: Piece, fetched: Container[str] | None = None) -> Iterator[tuple[int, Ad | Reject]]:
     syntax = _FIRST_SYNTAX.search(piece.stream.peek(2**16))
+    if syntax and syntax[2]:
+        return _xml_ads(piece)
     is_json = syntax and syntax[1]
     return _without_title(piece, _json_ads(piece, fetched) if is_json else _long_ads(piece))
 
@@ -102,7 +108,7 @@ def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator
 
 
 def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
-    objects = _Objects(None)
+    objects, xml = _Objects(None), xml_ads.XmlAds()
     record, first, size = None, 0, 0
     for number, line in numbered_lines(piece, comments=True):
         if isinstance(line, Reject):
@@ -110,12 +116,17 @@ def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]
             record = None
             continue
         header = HEADER.match(line) if line[0] in b"0123456789" else None
-        if record and (header or line == b"{"):
-            yield first, _cut_off(record)
-            record = None
+        if header or line in (b"{", b"<c>"):
+            yield from xml.close()
+            if record:
+                yield first, _cut_off(record)
+                record = None
         if header:
             yield from objects.close()
             record, first, size = TextRecord(header, []), number, 0
+        elif record is None and (xml.is_open or xml_ads.is_xml(line)):
+            yield from objects.close()
+            yield from xml.add(number, line)
         elif record is None:
             yield from objects.add(number, line)
         elif line.rstrip() == b"...":
@@ -126,6 +137,17 @@ def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]
     if record:
         yield first, _cut_off(record)
     yield from objects.close()
+    yield from xml.close()
+
+
+def _xml_ads(piece: Piece) -> Iterator[tuple[int, Ad | Reject]]:
+    xml = xml_ads.XmlAds()
+    for number, line in numbered_lines(piece):
+        if isinstance(line, Reject):
+            yield number, Reject(_TOO_LONG, None)
+        else:
+            yield from xml.add(number, line)
+    yield from xml.close()
 
 
 def _cut_off(record: TextRecord) -> Reject:

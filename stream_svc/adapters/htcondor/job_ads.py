@@ -13,6 +13,7 @@ from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
 
 _SUBMITTED_ON_HOLD, _VANILLA = 15, 5
+_SAME_LENGTH = 5
 _REMEDY = "print whole ads, as `condor_history -json` and `condor_q -allusers -json` do"
 READ = (
     *("ClusterId", "ProcId", "QDate", "JobStatus", "LastJobStatus", "EnteredCurrentStatus"),
@@ -74,6 +75,12 @@ class JobAd:
     carried: Event
     source: str
     line: int
+    has_queue_date: bool = True
+    """If not, `submitted_at` is only the job's earliest time."""
+
+    @property
+    def schedd(self) -> str:
+        return schedd_of(self.carried)
 
     @property
     def changed_at(self) -> int:
@@ -83,6 +90,11 @@ class JobAd:
     def instants(self) -> list[int]:
         starts = [self.runs.first_start, self.runs.start] if self.runs else []
         return [self.submitted_at, *starts, self.entered_at]
+
+
+def schedd_of(fields: Event) -> str:
+    """Empty if the fields do not say."""
+    return str(fields.get("labels", {}).get("GlobalJobId", "")).partition("#")[0][:256]
 
 
 def job_ad(ad: Ad, kept: tuple[str, ...], source: str, line: int) -> JobAd:
@@ -95,29 +107,36 @@ def job_ad(ad: Ad, kept: tuple[str, ...], source: str, line: int) -> JobAd:
         status = Status.COMPLETED  # it was left in the queue, and then cleared away
     elif status is Status.REMOVED and previous in ACTIVE and _is_still_stopping(ad):
         status = Status(previous)
-    submitted_at = _time(ad, "QDate") or _missing("QDate")
+    queued_at, started_at = _time(ad, "QDate"), _time(ad, "JobCurrentStartDate")
     entered_at = completed_at if status is Status.COMPLETED else None
-    entered_at = entered_at or _time(ad, "EnteredCurrentStatus") or _missing("EnteredCurrentStatus")
-    entered_at = max(entered_at, submitted_at)
+    entered_at = entered_at or _time(ad, "EnteredCurrentStatus")
+    if not entered_at and ad.value("EnteredCurrentStatus") is not None:  # it is there, but not set
+        length = ad.whole("LastRemoteWallClockTime") or ad.whole("RemoteWallClockTime") or 0
+        entered_at = started_at + length * (status not in ACTIVE) if started_at else queued_at
+    entered_at = max(entered_at or _missing("EnteredCurrentStatus"), queued_at or 0)
+    if ad.value("QDate") is None:
+        _missing("QDate")
     if status in (Status.REMOVED, Status.HELD) and previous in ACTIVE:  # stopping takes time
         entered_at = max(entered_at, _time(ad, "LastVacateTime") or 0)
     code = ad.whole("HoldReasonCode") or ad.whole("LastHoldReasonCode")
     hold = None
     if status is Status.HELD or (status, previous) == (Status.REMOVED, Status.HELD):
         hold = attributes.of_hold(ad.text("HoldReason") or ad.text("LastHoldReason"), code)
+    runs = _runs(ad, status, previous, entered_at)
     return JobAd(
         job_id=f"{cluster}.{proc}",
-        submitted_at=submitted_at,
+        submitted_at=queued_at or (runs.first_start if runs else entered_at),
         status=status,
         entered_at=entered_at,
         previous_status=previous,
-        runs=_runs(ad, status, previous, entered_at),
+        runs=runs,
         hold=hold,
         was_submitted_on_hold=code == _SUBMITTED_ON_HOLD,
         ending=_ending(ad, status),
         carried=attributes.carried(ad, kept),
         source=source,
         line=line,
+        has_queue_date=queued_at is not None,
     )
 
 
@@ -128,6 +147,9 @@ def _is_still_stopping(ad: Ad) -> bool:
 def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs | None:
     first, before = _time(ad, "JobStartDate"), _time(ad, "JobLastStartDate")
     start = _time(ad, "JobCurrentStartDate") or first or (entered_at if status in ACTIVE else None)
+    total = ad.whole("RemoteWallClockTime")
+    if start is None and total and total < entered_at and status in ENDED:
+        start = entered_at - total
     executing_at = _time(ad, "JobCurrentStartExecutingDate")
     count, shadows = ad.whole("NumJobStarts"), ad.whole("NumShadowStarts") or 1
     if start is None or (count == 0 and not executing_at and status in _WITHOUT_A_RUN):
@@ -138,7 +160,7 @@ def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs
     if status in ACTIVE:  # NumJobStarts lags, but a shadow is also started to reconnect
         count = min(shadows, (shadows if count is None else count) + 1)
     count = max(count or shadows, 1) if before or first < start else 1
-    total, vacated_at = ad.whole("RemoteWallClockTime"), _time(ad, "LastVacateTime")
+    vacated_at = _time(ad, "LastVacateTime")
     if status in ACTIVE:
         end = None
     elif status is Status.COMPLETED or previous in ACTIVE:
@@ -147,6 +169,7 @@ def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs
         length = ad.whole("LastRemoteWallClockTime") or (total if first == start else None)
         guess = vacated_at if vacated_at and vacated_at >= start else entered_at
         end = max(min(guess if length is None else start + length, entered_at), start)
+    uncounted = (end or start) - start - total if total and status is Status.COMPLETED else 0
     cpu, all_cpu = (_cpu_seconds(ad, prefix) for prefix in ("Remote", "CumulativeRemote"))
     memory = ad.amount("ResidentSetSize_RAW") or ad.amount("ResidentSetSize")
     return Runs(
@@ -158,7 +181,8 @@ def _runs(ad: Ad, status: Status, previous: int | None, entered_at: int) -> Runs
         vacated_at=vacated_at,
         is_staging=is_staging and status is Status.RUNNING,
         earlier_seconds=max((total or 0) - ((end or start) - start), 0),
-        suspended_seconds=ad.whole("CumulativeSuspensionTime") or 0,
+        suspended_seconds=(ad.whole("CumulativeSuspensionTime") or 0)
+        + (uncounted if uncounted > _SAME_LENGTH else 0),
         suspended_at=_time(ad, "LastSuspensionTime"),
         earlier_cpu_seconds=None if cpu is None or all_cpu is None else all_cpu - cpu,
         place=attributes.of_slot(ad.text("RemoteHost") or ad.text("LastRemoteHost")),
@@ -178,6 +202,8 @@ def _ending(ad: Ad, status: Status) -> Event:
         fields = attributes.of_exit(code, None)
     elif "ExitStatus" in ad:
         fields = {}  # some grid jobs complete without one
+    elif code is not None:
+        fields = {"reason": "inferred"}
     else:
         fields = _missing("ExitCode")
     return {"event": "failed" if "reason" in fields else "succeeded"} | fields
@@ -190,9 +216,7 @@ def _cpu_seconds(ad: Ad, prefix: str) -> float | None:
 
 def _time(ad: Ad, name: str) -> int | None:
     time = ad.whole(name)
-    if time and time * MICROS_PER_SECOND >= MAX_TIME_MICROS:
-        raise BadRecordError(f"{name} {time} is not a time from 1970 to 2100")
-    return time or None
+    return time if time and time * MICROS_PER_SECOND < MAX_TIME_MICROS else None
 
 
 def _required(ad: Ad, name: str) -> int:

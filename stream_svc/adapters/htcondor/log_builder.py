@@ -8,6 +8,7 @@ from stream_svc.adapters.htcondor.attributes import merged
 from stream_svc.adapters.htcondor.log_records import LogEvent
 from stream_svc.adapters.htcondor.state import JobProgress
 from stream_svc.adapters.kit.base import ENDINGS, ON_A_NODE
+from stream_svc.model.event import MICROS_PER_SECOND
 
 EXPLAINED_WITHIN = 2
 """A hold or a removal that stops a run is logged at most this many seconds after its eviction."""
@@ -52,6 +53,9 @@ def build_events(entries: list[LogEvent], emitted: JobProgress) -> Iterator[LogE
             hold = LogEvent("held", emitted.time, INFERRED, entry.source, entry.line)
             emitted.advance(hold)
             yield hold
+        if entry.event == "released" and emitted.has_submitted and not emitted.runs:
+            eligible = {"eligible_at": entry.time * MICROS_PER_SECOND}
+            entry = replace(entry, fields=entry.fields | eligible)
         if entry.provisional and _lacks_better(entry, emitted):
             entry = replace(entry, fields=entry.provisional | entry.fields)
         emitted.advance(entry)
@@ -104,8 +108,8 @@ def _was_emitted(entry: LogEvent, emitted: JobProgress) -> bool:
     if emitted.by_ad and is_running and entry.time == emitted.time == emitted.started_at:
         return is_start or (emitted.run_is_by_ad and emitted.runs > 1)
     if entry.event in _BACK_TO_THE_QUEUE:
-        # A shadow can also fail before its job starts; only a real run's end has usage.
-        return not is_running if emitted.event else "cpu_seconds_used" not in entry.fields
+        # A shadow can also fail before its job starts. But the start may be in another import.
+        return bool(emitted.event) and not is_running
     if entry.event == "released" and emitted.by_ad:
         return emitted.event not in ("held", "submitted")
     return entry.event == emitted.event != "running"

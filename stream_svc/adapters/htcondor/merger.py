@@ -8,6 +8,7 @@ from stream_svc.adapters.htcondor.attributes import merged
 from stream_svc.adapters.htcondor.job_ads import JobAd
 from stream_svc.adapters.htcondor.log_records import LogEvent
 from stream_svc.adapters.htcondor.state import AdapterState, JobProgress
+from stream_svc.adapters.htcondor.summary import BY_A_LOG, BY_AN_AD, summary_of
 from stream_svc.adapters.kit.base import ENDINGS, ON_A_NODE, Remarks
 from stream_svc.codecs.lenient import Event
 
@@ -32,7 +33,11 @@ class FlushContext:
 
 
 class JobMerger:
-    def __init__(self, state: AdapterState, context: FlushContext, remarks: Remarks) -> None:
+    def __init__(
+        self, state: AdapterState, context: FlushContext, remarks: Remarks, *, marks_ads: bool
+    ) -> None:
+        """With `marks_ads`, the events show what ads gave, so that they can be merged again."""
+        self._marks_ads = marks_ads
         self._state, self._context, self._remarks = state, context, remarks
 
     def merge(self, job: str, entries: list[LogEvent], ads: Iterable[JobAd]) -> Iterator[LogEvent]:
@@ -69,11 +74,14 @@ class JobMerger:
             _add_usage(entries, ad, emitted)
             entries += self._events_after_log(job, ad, emitted)
             described = merged(described, ad.carried)
-            if emitted.event and not (entries or was_described):
+            if emitted.event and not (entries or was_described or self._marks_ads):
                 entries = [LogEvent("usage", emitted.time, {"event_id": "ad"}, ad.source, ad.line)]
             emitted.queued_at = ad.submitted_at
         self._save_progress(job, before, emitted)
-        return _with_attributes(entries, described)
+        entries = _with_attributes(entries, described)
+        if ad and self._marks_ads and (entries or not was_described):
+            return _marked(entries, ad, described, emitted.time)
+        return entries
 
     def _has_ended(self, job: str, logged: list[LogEvent], ad: JobAd | None) -> bool:
         state, is_live = self._state, self._context.is_live
@@ -181,7 +189,7 @@ def _events_before_log(logged: list[LogEvent], ad: JobAd, emitted: JobProgress) 
     if logged[0].event == "submitted" or (emitted.by_log and emitted.has_submitted):
         return []
     entries = ad_builder.EventBuilder(ad, emitted, None).build()
-    submitted = [] if emitted.has_submitted else [entries.pop(0)]
+    submitted = [] if emitted.has_submitted or not ad.has_queue_date else [entries.pop(0)]
     if emitted.by_log:
         return _emit_from_ad(submitted, emitted)
     first = next((entry for entry in logged if entry.event != "usage"), logged[0])
@@ -225,6 +233,22 @@ def _emit_from_ad(entries: list[LogEvent], emitted: JobProgress) -> list[LogEven
             emitted.run_is_by_ad and emitted.event in ON_A_NODE
         )
     return entries
+
+
+def _marked(entries: list[LogEvent], ad: JobAd, described: Event, time: int) -> list[LogEvent]:
+    """The ending has the ad's summary. While there is none, a `usage` event has it."""
+    if not entries or entries[-1].event not in ENDINGS:
+        entries = [*entries, LogEvent("usage", time, described, ad.source, ad.line)]
+    marked = []
+    for entry in entries:
+        is_by_the_ad = (entry.source, entry.line) == (ad.source, ad.line)
+        if is_by_the_ad or entry is entries[-1]:
+            event_id = BY_AN_AD if is_by_the_ad else BY_A_LOG
+            event_id += f" {entry.repeat + 1}" if entry.repeat else ""
+            event_id += summary_of(ad) if entry is entries[-1] else ""
+            entry = replace(entry, fields=entry.fields | {"event_id": event_id})
+        marked.append(entry)
+    return marked
 
 
 def _with_attributes(entries: list[LogEvent], described: Event) -> list[LogEvent]:

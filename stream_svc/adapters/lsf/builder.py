@@ -96,6 +96,7 @@ def _finish(record: Record, end: int, remarks: Remarks) -> Iterator[Event]:
         yield from pause(stop, end)
         times = [time for name in ("utime", "stime") if (time := amount(values.get(name)))]
         peak = amount(values.get("maxRMem"), 2**50) or amount(values.get("maxrss"), 2**50)
+        ending |= place
         ending["cpu_seconds_used"] = sum(times) or None
         ending["memory_used_bytes"] = round(peak * KIB) if peak else None
     yield carried | ending | {"time": end, "labels": carried["labels"] | ending["labels"]}
@@ -169,4 +170,5 @@ def _outcome(values: dict[str, str], *, has_run: bool) -> Event:
     event, reason = _OUTCOMES.get(name, ("failed", "signal" if signal else "error"))
     if not (has_run or info or code):  # versions with no exitInfo: only bkill ends a waiting job
         event, reason = "cancelled", "cancelled"
-    return native | {"event": event, "reason": reason, "exit_code": code or None}
+    # The mark lets `repair` find a live feed's jobs that LSF then requeued.
+    return native | {"event_id": "lsf", "event": event, "reason": reason, "exit_code": code or None}

@@ -12,7 +12,7 @@ from stream_svc.adapters.pbs.records import Record
 from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MICROS_PER_SECOND
 
-DELETION = "deletion"
+DELETION = "pbs deletion"
 """The `event_id` of what a D or an A record gives."""
 _BY_THE_STAMP = "queued"
 """The `event_id` of a `submitted` that only the local time of Torque's Q record dates."""
@@ -30,6 +30,7 @@ class Dated(NamedTuple):
 def events_of(records: list[Dated], remarks: Remarks) -> Iterator[Told]:
     """The records are oldest first."""
     retry: Event = {}
+    records = _without_copies(records)
     for (time, source, line, record), following in zip_longest(records, records[1:]):
         pairs = record.pairs()
         if following and following.time == time and following.record.type == record.type == "Q":
@@ -41,6 +42,14 @@ def events_of(records: list[Dated], remarks: Remarks) -> Iterator[Told]:
         if record.type == "R" and instant(pairs.get("start")) == time:
             # The next run may start in the same second as this one did.
             retry = {"time": time, "event_id": f"after-{pairs.get('run_count', '')[:9]}"}
+
+
+def _without_copies(records: list[Dated]) -> list[Dated]:
+    """Files overlap. But a last S that equals an earlier one is of a run that began at once."""
+    firsts = {dated.record: dated for dated in reversed(records)}
+    kept = [dated for dated in records if firsts[dated.record] is dated]
+    is_restarted = kept and (kept[-1].record.type, records[-1].record.type) == ("R", "S")
+    return [*kept, records[-1]] if is_restarted else kept
 
 
 def settled(events: list[Event]) -> dict[int, Event | None]:

@@ -8,7 +8,17 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from stream_svc.corrections.retellings import slurm
+from stream_svc.adapters.tacc_stats.job_matching import are_strays
+from stream_svc.corrections.retellings import (
+    accounting,
+    armada,
+    celery,
+    gridengine,
+    htcondor,
+    slurm,
+    tacc_stats,
+)
+from stream_svc.corrections.retellings.job_by_job import rule_of
 
 Rule = Callable[[pa.RecordBatch], pa.RecordBatch]
 """Takes all the events of some jobs, as sent, grouped by job and in the order in which they apply.
@@ -26,8 +36,19 @@ passes through it, so it must find the few jobs that concern it by columns, and 
 batch that it was given if there are none.
 """
 
+_OF_HTCONDOR = ("htcondor-ads", "htcondor-log")
 RULES: dict[str, Rule] = {
     "slurm-sacct": slurm.retell,
     "slurm-jobcomp": slurm.retell,
+    "armada": rule_of(armada.retell, "armada"),
+    "celery": rule_of(celery.retell, "celery"),
+    "gridengine": rule_of(gridengine.retell, "gridengine"),
+    "lsf": rule_of(accounting.with_retries, "lsf"),
+    "pbs": rule_of(accounting.retell_pbs, "pbs"),
+    "tacc-stats": rule_of(tacc_stats.retell, also=are_strays),
+    **dict.fromkeys(_OF_HTCONDOR, rule_of(htcondor.retell, *_OF_HTCONDOR, feeds=False)),
 }
-"""By format. Each is given only the jobs that have an event of that format."""
+"""By format. Each is given only the jobs that have an event of that format.
+
+Kafka does not carry the format, so there an `event_id` that starts with its name stands for it.
+"""

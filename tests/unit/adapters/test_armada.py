@@ -8,7 +8,6 @@ import pytest
 from stream_svc.adapters.armada import framing
 from stream_svc.adapters.armada.adapter import Armada
 from stream_svc.adapters.armada.fields import parse_quantity
-from stream_svc.errors import BadRecordError
 from tests.support.oracle import SECOND
 from tests.support.scheduler_files import (
     CAPTURES,
@@ -117,7 +116,8 @@ async def test_a_file_split_after_a_runs_error_and_imported_again(lake, tmp_path
         await import_files(lake, path)
     assert lake_jobs(lake) == Feed().call(*parts).table("jobs")
     for some in (paths[1:2], paths[:1], paths):
-        assert not (await import_files(lake, *some))[1]
+        assert (await import_files(lake, *some))[1].keys() <= {"events"}
+    assert lake_jobs(lake) == Feed().call(*parts).table("jobs")
 
 
 @pytest.mark.parametrize(
@@ -184,14 +184,12 @@ def test_bad_and_unknown_events_spare_their_neighbours():
     data = submit({2: container("NaN")}) + framed(b"\x0a\xff") + event(1, 8, {}) + event(1, 40, {})
     feed = Feed().call(data + submit(more={12: 1}) + SUCCESS + submit()[:-3])
     assert [(at, reason[:36]) for at, reason in feed.problems] == [
-        (1, "the submit event of job 'j': 'NaN' i"),
         (2, "not an Armada EventSequence in proto"),
         (3, "the succeeded event of job '?': it h"),
         (7, "the file ends within a message"),
     ]
-    assert [e["event"] for e in feed.events] == ["succeeded"] and "hunter2" not in repr(
-        feed.rejects
-    )
+    assert [e["event"] for e in feed.events] == ["submitted", "succeeded"]
+    assert "cpu" not in feed.events[0] and "hunter2" not in repr(feed.rejects)
     assert feed.remarks.passed_over == {"Armada event member 40": 1}
     assert "damaged" in Feed().call(SUCCESS + b"\xff" * 9).problems[0][1]
 
@@ -233,10 +231,8 @@ def test_quantities_agree_with_kubernetes_own_client():
         try:
             wanted = reference(text)
         except ValueError:
-            with pytest.raises(BadRecordError):
-                parse_quantity(text)
-        else:
-            assert parse_quantity(text) == wanted
+            wanted = None
+        assert parse_quantity(text) == wanted
 
 
 def test_fuzzing():

@@ -136,6 +136,32 @@ def test_how_a_run_ends(ending, outcome):
     )
 
 
+DIED = {"exception": "WorkerLostError('Worker exited: signal 9 (SIGKILL)')"}
+REDELIVERIES = [
+    [line(5, "received"), line(5.1, "failed", **DIED), line(5.2, "started")],
+    [line(5, "received"), line(5.1, "started"), line(5.2, "failed", **DIED)],
+    [
+        line(5, "rejected", requeue=True),
+        line(5.1, "failed", **DIED),
+        line(6, "received"),
+        line(7, "started"),
+    ],
+]
+
+
+@pytest.mark.parametrize("lines", REDELIVERIES)
+def test_a_process_that_dies_does_not_end_a_task_that_is_delivered_again(lines):
+    data = b"".join([line(0, "received"), line(1, "started"), *lines, line(60, "succeeded")])
+    for feed in (Feed().call(data), Feed("celery").follow(data, range(0, len(data), 50))):
+        assert (feed.jobs["u"]["state"], feed.jobs["u"]["num_runs"]) == ("succeeded", 2)
+
+
+@pytest.mark.parametrize(("eta", "wait"), [(T + 8, 2), ("soon", 10), (0, 10)])
+def test_the_wait_since_the_eta(eta, wait):
+    data = line(0, "sent", eta=eta, name=[]) + line(10, "started") + line(11, "succeeded")
+    assert Feed().call(data).jobs["u"]["eligible_wait_seconds"] == wait
+
+
 def test_the_shift_of_a_receiver_in_another_zone_is_undone():
     shifted = line(1 - 5 * 3600, "started", utcoffset=5, local_received=T + 1.2)
     on_the_wire = line(2, "succeeded", utcoffset=5)

@@ -118,8 +118,10 @@ async def test_a_call_per_line_gives_the_same_jobs_and_repeats_add_nothing(
         path.write_bytes(line)
         await import_files(lake, path)
     assert lake_jobs(lake) == whole
-    for some in (paths, paths[::-1], paths[:1], paths[-1:]):
+    await import_files(lake, *paths)
+    for some in (paths[::-1], paths[:1], paths[-1:]):
         assert not (await import_files(lake, *some))[1]
+    assert lake_jobs(lake) == whole
 
 
 def test_parallel_tasks_give_their_job_hosts_and_cpu_time():
@@ -128,7 +130,7 @@ def test_parallel_tasks_give_their_job_hosts_and_cpu_time():
     assert (job["hosts"], job["num_nodes"]) == (["n1", "n2", "n3"], 3)
     assert (job["cpu_seconds_used"], job["cpu_hours"]) == (330, pytest.approx(8 / 60))
     assert "num_nodes" not in Feed().call(accounting(**PARALLEL)).jobs["7"]
-    assert Feed().call(HISTORIES["parallel"][0]).remarks.warnings
+    assert job["peak_memory_bytes"] == 3 * 2**20
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_a_job_that_goes_on_after_a_failure_never_loses_its_run():
 def test_univas_milliseconds_and_deletions_without_its_command_line():
     more = ":NONE:ann@login1:4096:0:login1:/home/ann:qsub -v KEY=hunter2 a.sh:60.1:12"
     line = accounting(T * 1000, T * 1000 + 250, T * 1000 + 1750, failed=100, status=137, more=more)
-    feed = Feed().call(line + line.replace(b":sge:0:", b":sge:x:") + b"echo hunter2\n")
+    feed = Feed().call(line + line.replace(b":7:sge:", b":x:sge:") + b"echo hunter2\n")
     job = feed.jobs["7"]
     assert (job["state"], job["wait_seconds"], job["run_seconds"]) == ("cancelled", 0.25, 1.5)
     assert len(feed.rejects) == 2 and "hunter2" not in repr([feed.events, feed.rejects, feed.saved])
@@ -172,26 +174,39 @@ def test_the_json_form_gives_the_same_job():
     record |= {"job_name": "sim", "failed": 0, "exit_status": 0, "submit_cmd_line": "qsub a.sh"}
     for name, at in [("submission", T), ("start", T + 10), ("end", T + 70)]:
         record[f"{name}_time"] = at * SECOND
-    record["usage"] = {"eusage": {"cpu": 30.0, "maxvmem": 2**20}}
-    assert Feed().call(json.dumps(record).encode()).jobs == Feed().call(accounting()).jobs
+    for key in ("eusage", "usage"):
+        record["usage"] = {key: {"cpu": 30.0, "maxvmem": 2**20}, "rusage": {"ru_maxrss": "?"}}
+        assert Feed().call(json.dumps(record).encode()).jobs == Feed().call(accounting()).jobs
 
 
 def test_a_bad_line_is_one_reject_and_no_partial_job():
-    bad = [
-        accounting()[:70] + b"\n",
-        accounting(slots="x"),
-        accounting(ended=T),
-        accounting(cpu=-1),
-    ]
-    feed = Feed().call(b"".join([*bad, accounting(ended=10**10), accounting(job=8)]))
+    feed = Feed().call(accounting()[:70] + b"\n" + accounting(failed="x") + accounting(job=8))
     assert {event["job_id"] for event in feed.events} == {"8"}
     assert [reason[:24] for _, reason in feed.problems] == [
         "the line has 14 fields o",
-        "slots is not a number",
-        "job 7 has an end_time be",
-        "cpu '-1' is negative or ",
-        "end_time 10000000000 is ",
+        "failed is not a number",
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "differences"),
+    [
+        (accounting(started=0), {}),
+        (accounting(ended=T), {}),
+        (accounting(ended=10**10), {}),
+        (accounting(cpu=0), {"cpu_seconds_used": 2}),
+        (accounting(cpu=-1).replace(b"1.5:0.5", b"0:0"), {"cpu_seconds_used": None}),
+        (accounting(maxvmem="16?"), {"peak_memory_bytes": 4000 * 1024}),
+        (accounting(slots="x"), {"cpu": None, "cpu_hours": None}),
+        (accounting(slots=2**32 - 2), {"cpu": None, "cpu_hours": None}),
+        (accounting(submitted=0), dict.fromkeys(["submitted_at", "wait_seconds"])),
+    ],
+)
+def test_an_odd_field_costs_only_itself(line, differences):
+    feed, usual = Feed().call(line), Feed().call(accounting()).jobs["7"]
+    for name in ("state", "run_seconds", "cpu_hours", "cpu_seconds_used", *differences):
+        assert feed.jobs["7"].get(name) == (usual | differences)[name]
+    assert bool(feed.remarks.warnings) == ("cpu" in differences)
 
 
 def test_state_stays_bounded():

@@ -8,8 +8,9 @@ import htcondor2  # noqa: F401  # it gives classad2 the meaning of MY.
 import pytest
 
 from stream_svc.adapters.htcondor import state
-from stream_svc.adapters.htcondor.adapter import SEVERAL_SCHEDDS, HTCondor
+from stream_svc.adapters.htcondor.adapter import HTCondor
 from stream_svc.adapters.htcondor.classads import Ad
+from stream_svc.adapters.htcondor.schedds import SEVERAL_SCHEDDS
 from stream_svc.errors import SettingsError
 from tests.support.oracle import SECOND
 from tests.unit.adapters.htcondor.support import T0, Feed, ad, as_json, capture, ran, translated
@@ -203,8 +204,7 @@ def test_a_huge_count_of_runs_is_bounded():
     [
         ({"QDate": None}, "no usable QDate: print whole ads, as `condor_history -json`"),
         ({"JobStatus": 9}, "JobStatus 9"),
-        ({"ExitCode": "x"}, "no usable ExitCode"),
-        ({"JobStartDate": 10**12}, "JobStartDate 1000000000000 is not a time"),
+        ({"ExitCode": None}, "no usable ExitCode"),
     ],
 )
 def test_a_bad_ad_is_one_reject_without_its_secrets(layout, change, reason):
@@ -215,9 +215,34 @@ def test_a_bad_ad_is_one_reject_without_its_secrets(layout, change, reason):
     assert {event["job_id"] for event in feed.events} == {"1.0", "3.0"}
 
 
-def test_ads_of_two_schedds_are_warned_of():
-    ads = [ad(3, 9, job=f"{n}.0", GlobalJobId=f"schedd{n}#{n}.0#1") for n in (1, 2)]
-    assert translated(as_json(*ads)).remarks.warnings == {SEVERAL_SCHEDDS: 1}
+@pytest.mark.parametrize(
+    ("change", "values"),
+    [
+        ({"JobStartDate": 10**12}, {}),
+        ({"JobStartDate": 0, "JobCurrentStartDate": 0}, {}),
+        ({"EnteredCurrentStatus": 0}, {}),
+        ({"QDate": 0}, {"wait_seconds": None}),
+        ({"ExitCode": "x"}, {"state": "failed"}),
+        ({"RemoteWallClockTime": 1800}, {"cpu_hours": 1}),
+        ({"RequestCpus": 2**32 - 2}, {"cpu_hours": None}),
+        ({"RequestCpus": "/Expr(TARGET.Cpus)/", "CpusProvisioned": 8}, {"cpu_hours": 8}),
+        ({"WantWholeNode": True, "CpusProvisioned": 8}, {"cpu_hours": 8}),
+        ({"CpusProvisioned": 8}, {}),
+        ({"DeferralTime": T0 + 90, "DeferralPrepTime": 20}, {"eligible_wait_seconds": 30}),
+    ],
+)
+def test_an_odd_attribute_costs_only_itself(change, values):
+    usual = ad(4, 3700, RequestCpus=2, RemoteWallClockTime=3600, **ran(100))
+    job = Feed().call(as_json(usual | change)).assert_clean().jobs["1.0"]
+    values = {"state": "succeeded", "cpu_hours": 2, "wait_seconds": 100} | values
+    assert {name: job.get(name) for name in values} == values
+
+
+def test_two_schedds_jobs_of_one_id_are_set_apart_if_they_overlap():
+    ads = [ad(3, t + 9, QDate=t, GlobalJobId=f"ap{t}#1.0#1") for t in (0, 5, 99)]
+    feed = translated(as_json(*ads))
+    assert [job["job_id"] for job in feed.engine.tables["jobs"]] == ["1.0", "1.0@ap5", "1.0"]
+    assert feed.remarks.warnings == {SEVERAL_SCHEDDS: 1}
 
 
 def test_the_saved_state_is_bounded(monkeypatch):

@@ -88,7 +88,7 @@ async def test_daily_imports_with_slurms_accounting(lake, tmp_path):
         f"7|7|hpc|ann|{T - 9}|{T + 2}|{T + 1799}|COMPLETED|0:0|n1|4|\n"
         f"7.0|7.0|hpc||{T + 2}|{T + 2}|{T + 1799}|COMPLETED|0:0|n1|4|100K\n"
     )
-    report, _ = await import_files(lake, monday, cluster="hpc")
+    report, _ = await import_files(lake, monday)
     assert report.remarks.warnings == {UNMATCHED: 2}
     await import_files(lake, tuesday, sacct, monday)
     (job,) = lake_jobs(lake)

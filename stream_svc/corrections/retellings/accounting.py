@@ -1,0 +1,50 @@
+"""PBS and LSF: what a record means, given the records of its job that other imports have read."""
+
+from stream_svc.adapters.kit.runs import retyped_as_retried
+from stream_svc.adapters.pbs.builder import settled
+from stream_svc.codecs.lenient import Event
+
+_ENDS_A_RUN = ("requeued", "preempted", "failed")
+
+
+def retell_pbs(events: list[Event]) -> list[Event]:
+    changes = settled(events)
+    submitted = {e["time"] for e in events if e["event"] == "submitted" and "event_id" not in e}
+    for place, event in enumerate(events):  # these do no harm, so a live feed's rows may stand
+        if event["event"] == "usage" or (
+            event["event"] == "submitted" and event["time"] in submitted
+        ):
+            changes.pop(place, None)
+    kept = ((event, changes.get(place, {})) for place, event in enumerate(events))
+    return with_retries([event | change for event, change in kept if change is not None])
+
+
+def with_retries(events: list[Event]) -> list[Event]:
+    """An ending is none if the same submission runs again."""
+    known = {_moment(event) for event in events if event["event"] in ("requeued", "preempted")}
+    events = [e for e in events if e["event"] != "failed" or _moment(e) not in known]
+    events = _with_ends_before_restarts(events)
+    retyped = retyped_as_retried(events)
+    return [e | {"event": retyped[at]} if at in retyped else e for at, e in enumerate(events)]
+
+
+def _moment(event: Event) -> tuple[int, str | None]:
+    return event["time"], event.get("event_id")
+
+
+def _with_ends_before_restarts(events: list[Event]) -> list[Event]:
+    """A run's end may have been sorted after the next run's start, in the same second."""
+    result: list[Event] = []
+    starts: list[int] = []
+    for event in events:
+        is_tied = len(starts) > 1 and result[starts[-1]]["time"] == event["time"]
+        if is_tied and event["event"] in _ENDS_A_RUN:
+            result.insert(starts[-1], event)
+            starts = [starts[-1] + 1]
+            continue
+        if event["event"] == "running":
+            starts.append(len(result))
+        elif event["event"] not in ("usage", "suspended", "resumed", "submitted"):
+            starts = []
+        result.append(event)
+    return result
