@@ -11,6 +11,7 @@ from stream_svc.forward import metrics as forward_metrics
 from stream_svc.metrics import catalog
 from stream_svc.model import event, lifecycle
 from stream_svc.model.tables import ARROW_TYPES, TABLES
+from stream_svc.serve import metrics as lake_metrics
 from stream_svc.settings.loading import COMMANDS, flag_of, shown_as
 from stream_svc.stream.compat import icecube, jqueuer_catalog
 
@@ -24,6 +25,7 @@ def regenerated(page: str) -> str:
     blocks = {"fields": _fields(), "events": _events(), "limits": _limits()}
     blocks |= {"metrics": _metrics(), "settings": _settings()}
     blocks |= {"forward metrics": _forward_metrics()}
+    blocks |= {"lake metrics": _lake_metrics()}
     blocks |= {"jqueuer": _jqueuer(), "icecube": _icecube()}
     blocks |= {f"table {name}": _columns(name) for name in TABLES}
     return _BLOCK.sub(lambda block: block[1] + blocks[block[2]] + block[3], page)
@@ -101,6 +103,11 @@ def _metrics() -> str:
 def _forward_metrics() -> str:
     rows = ([_code(m.name), m.kind, _code(*m.own_labels), m.doc] for m in forward_metrics.CATALOG)
     return _table(["Name, after `stream_svc_forward_`", "Type", "Labels", "Meaning"], rows)
+
+
+def _lake_metrics() -> str:
+    rows = ([_code(m.name), _code(*m.own_labels), m.doc] for m in lake_metrics.CATALOG)
+    return _table(["Name, after `stream_svc_lake_`", "Labels", "Meaning"], rows)
 
 
 def _jqueuer() -> str:

@@ -45,7 +45,7 @@ ROUTES: dict[str, View] = {
     "/jobs/{cluster:[^/]+}/{id:.+}": pages.job,
     "/job": pages.job,
     "/query/{name}": pages.named_query,
-    "/api/": api.index,
+    "/api{slash:/?}": api.index,
     "/api/jobs": api.jobs,
     "/api/jobs/{cluster:[^/]+}/{id:.+}": api.job,
     "/api/{name}": api.named_query,

@@ -28,7 +28,7 @@ class Edition:
         later = Edition(snapshot)
         later.lineage = self.lineage + (not self._leads_to(later))
         is_same = (self.lineage, self._rewrite) == (later.lineage, later._rewrite)
-        if is_same and self.snapshot.commits == snapshot.commits and not self.has_moved:
+        if is_same and self.snapshot.is_of_the_same_rows_as(snapshot) and not self.has_moved:
             return self
         return later
 

@@ -25,7 +25,7 @@ def period_as_given(period: Period) -> Given:
 
 
 class SiteLinks(Links):
-    most_rows = 100
+    most_rows = 25
 
     def __init__(self, visit: Visit, period: Period | None = None) -> None:
         """`period` is the one that the page is about, whether it was asked for or not."""

@@ -99,7 +99,7 @@ States = Annotated[tuple[str, ...], BeforeValidator(_states), t.Shown("STATE", r
 
 class SearchSettings(ScopeSettings):
     state: States = setting("Only the jobs in this state, or that are open, waiting or ended.", ())
-    name: Annotated[str, t.Shown("TEXT")] | None = setting(
+    name: Annotated[str, Field(min_length=1), t.Shown("TEXT")] | None = setting(
         "Only the jobs whose name contains this, in any case.", None
     )
     node: t.Name | None = setting("Only the jobs whose latest run was on this node.", None)

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stream_svc.maintenance import command as maintenance
+from stream_svc.lake.store import Store
+from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.serve import api, reader
 from stream_svc.serve.local_copy import LocalCopy
-from stream_svc.settings.commands import CompactSettings
 from tests.query.lakes import ingest, life
 from tests.serve.sites import serving
+from tests.support import maintenance
+from tests.support.commands import cli, metric
 
 
 def job(number, cpu=1):
@@ -23,8 +25,7 @@ def hours(site):
 
 
 def compact(lake):
-    settings = CompactSettings(lake=str(lake), older_than=0)
-    asyncio.run(maintenance.compact(settings, lambda total: lambda *_: None))
+    asyncio.run(maintenance.compact(Store(LocalDirectory(lake), print)))
 
 
 def test_each_job_counts_once_through_imports_and_compaction_however_much_is_copied(lake):
@@ -63,6 +64,17 @@ def test_a_request_starts_again_if_its_rows_move_under_it(lake, monkeypatch, is_
         monkeypatch.setattr(LocalCopy, "advance", lambda *_: False)
     with serving(ingest(ingest(lake, job(1)), job(2))) as site:
         assert (hours(site), len(attempts)) == (2, 2)
+
+
+def test_an_erased_job_is_gone_at_once(lake):
+    theirs = [event | {"owner": "ann"} for event in job(2, cpu=5) + life("3", (3, "submitted"))]
+    with serving(ingest(lake, job(1), theirs)) as site:
+        assert (site.job_ids(), metric(site.text("/metrics"), "lake_cpu_hours")) == (
+            ["3", "2", "1"],
+            6,
+        )
+        cli("erase", "--lake", lake, "--owner", "ann", "--yes")
+        assert (site.job_ids(), metric(site.text("/metrics"), "lake_cpu_hours")) == (["1"], 1)
 
 
 def test_a_lake_that_is_made_anew_is_not_taken_for_the_old_one(lake):
