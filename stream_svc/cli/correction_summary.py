@@ -115,7 +115,12 @@ def erasure_lines(erased: "Erased") -> list[str]:
     parts = (("Removing", erased.removed), ("Anonymising", erased.anonymised))
     lines = [f"{verb} these rows: {by_table(rows)}." for verb, rows in parts if rows.total()]
     hours = [f"{amount(n)} {_FIGURES[name]}" for name, n in erased.hours.items() if n]
-    return lines + [f"The lake will have {' and '.join(hours)} less."] * bool(hours)
+    if hours:
+        lines.append(f"The lake will have {' and '.join(hours)} less.")
+    if erased.has_closed_bills:
+        credit = " The next bill credits the jobs that they charged." * bool(hours)
+        lines.append(f"Closed bills stay as they are, with any names in them.{credit}")
+    return lines
 
 
 def erasure_result(erased: "Erased") -> str:

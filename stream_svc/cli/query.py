@@ -22,6 +22,7 @@ from stream_svc.query.named_queries import NAMED, name_in
 from stream_svc.settings.base import Settings
 from stream_svc.settings.bill import BillSettings
 from stream_svc.settings.loading import flag_of
+from stream_svc.settings.maintenance import ImportsSettings
 from stream_svc.settings.query import (
     FILTERS,
     JobSettings,
@@ -182,7 +183,7 @@ For example:
 
 
 def show_rows(
-    settings: QuerySettings | JobsSettings | BillSettings,
+    settings: QuerySettings | JobsSettings | BillSettings | ImportsSettings,
     is_named: bool,
     schema: "pa.Schema",
     rows: Iterator["pa.RecordBatch"],

@@ -48,7 +48,8 @@ def _of_values(values: pa.Array) -> Keys:
         places = (np.arange(len(row)) - bounds[row]).astype(np.uint64)
         first = _of_values(members[0]) if len(members) > 1 else places
         entries = mix(first, _of_values(members[-1]) * is_set(members[-1]))
-        return np.diff(np.append(np.uint64(0), np.cumsum(entries))[bounds])
+        sums: Keys = np.diff(np.append(np.uint64(0), np.cumsum(entries))[bounds])
+        return sums
     if not pa.types.is_primitive(values.type) or not len(values):
         return text_hashes(values)
     numbers = values.cast(pa.int8()) if values.type == pa.bool_() else values

@@ -12,6 +12,7 @@ from stream_svc.engine.identity import Identity
 from stream_svc.engine.reorder_buffer import application_order, ranks, time_order
 from stream_svc.model.lifecycle import EventType
 
+ORIGIN_COLUMNS = ("source", "source_partition", "import_id")
 _CYCLE = [
     *(EventType.PREEMPTED, EventType.REQUEUED, EventType.HELD, EventType.RELEASED),
     *(EventType.LEASED, EventType.STARTING, EventType.RUNNING, EventType.USAGE),
@@ -24,7 +25,7 @@ _LEAVES_AT = _PLACES | {EventType.RESUMED: _PLACES[EventType.RUNNING]}
 
 def origins(events: pa.RecordBatch) -> Keys:
     """Equal for events whose order among themselves is known."""
-    return digests(events, ("source", "source_partition", "import_id"))
+    return digests(events, ORIGIN_COLUMNS)
 
 
 def in_order(events: pa.RecordBatch, identity: Identity) -> Ints:
@@ -40,7 +41,7 @@ def in_order(events: pa.RecordBatch, identity: Identity) -> Ints:
     time, origin = as_ints(events["time"]), origins(events)
     if (origin != origin[:1]).any():
         rows = _with_ties_broken(rows, time, identity, origin)
-    return rows[application_order(time[rows], Identity(*(part[rows] for part in identity)))]
+    return rows[application_order(time[rows], Identity._make(part[rows] for part in identity))]
 
 
 def _with_ties_broken(rows: Ints, time: Ints, identity: Identity, origin: Keys) -> Ints:

@@ -45,7 +45,8 @@ class Replay:
 
     def sent_rows(self, result: BatchResult) -> Ints:
         """For each of a result's events, its row in what was sent. UNKNOWN if a rule added it."""
-        return as_ints(self._script.events["row"])[result.rows[EVENTS.name]["source_offset"]]
+        places: Ints = result.rows[EVENTS.name]["source_offset"]
+        return as_ints(self._script.events["row"]).take(places)
 
     def rows(self, table: Table) -> pa.RecordBatch:
         frames = (result.rows[table.name] for result in self.results)

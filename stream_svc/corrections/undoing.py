@@ -3,9 +3,10 @@
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from stream_svc.columnar.arrays import Keys, Mask, as_ints
+from stream_svc.columnar.arrays import Keys, Mask, as_mask
 from stream_svc.corrections.changes import Changes
 from stream_svc.corrections.cut import batches_of, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, union
@@ -31,7 +32,7 @@ async def undo(changes: Changes, undone: Import) -> Keys:
 
 
 def _is_of(import_id: int, rows: pa.RecordBatch) -> Mask:
-    return as_ints(rows["import_id"]) == import_id
+    return as_mask(pc.equal(rows["import_id"], import_id))
 
 
 def _jobs_of(import_id: int, data: bytes) -> list[Keys]:

@@ -197,7 +197,7 @@ async def finish_interrupted(store: Store) -> list[str]:
     staged, head = await store.list(fmt.MERGES_STAGED_FOLDER), await _head(store)
     if head.is_finished and not staged:
         return []
-    newest, finished = await _read(store, head.seq), []
+    newest, finished = await _read(store, head.seq), list[str]()
     if not head.is_finished:
         await _finish_anothers(store, newest)
         finished += newest.intents

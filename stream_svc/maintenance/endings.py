@@ -4,11 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.columnar.arrays import UNKNOWN, Keys, as_ints
+from stream_svc.corrections.twins import SAME_MOMENT
 from stream_svc.engine.identity import job_keys
-from stream_svc.model.event import MICROS_PER_SECOND
 
 ENDING_COLUMNS = ["cluster", "job_id", "submitted_at", "ended_at"]
-_SAME_ENDING = 5 * MICROS_PER_SECOND
 _EXAMPLES = 3
 
 
@@ -30,10 +29,10 @@ class Endings:
             np.concatenate([as_ints(batch[name]) for batch in batches])
             for name in ("ended_at", "submitted_at")
         )
-        self._carried = [table.filter(ended >= ended.max() - _SAME_ENDING)]
+        self._carried = [table.filter(ended >= ended.max() - SAME_MOMENT)]
         order = np.lexsort((submitted, ended, keys))
         first, second = order[:-1], order[1:]
-        close = (keys[first] == keys[second]) & (ended[second] - ended[first] <= _SAME_ENDING)
+        close = (keys[first] == keys[second]) & (ended[second] - ended[first] <= SAME_MOMENT)
         reused = (submitted[second] != UNKNOWN) & (submitted[second] > ended[first])
         rows, examples = second[close & ~reused & (second >= earlier)], []
         for row in rows[np.argsort(ended[rows], kind="stable")[:_EXAMPLES]].tolist():

@@ -21,6 +21,7 @@ from stream_svc.corrections.job_state import JobState
 from stream_svc.corrections.recomputing import HOURS
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN
+from stream_svc.lake.bill_log import closed_bills
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.spill import Packed, Spill
 from stream_svc.maintenance.names import anonymous, mentions
@@ -41,6 +42,7 @@ _TEXTS = {
     REJECTS: ("source", "reason", "payload", "record_key", "record_headers"),
     JOB_SETS: ("job_set", "service_name"),
 }
+_NAMING = (*ID_COLUMNS, "owner")
 _SPAN = np.dtype([("job_id", "u8"), ("first", "i8"), ("last", "i8")])
 
 
@@ -51,6 +53,7 @@ class Erased:
     """Like `removed`, rows by table. `open_jobs` stands for the streams' state."""
     hours: Counter[str] = field(default_factory=Counter)
     """Of the runs that are removed."""
+    has_closed_bills: bool = False
 
 
 class Erasure:
@@ -71,7 +74,7 @@ class Erasure:
         # The state is read first, since its writers soon delete it.
         state = {stream: await cut.job_state(stream) for stream in cut.commits}
         if self._owners_jobs:
-            held = (r.as_batch() for v in state.values() for r in v.rows_of(None, self._NAMING))
+            held = (r.as_batch() for v in state.values() for r in v.rows_of(None, _NAMING))
             self._keys = union(map(self._named_ids, held))
             async for day in self._days(dates, advance):
                 for table in OF_A_JOB:
@@ -101,9 +104,8 @@ class Erasure:
         for table, packed in found:
             await self._erase_jobs_rows(table, spill.unpack(packed))
         await self._erase_armada_rows_behind_the_horizon()
+        self._erased.has_closed_bills = bool(await closed_bills(cut.store))
         return self._erased
-
-    _NAMING = (*ID_COLUMNS, "owner")
 
     async def _days(self, dates: list[str], advance: Callable[[int], None]) -> AsyncIterator[Day]:
         for date in dates:
@@ -111,7 +113,7 @@ class Erasure:
             advance(1)
 
     def _ids(self, table: Table, data: bytes) -> list[Keys]:
-        return list(map(self._named_ids, batches_of(data, table, self._NAMING)))
+        return list(map(self._named_ids, batches_of(data, table, _NAMING)))
 
     def _named_ids(self, rows: pa.RecordBatch) -> Keys:
         assert self._owners_jobs
@@ -134,7 +136,7 @@ class Erasure:
         """Those that name the owner. Without an owner, the cluster's, unless it is to stay."""
 
         def is_wanted(rows: pa.RecordBatch) -> Mask:
-            in_cluster = table is REJECTS or self._is_in_cluster(rows)
+            in_cluster = np.ones(len(rows), np.bool_) if table is REJECTS else self._is_in_cluster(rows)
             if self._owner:
                 return mentions(rows, _TEXTS.get(table, ()), self._owner) & in_cluster
             return np.full(len(rows), not self._anonymise and table is not REJECTS) & in_cluster

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pyarrow as pa
 
+from stream_svc.corrections.recomputing import no_progress
 from stream_svc.engine.engine import Checkpoint
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import Flush, StreamWriter
@@ -12,12 +13,8 @@ from stream_svc.maintenance.verify import Verification
 from stream_svc.model.tables import TABLES
 
 
-def _no_progress(_):
-    return lambda _: None
-
-
-async def verify(store, wait_seconds=0, first_date=""):
-    return await Verification(store, wait_seconds, first_date).run(_no_progress)
+async def verify(store, wait_seconds=0, first_date="", with_jobs=True):
+    return await Verification(store, wait_seconds, first_date).run(no_progress, with_jobs=with_jobs)
 
 
 async def findings(store, **options):
@@ -25,7 +22,7 @@ async def findings(store, **options):
 
 
 async def compact(store, older_than=0, memory=2**30):
-    return await Compaction(store, older_than, memory).run(_no_progress)
+    return await Compaction(store, older_than, memory).run(no_progress)
 
 
 async def write(store, stream, records=None, **rows):

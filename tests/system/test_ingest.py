@@ -79,9 +79,11 @@ def test_a_job_that_ended_within_5_seconds_of_the_same_time_is_the_same_job(lake
         return [event("submitted", start), event("running", start), event("succeeded", end)]
 
     ingest(lake, job(0, 100))
-    ingest(lake, job(1, 105) + job(106, 110), "--dedup-window", "0s")
-    assert sorted(row["run_seconds"] for row in lake_rows(lake, "jobs")) == [4, 100]
-    assert len(lake_rows(lake, "events")) == 6
+    ingest(lake, [one | {"owner": "ana"} for one in job(1, 105) + job(106, 110)])
+    jobs = sorted((row["run_seconds"], row["owner"]) for row in lake_rows(lake, "jobs"))
+    assert jobs == [(4, "ana"), (100, "ana")]
+    assert sorted(row["late"] for row in lake_rows(lake, "events")) == [False] * 6 + [True] * 3
+    assert "warning" not in cli("verify", "--lake", lake)
 
 
 def test_it_adds_nothing_that_kafka_delivered_and_leaves_its_open_jobs_to_kafka(kafka, lake):

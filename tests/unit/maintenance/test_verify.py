@@ -218,10 +218,10 @@ async def test_incarnations_lines_of_files_and_slots_may_share_a_position():
     await write(store, "ingest", {"read": 2, "accepted": 2}, events=lines)
     counts = {"read": 1, "accepted": 1, "other": 1}
     await write(store, "kafka-t-p1-i1", counts, slots=[at(1, 1) | {"time": 0}] * 2)
-    assert not await findings(store)
+    assert not await findings(store, with_jobs=False)
     await compact(store)
     assert len(await store.list(FOLDER)) == 3
-    assert not await findings(store)
+    assert not await findings(store, with_jobs=False)
 
 
 @pytest.mark.parametrize(
@@ -285,7 +285,7 @@ async def test_a_mapped_record_may_give_no_row_or_several_but_none_twice(compact
     await write(store, STREAM, first, events=events, rejects=[at(7) | {"received_at": 0}])
     later = {"extra": 1, "accepted": 1}
     await write(store, STREAM, later, events=[event("succeeded", DAY * 10**6)])
-    assert await findings(store) == []
+    assert await findings(store, with_jobs=False) == []
     await write(store, STREAM, later, events=[event("running", 0)])
     await write(store, STREAM, {"read": 2, "skipped": 1})
     if compacted:
