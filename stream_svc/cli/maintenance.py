@@ -127,7 +127,7 @@ def _compact(settings: models.CompactSettings) -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @flags_of(models.RepairSettings)
 def repair(first_date: str | None, rejects: bool, dry_run: bool, **flags: Any) -> None:
-    """Recompute the jobs whose rows differ from what their events give."""
+    """Recompute the jobs whose rows differ from their events."""
     settings = settings_from(models.RepairSettings, flags)
     for name in ("cluster", "timezone", "mapping") if not rejects else ():
         if flags[name]:
@@ -190,7 +190,7 @@ def undo(context: click.Context, /, import_id: int, yes: bool, **flags: Any) -> 
 @_YES
 @flags_of(models.ExpireSettings)
 def expire(now: datetime | None, yes: bool, **flags: Any) -> None:
-    """Delete the whole dates of some tables that are older than --keep says."""
+    """Delete the whole dates that are older than --keep says."""
     settings = settings_from(models.ExpireSettings, flags)
     if not settings.keep:
         raise SettingsError("--keep is required, such as --keep events=90d")
@@ -245,7 +245,9 @@ def erase(owner: str | None, cluster: str | None, anonymise: bool, yes: bool, **
 @_NOW
 @flags_of(models.MaintainSettings)
 def maintain(now: datetime | None, **flags: Any) -> None:
-    """The nightly command: repair, expire, publish, compact and verify.
+    """Run the nightly upkeep of the lake.
+
+    That is repair, expire, publish, compact and verify.
 
     It expires only with --keep, and does not ask. It publishes only with --delta or --iceberg.
     """

@@ -11,6 +11,7 @@ from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.ordering import in_order, origins
 from stream_svc.corrections.retellings import RULES, Rule
+from stream_svc.corrections.twins import without_twins
 from stream_svc.engine.identity import identify
 from stream_svc.engine.reorder_buffer import application_order
 from stream_svc.model.tables import EVENT
@@ -37,6 +38,7 @@ def script_of(sent: pa.RecordBatch) -> Script:
     )
     for rule, jobs in _rules_for(sent, identity.job_key).items():
         events = _retold(events, rule, jobs)
+    events = without_twins(events)
     if events is plain:
         return Script(kept, events, np.ones(len(kept), np.bool_), np.empty(0, np.uint64))
     row = as_ints(events["row"])

@@ -30,7 +30,8 @@ from stream_svc.lake.store import Store
 from stream_svc.metrics import catalog
 from stream_svc.metrics.catalog import Output
 from stream_svc.metrics.exporters.prometheus import write_exposition
-from stream_svc.metrics.exporters.pusher import Gauges, pushing
+from stream_svc.metrics.exporters.pusher import pushing
+from stream_svc.metrics.exporters.sink import Gauges
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.settings.commands import IngestSettings

@@ -136,7 +136,9 @@ class Erasure:
         """Those that name the owner. Without an owner, the cluster's, unless it is to stay."""
 
         def is_wanted(rows: pa.RecordBatch) -> Mask:
-            in_cluster = np.ones(len(rows), np.bool_) if table is REJECTS else self._is_in_cluster(rows)
+            in_cluster = (
+                np.ones(len(rows), np.bool_) if table is REJECTS else self._is_in_cluster(rows)
+            )
             if self._owner:
                 return mentions(rows, _TEXTS.get(table, ()), self._owner) & in_cluster
             return np.full(len(rows), not self._anonymise and table is not REJECTS) & in_cluster
