@@ -1,11 +1,16 @@
 FROM python:3.11-slim-trixie AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils
+# Add delta for `publish --delta`. Its library alone takes 150 MB.
+ARG EXTRAS=celery,iceberg,msk,otlp
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
+COPY deploy/trim_install.py trim_install.py
 COPY schemas schemas
 COPY stream_svc stream_svc
 RUN python -m venv --without-pip /opt/stream-svc \
  && python -m pip --python /opt/stream-svc/bin/python \
-    install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[celery,msk,otlp]'
+    install --no-cache-dir --no-compile --only-binary :all: --constraint constraints.txt ".[$EXTRAS]" \
+ && /opt/stream-svc/bin/python -I trim_install.py
 
 FROM python:3.11-slim-trixie
 LABEL org.opencontainers.image.title="stream-svc" \

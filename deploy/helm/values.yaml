@@ -24,13 +24,18 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# These five are for every pod: the service, the site, compaction and the forwarders.
+# These six are for every pod: the service, the site, the jobs and the forwarders.
 env: []
 envFrom: []
 # Names of Secrets, each mounted as the folder /secrets/NAME.
 secretFiles: []
 volumes: []
 volumeMounts: []
+# One with `restartPolicy: Always` is a sidecar that does not keep a job from ending.
+initContainers: []
+
+# Sidecars of the service's pods. The site and each forwarder have their own.
+extraContainers: []
 
 # Memory that is left out here follows from config.memory_budget and config.max_open_jobs.
 resources:
@@ -65,7 +70,27 @@ autoscaling:
   maxReplicas: 6
   lagRecordsPerReplica: 500000
 
-# A CronJob that runs `stream-svc compact`.
+# A CronJob that runs `stream-svc maintain`. It expires by config.keep, such as [events=90d],
+# and publishes if config.delta or config.iceberg is set.
+maintenance:
+  enabled: false
+  schedule: "30 2 * * *"
+  olderThan: 1d
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 2Gi}
+
+# `stream-svc publish`, to config.delta or config.iceberg (docs/guides/other-engines.md).
+publish:
+  enabled: false
+  schedule: "*/15 * * * *"
+  # A Deployment that runs it with --follow, instead of the CronJob.
+  follow: false
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+# A CronJob that runs only `stream-svc compact`. With maintenance, which compacts too, it is left out.
 compaction:
   enabled: false
   schedule: "30 2 * * *"
@@ -86,9 +111,21 @@ serve:
   # Who may reach it, as a NetworkPolicy's peers. Name the proxy here if other pods share its network.
   # With none, that is everybody, or nobody if networkPolicy is enabled.
   from: []
+  extraContainers: []
+  # The port of a login proxy among those. The Service then leads there.
+  proxyPort: 0
   resources:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 2Gi}
+
+# It leads to the site, or without one to the live page and the metrics, which have no login.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The Secret of the host's certificate.
+  tlsSecret: ""
+  annotations: {}
 
 # One `stream-svc forward --follow` for each name, with a small volume for its position.
 # Its config and podSecurityContext are laid over the service's. Its env and the like replace those above.

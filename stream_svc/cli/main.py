@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -37,6 +38,11 @@ def commands() -> None:
 def demo(**flags: Any) -> None:
     """Try the service on a simulated cluster, with no Kafka."""
     settings = settings_from(DemoSettings, flags)
+    if not find_spec("confluent_kafka"):
+        raise SettingsError(
+            "the image leaves out the demo's broker: use `simulate` with the Compose file, "
+            "or pip install . in a clone"
+        )
     from stream_svc.demo.command import run_demo
 
     asyncio.run(run_demo(settings, click.echo))

@@ -72,7 +72,8 @@ async def _opened(settings: CopySettings) -> tuple[Publisher, list[Destination]]
             destinations.append(IcebergNamespace(settings.iceberg, *of_the_lake))
     except ModuleNotFoundError:
         raise SettingsError(
-            f"--{extra} needs the extra {extra}: pip install '.[{extra}]' in a clone"
+            f"--{extra} needs the extra {extra}: pip install '.[{extra}]' in a clone, "
+            "or add it to the image's build argument EXTRAS"
         ) from None
     store = patient_store(lake.backend, settings.give_up_after)
     return Publisher(store, settings.give_up_after), destinations

@@ -90,6 +90,8 @@ def test_memory_follows_the_budget_unless_it_is_given(values, memory):
         ("minimal", "config: {exit_when_idle: 0}", "restart for ever"),
         ("minimal", "config: {schema_registry: 'https://me:pw@host'}", "password in a URL"),
         ("site", "serve: {trustedProxy: []}", "go together"),
+        ("minimal", "publish: {enabled: true}", "config.delta, config.iceberg or both"),
+        ("minimal", "ingress: {enabled: true}", "ingress.host is required"),
         ("minimal", "replicas: 3", "replicas"),
         ("minimal", "terminationGracePeriodSeconds: 10", "terminationGracePeriodSeconds"),
         ("minimal", "resources: {limits: {memory: 1Gi}}", "at least 1536Mi"),
@@ -137,6 +139,43 @@ def test_a_forwarder_that_adds_a_group_keeps_the_rest_of_the_security_context():
     service, celery, htcondor = (pods[name]["spec"]["securityContext"] for name in sorted(pods))
     assert htcondor == service | {"supplementalGroups": [64]}
     assert celery == service != htcondor
+
+
+def test_maintenance_takes_the_place_of_compaction():
+    def jobs(values):
+        pods = pods_in(render("minimal", values))
+        return {n: p["spec"]["containers"][0]["args"] for n, p in pods.items() if n != "stream-svc"}
+
+    compaction = "compaction: {enabled: true, olderThan: 2d}\n"
+    assert jobs(compaction) == {"stream-svc-compact": ["compact", "--older-than=2d"]}
+    both = jobs(compaction + "maintenance: {enabled: true}")
+    assert both == {"stream-svc-maintain": ["maintain", "--older-than=1d"]}
+
+
+def test_init_containers_are_in_every_pod_and_sidecars_only_where_they_are_given():
+    values = """
+        initContainers: [{name: first, image: i}]
+        extraContainers: [{name: beside, image: i}]
+        forwarders: {a: {sources: [/a]}, b: {sources: [/b], extraContainers: [{name: own}]}}
+    """
+    pods = {name: pod["spec"] for name, pod in pods_in(render("platform", values)).items()}
+    assert all(pod["initContainers"] == [{"name": "first", "image": "i"}] for pod in pods.values())
+    sidecars = {name: one["name"] for name, pod in pods.items() for one in pod["containers"][1:]}
+    assert sidecars == {
+        "stream-svc": "beside",
+        "stream-svc-site": "login",
+        "stream-svc-forward-b": "own",
+    }
+    assert pods["stream-svc-publish"]["restartPolicy"] == "Always"
+
+
+@pytest.mark.parametrize(("example", "target"), [("platform", 4180), ("minimal", "http")])
+def test_the_ingress_leads_to_the_site_s_proxy_or_else_to_the_service(example, target):
+    objects = render(example, "ingress: {enabled: true, host: jobs.example.org}")
+    [rule] = objects["Ingress", "stream-svc"]["spec"]["rules"]
+    backend = rule["http"]["paths"][0]["backend"]["service"]
+    [port] = objects["Service", backend["name"]]["spec"]["ports"]
+    assert (port["name"], port["targetPort"]) == (backend["port"]["name"], target)
 
 
 def test_each_selector_finds_the_pods_that_it_is_for():

@@ -10,6 +10,7 @@ from stream_svc.cli.main import commands
 from stream_svc.settings.loading import COMMANDS, load_settings
 from tests.deploy.chart import EXAMPLES, pods_in, render
 from tests.deploy.containers import PORT, Container, replacing
+from tests.publish.copies import Delta
 from tests.query.lakes import ingest, life
 from tests.support.rows import lake_rows
 from tests.testbed.process import http_get
@@ -20,7 +21,7 @@ class Pod(Container):
 
     def __init__(self, objects, name, folder, local, secrets):
         self._spec = pods_in(objects)[name]["spec"]
-        [self._container] = self._spec["containers"]
+        self._container, *_ = self._spec["containers"]
         volumes, files, paths = {one["name"]: one for one in self._spec["volumes"]}, {}, {}
         for mount in self._container["volumeMounts"]:
             volume = volumes[mount["name"]]
@@ -85,6 +86,19 @@ def test_a_forwarder_the_service_and_compaction_work_as_rendered(kafka, minio, t
         assert compaction.child.wait(60) == 0, compaction.log
     [job] = lake_rows(minio.download(lake, tmp_path / "copy"), "jobs")
     assert (job["cluster"], job["ended_at"]) == ("pool", 1_789_992_000_000_000)  # 12:00 UTC
+
+
+def test_maintenance_and_publish_work_as_rendered(tmp_path):
+    lake, copies = tmp_path / "stream-svc-lake" / "lake", Delta(tmp_path)
+    values = f"""
+        config: {{delta: {copies.folder}, keep: {{rejects: 30d}}}}
+        publish: {{enabled: true}}
+    """
+    for number, job in enumerate(("publish", "maintain"), 1):
+        ingest(lake, life(job, (0, "running"), (1, "failed")))
+        with Pod(render("local-lake", values), f"stream-svc-{job}", tmp_path, {}, {}) as pod:
+            assert pod.child.wait(90) == 0, pod.log
+        assert len(copies.rows("jobs")) == number
 
 
 def test_a_local_lake_is_on_the_claimed_volume(kafka, tmp_path):

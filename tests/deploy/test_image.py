@@ -29,14 +29,13 @@ def copy(source, target):
 
 
 def build(folder):
-    """Return the image's root. Its user is not created, since that would change this machine."""
+    """Return the image's root. What would change this machine is left out: apt-get, useradd."""
     context, work, root = folder / "context", folder / "work", folder / "root"
     allowed = re.findall(r"(?m)^!(.+)", (ROOT / ".dockerignore").read_text())
     for name in allowed:
         copy(ROOT / name, context / name)
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "VIRTUAL"))}
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.defpath}"
-    environment["PIP_COMPILE"] = "0"  # compiling every module would double the time
     environment["PIP_QUIET"] = "1"
     first, last = dockerfile_stages()
     for keyword, rest in first:
@@ -44,7 +43,9 @@ def build(folder):
             *sources, target = rest.split()
             for source in sources:
                 copy(context / source, work / (source if target == "./" else target))
-        elif keyword == "RUN":
+        elif keyword == "ARG":
+            environment.update([rest.split("=")])
+        elif keyword == "RUN" and not rest.startswith("apt-get"):
             script = rest.replace(" /opt/", f" {root}/opt/")
             subprocess.run(script, shell=True, check=True, cwd=work, env=environment)
     for *option, source, target in (rest.split() for keyword, rest in last if keyword == "COPY"):
@@ -68,8 +69,9 @@ def test_the_install_is_pinned_and_serves_until_sigterm(tmp_path, kafka, lake):
     }
     unpinned = {name for name, v in packages.items() if f"\n{name}=={v}" not in pins}
     assert unpinned == {"stream-svc"}
-    assert {"celery", "redis", "pyarrow"} <= packages.keys()
-    assert "pytest" not in packages
+    assert {"celery", "redis", "pyarrow", "pyiceberg"} <= packages.keys()
+    assert not {"pytest", "confluent-kafka"} & packages.keys()
+    assert sum(path.lstat().st_size for path in root.rglob("*")) < 400e6
 
     topic, files = kafka.create_topic(), set(root.rglob("*"))
     kafka_producer = Producer(kafka.config)

@@ -1,4 +1,4 @@
-# A small site: one replica, and the lake on a volume that is compacted every night.
+# A small site: one replica, and the lake on a volume that is maintained every night.
 config:
   brokers: kafka:9092
   topic: job-events
@@ -7,5 +7,5 @@ config:
   max_open_jobs: 200000
 persistence:
   size: 20Gi
-compaction:
+maintenance:
   enabled: true

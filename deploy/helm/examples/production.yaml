@@ -19,7 +19,7 @@ autoscaling:
   prometheusUrl: http://prometheus-operated.monitoring:9090
   minReplicas: 2
   maxReplicas: 12
-compaction:
+maintenance:
   enabled: true
 serviceMonitor:
   enabled: true

@@ -1,6 +1,6 @@
 {{/*
 A pod's template. It takes root, labels, args, resources, and the name and text of its config.
-It may take: own, which replaces values of the same name; claim, with a name and a mount; serves; isSite.
+It may take: own, which replaces values of the same name; claim, with a name and a mount; serves; isSite; restarts.
 */}}
 {{- define "stream-svc.pod" -}}
 {{- $root := .root -}}
@@ -10,13 +10,13 @@ metadata:
   labels:
     {{- merge (dict) .labels (include "stream-svc.labels" $root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
   annotations:
-    {{- merge (dict "checksum/config" (sha256sum .configText)) ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
+    {{- merge (dict "checksum/config" (sha256sum .configText) "kubectl.kubernetes.io/default-container" "stream-svc") ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "stream-svc.serviceAccount" $root | quote }}
   automountServiceAccountToken: false
   # A Service named stream-svc would set variables that look like settings.
   enableServiceLinks: false
-  restartPolicy: {{ .serves | default false | ternary "Always" "Never" }}
+  restartPolicy: {{ if or .serves .restarts }}Always{{ else }}Never{{ end }}
   terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
   securityContext: {{- toYaml $values.podSecurityContext | nindent 4 }}
   {{- with $values.image.pullSecrets }}
@@ -25,7 +25,7 @@ spec:
     - name: {{ quote . }}
     {{- end }}
   {{- end }}
-  {{- range $name := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+  {{- range $name := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "initContainers" }}
   {{- with get $values $name }}
   {{ $name }}: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -102,6 +102,9 @@ spec:
         {{- with $values.volumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- with $values.extraContainers }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   volumes:
     - name: config
       configMap: {name: {{ .configName }}}

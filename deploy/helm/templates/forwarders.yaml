@@ -14,7 +14,7 @@
 {{- $claim := dict "name" ($persistence.existingClaim | default $fullName) "mount" (dict "mountPath" "/data") }}
 {{- $args := concat (list "forward") $forwarder.sources (list "--follow" "--position-file=/data/position") }}
 {{- $resources := $forwarder.resources | default (dict "requests" (dict "cpu" "100m" "memory" "256Mi") "limits" (dict "memory" "1Gi")) }}
-{{- $own := merge (omit $forwarder "sources" "config" "persistence" "resources") (dict "topologySpreadConstraints" list) }}
+{{- $own := merge (omit $forwarder "sources" "config" "persistence" "resources") (dict "topologySpreadConstraints" list "extraContainers" list) }}
 {{- /* One that adds a group, to read its source, still needs fsGroup and the restricted profile. */}}
 {{- $security := deepCopy ($.Values.podSecurityContext | default dict) }}
 {{- range $key, $value := $forwarder.podSecurityContext }}{{ $_ := set $security $key $value }}{{ end }}

@@ -15,7 +15,8 @@
 {{- if .userHeader }}
 {{- $args = concat $args (list (printf "--user-header=%s" .userHeader) (printf "--trusted-proxy=%s" (join "," .trustedProxy))) }}
 {{- end }}
-{{- $own := dict "topologySpreadConstraints" list }}
+{{- $own := dict "topologySpreadConstraints" list "extraContainers" .extraContainers }}
+{{- $port := .proxyPort | default "site" | toJson }}
 {{- if and (include "stream-svc.localLake" $) $.Values.replicaCount }}
 {{- $_ := set $own "affinity" (include "stream-svc.besideTheService" $ | fromYaml) }}
 {{- end }}
@@ -43,7 +44,7 @@ metadata: {{- $metadata | nindent 2 }}
 spec:
   selector: {{- toYaml $selector | nindent 4 }}
   ports:
-    - {name: site, port: 80, targetPort: site}
+    - {name: site, port: 80, targetPort: {{ $port }}}
 {{- if or .from $.Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -57,7 +58,7 @@ spec:
   ingress:
     - from: {{- toYaml . | nindent 8 }}
       ports:
-        - port: site
+        - port: {{ $port }}
   {{- end }}
 {{- end }}
 {{- end }}
