@@ -102,10 +102,9 @@ def test_it_ends_with_what_the_period_lacks(lake, report):
         lake,
         life("lost", (0, "submitted"), (1, "running"), (2, "submitted")),
         life("unstarted", (3, "succeeded"), (2, "running")),
-        life("no-cpu", (72, "running"), (73, "failed")),
+        life("no-cpu", (72, "running"), (73, "failed"), (73.5, "held")),
         [{"time": 0}],
     )
-    ingest(lake, life("lost", (1.5, "held")))
     commits = lake / "_meta" / kafka_stream("jobs", 3, 1) / "commits"
     commits.mkdir(parents=True)
     (commits / f"{1:020}.json").write_text(json.dumps({"seq": 1, "progress": {"gaps": [[5, 47]]}}))
