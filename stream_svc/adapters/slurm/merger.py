@@ -163,7 +163,8 @@ class JobMerger:
                 turn += source != (source := source_of_row[event.row])
                 batches.setdefault((turn, source), []).append(event)
         for (_, number), events in sorted(batches.items()):
-            yield from _event_batches(records, PlannedEvents.of(events), self._sources[number])
+            planned = PlannedEvents.of(events)
+            yield from _event_batches(records, planned, self._sources[number], state.is_live)
 
 
 def _keys(records: pa.RecordBatch) -> pa.Array:
@@ -172,7 +173,7 @@ def _keys(records: pa.RecordBatch) -> pa.Array:
 
 
 def _event_batches(
-    records: pa.RecordBatch, planned: PlannedEvents, source: str
+    records: pa.RecordBatch, planned: PlannedEvents, source: str, is_live: bool = False
 ) -> Iterator[Columns]:
     """Fill planned events with their records' fields, a batch at a time."""
     name_bytes = np.minimum(lengths(records["nodes"]), LONGEST_NAME) + _OVERHEAD_BYTES_PER_HOST
@@ -182,10 +183,10 @@ def _event_batches(
         sizes += carried[planned.row]
     for places in portions(sizes):
         some = PlannedEvents._make(column[places] for column in planned)
-        yield Columns(source, as_ints(records["line"])[some.row], _events(records, some))
+        yield Columns(source, as_ints(records["line"])[some.row], _events(records, some, is_live))
 
 
-def _events(records: pa.RecordBatch, planned: PlannedEvents) -> pa.RecordBatch:
+def _events(records: pa.RecordBatch, planned: PlannedEvents, is_live: bool) -> pa.RecordBatch:
     def only(wanted: Mask) -> Ints:
         return np.where(wanted, planned.row, UNKNOWN)
 
@@ -215,7 +216,9 @@ def _events(records: pa.RecordBatch, planned: PlannedEvents) -> pa.RecordBatch:
         "node": pc.list_element(hosts, 0).take(lists.indices),
     }
     # These have ids, so that neither is dropped as a repeat of an event that says something else.
-    is_range = (as_ints(records["elements"])[planned.row] > 1) & are("submitted", "usage")
+    # A live feed submits an array once, and then tells of its shrinking by `usage`.
+    is_range = are("usage") if is_live else are("submitted", "usage")
+    is_range = is_range & (as_ints(records["elements"])[planned.row] > 1)
     is_range &= as_ints(records["end"])[planned.row] == UNKNOWN
     if is_range.any() or is_guess.any():
         counts = take(records["elements"], only(is_range)).cast(TEXT)

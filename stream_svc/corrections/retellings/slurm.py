@@ -1,7 +1,7 @@
 """Makes of Slurm's exports, imported one by one, what its adapter makes of them all at once."""
 
 from collections.abc import Iterator
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -109,12 +109,19 @@ def _start(record: Record) -> Told | None:
 
 
 def _pauses(record: Record, start: Told | None, end: Told | None) -> list[Told]:
-    """sacct's pause stands for all the time suspended, so it replaces any that were polled."""
+    """sacct's one pause has the right length, and polled ones have the right times."""
     pauses = [told for told in record.pauses if not end or told.time <= end.time]
-    if totals := [told for told in pauses if told.is_saccts]:
-        return totals[:1]
-    is_corrected = start and start is not record.starts[0]
-    return [told for told in pauses if not (start and is_corrected and told.time <= start.time)]
+    polled = [told for told in pauses if not told.is_saccts]
+    if start and start is not record.starts[0]:  # they stood for the time until the true start
+        polled = [told for told in polled if told.time > start.time]
+    total = [told for told in pauses if told.is_saccts][:1]
+    is_polled_right = end and _seconds_paused(polled, end) == _seconds_paused(total, end)
+    return total if total and not is_polled_right else polled
+
+
+def _seconds_paused(pauses: list[Told], end: Told) -> int:
+    spans = pairwise([*pauses, end])
+    return sum(later.time - told.time for told, later in spans if told.event == "suspended")
 
 
 def _most_exact(end: Told) -> tuple[int, ...]:

@@ -42,7 +42,9 @@ class Cluster:
             starts = ",enable_job_start,topic_job_start=starts" * self.has_start_records
             lines[1:] = ["JobCompLoc=/srv/etc/rdkafka.conf", f"JobCompParams=topic=ends{starts}"]
             (etc / "rdkafka.conf").write_text(f"bootstrap.servers={brokers}\n")
-            (etc / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        # Nothing here uses cgroups, but slurmd looks for them unless a plugin is named.
+        unused = "disabled" if self.version >= "24.05" else "cgroup/v1"
+        (etc / "cgroup.conf").write_text(f"CgroupPlugin={unused}\n")
         with (etc / "slurm.conf").open("a") as config:
             config.write("\n".join([*lines, ""]))
         (etc / "slurmdbd.conf").write_text(_ACCOUNTING)

@@ -61,9 +61,6 @@ def differences(lake, expected):
             found = row["labels"]["display_id"] if name == "id" else row.get(name)
             if found != value and not (name in slack and abs(found - value) <= slack[name]):
                 yield f"job {row['job_id']} ({row['name']}): {name} is {found}, not {value}"
-    for row in lake_rows(lake, "events"):
-        if row["late"]:
-            yield f"job {row['job_id']}: {row['event']} is late"
     yield from (f"rejected: {row['reason']}" for row in lake_rows(lake, "rejects"))
 
 
@@ -127,14 +124,17 @@ def main(work, plugin):
             lake = work / f"lake-{topic}"
             run_until_idle(kafka, topic, lake)
             problems = list(differences(lake, expected))
-            before = [len(lake_rows(lake, table)) for table in ("events", "runs", "jobs")]
+            events = lake_rows(lake, "events")
+            problems += [f"job {e['job_id']}: {e['event']} is late" for e in events if e["late"]]
+            kinds, runs = Counter(row["event"] for row in events), len(lake_rows(lake, "runs"))
             cli("ingest", work / "sacct.psv", work / "sacct.json", "--lake", lake)
-            if before != [len(lake_rows(lake, table)) for table in ("events", "runs", "jobs")]:
-                problems.append("importing the same history added rows")
-            kinds = Counter(row["event"] for row in lake_rows(lake, "events"))
+            problems += [f"after the import, {one}" for one in differences(lake, expected)]
+            added = Counter(row["event"] for row in lake_rows(lake, "events")) - kinds
+            if added.keys() - {"suspended"}:  # sacct tells a suspension by its length alone
+                problems.append(f"importing the same history added {dict(added)}")
             polled = ("held", "released", "suspended", "resumed")
             problems += [f"no {kind} event" for kind in polled if not kinds[kind]]
-            print(f"{topic}: {len(problems)} differences; {before[1]} runs; {dict(kinds)}")
+            print(f"{topic}: {len(problems)} differences; {runs} runs; {dict(kinds)}")
             print(*problems, sep="\n")
             failed |= bool(problems)
     sys.exit(failed)

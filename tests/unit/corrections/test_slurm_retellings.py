@@ -22,7 +22,7 @@ from stream_svc.model.tables import EVENT, with_source
 from tests.support.oracle import Oracle
 from tests.support.rows import SOURCE, lake_rows, plain_rows
 from tests.support.scheduler_files import import_files
-from tests.support.slurm import SECOND, T0, message, run, sacct
+from tests.support.slurm import SECOND, T0, message, run, sacct, timeline
 from tests.support.slurm_history import DAY, export, history, jobcomp, truth
 
 SEEDS = range(int(os.environ.get("SLURM_HISTORIES", "6")))
@@ -161,12 +161,15 @@ def test_a_requeue_in_an_hour_that_occurs_twice():
         assert len(oracle.tables["jobs"]) == 1
 
 
-def test_a_suspension_that_was_polled_and_then_imported_counts_once():
-    moments = {"submitted": 0, "running": 10, "suspended": 20, "resumed": 41, "succeeded": 70}
+@pytest.mark.parametrize(("resumed", "suspended"), [(40, 20), (41, 50)])
+def test_a_suspension_that_was_polled_and_then_imported_counts_once(resumed, suspended):
+    moments = {"submitted": 0, "running": 10, "suspended": 20, "resumed": resumed, "succeeded": 70}
     polled = [
         {"cluster": "c", "job_id": "1", "event": event, "time": (T0 + time) * SECOND}
         for event, time in moments.items()
     ]
     live = with_source(pa.RecordBatch.from_pylist(polled, EVENT), "topic", 0, np.arange(5))
     sent = concat([live, sent_by([sacct(run(Suspended="00:00:20"))])])
-    assert runs_of(applied(script_of(sent).events)) == [("succeeded", 40)]
+    oracle = applied(script_of(sent).events)
+    assert runs_of(oracle) == [("succeeded", 40)]
+    assert ("suspended", suspended) in timeline(oracle.tables["events"])
