@@ -10,7 +10,7 @@ from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_ma
 from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.ordering import in_order, origins
-from stream_svc.corrections.retellings import RULES, Rule
+from stream_svc.corrections.retellings import MARKS, RULES, Rule
 from stream_svc.corrections.twins import without_twins
 from stream_svc.engine.identity import identify
 from stream_svc.engine.reorder_buffer import application_order
@@ -73,8 +73,8 @@ def _rules_for(events: pa.RecordBatch, jobs: Keys) -> dict[Rule, Keys]:
     present = set(formats.unique().to_pylist())
     may_be_marked = None in present and events["event_id"].null_count < len(events)
     for name, rule in sorted(RULES.items()):
-        if name in present or may_be_marked:
-            is_marked = pc.starts_with(events["event_id"], name)
+        if name in present or (may_be_marked and name in MARKS):
+            is_marked = name in MARKS and pc.starts_with(events["event_id"], MARKS[name])
             is_its = pc.coalesce(pc.equal(formats, name), is_marked, False)
             if len(own := jobs[as_mask(is_its)]):
                 found[rule] = distinct(np.append(found.get(rule, own[:0]), own))

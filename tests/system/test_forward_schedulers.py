@@ -14,7 +14,7 @@ from stream_svc.forward.sources import topics
 from stream_svc.ingest.command import ingest
 from stream_svc.settings.commands import IngestSettings
 from tests.support import lsf, pbs
-from tests.support.commands import run_until_idle
+from tests.support.commands import cli, run_until_idle
 from tests.support.forwarding import append, following, forward_once
 from tests.support.rows import in_any_order, lake_rows
 from tests.unit.adapters import test_swf
@@ -96,3 +96,4 @@ async def test_every_way_in_gives_the_jobs_and_runs_of_an_import(kafka, tmp_path
         rows = in_any_order(lake_rows(tmp_path / "forwarded", table))
         assert rows == in_any_order(lake_rows(tmp_path / "imported", table))
         assert {row["cluster"] for row in rows} == (set() if table == "rejects" else set(files))
+    assert "OK" in cli("verify", "--lake", tmp_path / "forwarded")

@@ -223,5 +223,7 @@ def _build_events(
     if not this.ended_the_job:
         event = "requeued"
     if this.ended_the_job or has_run or not undated:
-        ending = {"time": this.at, "event": event, "reason": reason, "exit_code": exit_code}
+        ending: Event = {"time": this.at, "event": event, "reason": reason, "exit_code": exit_code}
+        if before and before.at == this.at and event == "requeued":
+            ending["event_id"] = f"after-{before.failed}"
         yield carried | usage | ending

@@ -3,6 +3,7 @@
 An import may have such a line without the rest. Its `usage` event changes nothing by itself.
 """
 
+import re
 from collections.abc import Iterable
 
 from stream_svc.adapters.gridengine.state import ParallelTask
@@ -23,6 +24,10 @@ def task_event(task: ParallelTask) -> Event:
         "node": task.host or None,
         "cpu_seconds_used": task.cpu_seconds,
     }
+
+
+def is_a_task(event: Event) -> bool:
+    return bool(re.match(rf"{TASK} [0-9]{{1,19}} ", event.get("event_id", "")))
 
 
 def task_of(event: Event) -> ParallelTask:

@@ -14,6 +14,8 @@ from stream_svc.model.event import MAX_HOSTS, MICROS_PER_SECOND
 
 MOST_ELEMENTS = 100_000
 """In the index ranges of one record."""
+EXITED = "lsf exit"
+"""The `event_id` by which `repair` finds a live feed's jobs that LSF may have run again."""
 _DONE = 64
 _TERMINATIONS = """
     UNKNOWN PREEMPT WINDOW LOAD OTHER RUNLIMIT DEADLINE PROCESSLIMIT FORCE_OWNER FORCE_ADMIN
@@ -87,7 +89,9 @@ def _finish(record: Record, end: int, remarks: Remarks) -> Iterator[Event]:
         yield carried | {"time": submitted, "event": "submitted"}
     ending = _outcome(values, has_run=bool(start))
     if start:
-        yield carried | place | {"time": start, "event": "running"}
+        # If it was requeued at once, the next run may start in the same second.
+        event_id = "at once" if start == end and ending["event"] != "succeeded" else None
+        yield carried | place | {"time": start, "event": "running", "event_id": event_id}
         stop, end = billed_span(start, end, seconds, remarks)
         if start < (resized := instant(values.get("lastResizeTime")) or 0) < end:
             yield {"time": resized, "event": "requeued", "reason": "resized"}
@@ -170,5 +174,9 @@ def _outcome(values: dict[str, str], *, has_run: bool) -> Event:
     event, reason = _OUTCOMES.get(name, ("failed", "signal" if signal else "error"))
     if not (has_run or info or code):  # versions with no exitInfo: only bkill ends a waiting job
         event, reason = "cancelled", "cancelled"
-    # The mark lets `repair` find a live feed's jobs that LSF then requeued.
-    return native | {"event_id": "lsf", "event": event, "reason": reason, "exit_code": code or None}
+    return native | {
+        "event_id": EXITED,
+        "event": event,
+        "reason": reason,
+        "exit_code": code or None,
+    }

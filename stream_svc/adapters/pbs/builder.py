@@ -29,19 +29,21 @@ class Dated(NamedTuple):
 
 def events_of(records: list[Dated], remarks: Remarks) -> Iterator[Told]:
     """The records are oldest first."""
-    retry: Event = {}
+    retry: Told | None = None
     records = _without_copies(records)
     for (time, source, line, record), following in zip_longest(records, records[1:]):
         pairs = record.pairs()
         if following and following.time == time and following.record.type == record.type == "Q":
             continue  # a routing queue passed it on
         for event in _events(time, record, pairs, remarks):
-            if event["event"] == "running" and event["time"] == retry.get("time"):
-                event |= retry
-            yield Told(source, line, event)
+            if retry and event["event"] == "running" and event["time"] == retry.event["time"]:
+                yield retry._replace(event=event | retry.event)
+            else:
+                yield Told(source, line, event)
         if record.type == "R" and instant(pairs.get("start")) == time:
-            # The next run may start in the same second as this one did.
-            retry = {"time": time, "event_id": f"after-{pairs.get('run_count', '')[:9]}"}
+            # The next run may start in the same second. Only within a file is the order known.
+            event_id = f"after-{pairs.get('run_count', '')[:9]}"
+            retry = Told(source, line, {"time": time, "event_id": event_id})
 
 
 def _without_copies(records: list[Dated]) -> list[Dated]:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from stream_svc.adapters.tacc_stats.job_matching import are_strays
+from stream_svc.adapters.lsf.builder import EXITED
+from stream_svc.adapters.pbs.builder import DELETION
+from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID, are_strays
 from stream_svc.corrections.retellings import (
     accounting,
     armada,
@@ -48,7 +50,7 @@ RULES: dict[str, Rule] = {
     "tacc-stats": rule_of(tacc_stats.retell, also=are_strays),
     **dict.fromkeys(_OF_HTCONDOR, rule_of(htcondor.retell, *_OF_HTCONDOR, feeds=False)),
 }
-"""By format. Each is given only the jobs that have an event of that format.
+"""By format. Each is given only the jobs that have an event of that format."""
 
-Kafka does not carry the format, so there an `event_id` that starts with its name stands for it.
-"""
+MARKS = {"lsf": EXITED, "pbs": DELETION, "tacc-stats": SAMPLE_ID}
+"""Kafka does not carry the format. There, an `event_id` that starts so stands for it."""

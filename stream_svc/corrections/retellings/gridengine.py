@@ -25,7 +25,7 @@ def retell(events: list[Event]) -> list[Event]:
     lines = _lines(events)
     if not lines:
         return events
-    tasks = [event for event in events if _is(event, parts.TASK)]
+    tasks = [event for event in events if parts.is_a_task(event)]
     for line in lines:
         _add_tasks(line, tasks)
     _add_submissions(lines, [event for event in events if event["event"] == "submitted"])
@@ -53,7 +53,7 @@ def _lines(events: list[Event]) -> list[_Line]:
             ends.setdefault((event["time"], event.get("labels", {}).get("failed")), event)
     starts = [event for event in dated if event["event"] == "running"]
     lines, floor = list[_Line](), 0
-    for end in sorted(ends.values(), key=lambda e: (e["time"], e["event"] == "succeeded")):
+    for end in sorted(ends.values(), key=_turn):
         lines.append(line := _Line(end))
         if "node" in end or "cpu_seconds_used" in end:
             # Hosts' clocks differ, and two starts in one second were stored as one.
@@ -72,6 +72,12 @@ def _lines(events: list[Event]) -> list[_Line]:
             starts = [e for e in starts if e["time"] != floor or e["time"] == end["time"]]
         floor = end["time"]
     return lines
+
+
+def _turn(end: Event) -> tuple[int, bool, bool, str]:
+    """Within a second, as the adapter orders them."""
+    failed = end.get("labels", {}).get("failed", "")
+    return end["time"], end["event"] == "succeeded", "node" in end, failed.zfill(3)
 
 
 def _add_tasks(line: _Line, events: list[Event]) -> None:
@@ -95,7 +101,7 @@ def _add_submissions(lines: list[_Line], submissions: list[Event]) -> None:
     """A rerun's line repeats the submit time, or has that at which the job was sent back."""
     before: _Line | None = None
     for line in lines:
-        own = [event for event in submissions if event["time"] <= line.end["time"]]
+        own = [event for event in submissions if event["time"] <= (line.start or line.end)["time"]]
         submissions = submissions[len(own) :]
         if before and _goes_on(before.end, line.end, own):
             before.end = before.end | {"event": "requeued"}

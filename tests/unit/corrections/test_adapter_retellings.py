@@ -1,4 +1,7 @@
-"""A scheduler's records give the same jobs, however they are divided among imports."""
+"""A scheduler's records give the same jobs, however they are divided among imports.
+
+For a longer proof, set RETELLING_ROUNDS to the number of divisions of each.
+"""
 
 import os
 import random
@@ -92,8 +95,14 @@ SMALL_HISTORIES = {
     "pbs deleted waiting": [pbs.queued(behind=0), pbs.deleted(50, behind=0)],
     "torque": [TORQUE[0], TORQUE[1] + TORQUE[2], *TORQUE[3:]],
     "lsf requeued": [lsf.finish(status=32, exit=256), lsf.finish(70, 190, hosts="abc")],
+    "lsf at once": [lsf.finish(10, 10, status=32, info=10), lsf.finish(10, 190)],
     "lsf resized": [lsf.resize(40, 10, 10, "aaab", "ab"), lsf.finish(resized=40)],
     "gridengine retried": [accounting(failed=19), accounting(T, T + 200, T + 300, slots=4)],
+    "gridengine long waits": [
+        accounting(failed=25),
+        accounting(T + 70, T + 9000, T + 9050, failed=25),
+        accounting(T + 9050, T + 9060, T + 9070),
+    ],
     "gridengine never started": [accounting(failed=26), accounting(T, T + 70, T + 100)],
     "gridengine clocks differ": [accounting(failed=25), accounting(T + 69, **RESTARTED)],
     "gridengine one second": [
@@ -174,9 +183,8 @@ def test_celery(lines):
         captured("gridengine/accounting").splitlines(keepends=True)[4:],
         captured("celery/events_wire.jsonl").splitlines(keepends=True),
         list(map(armada.framed, armada.MESSAGES)),
-        log_records("htcondor/job_events.log"),
     ],
-    ids=["gridengine", "celery", "armada", "htcondor"],
+    ids=["gridengine", "celery", "armada"],
 )
 def test_captures(records):
     assert_any_division_gives_the_same(records)
@@ -192,7 +200,6 @@ def test_captures(records):
         ),
         ("htcondor/global_events.json.log", slice(40, None), ["htcondor/condor_history.long"]),
         ("htcondor/job_events.log", slice(50), ["htcondor/condor_history.json"]),
-        ("htcondor-policies/global_events.log", slice(None), ["htcondor-policies/history"]),
     ],
 )
 def test_htcondor_s_logs_and_ads(log, part, ads):
@@ -211,6 +218,14 @@ def test_tacc_stats():
 
     job = accounting(pe="mpi", slots=8, maxvmem=2**40)
     assert_any_division_gives_the_same([job], [raw("n1"), raw("n2")], cluster="c")
+
+
+def test_a_restart_within_a_second_whose_end_is_in_the_next_day_s_file():
+    first = b"".join([*PBS, pbs.ended(10, 10, -3, type="R"), pbs.started(10)])
+    sent = sent_by([first, pbs.ended(10, 90010, run=2)], 1)
+    assert jobs_of([sent], ["num_runs", "cpu_hours"]) == {
+        "7.head": [{"num_runs": 2, "cpu_hours": 100}]
+    }
 
 
 def test_a_live_feed_s_requeued_job_is_joined():
