@@ -78,8 +78,9 @@ class Gathering:
         complete_on, advance = self._divide(dates, places), progress(len(dates))
         for events in self._new:
             self._keep(_NEW, self._packed(events))
-        for number, date in enumerate(dates):
-            day, wanted = await self._cut.on(date), places.pop(date)
+        numbers = {date: number for number, date in enumerate(dates)}
+        async for day in self._cut.days(dates, OF_A_JOB):
+            number, wanted = numbers[day.date], places.pop(day.date)
             for table in OF_A_JOB:
 
                 def is_wanted(rows: pa.RecordBatch, wanted: Keys = wanted) -> Mask:

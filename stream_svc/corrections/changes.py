@@ -17,9 +17,10 @@ from stream_svc.corrections.job_index import NO_KEYS
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import stage_amendments
-from stream_svc.lake.encoding import date_text, days_of, from_parquet, rows_by_day
+from stream_svc.lake.downloads import downloaded
+from stream_svc.lake.encoding import date_text, days_of, rows_by_day
 from stream_svc.lake.format import Intent, Merged, Published
-from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, whole
+from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, rows_in
 from stream_svc.lake.rewrite_log import (
     Rewrite,
     commit_correction,
@@ -27,7 +28,6 @@ from stream_svc.lake.rewrite_log import (
     overtaken_folders,
 )
 from stream_svc.lake.spill import Packed, Spill
-from stream_svc.lake.table_reader import downloaded
 from stream_svc.model.tables import EVENTS, TABLES, Table
 
 _FILE_BYTES = 96 * 2**20
@@ -185,9 +185,9 @@ class _Removal:
 async def _rewrite_files(
     now: Cut, draft: FolderDraft, files: list[Published], removal: _Removal
 ) -> None:
-    async for key, file, data in downloaded(now.store, ((f.visible, f) for f in files)):
+    async for _, file, data in downloaded(now.store, ((f.visible, f) for f in files)):
         if removal or not isinstance(file, Merged):
-            rows = await asyncio.to_thread(from_parquet, key, await whole(file, data))
+            rows = await asyncio.to_thread(rows_in, file, data)
             kept = await asyncio.to_thread(removal.applied_to, rows)
             if kept is not rows or not isinstance(file, Merged):
                 draft.replace(file, kept)

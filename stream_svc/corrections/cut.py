@@ -1,8 +1,9 @@
 """The lake as of one commit of each stream and one correction. Nothing here writes."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
-from copy import copy
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing
+from itertools import product
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from stream_svc.engine.view import StateView
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.downloads import Downloads
 from stream_svc.lake.findings import FindingKind
 from stream_svc.lake.folder_audit import FolderAudit, FolderAuditor, is_stream
 from stream_svc.lake.format import Commit
@@ -23,7 +25,7 @@ from stream_svc.lake.merging import whole
 from stream_svc.lake.rewrite_log import Rewrite, newest_correction
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
-from stream_svc.lake.table_reader import downloaded
+from stream_svc.lake.survey import DateSurvey, survey_date, surveys_to_read
 from stream_svc.model.tables import Table, conformed
 
 T = TypeVar("T")
@@ -35,6 +37,7 @@ class Cut:
     def __init__(self, store: Store, correction: Rewrite, commits: dict[str, Commit]) -> None:
         self.store, self.correction, self.commits = store, correction, commits
         self._auditor = FolderAuditor(store, commits, pending=correction.intents)
+        self.downloads = Downloads(store)
         self._folders: set[tuple[str, str]] = set()
         self._amendments: Amendments | None = None
 
@@ -66,10 +69,19 @@ class Cut:
         return xxh3_64_hexdigest(msgspec.json.encode(counts))
 
     async def on(self, date: str) -> "Day":
-        auditor = copy(self._auditor)
-        if damages := await auditor.load_date(date):
-            raise HaltError(f"{damages[0].text}. Run `stream-svc verify`.")
-        return Day(self, date, auditor, self._folders)
+        return Day(self, await survey_date(self._auditor, date), self._folders)
+
+    async def days(self, dates: list[str], tables: Iterable[Table]) -> AsyncIterator["Day"]:
+        """Like `on` for each date in order, but it reads those tables ahead."""
+        folders = self._folders & set(product(dates, (table.name for table in tables)))
+        with_rows = {date for date, _ in folders}
+        surveys = surveys_to_read(self._auditor, folders, self.downloads)
+        async with aclosing(surveys):
+            for date in sorted(dates):
+                if date in with_rows:
+                    yield Day(self, await anext(surveys), self._folders)
+                else:
+                    yield await self.on(date)
 
     async def amendments(self) -> Amendments:
         self._amendments = self._amendments or await Amendments.of(self.store, self.correction)
@@ -86,16 +98,16 @@ class Cut:
 class Day:
     """One date of a cut."""
 
-    def __init__(
-        self, cut: Cut, date: str, auditor: FolderAuditor, folders: set[tuple[str, str]]
-    ) -> None:
-        self._cut, self.date, self._auditor, self._folders = cut, date, auditor, folders
+    def __init__(self, cut: Cut, survey: DateSurvey, folders: set[tuple[str, str]]) -> None:
+        if survey.damages:
+            raise HaltError(f"{survey.damages[0].text}. Run `stream-svc verify`.")
+        self._cut, self.date, self._survey, self._folders = cut, survey.date, survey, folders
 
     async def audit(self, table: Table) -> FolderAudit:
         """Raises HaltError if the folder is harmed. A stray file is no part of it."""
         folder, earlier = fmt.table_folder(table.name, self.date), None
         while True:
-            audit = await self._auditor.audit(folder)
+            audit = await self._survey.audit(folder)
             await self._check_is_within_the_cut(audit)
             if not (harms := [one for one in audit.findings if one.kind != FindingKind.STRAY]):
                 return audit
@@ -107,12 +119,16 @@ class Day:
         """What the function makes of each Parquet file, in the order in which rows were stored."""
         if (self.date, table.name) not in self._folders:
             return []
+
+        def read_whole(file: fmt.Published, data: bytes | None) -> list[T]:
+            return of_a_file(whole(file, data))
+
         audit = await self.audit(table)
         while True:
             results: list[T] = []
             try:
-                async for _, file, data in downloaded(self._cut.store, in_stored_order(audit)):
-                    results += await asyncio.to_thread(of_a_file, await whole(file, data))
+                async for _, file, data in self._cut.downloads.of(in_stored_order(audit)):
+                    results += await asyncio.to_thread(read_whole, file, data)
                 return results
             except HaltError as error:
                 if audit.agrees_with(later := await self.audit(table)):

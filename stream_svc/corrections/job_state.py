@@ -27,7 +27,7 @@ from stream_svc.engine.rules import IS_ENDED, IS_OPEN
 from stream_svc.engine.view import StateView
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import ADDRESSED
-from stream_svc.lake.store import in_parallel
+from stream_svc.lake.downloads import in_portions, weight_of
 from stream_svc.model.tables import LONG
 
 HELD = np.dtype(
@@ -43,7 +43,6 @@ _COMPARED = [
     # These depend on arrival or on settings, or an earlier release's state lacks them.
     if name not in ("heard_at", "last_usage_key", "start_eligible_at") and "_below_" not in name
 ]
-_STREAMS_AT_ONCE = 4
 
 
 def rows_in(state: StateView, sorted_job_keys: Keys | None = None) -> pa.RecordBatch:
@@ -67,9 +66,10 @@ class JobState:
             parts = (self.summed_up(stream, part.as_batch()) for part in rows)
             return await asyncio.to_thread(lambda: np.concatenate([np.empty(0, HELD), *parts]))
 
-        held = np.concatenate(
-            [self._held, *await in_parallel(read, self._cut.commits, _STREAMS_AT_ONCE)]
-        )
+        def weigh(stream: str) -> int:
+            return weight_of(f for f in self._cut.commits[stream].state if f.part == "jobs")
+
+        held = np.concatenate([self._held, *await in_portions(read, self._cut.commits, weigh)])
         self._held = held[np.argsort(held["job_key"], kind="stable")]
 
     def summed_up(self, stream: str, rows: pa.RecordBatch) -> np.ndarray:

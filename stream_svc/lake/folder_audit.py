@@ -13,10 +13,11 @@ from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.findings import Finding, FindingKind, unreadable
 from stream_svc.lake.format import Commit, Covered, Intent, Manifest, Published
 from stream_svc.lake.intent_log import newest_intent, newest_seqs
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 
 ProgressBar = Callable[[int], Callable[[int], None]]
 """Takes the number of folders, and gives what to call with each count done."""
+_MANIFESTS_AT_ONCE = MANY // 10  # of one date, and several dates are loaded at a time
 
 
 @dataclass
@@ -73,6 +74,10 @@ class FolderAuditor:
             for file in await CommitLog(self._store, stream).recent_files(commit):
                 self._recent[fmt.folder_of(file.visible)].append(file)
 
+    def rows_on(self, date: str) -> int:
+        tables = (dates for commit in self._commits.values() for dates in commit.rows.values())
+        return sum(dates.get(date, 0) for dates in tables)
+
     async def committed_folders(self) -> set[tuple[str, str]]:
         """The date and the table of each."""
         tables = (item for commit in self._commits.values() for item in commit.rows.items())
@@ -84,7 +89,9 @@ class FolderAuditor:
     async def load_date(self, date: str) -> list[Finding]:
         keys = await self._store.list(fmt.manifests_folder(date))
         self.manifests, self._listed, findings = {}, {}, []
-        for key, data in zip(keys, await in_parallel(self._store.get, keys), strict=True):
+        for key, data in zip(
+            keys, await in_parallel(self._store.get, keys, _MANIFESTS_AT_ONCE), strict=True
+        ):
             try:
                 if data is not None and fmt.seq_of(key):
                     self.manifests[key] = fmt.decode(key, data, Manifest)
@@ -208,8 +215,9 @@ async def present_folders(store: Store, tables: set[str]) -> tuple[set[tuple[str
     """The date and the table of each folder, and the keys of the tables' files that are in none."""
     folders: set[tuple[str, str]] = set()
     others: list[str] = []
-    for table in sorted(tables):
-        for name in filter(_is_data, await store.children(table)):
+    names = await in_parallel(store.children, sorted(tables))
+    for table, children in zip(sorted(tables), names, strict=True):
+        for name in filter(_is_data, children):
             if match := re.fullmatch(r"date=([0-9]{4}-[0-9]{2}-[0-9]{2})/", name):
                 folders.add((match[1], table))
             elif name.endswith("/"):

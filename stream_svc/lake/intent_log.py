@@ -3,7 +3,7 @@
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Intent
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 
 
 async def newest_seqs(store: Store, below: str = "") -> dict[str, int]:
@@ -23,7 +23,7 @@ async def read_intents(store: Store, seqs: dict[str, int]) -> dict[str, Intent]:
             raise HaltError(f"{key} is missing: put it back, under that name")
         return fmt.decode(key, data, Intent)
 
-    return dict(zip(seqs, await in_parallel(read, seqs), strict=True))
+    return dict(zip(seqs, await in_parallel(read, seqs, MANY), strict=True))
 
 
 async def newest_intent(store: Store, folder: str) -> Intent:

@@ -8,7 +8,7 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.format import Commit, Intent
 from stream_svc.lake.intent_log import newest_seqs, read_intents
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 
 _NOT_STREAMS = (
     *("_meta/tmp", "_meta/bills", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER),
@@ -30,7 +30,7 @@ async def stream_names(store: Store) -> list[str]:
 async def newest_commits(store: Store) -> dict[str, Commit]:
     """By stream."""
     streams = await stream_names(store)
-    commits = await in_parallel(lambda stream: CommitLog(store, stream).peek(), streams)
+    commits = await in_parallel(lambda stream: CommitLog(store, stream).peek(), streams, MANY)
     return {stream: commit for stream, commit in zip(streams, commits, strict=True) if commit.seq}
 
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog
-from stream_svc.lake.encoding import as_parquet
+from stream_svc.lake.encoding import as_parquet, from_parquet
 from stream_svc.lake.findings import damage_of
 from stream_svc.lake.format import Commit, Covered, Intent, Merged, Published, streams_of
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 from stream_svc.model.tables import TABLES
 
 _BYTES_PER_PIECE = 2**15  # what a table of no rows costs
@@ -30,6 +30,7 @@ class FolderDraft:
         self._store, self._folder, self._last, self._correction = store, folder, last, correction
         self._kept, self._covered = list(last.files), dict(last.covered)
         self._outputs: list[tuple[str, Merged]] = []
+        self._encoded: list[tuple[Merged, bytes]] = []
         self._pieces: list[pa.Table] = []
         self._streams: set[str] = set()
         self._added = self._removed = 0
@@ -50,16 +51,23 @@ class FolderDraft:
         self._added += len(rows)
         self._hold(rows, streams)
 
-    async def write_file(self) -> None:
-        """Stage the rows that it holds as one file."""
+    async def encode_file(self) -> None:
+        """Make one file of the rows that it holds, which frees their memory."""
         if not self._pieces:
             return
-        table, seq = self._folder.partition("/")[0], self._last.seq + 1
-        number = seq + len(self._outputs)
+        table = self._folder.partition("/")[0]
+        number = self._last.seq + 1 + len(self._outputs) + len(self._encoded)
         visible = fmt.visible_key(table, fmt.date_of(self._folder), fmt.COMPACTED, number)
-        output, data = await asyncio.to_thread(self._merged, TABLES[table].date_column, visible)
-        key = fmt.staged_output_key(self._folder, seq, secrets.token_hex(8), self._correction)
-        self._outputs.append((await self._store.stage(key, data), output))
+        date_column = TABLES[table].date_column
+        self._encoded.append(await asyncio.to_thread(self._merged, date_column, visible))
+
+    async def write_file(self) -> None:
+        """Stage the rows that it holds as one file."""
+        await self.encode_file()
+        while self._encoded:
+            (output, data), token = self._encoded.pop(0), secrets.token_hex(8)
+            key = fmt.staged_output_key(self._folder, self._last.seq + 1, token, self._correction)
+            self._outputs.append((await self._store.stage(key, data), output))
 
     async def intent(self) -> Intent:
         await self.write_file()
@@ -95,11 +103,15 @@ class FolderDraft:
         return file, data
 
 
-async def whole(file: Published, data: bytes | None) -> bytes:
+def whole(file: Published, data: bytes | None) -> bytes:
     """Rewriting a damaged file would give its rows a checksum that fits."""
-    if damage := await asyncio.to_thread(damage_of, file.visible, data, file):
+    if damage := damage_of(file.visible, data, file):
         raise HaltError(damage.text)
     return data or b""
+
+
+def rows_in(file: Published, data: bytes | None) -> pa.Table:
+    return from_parquet(file.visible, whole(file, data))
 
 
 async def remove_sources(store: Store, commits: dict[str, Commit]) -> None:
@@ -118,7 +130,7 @@ async def remove_sources(store: Store, commits: dict[str, Commit]) -> None:
             [key for key in staged if 0 < (fmt.seq_of(key) or 0) <= commit.seq and key not in kept]
         )
 
-    await in_parallel(remove, commits)
+    await in_parallel(remove, commits, MANY)
 
 
 def by_incarnation(files: list[Published]) -> list[list[Published]]:

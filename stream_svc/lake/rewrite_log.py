@@ -14,7 +14,7 @@ from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Intent, Published, Versioned
 from stream_svc.lake.intent_log import newest_intent, newest_seqs, store_intent
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 
 _LAST_NUMBER = 10**20 - 1
 
@@ -82,8 +82,9 @@ async def newest_correction(store: Store, known: Rewrite | None = None) -> Rewri
     return replace(newest, intents={})
 
 
-async def commit_merge(store: Store, folder: str, intent: Intent) -> None:
-    await _commit(store, Rewrite(intents={folder: intent}), is_correction=False)
+async def commit_merges(store: Store, intents: dict[str, Intent]) -> None:
+    """By folder."""
+    await _commit(store, Rewrite(intents=intents), is_correction=False)
 
 
 async def commit_correction(store: Store, correction: Rewrite) -> None:
@@ -132,7 +133,7 @@ def _numbered(draft: Rewrite, newest: Rewrite, is_correction: bool) -> Rewrite:
 
 async def overtaken_folders(store: Store, intents: dict[str, Intent]) -> list[str]:
     """Those whose newest intent is no longer the one that these follow."""
-    seqs = await in_parallel(lambda folder: newest_seqs(store, folder), intents)
+    seqs = await in_parallel(lambda folder: newest_seqs(store, folder), intents, MANY)
     return [
         folder
         for (folder, intent), newest in zip(intents.items(), seqs, strict=True)
@@ -143,7 +144,7 @@ async def overtaken_folders(store: Store, intents: dict[str, Intent]) -> list[st
 async def _finish(store: Store, rewrite: Rewrite) -> None:
     """Only for a caller that has seen the staged files whole."""
     intents = rewrite.intents
-    await in_parallel(lambda folder: store_intent(store, folder, intents[folder]), intents)
+    await in_parallel(lambda folder: store_intent(store, folder, intents[folder]), intents, MANY)
     await _carry_out(store, intents)
     if rewrite.last_correction == rewrite.seq:
         kept = rewrite.amendments.visible if rewrite.amendments else ""
@@ -166,8 +167,8 @@ async def _carry_out(store: Store, intents: dict[str, Intent]) -> None:
                 await _unless_superseded(store, intent, source, file)
             await store.delete([source])
 
-    await in_parallel(remove, intents)
-    await in_parallel(publish, intents.values())
+    await in_parallel(remove, intents, MANY)
+    await in_parallel(publish, intents.values(), MANY)
 
 
 async def _unless_superseded(store: Store, intent: Intent, source: str, file: Published) -> None:

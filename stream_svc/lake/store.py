@@ -15,6 +15,8 @@ from stream_svc.lake.stores.backend import Backend
 R = TypeVar("R")
 T = TypeVar("T")
 _LONGEST_PAUSE_SECONDS = 5
+MANY = 100
+"""How many small requests a command makes at a time. macOS allows a process 256 sockets."""
 
 
 class Store:

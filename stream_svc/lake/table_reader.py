@@ -1,19 +1,17 @@
 """Reads a table's committed rows, each once, whatever is being published or merged."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable
 
 import pyarrow as pa
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake.encoding import from_parquet
-from stream_svc.lake.format import Published
 from stream_svc.lake.listing import table_files
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import Store
 from stream_svc.model.tables import Table, conformed
 
 _MOST_WITHHELD_BYTES = 128 * 2**20
-_MOST_FILES, _MOST_BYTES = 32, 32 * 2**20
 
 
 async def read_rows(
@@ -52,24 +50,3 @@ async def _keys_by_date(
     for file in await table_files(store, table.name, wants_date):
         keys.setdefault(file.date, []).append(file.key)
     return keys
-
-
-async def downloaded(
-    store: Store, files: Iterable[tuple[str, Published]]
-) -> AsyncIterator[tuple[str, Published, bytes | None]]:
-    """Takes each file with the key at which to read it."""
-    for group in _groups(files):
-        contents = await in_parallel(store.get, (key for key, _ in group))
-        for (key, file), data in zip(group, contents, strict=True):
-            yield key, file, data
-
-
-def _groups(files: Iterable[tuple[str, Published]]) -> Iterator[list[tuple[str, Published]]]:
-    group, size_bytes = [], 0
-    for key, file in files:
-        group.append((key, file))
-        size_bytes += file.size_bytes
-        if len(group) == _MOST_FILES or size_bytes >= _MOST_BYTES:
-            yield group
-            group, size_bytes = [], 0
-    yield group

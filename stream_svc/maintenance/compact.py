@@ -6,13 +6,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from typing import NamedTuple
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.encoding import from_parquet
+from stream_svc.lake.downloads import downloaded, in_portions, weight_of
 from stream_svc.lake.folder_audit import (
     FolderAudit,
     FolderAuditor,
@@ -22,10 +22,10 @@ from stream_svc.lake.folder_audit import (
 )
 from stream_svc.lake.format import Intent, Merged, Published
 from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, whole
-from stream_svc.lake.rewrite_log import commit_merge, finish_interrupted
-from stream_svc.lake.store import Store
-from stream_svc.lake.table_reader import downloaded
+from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, rows_in, whole
+from stream_svc.lake.rewrite_log import commit_merges, finish_interrupted
+from stream_svc.lake.store import MANY, Store, in_parallel
+from stream_svc.lake.survey import DateSurvey, surveys
 from stream_svc.model.tables import TABLES
 
 _LARGEST_MERGE_BYTES = 2**30  # a column of text must stay under 2 GiB
@@ -46,6 +46,14 @@ class Compacted:
     """Folders, each with what is wrong there."""
 
 
+class _Merge(NamedTuple):
+    """It is staged, and not yet committed."""
+
+    folder: str
+    intent: Intent
+    inputs: list[str]
+
+
 class Compaction:
     def __init__(self, store: Store, older_than_seconds: float, memory_budget: int) -> None:
         self._store = store
@@ -55,6 +63,7 @@ class Compaction:
         self._most_bytes = min(memory_budget // 4, _LARGEST_MERGE_BYTES)
         self._done = Compacted()
         self._ours: set[str] = set()
+        self._memory = asyncio.Lock()
 
     async def run(self, progress: ProgressBar) -> Compacted:
         with suppress(HaltError):  # it is met again, and reported, in its folder
@@ -67,25 +76,53 @@ class Compaction:
         committed = await auditor.committed_folders()
         folders = sorted(one for one in committed | present if one[1] in TABLES)
         advance = progress(len(folders))
-        for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            damages = await auditor.load_date(date)
-            intents = {}
-            for _, table in of_the_date:
-                folder = fmt.table_folder(table, date)
-                try:
-                    if damages:  # without the checksums, a damaged file would be merged unnoticed
-                        raise HaltError(damages[0].text)
-                    intents[folder] = await self._compact(auditor, folder)
-                except HaltError as error:
-                    self._done.left_alone[folder] = str(error)
-                advance(1)
-            await self._remove_manifests(auditor, intents)
+        async for some in surveys(auditor, folders):
+            await self._merge_together([one for one in some if not one.damages])
+            spent = []
+            for survey in some:
+                intents = {}
+                for folder in survey.folders:
+                    try:
+                        intents[folder] = await self._compact(survey, folder)
+                    except HaltError as error:
+                        self._done.left_alone[folder] = str(error)
+                    advance(1)
+                spent.append(_spent_manifests(survey.auditor, intents))
+            await in_parallel(self._store.delete, filter(None, spent), MANY)
         with suppress(HaltError):  # to remove what killed compactions staged and never committed
             self._done.finished += await finish_interrupted(self._store)
         return self._done
 
-    async def _compact(self, auditor: FolderAuditor, folder: str) -> Intent:
-        audit = await auditor.audit(folder)
+    async def _merge_together(self, dates: list[DateSurvey]) -> None:
+        """One merge in each sound folder, under one commit. The rest is left to `_compact`."""
+        plans = [
+            (survey, audit, inputs)
+            for survey in dates
+            for audit in survey.audits.values()
+            if not (audit.findings or audit.unpublished or audit.replaced)
+            and (inputs := _next_inputs(audit.files.values(), self._written_by, self._most_bytes))
+        ]
+
+        async def stage(audit: FolderAudit, inputs: list[Published]) -> _Merge | None:
+            with suppress(HaltError):
+                return await self._staged(audit, inputs)
+            return None
+
+        async def audit_again(survey: DateSurvey, folder: str) -> None:
+            del survey.audits[folder]
+            with suppress(HaltError):
+                survey.audits[folder] = await survey.audit(folder)
+
+        staged = await in_portions(lambda p: stage(p[1], p[2]), plans, lambda p: weight_of(p[2]))
+        if merges := list(filter(None, staged)):
+            with suppress(FencedError, HaltError):
+                await self._commit(merges)
+        await in_parallel(lambda plan: audit_again(plan[0], plan[1].folder), plans, MANY)
+
+    async def _compact(self, survey: DateSurvey, folder: str) -> Intent:
+        if survey.damages:  # without the checksums, a damaged file would be merged unnoticed
+            raise HaltError(survey.damages[0].text)
+        auditor, audit = survey.auditor, await survey.audit(folder)
         while True:
             try:
                 if not await self._step(audit):
@@ -113,35 +150,42 @@ class Compaction:
             if await finish_interrupted(self._store):
                 return True
             for file in audit.intent.files:
-                await whole(file, await self._store.get(file.visible))
+                await asyncio.to_thread(whole, file, await self._store.get(file.visible))
             await self._store.delete(audit.replaced)
             self._done.removed_again += len(audit.replaced)
             return True
         if inputs := _next_inputs(audit.files.values(), self._written_by, self._most_bytes):
-            await self._merge(audit, inputs)
+            await self._commit([await self._staged(audit, inputs)])
         return bool(inputs)
 
-    async def _merge(self, audit: FolderAudit, inputs: list[Published]) -> None:
+    async def _staged(self, audit: FolderAudit, inputs: list[Published]) -> _Merge:
         """As many of them as the memory allows, and at least two."""
-        draft, taken = FolderDraft(self._store, audit.folder, audit.intent), []
-        async for key, file, data in downloaded(self._store, ((f.visible, f) for f in inputs)):
-            draft.replace(file, await asyncio.to_thread(from_parquet, key, await whole(file, data)))
-            taken.append(file.visible)
-            if draft.held_bytes >= self._most_bytes and len(taken) > 1:
-                break
-        await commit_merge(self._store, audit.folder, intent := await draft.intent())
-        table, again = audit.folder.partition("/")[0], len(self._ours.intersection(taken))
-        self._ours.update(intent.sources)
-        self._done.removed[table] += len(taken) - again
-        self._done.written[table] += 1 - again
+        draft, taken = FolderDraft(self._store, audit.folder, audit.intent), list[str]()
+        async with AsyncExitStack() as stack:
+            async for key, file, data in downloaded(self._store, ((f.visible, f) for f in inputs)):
+                if not taken:  # merges wait for the store together, but hold their rows in turn
+                    await stack.enter_async_context(self._memory)
+                draft.replace(file, await asyncio.to_thread(rows_in, file, data))
+                taken.append(key)
+                if draft.held_bytes >= self._most_bytes and len(taken) > 1:
+                    break
+            await draft.encode_file()
+        return _Merge(audit.folder, await draft.intent(), taken)
 
-    async def _remove_manifests(self, auditor: FolderAuditor, intents: dict[str, Intent]) -> None:
-        def is_merged(file: Published) -> bool:
-            return intents.get(fmt.folder_of(file.visible), Intent()).replaces(file.visible)
+    async def _commit(self, merges: list[_Merge]) -> None:
+        await commit_merges(self._store, {merge.folder: merge.intent for merge in merges})
+        for folder, intent, inputs in merges:
+            table, again = folder.partition("/")[0], len(self._ours.intersection(inputs))
+            self._ours.update(intent.sources)
+            self._done.removed[table] += len(inputs) - again
+            self._done.written[table] += 1 - again
 
-        manifests = auditor.manifests.items()
-        if spent := [key for key, manifest in manifests if all(map(is_merged, manifest.files))]:
-            await self._store.delete(spent)
+
+def _spent_manifests(auditor: FolderAuditor, intents: dict[str, Intent]) -> list[str]:
+    def is_merged(file: Published) -> bool:
+        return intents.get(fmt.folder_of(file.visible), Intent()).replaces(file.visible)
+
+    return [key for key, one in auditor.manifests.items() if all(map(is_merged, one.files))]
 
 
 def _next_inputs(files: Iterable[Published], written_by: float, most_bytes: int) -> list[Published]:

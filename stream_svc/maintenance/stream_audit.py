@@ -3,11 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from stream_svc.errors import HaltError
 from stream_svc.lake.commit_log import CommitLog
+from stream_svc.lake.downloads import in_portions
 from stream_svc.lake.encoding import decode_state
 from stream_svc.lake.findings import Finding, FindingKind, damage_of
 from stream_svc.lake.format import Commit
-from stream_svc.lake.store import Store
+from stream_svc.lake.store import MANY, Store, in_parallel
 from stream_svc.model.tables import EVENTS, REJECTS
 
 RESULTS = ("accepted", "late", "duplicate", "rejected")
@@ -28,10 +30,33 @@ class StreamAudit:
         return sum(self.commit.rows.get(table, {}).values())
 
 
-async def audit_stream(store: Store, stream: str) -> StreamAudit:
-    """Raises HaltError if the newest commit is unreadable."""
-    log = CommitLog(store, stream)
-    audit = StreamAudit(stream, await log.peek())
+async def audit_streams(store: Store, streams: list[str]) -> dict[str, StreamAudit | HaltError]:
+    """A stream whose newest commit is unreadable has the error."""
+    audits: dict[str, StreamAudit | HaltError] = {}
+    commits: dict[str, Commit] = {}
+
+    async def peek(stream: str) -> None:
+        try:
+            commits[stream] = await CommitLog(store, stream).peek()
+        except HaltError as error:
+            audits[stream] = error
+
+    async def audit(stream: str) -> None:
+        try:
+            audits[stream] = await _audit_stream(store, stream, commits[stream])
+        except HaltError as error:
+            audits[stream] = error
+
+    def largest_file(stream: str) -> int:
+        return max((file.size_bytes for file in commits[stream].state), default=0)
+
+    await in_parallel(peek, streams, MANY)
+    await in_portions(audit, sorted(commits), largest_file)
+    return {stream: audits[stream] for stream in streams}
+
+
+async def _audit_stream(store: Store, stream: str, commit: Commit) -> StreamAudit:
+    log, audit = CommitLog(store, stream), StreamAudit(stream, commit)
     whole: set[str] = set()
     while True:
         await _check_state(store, audit, whole)

@@ -5,7 +5,6 @@ import time
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from stream_svc.corrections.job_index import union
 from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
+from stream_svc.lake.downloads import Downloads
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.findings import (
     Finding,
@@ -37,14 +37,15 @@ from stream_svc.lake.format import Published
 from stream_svc.lake.listing import stream_names
 from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import Store
-from stream_svc.lake.table_reader import downloaded
+from stream_svc.lake.survey import DateSurvey, surveys_to_read
 from stream_svc.maintenance.endings import ENDING_COLUMNS, Endings
 from stream_svc.maintenance.job_audit import audit_jobs
 from stream_svc.maintenance.offsets import Pages, mark_seen
-from stream_svc.maintenance.stream_audit import StreamAudit, audit_stream
+from stream_svc.maintenance.stream_audit import StreamAudit, audit_streams
 from stream_svc.model.tables import EVENT, EVENTS, JOBS, REJECTS, TABLES, conformed
 
 _KEPT_OF_A_KIND = 100
+_KEPT_FOR_THE_REPLAY_BYTES = 64 * 2**20
 _RECHECK_SECONDS, _FOLDERS_PER_WAIT = 0.2, 50
 _SECONDS_TO_PUBLISH_A_FILE = 0.05
 POSITION_COLUMNS = ["source", "source_partition", "source_offset"]
@@ -90,6 +91,7 @@ class Verification:
     def __init__(self, store: Store, wait_seconds: float, first_date: str = "") -> None:
         self._store, self._wait_seconds, self._first_date = store, wait_seconds, first_date
         self._report, self._endings = VerifyReport(), Endings()
+        self._downloads = Downloads(store, _KEPT_FOR_THE_REPLAY_BYTES)
         self._seen: Pages = {}
         self._acknowledged: dict[str, int] = {}
         self._fanned_out_by_repair: set[str] = set()
@@ -99,18 +101,15 @@ class Verification:
     async def run(self, progress: ProgressBar, *, with_jobs: bool = True) -> VerifyReport:
         report, damaged = self._report, set()
         self._acknowledged = await acknowledged_counts(self._store)
-        for stream in await stream_names(self._store):
-            if not is_stream(stream):
-                if await self._store.list(fmt.commits_folder(stream)):
-                    report.add(
-                        [Finding(FindingKind.STRAY, f"_meta/{stream} is a copy, and no stream")]
-                    )
-                continue
-            try:
-                audit = await audit_stream(self._store, stream)
-            except HaltError as error:
+        names = await stream_names(self._store)
+        for name in names:
+            if not is_stream(name) and await self._store.list(fmt.commits_folder(name)):
+                report.add([Finding(FindingKind.STRAY, f"_meta/{name} is a copy, and no stream")])
+        audits = await audit_streams(self._store, list(filter(is_stream, names)))
+        for stream, audit in audits.items():
+            if isinstance(audit, HaltError):
                 damaged.add(stream)
-                report.add([unreadable(error)])
+                report.add([unreadable(audit)])
                 continue
             report.streams += [audit] if audit.commit.seq else []
             report.add(audit.findings)
@@ -126,11 +125,11 @@ class Verification:
         report.add(map(stray, others))
         folders = sorted(one for one in committed | present if one[0] >= self._first_date)
         advance = progress(len(folders))
-        for date, of_the_date in groupby(folders, key=lambda one: one[0]):
-            report.add(await auditor.load_date(date))
-            for _, table in of_the_date:
+        async for survey in surveys_to_read(auditor, folders, self._downloads):
+            report.add(survey.damages)
+            for folder in survey.folders:
                 try:
-                    await self._check_folder(auditor, table, fmt.table_folder(table, date))
+                    await self._check_folder(survey, folder)
                 except HaltError as error:
                     report.add([unreadable(error)])
                 advance(1)
@@ -154,7 +153,9 @@ class Verification:
     async def _check_jobs(self, progress: ProgressBar) -> None:
         report = self._report
         try:
-            jobs = await audit_jobs(self._store, self._first_date, union(self._excused), progress)
+            jobs = await audit_jobs(
+                self._store, self._downloads, self._first_date, union(self._excused), progress
+            )
         except HaltError as error:
             report.add([unreadable(error)])
             return
@@ -169,8 +170,9 @@ class Verification:
                 f"ending: {others:,}. Run `stream-svc repair`. {example[:1].upper()}{example[1:]}."
             )
 
-    async def _check_folder(self, auditor: FolderAuditor, table: str, folder: str) -> None:
-        audit = await auditor.audit(folder)
+    async def _check_folder(self, survey: DateSurvey, folder: str) -> None:
+        auditor, table = survey.auditor, folder.partition("/")[0]
+        audit = await survey.audit(folder)
         while True:
             if any(self._may_yet_appear(file, audit) for file in audit.unpublished):
                 await asyncio.sleep(_RECHECK_SECONDS)
@@ -234,7 +236,7 @@ class Verification:
                 )
                 for key in audit.replaced
             ]
-        async for key, file, data in downloaded(self._store, audit.files.items()):
+        async for key, file, data in self._downloads.of(audit.files.items()):
             await asyncio.to_thread(_inspect, table, key, file, data, folder_pass)
         for stream, parts in folder_pass.event_keys.items():
             keys = np.concatenate(parts)

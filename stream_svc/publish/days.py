@@ -14,10 +14,10 @@ from xxhash import xxh3_64_hexdigest
 from stream_svc.corrections.cut import Day, batches_of, in_stored_order
 from stream_svc.errors import HaltError, ServiceError
 from stream_svc.lake import format as fmt
+from stream_svc.lake.downloads import downloaded
 from stream_svc.lake.folder_audit import FolderAudit
 from stream_svc.lake.merging import whole
 from stream_svc.lake.store import Store
-from stream_svc.lake.table_reader import downloaded
 from stream_svc.model.tables import Table
 from stream_svc.publish.copies import DATE, Copy, NewPart, Part, failures_of, part_name
 
@@ -172,5 +172,5 @@ class _PartWriter:
 
 async def _write(store: Store, files: Files, writer: _PartWriter) -> NewPart:
     async for key, file, data in downloaded(store, files):
-        await asyncio.to_thread(writer.add, key, await whole(file, data))
+        await asyncio.to_thread(writer.add, key, await asyncio.to_thread(whole, file, data))
     return await asyncio.to_thread(writer.close)

@@ -13,6 +13,7 @@ from obstore.store import AzureStore
 from pyarrow import fs
 
 from stream_svc.backoff import Backoff
+from stream_svc.lake.store import MANY
 from stream_svc.lake.stores.clients import Client, cause_of, client_at, says_no_such_object
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class BucketFiles:
         self.root = url.partition("://")[2].rstrip("/")
         self._bucket = client_at(url)
         # pyarrow opens a file again for each row group. A lake's files never change.
-        self._tail_of = lru_cache(32)(partial(_tail, self._bucket))
+        self._tail_of = lru_cache(2 * MANY)(partial(_tail, self._bucket))
 
     def get_type_name(self) -> str:
         return "bucket"

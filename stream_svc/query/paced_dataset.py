@@ -14,10 +14,11 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from stream_svc.lake.listing import TableFile
+from stream_svc.lake.store import MANY
 from stream_svc.lake.stores.clouds import cloud_of
 
-_AHEAD = 4
-_POOL = ThreadPoolExecutor(2 * _AHEAD)
+_GROUPS_AHEAD = 4
+_POOL = ThreadPoolExecutor(_GROUPS_AHEAD + MANY)
 
 
 def arrow_scan(url: str, schema: pa.Schema, files: list[TableFile]) -> "PacedDataset":
@@ -41,7 +42,7 @@ def arrow_scan(url: str, schema: pa.Schema, files: list[TableFile]) -> "PacedDat
 class PacedDataset(ds.FileSystemDataset):  # type: ignore[misc]
     def scanner(self, columns: list[str] | None = None, filter: Any = None) -> Any:
         """As much of a scanner as DuckDB uses."""
-        schema = self.schema
+        schema, is_remote = self.schema, isinstance(self.filesystem, fs.PyFileSystem)
 
         def row_groups(file: Any) -> Any:
             return file.split_by_row_group(filter, schema)
@@ -50,19 +51,21 @@ class PacedDataset(ds.FileSystemDataset):  # type: ignore[misc]
             return group.to_table(schema, columns, filter, use_threads=False).to_batches()
 
         def to_reader() -> pa.RecordBatchReader:
-            groups = chain.from_iterable(_ahead(row_groups, self.get_fragments(filter)))
+            # Opening a file takes one request and little memory, and fetches a small one whole.
+            files, ahead = self.get_fragments(filter), MANY if is_remote else _GROUPS_AHEAD
+            groups = chain.from_iterable(_ahead(row_groups, files, ahead))
             wanted = schema if columns is None else pa.schema(map(schema.field, columns))
-            batches = chain.from_iterable(_ahead(rows, groups))
+            batches = chain.from_iterable(_ahead(rows, groups, _GROUPS_AHEAD))
             return pa.RecordBatchReader.from_batches(wanted, batches)
 
         return SimpleNamespace(to_reader=to_reader)
 
 
-def _ahead(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+def _ahead(work: Callable[[Any], Any], items: Iterable[Any], count: int) -> Iterator[Any]:
     started: deque[Future[Any]] = deque()
     for item in items:
         started.append(_POOL.submit(work, item))
-        if len(started) == _AHEAD:
+        if len(started) == count:
             yield started.popleft().result()
     while started:
         yield started.popleft().result()

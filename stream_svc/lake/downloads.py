@@ -1,0 +1,84 @@
+"""Downloads many files at a time, in bounded memory."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import TypeVar
+
+from stream_svc.lake.format import Published, StateFile
+from stream_svc.lake.store import MANY, Store, in_parallel
+
+R = TypeVar("R")
+T = TypeVar("T")
+Located = tuple[str, Published]
+"""A file, with the key at which to read it."""
+PORTION_BYTES = 32 * 2**20
+
+
+def weight_of(files: Iterable[Published | StateFile]) -> int:
+    """Their bytes, with a floor that keeps a portion to MANY requests."""
+    return sum(max(file.size_bytes, PORTION_BYTES // MANY) for file in files)
+
+
+def portions(
+    items: Iterable[T], weigh: Callable[[T], int], most: int = PORTION_BYTES
+) -> Iterator[list[T]]:
+    """In order, and at most MANY in each. An item that is too heavy is alone in its portion."""
+    portion: list[T] = []
+    total = 0
+    for item in items:
+        weight = max(weigh(item), most // MANY)
+        if portion and total + weight > most:
+            yield portion
+            portion, total = [], 0
+        portion.append(item)
+        total += weight
+    if portion:
+        yield portion
+
+
+async def in_portions(
+    call: Callable[[T], Awaitable[R]], items: Iterable[T], weigh: Callable[[T], int]
+) -> list[R]:
+    """Like `in_parallel`, for calls whose weight is the bytes that they hold while they run."""
+    return [
+        result
+        for portion in portions(items, weigh)
+        for result in await in_parallel(call, portion, MANY)
+    ]
+
+
+class Downloads:
+    """Keeps the latest files, up to `kept_bytes`, for those who read ahead or read again."""
+
+    def __init__(self, store: Store, kept_bytes: int = PORTION_BYTES) -> None:
+        self._store, self._room_bytes = store, kept_bytes
+        self._kept: dict[Located, bytes] = {}
+
+    async def of(
+        self, files: Iterable[Located]
+    ) -> AsyncIterator[tuple[str, Published, bytes | None]]:
+        for portion in portions(files, lambda one: one[1].size_bytes):
+            contents = await in_parallel(self._get, portion, MANY)
+            for (key, file), data in zip(portion, contents, strict=True):
+                yield key, file, data
+
+    async def read_ahead(self, files: list[Located]) -> None:
+        """Unless they are more than a portion."""
+        if weight_of(file for _, file in files) <= PORTION_BYTES:
+            await in_parallel(self._get, files, MANY)
+
+    async def _get(self, file: Located) -> bytes | None:
+        if (data := self._kept.get(file)) is not None:
+            return data
+        data = await self._store.get(file[0])
+        if data is not None and file not in self._kept:
+            self._kept[file] = data
+            self._room_bytes -= len(data)
+            while self._room_bytes < 0:
+                self._room_bytes += len(self._kept.pop(next(iter(self._kept))))
+        return data
+
+
+def downloaded(
+    store: Store, files: Iterable[Located]
+) -> AsyncIterator[tuple[str, Published, bytes | None]]:
+    return Downloads(store, kept_bytes=0).of(files)
