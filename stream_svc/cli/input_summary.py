@@ -48,7 +48,8 @@ def report_import(
 def _conclude(read: ReadReport, rejects: int, settings: FileSettings) -> None:
     if (skipped := read.remarks.skipped) or read.remarks.extra:
         events = plural(read.events, "event")
-        say(f"The mapping made {events}, and skipped {plural(skipped, 'record')}.")
+        of_a_mapping = f"The mapping made {events}, and skipped {plural(skipped, 'record')}."
+        say(of_a_mapping if settings.mapping else f"With snapshots expanded, there were {events}.")
     if skipped and not read.events + read.auxiliary:
         say("Warning: it made no event at all. `stream-svc preview` shows what it is given.")
     for what, count in read.remarks.passed_over.most_common(_SHOWN_REMARKS):

@@ -67,7 +67,8 @@ class RowPlanner:
             chosen.array("owner").to_pylist(),
         )
         for number, event in zip(self._all.of_event[rows].tolist(), in_turn, strict=True):
-            self._decide(self._entities[number], event)
+            if self._hear(entity := self._entities[number], event):
+                self._decide(entity, event)
 
     def lose(self, number: int, clock: int) -> None:
         """Rule 7: end it, if it is still open, at its last lifecycle event's time."""
@@ -85,23 +86,31 @@ class RowPlanner:
         heard_at[list(self._entities)] = [entity.heard_at for entity in self._entities.values()]
         return heard_at
 
-    def _decide(self, entity: Entity, event: Event) -> None:
+    def _hear(self, entity: Entity, event: Event) -> bool:
+        """End the silence before this event, and say whether it is more than a duplicate."""
         job = self._entities[entity.job]
         for silent in (job, entity):
             if event.arrival - silent.heard_at >= self._rules.lost_after:
                 self.lose(silent.number, event.arrival)
+        if event.mark and job.state in OPEN:
+            job.heard_at = event.arrival
+        is_echo = event.event_type == EventType.NONE
         window = self._rules.snapshot_window if entity.last_mark else self._rules.dedup_window
         if entity.state in ENDED and event.arrival - entity.heard_at > window:
+            if is_echo:  # it leaves no row that would store the change
+                return False
             entity.forget()
         keys = (entity.last_event_key, entity.last_usage_key) if entity.state in OPEN else ()
-        is_duplicate = event.key in keys or event.event_type == EventType.NONE
-        if event.mark or not is_duplicate:
+        is_new = not is_echo and event.key not in keys
+        if event.mark:
+            entity.heard_at = event.arrival
+        elif is_new:
             for heard in (job, entity):
-                if heard.state in OPEN or (event.mark and heard is entity):
+                if heard.state in OPEN:
                     heard.heard_at = event.arrival
-        if is_duplicate:
-            return
+        return is_new
 
+    def _decide(self, entity: Entity, event: Event) -> None:
         if event.mark:
             self._take_snapshot(entity, event)
         elif event.event_type == EventType.USAGE:

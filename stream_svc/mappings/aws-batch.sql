@@ -1,9 +1,10 @@
 -- AWS Batch: EventBridge's "Batch Job State Change" events, or the output of describe-jobs.
 WITH details AS (
-    SELECT unnest(if(json_exists(value, 'jobs'), value->'$.jobs[*]', [coalesce(value->'detail', value)])) AS d
+    SELECT value->>'time' AS sent_at, value->>'account' AS aws_account,
+           unnest(if(json_exists(value, 'jobs'), value->'$.jobs[*]', [coalesce(value->'detail', value)])) AS d
     WHERE coalesce(value->>'detail-type', 'Batch Job State Change') = 'Batch Job State Change'
 ), jobs AS (
-    SELECT d, d->>'status' AS status, status IN ('SUCCEEDED', 'FAILED') AS has_ended,
+    SELECT *, d->>'status' AS status, status IN ('SUCCEEDED', 'FAILED') AS has_ended,
            d->'$.attempts[*]' AS attempts, (d->>'$.nodeProperties.numNodes')::INT AS nodes,
            -- A multi-node job has a container for each range of nodes, such as 0:3, 4: or 5.
            [{container: r->'container', ends: string_split(r->>'targetNodes', ':')}
@@ -43,12 +44,12 @@ WITH details AS (
 )
 SELECT if(is_past, as_time(attempt->>'stoppedAt'),
           -- An event's own time is cut to the second.
-          list_max([as_time(value->>'time'), as_time(d->>'createdAt'), as_time(d->>'startedAt'),
+          list_max([as_time(sent_at), as_time(d->>'createdAt'), as_time(d->>'startedAt'),
                     as_time(d->>'stoppedAt'), as_time(attempts[-1]->>'stoppedAt')])) AS time,
        d->>'jobId' AS job_id, state, as_time(d->>'createdAt') AS submitted_at,
        as_time(attempt->>'startedAt') AS started_at, as_time(attempt->>'stoppedAt') AS ended_at,
        d->>'jobName' AS name, split_part(d->>'jobQueue', '/', -1) AS queue,
-       coalesce(value->>'account', nullif(split_part(d->>'jobArn', ':', 5), '')) AS account,
+       coalesce(aws_account, nullif(split_part(d->>'jobArn', ':', 5), '')) AS account,
        d->>'shareIdentifier' AS owner,
        if((d->>'$.arrayProperties.index') IS NULL, NULL, split_part(d->>'jobId', ':', 1)) AS job_set,
        sizes[1] AS cpu, ceil(sizes[2]) AS memory_bytes, sizes[3] AS gpu, nodes AS num_nodes,

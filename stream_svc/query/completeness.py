@@ -71,6 +71,10 @@ def completeness_of(scope: Scope) -> Completeness:
     silences = silent_days(scope)
     overdue = scope.rows(f"""
         SELECT count(*) AS jobs, min(job_id) AS job_id {past_their_limit(scope)}""")[0]
+    twice = scope.rows(f"""
+        SELECT count(*) AS jobs FROM {scope.ended("jobs")}
+        WHERE cpu_hours > 0 AND (cluster, account || '/' || name) IN (
+            SELECT (cluster, job_set) FROM {scope.ended("jobs")} WHERE job_set LIKE '%/%')""")[0]
     is_often = are_often_lost(runs["lost"] - jobs["lost"], jobs["runs"])
     advice = f" Here {OFTEN_LOST}." * is_often
     checks = [
@@ -102,6 +106,11 @@ def completeness_of(scope: Scope) -> Completeness:
             "Jobs that succeeded with no start",
             jobs["unstarted"],
             "Their hours and waits are unknown.",
+        ),
+        Check(
+            "Jobs counted along with their Pods",
+            twice["jobs"],
+            "Their hours are counted twice. Send either Kubernetes Jobs or Pods.",
         ),
         Check("Runs with no CPU count", runs["without_cpu"], "They add no CPU hours."),
         Check("Late events", late["events"], "They came too late to change their job's state."),

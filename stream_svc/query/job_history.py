@@ -9,7 +9,7 @@ from stream_svc.query.scope import is_among
 
 _ENDINGS = ("succeeded", "failed", "cancelled")
 _OF_AN_EVENT = """time, event, state, previous_event, late, run_index, node, hosts, worker, reason,
-    exit_code, cpu_seconds_used, memory_used_bytes, gflops"""
+    exit_code, cpu_seconds_used, memory_used_bytes, gflops, from_snapshot"""
 _OF_A_RUN = """run_index, outcome, reason, exit_code, node, hosts, worker, leased_at, started_at,
     ended_at, run_seconds, suspended_seconds, cpu_hours, gpu_hours, cpu_seconds_used,
     peak_memory_bytes"""

@@ -80,6 +80,7 @@ def stays(one: History, now: datetime) -> list[tuple[str, float]]:
     for before, after in pairwise(moves):
         on_a_node = before["state"] in ("running", "suspended")
         is_lost = on_a_node and after["event"] in ("leased", "starting", "running")
+        is_lost = is_lost and not after["from_snapshot"]
         found.append(("unknown" if is_lost else before["state"], _between(before, after)))
     if one.job["state"] == "running" and found:
         # Past its time limit, nothing says that it still runs.

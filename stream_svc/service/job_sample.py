@@ -66,7 +66,9 @@ class JobSample(Tracker):
     def observe(self, result: BatchResult, wall: int) -> dict[str, pa.RecordBatch]:
         """Usage of a job that is not here leaves nothing in the state, so it is noted now."""
         events = result.rows[EVENTS.name]
-        if len(rows := np.flatnonzero(~events["state"].is_set)[-_SAMPLED_STRAYS:]):
+        # One that sizes its job, as a Pod does its Job, is for a job that may never be sent.
+        is_stray = ~events["state"].is_set & ~events["cpu"].is_set
+        if len(rows := np.flatnonzero(is_stray)[-_SAMPLED_STRAYS:]):
             strays = events.select(("cluster", "job_id", "time")).take(rows)
             keys, times = job_keys(strays.as_batch()).tolist(), strays["time"].tolist()
             latest = {

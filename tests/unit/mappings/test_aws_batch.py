@@ -7,7 +7,8 @@ import pytest
 from botocore.validate import ParamValidator
 
 from tests.support.events import T0
-from tests.unit.mappings.support import applied, columns
+from tests.support.mappings import decoded
+from tests.unit.mappings.support import applied, columns, shipped
 
 ARN = "arn:aws:batch:eu-west-1:111122223333"
 DETAIL = botocore.session.Session().get_service_model("batch").shape_for("JobDetail")
@@ -102,3 +103,9 @@ def test_each_kind_of_job_is_sized_and_counted_once(fields, hours):
 def test_a_job_that_is_cancelled_in_the_queue_never_ran():
     driver = applied("aws-batch", [change(5, "FAILED", isCancelled=True, stoppedAt=ms(5))])
     assert columns(driver, "jobs", "state", "num_runs") == [("cancelled", 0)]
+
+
+def test_a_long_list_of_jobs_fits_in_memory():
+    jobs = [detail("SUCCEEDED", **DONE, jobId=str(number)) for number in range(1500)]
+    found = decoded(shipped("aws-batch"), [{"jobs": jobs}])
+    assert (len(found.events["job_id"].unique()), found.rejects) == (len(jobs), {})
