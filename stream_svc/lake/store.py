@@ -39,6 +39,9 @@ class Store:
     async def get(self, key: str) -> bytes | None:
         return await self._retry(lambda: self._backend.get(key))
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes | None:
+        return await self._retry(lambda: self._backend.get_part(key, start, length))
+
     async def create(self, key: str, data: bytes) -> bool:
         """Write if absent. True if the key then has these bytes, and False if it has others."""
 

@@ -21,6 +21,7 @@ from stream_svc.lake.folder_audit import (
     present_folders,
 )
 from stream_svc.lake.format import Intent, Merged, Published
+from stream_svc.lake.id_filters import FilterUpkeep, stored_filters
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.merging import FolderDraft, by_incarnation, remove_sources, rows_in, whole
 from stream_svc.lake.rewrite_log import commit_merges, finish_interrupted
@@ -76,19 +77,24 @@ class Compaction:
         committed = await auditor.committed_folders()
         folders = sorted(one for one in committed | present if one[1] in TABLES)
         advance = progress(len(folders))
+        filters = FilterUpkeep(self._store, commits, await stored_filters(self._store))
         async for some in surveys(auditor, folders):
             await self._merge_together([one for one in some if not one.damages])
-            spent = []
+            spent, settled = [], []
             for survey in some:
                 intents = {}
                 for folder in survey.folders:
                     try:
-                        intents[folder] = await self._compact(survey, folder)
+                        audit = await self._compact(survey, folder)
+                        intents[folder] = audit.intent
+                        settled += [] if self._too_young(audit) else [audit]
                     except HaltError as error:
                         self._done.left_alone[folder] = str(error)
                     advance(1)
                 spent.append(_spent_manifests(survey.auditor, intents))
             await in_parallel(self._store.delete, filter(None, spent), MANY)
+            await in_portions(filters.cover, settled, lambda one: weight_of(one.files.values()))
+        await filters.remove_others()
         with suppress(HaltError):  # to remove what killed compactions staged and never committed
             self._done.finished += await finish_interrupted(self._store)
         return self._done
@@ -119,24 +125,27 @@ class Compaction:
                 await self._commit(merges)
         await in_parallel(lambda plan: audit_again(plan[0], plan[1].folder), plans, MANY)
 
-    async def _compact(self, survey: DateSurvey, folder: str) -> Intent:
+    async def _compact(self, survey: DateSurvey, folder: str) -> FolderAudit:
         if survey.damages:  # without the checksums, a damaged file would be merged unnoticed
             raise HaltError(survey.damages[0].text)
         auditor, audit = survey.auditor, await survey.audit(folder)
         while True:
             try:
                 if not await self._step(audit):
-                    self._done.too_young += sum(
-                        not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
-                        for file in audit.files.values()
-                    )
-                    return audit.intent
+                    self._done.too_young += self._too_young(audit)
+                    return audit
             except FencedError:
                 pass
             except HaltError:
                 if audit.agrees_with(await auditor.audit(folder)):
                     raise
             audit = await auditor.audit(folder)
+
+    def _too_young(self, audit: FolderAudit) -> int:
+        return sum(
+            not isinstance(file, Merged) and (file.written_at or 0) > self._written_by
+            for file in audit.files.values()
+        )
 
     async def _step(self, audit: FolderAudit) -> bool:
         """Do one thing to the folder. False if there is nothing to do."""

@@ -28,6 +28,7 @@ TABLE_NAMES = (*TABLES, "open_jobs")
 
 _ATTEMPTS = 5
 _BYTES_PER_THREAD = 128 * 2**20
+_MOST_CACHED_FOOTERS = 1500  # each takes about 80 KB, which DuckDB's memory limit does not count
 _OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Python exception.*)?$")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
@@ -55,6 +56,7 @@ class Database:
         self._root = native_root(url)
         self._attached: set[str] = set()
         self._view = "VIEW"
+        self._native_files: set[TableFile] = set()
         self._shared = Shared()
         self.is_sealed = False
         self.prepared: dict[str, Any] = {}
@@ -74,6 +76,11 @@ class Database:
         other._attached, other._view, other._shared = set(), "TEMP VIEW", shared
         other.prepared = {}
         return other
+
+    @property
+    def has_a_copy(self) -> bool:
+        """Whether a server keeps the rows of `jobs` at hand."""
+        return self._shared.copied is not Shared().copied
 
     def attach(self, names: Iterable[str]) -> None:
         for name in names:
@@ -117,6 +124,10 @@ class Database:
         if not files:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
+            if len(self._native_files) <= _MOST_CACHED_FOOTERS:
+                self._native_files.update(files)
+                if len(self._native_files) > _MOST_CACHED_FOOTERS:
+                    self.connection.execute("SET GLOBAL parquet_metadata_cache = false")
             scan = native_scan(self.connection, self._root, table, files)
             self.connection.execute(f"CREATE {self._view} {name} AS {scan}")
         else:

@@ -47,10 +47,11 @@ def histories(
         if not clusters or job["cluster"] in clusters
     ]
     jobs = [job for job in unended if job["job_id"] == job_id]
-    jobs += _ended(database, f"job_id = $id AND {in_cluster}", values)
+    dates = None if database.has_a_copy else database.snapshot.dates_that_may_have(job_id)
+    jobs += _ended(database, dates, f"job_id = $id AND {in_cluster}", values)
     if not jobs:
         jobs = [job for job in unended if (job["labels"] or {}).get("display_id") == job_id]
-        jobs += _ended(database, f"labels['display_id'] = $id AND {in_cluster}", values)
+        jobs += _ended(database, dates, f"labels['display_id'] = $id AND {in_cluster}", values)
     if not jobs:
         jobs = database.rows(
             f"""SELECT cluster, job_id, NULL AS state, min(time) AS first_at,
@@ -65,10 +66,16 @@ def histories(
     return found
 
 
-def _ended(database: Database, condition: str, values: dict[str, str]) -> list[Row]:
+def _ended(
+    database: Database, days: set[str] | None, condition: str, values: dict[str, str]
+) -> list[Row]:
     # Two steps, so that the wide rows are read from the days that have them and no others.
-    found = database.rows(f"SELECT DISTINCT date FROM jobs WHERE {condition}", **values)
-    days = {str(row["date"]) for row in found}
+    select, where = "SELECT DISTINCT date::TEXT AS date", f"WHERE {condition}"
+    if days is None:
+        days = {row["date"] for row in database.rows(f"{select} FROM jobs {where}", **values)}
+    elif len(days) > 1:
+        found = database.rows_on("jobs", days.__contains__, f"{select} FROM part {where}", **values)
+        days = {row["date"] for row in found}
     sql = f"SELECT * EXCLUDE date FROM part WHERE {condition}"
     return database.rows_on("jobs", days.__contains__, sql, **values)
 

@@ -17,10 +17,11 @@ from stream_svc.engine.waits import Waits
 from stream_svc.errors import FencedError, ServiceError, UnavailableError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.id_filters import dates_that_may_have
 from stream_svc.lake.listing import TableFile, newest_commits, table_files
 from stream_svc.lake.opening import open_existing_lake
 from stream_svc.lake.rewrite_log import newest_correction
-from stream_svc.lake.store import Store, in_parallel
+from stream_svc.lake.store import MANY, Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
 from stream_svc.model.tables import added_last
@@ -96,6 +97,11 @@ class Snapshot:
     def dates(self, table: str) -> list[str]:
         return sorted({file.date for file in self.files(table)})
 
+    def dates_that_may_have(self, job_id: str) -> set[str]:
+        """No other date of `jobs` has it as an id or a display id."""
+        files = self.files("jobs")
+        return self._wait(dates_that_may_have(self._store, job_id, files, self.commits))
+
     def horizon(self, table: str) -> date:
         """The first date that `expire` has kept."""
         return date.fromisoformat(self._correction.horizons.get(table, "1970-01-01"))
@@ -138,10 +144,12 @@ class Snapshot:
 
         async def read(stream: str) -> _JobState:
             reader = StreamReader(self._store, stream, commit := self.commits[stream])
-            files = await in_parallel(reader.read, reader.files("jobs"))
+            files = await in_parallel(reader.read, reader.files("jobs"), 4)
             return _JobState(files, amendments.waiting_for(stream, commit.corrections))
 
-        return dict(zip(self.commits, await in_parallel(read, self.commits), strict=True))
+        return dict(
+            zip(self.commits, await in_parallel(read, self.commits, MANY // 4), strict=True)
+        )
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         """On another thread, since a notebook's own has an event loop already."""

@@ -34,6 +34,9 @@ class MemoryStore:
     async def get(self, key):
         return await self._call("get", key, lambda: self.objects.get(key))
 
+    async def get_part(self, key, start, length):
+        return (data := await self.get(key)) and data[start : start + length]
+
     def __getattr__(self, name):
         return getattr(Store(self, lambda _: None, patience_seconds=0), name)
 

@@ -39,6 +39,7 @@ class FakeS3:
         self._delay_seconds, self._port = delay_seconds, free_port()
         self.variables = dummy_aws(f"http://127.0.0.1:{self._port}")
         self.objects, self._sorted, self.calls = {}, [], Counter()
+        self.bytes_read = Counter()  # by key
         self.intercept, self.has_put_if_absent = lambda call, key: None, True
 
     def new_lake(self):
@@ -79,6 +80,8 @@ class FakeS3:
     def _get(self, request, key, _):
         if (data := self.objects.get(key)) is None:
             return error(404, "NoSuchKey")
+        if request.method == "GET":
+            self.bytes_read[key] += len(range(len(data))[request.http_range])
         if "Range" in request.headers:
             span = range(len(data))[request.http_range]
             where = {"Content-Range": f"bytes {span[0]}-{span[-1]}/{len(data)}"}

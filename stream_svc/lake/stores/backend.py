@@ -14,6 +14,9 @@ class Backend(Protocol):
     async def get(self, key: str) -> bytes | None:
         """None only if the store said that there is no such object."""
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes | None:
+        """None as for `get`."""
+
     async def size(self, key: str) -> int | None:
         """None as for `get`."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
@@ -18,9 +19,16 @@ class Bucket:
         self._bucket = client_at(url)
 
     async def get(self, key: str) -> bytes | None:
+        return await self._get(key, {})
+
+    async def get_part(self, key: str, start: int, length: int) -> bytes | None:
+        return await self._get(key, {"range": (start, start + length)})
+
+    async def _get(self, key: str, options: Any) -> bytes | None:
         with _as_unavailable():
             try:
-                return bytes(await (await self._bucket.get_async(key)).bytes_async())
+                answer = await self._bucket.get_async(key, options=options)
+                return bytes(await answer.bytes_async())
             except FileNotFoundError as error:
                 if not says_no_such_object(error):
                     raise

@@ -26,6 +26,13 @@ class LocalDirectory:
     async def get(self, key: str) -> bytes | None:
         return await self._call(lambda: self._read(key, Path.read_bytes))
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes | None:
+        def read(path: Path) -> bytes:
+            with path.open("rb", buffering=0) as file:
+                return os.pread(file.fileno(), length, start)
+
+        return await self._call(lambda: self._read(key, read))
+
     async def size(self, key: str) -> int | None:
         return await self._call(lambda: self._read(key, lambda path: path.stat().st_size))
 
