@@ -35,7 +35,7 @@ COPIED_JOBS = 10_000
 OWNERS, ACCOUNTS, NODES_A_QUEUE, ARRAY_SIZE = 600, 80, 500, 100
 PARTITIONS = 2
 _DAY = 86_400_000_000
-_START = round(datetime.combine(FIRST_DAY, time(), UTC).timestamp() * 1e6)
+START = round(datetime.combine(FIRST_DAY, time(), UTC).timestamp() * 1e6)
 
 
 def display_id(job_id: int) -> str:
@@ -48,10 +48,10 @@ def sample(step: int) -> list[dict]:
     rng, places, events, ended = random.Random(1), {}, [], 0
     # Simulated at a rate at which few later jobs begin before these end, then moved together.
     submitted = {}
-    for event in simulate(1, _START, jobs_per_hour=60, first_id=0):
+    for event in simulate(1, START, jobs_per_hour=60, first_id=0):
         if (number := int(event["job_id"])) >= COPIED_JOBS:
             continue
-        shift = submitted.setdefault(number, event["time"] - _START - number * step // COPIED_JOBS)
+        shift = submitted.setdefault(number, event["time"] - START - number * step // COPIED_JOBS)
         event["time"] -= shift
         if "owner" in event:
             owner = int(OWNERS * rng.random() ** 3)
@@ -106,7 +106,7 @@ async def write_partition(
     writer = StreamWriter(Store(LocalDirectory(lake), print), kafka_stream("jobs", partition, 1))
     await writer.claim()
     # Each table is in order of time, so a copy's rows of one day are one slice of it.
-    times = {name: TABLES[name].micros(rows) - _START for name, rows in tables.items()}
+    times = {name: TABLES[name].micros(rows) - START for name, rows in tables.items()}
     for day in range(partition, (times["events"][-1] + copies * step) // _DAY + 1, PARTITIONS):
         rows = {name: [] for name in tables}
         for name, copy in product(tables, range(min(copies, (day + 1) * _DAY // step + 1))):
@@ -115,7 +115,7 @@ async def write_partition(
                 alone = pa.concat_batches([tables[name][begin:end]])  # its lists start at 0
                 rows[name].append(copy_of(alone, copy, step))
         count = sum(map(len, rows["events"]))
-        records, no_state = Counter(read=count, accepted=count), Checkpoint(_START, (), (), ())
+        records, no_state = Counter(read=count, accepted=count), Checkpoint(START, (), (), ())
         await writer.write(Flush(rows, records, no_state, True, SourcePosition(), {}))
 
 
@@ -132,7 +132,7 @@ async def build(lake: Path, jobs: int, days: int) -> None:
                 tables[name] = rows.combine_chunks().to_batches()[0]
     unfinished = [
         event | {"time": event["time"] + (copies - 1) * step, "job_id": f"open-{event['job_id']}"}
-        for event in takewhile(lambda event: event["time"] < _START + step, events)
+        for event in takewhile(lambda event: event["time"] < START + step, events)
     ]
     draft = lake.with_name(f"{lake.name}.draft")
     ingest(unfinished, draft)

@@ -1,26 +1,29 @@
-"""One schedule: writers, compactions, a reader and verify at once, and what must then hold."""
+"""One schedule: writers, rewrites, readers and verify at once, and what must then hold."""
 
 import asyncio
 from unittest.mock import patch
 
+from stream_svc.corrections import changes
+from stream_svc.corrections.attempts import correct
 from stream_svc.errors import FencedError
 from stream_svc.lake import commit_log, writer
+from stream_svc.lake import format as fmt
 from stream_svc.lake.findings import FindingKind
-from stream_svc.lake.listing import newest_commits
-from stream_svc.lake.rewrite_log import finish_interrupted
+from stream_svc.lake.listing import newest_commits, table_files
+from stream_svc.lake.rewrite_log import finish_interrupted, newest_correction
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
 from stream_svc.model.tables import REJECTS
 from tests.simulation.clock import run_in_simulated_time
+from tests.simulation.corrections import RECORDS, Plan, globbed, rows_in, rows_of
 from tests.simulation.world import Connection, World
 from tests.support.maintenance import compact, verify
 from tests.support.memory_store import MemoryStore
-from tests.support.toy_stream import expected_rows, follow, globbed, rows_of
+from tests.support.toy_stream import follow
 
-RECORDS = (12, 4)
-"""By partition. The second is soon quiet, so its newest commit's files get merged."""
-EXPECTED = [row for number, count in enumerate(RECORDS) for row in expected_rows(number, count)]
 _MOST_PROCESSES = 25
+_CORRECTED_SHARE = 0.6
+_TWO_PIECES_BYTES = 2**16
 
 
 def run_schedule(seed, forced=None):
@@ -30,20 +33,27 @@ def run_schedule(seed, forced=None):
     with (
         patch.multiple(commit_log, COMMITS_KEPT=2, FILES_PER_MANIFEST=3),
         patch.object(writer, "_CLEAN_EVERY_COMMITS", 2),
+        patch.object(changes, "_FILE_BYTES", world.rng.choice([_TWO_PIECES_BYTES, 2**30])),
     ):
-        run_in_simulated_time(Schedule(world).run(), seed)
+        run_in_simulated_time(Schedule(world, is_forced=bool(forced)).run(), seed)
     return world
 
 
 class Schedule:
-    def __init__(self, world):
+    def __init__(self, world, is_forced):
         self._world, self._rng, self._processes = world, world.rng, []
+        self._is_corrected = is_forced or self._rng.random() < _CORRECTED_SHARE
 
     async def run(self):
         world = self._world
         for partition in range(len(RECORDS)):
             self._start(lambda store, p=partition: self._write(store, p), delay=0)
-        for role in (self._compact, self._compact, finish_interrupted, self._read, self._verify):
+        roles = [self._compact, finish_interrupted, self._query, self._verify]
+        if self._is_corrected:
+            roles += [self._correct, self._correct]
+        else:
+            roles += [self._compact, self._read]
+        for role in roles:
             self._start(role, delay=self._rng.uniform(0.1, 1.5 + 20 * world.fault_rate))
         while running := [task for task in self._processes + world.in_flight if not task.done()]:
             await asyncio.wait(running)
@@ -88,29 +98,95 @@ class Schedule:
         done = await compact(store, older_than, memory)
         assert not done.left_alone, done.left_alone
 
+    async def _correct(self, store):
+        plans, numbers = self._world.plans, []
+        work_out = plans.expire if self._rng.random() < 0.2 else plans.remove_and_move
+
+        async def plan(changes):
+            numbers.append(await work_out(changes))
+
+        try:
+            await correct(store, plan)
+            due = numbers[-1:]
+        except FencedError:
+            due = []
+            self._world.tally["given up"] += 1
+        assert [n for n in plans.committed() if n in numbers] == due, "a corrector was misled"
+
     async def _read(self, store):
+        """As the commands do that compare with the lake. It is exact only between corrections."""
         commits = await newest_commits(MemoryStore(self._world.objects))
         batches = read_rows(store, REJECTS, REJECTS.schema.names, lambda _: True)
-        rows = sorted([row async for batch in batches for row in rows_of(batch)])
-        assert len(rows) == len(set(rows)), "the reader has a row twice"
-        for stream, commit in commits.items():
-            partition = int(stream.split("-p")[1][0])
-            committed = expected_rows(partition, commit.records.get("rejected", 0))
-            assert set(committed) <= set(rows), "the reader lacks a committed row"
+        self._check([row async for batch in batches for row in rows_of(batch)], commits, ())
+
+    async def _query(self, store):
+        """Again and again while corrections are under way, since each takes only a moment."""
+        for _ in range(1 + 3 * self._is_corrected):
+            while not await self._read_a_snapshot(store):
+                self._world.tally["moved"] += 1
+            await asyncio.sleep(self._rng.uniform(0, 0.5 + 10 * self._world.fault_rate))
+
+    async def _read_a_snapshot(self, store):
+        """The calls of query/snapshot.py, whose threads cannot run in simulated time."""
+        correction = await newest_correction(store)
+        commits = await newest_commits(store)
+
+        async def keys():
+            files = await table_files(
+                store, REJECTS.name, commits=commits, pending=correction.intents
+            )
+            if (await newest_correction(store, correction)).seq != correction.seq:
+                return None
+            origins = {file.key: fmt.origin_of(file.key) for file in files}
+            return [
+                k for k, (s, seq) in origins.items() if s not in commits or seq <= commits[s].seq
+            ]
+
+        if (listed := await keys()) is None:
+            return False
+        if None in (contents := [await store.get(key) for key in listed]):
+            assert set(listed) - set(await keys() or ()), "a file is missing, and has not moved"
+            return False
+        self._check([row for data in contents for row in rows_in(data)], commits, correction.undone)
+        self._world.tally["read mid-correction"] += bool(correction.intents)
+        return True
+
+    def _check(self, rows, commits, corrections):
+        allowed, required = self._world.plans.outcome(corrections)
+        counts = {
+            fmt.kafka_partition(s)[1]: c.records.get("rejected", 0) for s, c in commits.items()
+        }
+        due = {row for row in required if row.offset < counts.get(row.partition, 0)}
+        assert len(rows) == len({row[:2] for row in rows}), "the reader has a row twice"
+        assert allowed.issuperset(rows), "the reader has a row of another moment"
+        assert due.issubset(rows), "the reader lacks a committed row"
 
     async def _verify(self, store):
         verdict = await verify(store)
         assert verdict.counts.keys() <= {FindingKind.UNFINISHED}, verdict.findings
 
     async def _in_the_end(self, store):
-        """With no more faults, a replica alone must make the glob exact."""
+        """With no more faults, a replica and a finisher must make the glob exact."""
+        plans, tally = self._world.plans, self._world.tally
         for partition, count in enumerate(RECORDS):
             await follow(store, partition, count)
         await finish_interrupted(store)
-        assert globbed(store.objects) == EXPECTED, "the rows are not exact"
-        self._world.tally["merges"] = sum("/compaction/rejects/" in key for key in store.objects)
+        rows = sorted(globbed(store.objects))
+        self._check(rows, await newest_commits(store), plans.committed())
+        tally["merges"] = sum("/compaction/rejects/" in key for key in store.objects)
+        tally["corrections"] = len(plans.committed())
+
+        async def change_nothing(changes):
+            plans.sign(changes, Plan())
+
+        # Until there is a later correction, a staged file may be that of one that is at work.
+        if self._is_corrected:
+            await correct(store, change_nothing)
         await compact(store)
-        assert globbed(store.objects) == EXPECTED, "the merged rows are not exact"
-        assert len(await store.list(REJECTS.name)) == 2, "a date has more than one file"
+        assert sorted(globbed(store.objects)) == rows, "the merged rows are not exact"
+        days = {row.day for row in rows}
+        assert len(await store.list(REJECTS.name)) == len(days), "a date has more than one file"
+        parquet = [key for key, data in store.objects.items() if data.startswith(b"PAR1")]
+        assert not (staged := [key for key in parquet if key.startswith("_meta/")]), staged
         verdict = await verify(store)
         assert not verdict.findings and not verdict.without_checksum, verdict

@@ -5,8 +5,8 @@ import random
 from collections import Counter
 
 from stream_svc.errors import UnavailableError
+from tests.simulation.corrections import Plans, globbed, rows_in
 from tests.support.memory_store import MemoryStore
-from tests.support.toy_stream import globbed
 
 STOPS = ("kill before", "kill after", "freeze before", "freeze after")
 LIES = ("false success", "false conflict")
@@ -22,7 +22,7 @@ class World:
         self._kinds = self.rng.sample(FAULTS, self.rng.randint(2, len(FAULTS)))
         self.fault_rate = 0 if forced else self.rng.choice([0.02, 0.05, 0.1, 0.15])
         self.objects, self.violations, self.tally = {}, [], Counter()
-        self.in_flight = []
+        self.in_flight, self.plans = [], Plans(self.rng, self.objects)
 
     def next_fault(self):
         fault = self.rng.choice(self._kinds) if self.rng.random() < self.fault_rate else None
@@ -35,7 +35,10 @@ class World:
         """From the time of a few calls to that of a whole schedule."""
         return 10 ** self.rng.uniform(-1.5, 1.2)
 
-    def check_the_glob(self):
+    def check_the_glob(self, new_key):
+        allowed, _ = self.plans.outcome(self.plans.committed())
+        if not allowed.issuperset(rows_in(self.objects[new_key])):
+            self.violations.append("a removed row has come back")
         rows = [row[:2] for row in globbed(self.objects)]
         if len(rows) != len(set(rows)):
             self.violations.append("a glob has a row twice")
@@ -61,9 +64,10 @@ class Connection(MemoryStore):
 
     async def _call(self, call, key, effect):
         def land():
+            is_new = key not in self.objects
             result = effect()
-            if call == "copy":
-                self._world.check_the_glob()
+            if call == "copy" and result and is_new:
+                self._world.check_the_glob(key)
             return result
 
         world, fault = self._world, self._world.next_fault()
