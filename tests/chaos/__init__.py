@@ -1,1 +1,1 @@
-"""Replicas on real Kafka and MinIO, under faults, must write what an undisturbed one does."""
+"""Replicas on real Kafka and MinIO, under faults, and beside repairs, must give the oracle's rows."""

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import time
 
-from tests.chaos.traffic import PATIENCE_SECONDS
+from tests.chaos.traffic import FIRST_KEYED_DATE, PATIENCE_SECONDS
 from tests.support.commands import COMMAND, Service
 from tests.testbed.process import wait_until
 
@@ -105,18 +105,39 @@ class Cluster:
 
     def upkeep(self):
         """Kill a compaction after its first merge, run another, and verify beside that."""
-        compact = [*COMMAND, "compact", "--lake", self._lake, "--older-than", "0s"]
-        before = self._intents()
-        with subprocess.Popen(compact, stdout=subprocess.DEVNULL) as doomed:
-            while doomed.poll() is None and self._intents() == before:
-                time.sleep(0.01)
-            doomed.kill()
-        with subprocess.Popen(compact, stdout=subprocess.PIPE, text=True) as second:
-            command("verify", "--lake", self._lake, "--publish-wait", PATIENCE_SECONDS)
-            output, _ = second.communicate()
-        assert second.returncode == 0, output
+        compact = ["compact", "--older-than", "0s"]
+        self._kill_after_rewrites(1, *compact)
+        self._beside_a_verify(*compact)
 
-    def _intents(self):
-        """As MinIO has them on its disk, which is quick enough to catch a merge halfway."""
+    def correction(self):
+        """Kill a repair once it has committed and `maintain` further on, and then run that."""
+        maintain = ["maintain", "--older-than", "0s", "--publish-wait", PATIENCE_SECONDS]
+        self._kill_after_rewrites(1, "repair")
+        self._kill_after_rewrites(self._rng.randint(1, 3), *maintain)
+        self._beside_a_verify(*maintain)
+
+    def _kill_after_rewrites(self, count, *arguments):
+        due = self._rewrites() + count
+        with self._started(*arguments) as doomed:
+            while doomed.poll() is None and self._rewrites() < due:
+                time.sleep(0.01)
+            time.sleep(self._rng.uniform(0, 0.1))
+            doomed.kill()
+            assert doomed.wait() in (0, -signal.SIGKILL), doomed.stdout.read()
+
+    def _beside_a_verify(self, *arguments):
+        """Of the keyed jobs alone, since the others are wrong again at once."""
+        patience = ["--publish-wait", PATIENCE_SECONDS]
+        with self._started(*arguments) as other:
+            command("verify", "--lake", self._lake, "--from", FIRST_KEYED_DATE, *patience)
+            output, _ = other.communicate()
+        assert other.returncode == 0, output
+
+    def _started(self, *arguments):
+        whole = [*COMMAND, *map(str, arguments), "--lake", self._lake]
+        return subprocess.Popen(whole, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def _rewrites(self):
+        """As MinIO has them on its disk, which is quick enough to catch one halfway."""
         folder = self._minio.log_path.parent / "data" / self._lake.removeprefix("s3://")
-        return len(list(folder.glob("_meta/compaction/*/date=*/*.json")))
+        return len(list(folder.glob("_meta/rewrites/*.json")))

@@ -1,5 +1,6 @@
-"""One chaos run, and the comparison of its lake with that of an undisturbed run."""
+"""One chaos run, and the comparison of its lake with the oracle."""
 
+import json
 import random
 import signal
 import time
@@ -8,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-import duckdb
-
-from stream_svc.model.tables import TABLES
+from stream_svc.lake import format as fmt
 from tests.chaos.cluster import Cluster, Replica, command
-from tests.chaos.traffic import Traffic
+from tests.chaos.traffic import FIRST_KEYED_DATE, Traffic
+from tests.support.oracle import Oracle
+from tests.support.rows import JOB_TABLES, SOURCE, lake_rows
 
 # Each kind comes once among the first six.
 _MIX = [*Cluster.FAULTS, *["kill", "freeze", "abort"] * 4, "kill", "store_outage"]
@@ -44,15 +45,17 @@ def chaos_run(kafka, minio, folder, size, say=print, is_enough=lambda: False):
         for replica in replicas:
             replica.end(signal.SIGTERM)
     say(f"Faults: {dict(faults)}. Writers fenced: {sum(one.fenced for one in replicas)}.")
-    say(f"Sent {traffic.events:,} events, {traffic.repeats:,} repeats and {traffic.junk:,} junk.")
+    say(
+        f"Sent {len(traffic.sent):,} events, {traffic.repeats:,} repeats and {traffic.junk:,} junk."
+    )
 
     source = ["--brokers", kafka.address, "--topic", topic, "--http", "127.0.0.1:0"]
-    for target in (lake, folder / "undisturbed"):
-        command("run", *source, "--lake", target, "--exit-when-idle", "1s")
+    command("run", *source, "--lake", lake, "--exit-when-idle", "1s")
+    say(command("repair", "--lake", lake))
     say(command("verify", "--lake", lake))
-    rows = _equal_rows(minio.download(lake, folder / "disturbed"), folder / "undisturbed")
-    assert (rows["events"], rows.get("rejects", 0)) == (traffic.events, traffic.junk)
-    say(f"Every table equals the undisturbed run's: {rows}.")
+    copy = minio.download(lake, folder / "lake")
+    assert max(_corrected_dates(copy)) < FIRST_KEYED_DATE, "a repair has hidden a replica's fault"
+    say(f"Every table equals the oracle's: {_check_rows(copy, traffic)}.")
 
 
 def _plan(count, rng):
@@ -62,7 +65,14 @@ def _plan(count, rng):
     steps = []
     for start in range(0, count, _FAULTS_PER_UPKEEP):
         some = faults[start : start + _FAULTS_PER_UPKEEP]
-        steps += [*some[: len(some) // 2], "upkeep", *some[len(some) // 2 :]]
+        third = len(some) // 3
+        steps += [
+            *some[:third],
+            "upkeep",
+            *some[third : 2 * third],
+            "correction",
+            *some[2 * third :],
+        ]
     return [(step, rng.uniform(0.2, 0.9) * _SENDING_SECONDS) for step in steps]
 
 
@@ -79,7 +89,7 @@ def _disturb(cluster, traffic, plan, size, say, is_enough):
                 time.sleep(delay)
                 getattr(cluster, step)()
                 done[step] += 1
-                took = f"{time.monotonic() - began:.0f} s, {traffic.events:,} events so far"
+                took = f"{time.monotonic() - began:.0f} s, {len(traffic.sent):,} events so far"
                 say(f"{number + 1}/{len(plan)} {step}: {took}")
     for sending in sendings:
         sending.result()
@@ -87,15 +97,30 @@ def _disturb(cluster, traffic, plan, size, say, is_enough):
     return done
 
 
-def _equal_rows(ours, theirs):
+def _check_rows(lake, traffic):
     """Compare plain globs, in every column, and return each table's count of rows."""
-    counts = {}
-    for table in TABLES:
-        globs = [lake / table / "date=*" / "*.parquet" for lake in (ours, theirs)]
-        if not any(any(lake.glob(f"{table}/*/*.parquet")) for lake in (ours, theirs)):
-            continue
-        for left, right in (globs, globs[::-1]):
-            extra = duckdb.sql(f"FROM '{left}' EXCEPT ALL FROM '{right}'").to_arrow_table()
-            assert not len(extra), f"{len(extra)} rows only in {left}: {extra[:3].to_pylist()}"
-        [[counts[table]]] = duckdb.sql(f"SELECT count(*) FROM '{globs[0]}'").fetchall()
-    return counts
+    oracle, counts = Oracle.of_one_arrival(traffic.sent), {}
+    for table in JOB_TABLES:
+        ours = Counter(map(_hashable, lake_rows(lake, table, SOURCE)))
+        due = Counter(map(_hashable, oracle.tables[table]))
+        extra, lacking = list(ours - due), list(due - ours)
+        assert not extra and not lacking, (table, len(extra), extra[:2], len(lacking), lacking[:2])
+        counts[table] = ours.total()
+    rejects = [(r["source_partition"], r["source_offset"]) for r in lake_rows(lake, "rejects")]
+    assert len(rejects) == len(set(rejects)) == traffic.junk
+    sql = "SELECT cluster, job_id, state FROM open_jobs"
+    found = json.loads(command("query", sql, "--lake", lake, "--output", "json"))
+    due = [(job.ids["cluster"], job.ids["job_id"], job.state) for job in oracle.open_jobs()]
+    assert sorted(tuple(row.values()) for row in found) == sorted(due)
+    return counts | {"rejects": len(rejects), "open_jobs": len(found)}
+
+
+def _hashable(value):
+    if isinstance(value, dict):
+        return tuple(sorted((name, _hashable(one)) for name, one in value.items()))
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _corrected_dates(lake):
+    intents = lake.glob("_meta/compaction/*/date=*/*.json")
+    return {fmt.date_of(str(p)) for p in intents if json.loads(p.read_bytes())["correction"]}

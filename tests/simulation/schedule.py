@@ -22,7 +22,7 @@ from tests.support.memory_store import MemoryStore
 from tests.support.toy_stream import follow
 
 _MOST_PROCESSES = 25
-_CORRECTED_SHARE = 0.6
+_CORRECTED_SHARE = 0.5
 _TWO_PIECES_BYTES = 2**16
 
 
@@ -42,22 +42,30 @@ def run_schedule(seed, forced=None):
 class Schedule:
     def __init__(self, world, is_forced):
         self._world, self._rng, self._processes = world, world.rng, []
+        self._corrections_met = 0
         self._is_corrected = is_forced or self._rng.random() < _CORRECTED_SHARE
 
     async def run(self):
         world = self._world
+        world.on_rewrite = self._meet_a_correction
         for partition in range(len(RECORDS)):
             self._start(lambda store, p=partition: self._write(store, p), delay=0)
-        roles = [self._compact, finish_interrupted, self._query, self._verify]
+        roles = [self._compact, finish_interrupted, self._verify]
         if self._is_corrected:
             roles += [self._correct, self._correct]
         else:
-            roles += [self._compact, self._read]
+            roles += [self._compact, self._rng.choice([self._read, self._query])]
         for role in roles:
             self._start(role, delay=self._rng.uniform(0.1, 1.5 + 20 * world.fault_rate))
         while running := [task for task in self._processes + world.in_flight if not task.done()]:
             await asyncio.wait(running)
         await self._guarded(self._in_the_end(MemoryStore(world.objects)))
+
+    def _meet_a_correction(self):
+        """It takes only a moment, which a reader would seldom hit by chance."""
+        if (count := len(self._world.plans.committed())) > self._corrections_met:
+            self._corrections_met = count
+            self._start(self._query, delay=10 ** self._rng.uniform(-3, -0.5))
 
     def _start(self, role, delay):
         """A process that is killed or frozen is replaced. The frozen one wakes later."""
@@ -120,11 +128,8 @@ class Schedule:
         self._check([row async for batch in batches for row in rows_of(batch)], commits, ())
 
     async def _query(self, store):
-        """Again and again while corrections are under way, since each takes only a moment."""
-        for _ in range(1 + 3 * self._is_corrected):
-            while not await self._read_a_snapshot(store):
-                self._world.tally["moved"] += 1
-            await asyncio.sleep(self._rng.uniform(0, 0.5 + 10 * self._world.fault_rate))
+        while not await self._read_a_snapshot(store):
+            self._world.tally["moved"] += 1
 
     async def _read_a_snapshot(self, store):
         """The calls of query/snapshot.py, whose threads cannot run in simulated time."""
@@ -180,7 +185,7 @@ class Schedule:
             plans.sign(changes, Plan())
 
         # Until there is a later correction, a staged file may be that of one that is at work.
-        if self._is_corrected:
+        if await store.list(fmt.MERGES_STAGED_FOLDER) and self._is_corrected:
             await correct(store, change_nothing)
         await compact(store)
         assert sorted(globbed(store.objects)) == rows, "the merged rows are not exact"

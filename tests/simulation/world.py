@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 from stream_svc.errors import UnavailableError
+from stream_svc.lake import format as fmt
 from tests.simulation.corrections import Plans, globbed, rows_in
 from tests.support.memory_store import MemoryStore
 
@@ -23,6 +24,7 @@ class World:
         self.fault_rate = 0 if forced else self.rng.choice([0.02, 0.05, 0.1, 0.15])
         self.objects, self.violations, self.tally = {}, [], Counter()
         self.in_flight, self.plans = [], Plans(self.rng, self.objects)
+        self.on_rewrite = lambda: None
 
     def next_fault(self):
         fault = self.rng.choice(self._kinds) if self.rng.random() < self.fault_rate else None
@@ -68,6 +70,8 @@ class Connection(MemoryStore):
             result = effect()
             if call == "copy" and result and is_new:
                 self._world.check_the_glob(key)
+            if call == "create" and is_new and key.startswith(fmt.REWRITES_FOLDER):
+                self._world.on_rewrite()
             return result
 
         world, fault = self._world, self._world.next_fault()

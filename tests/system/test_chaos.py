@@ -6,6 +6,6 @@ from tests.chaos.run import Size, chaos_run
 
 
 @pytest.mark.timeout(600)
-def test_every_table_equals_an_undisturbed_runs(own_kafka, minio, tmp_path):
+def test_every_table_equals_the_oracles_after_one_repair(own_kafka, minio, tmp_path):
     size = Size(replicas=2, partitions=4, events=5000, faults=6, flush_seconds=1)
     chaos_run(own_kafka, minio, tmp_path, size)
