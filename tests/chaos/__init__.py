@@ -1,1 +1,1 @@
-"""Replicas on real Kafka and MinIO, under faults, and beside repairs, must give the oracle's rows."""
+"""Replicas and repairs on real Kafka and MinIO, under faults, must give the oracle's rows."""
