@@ -7,6 +7,7 @@ Run it only on a copy: it deletes files. docs/guides/storage.md gives the order 
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,11 +29,12 @@ def trim(copy: Path) -> int:
     """Return the number of files removed."""
     if not (copy / "_meta" / "lake.json").exists():
         sys.exit(f"{copy} has no _meta/lake.json: it is not a copy of a whole lake")
-    kept = {stream.name: newest_whole_commit(copy, stream) for stream in copy.glob("_meta/*/")}
+    streams = [*copy.glob("_meta/kafka-*/"), *copy.glob("_meta/ingest/")]
+    kept = {stream.name: newest_whole_commit(copy, stream) for stream in streams}
     numbered = {
         "*/date=*/*.parquet": r"/(?P<stream>kafka-[^/]+|ingest)-(?P<seq>\d{10})\.parquet$",
         "_meta/manifests/*/*.json": r"/(?P<seq>\d{20})-(?P<stream>[^/]+)\.json$",
-        "_meta/*/commits/*.json": r"/(?P<stream>[^/]+)/commits/(?P<seq>\d{20})\.json$",
+        "_meta/*/commits/*.json": r"/(?P<stream>kafka-[^/]+|ingest)/commits/(?P<seq>\d{20})\.json$",
     }
     newer = [
         path
@@ -43,6 +45,8 @@ def trim(copy: Path) -> int:
     ]
     for path in newer:
         path.unlink()
+    # A cache, which may describe events that the copy does not have.
+    shutil.rmtree(copy / "_meta" / "index", ignore_errors=True)
     return len(newer)
 
 

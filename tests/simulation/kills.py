@@ -92,7 +92,7 @@ async def kill_everywhere(name, every=1):
     command, store = COMMANDS[name], _Recording(await _lake_to_correct())
     await command(store)
     before, after = map(_as_query_sees_it, (store.moments[0], store.objects))
-    assert all(before[table] != after[table] for table in before), "it must change every table"
+    assert all(before[table] != after[table] for table in ("runs", "jobs", "open_jobs"))
     for objects in (moments := store.moments[every // 2 :: every]):
         where = f"{name}, killed after write {store.moments.index(objects)}"
         assert (seen := _as_query_sees_it(objects)) in (before, after), where

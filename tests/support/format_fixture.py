@@ -40,6 +40,22 @@ def write_lake(kafka, topic, events, lake, release):
             child.terminate()
 
 
+def correct_lake(events, lake, release):
+    """Import a sample for a job that the stopped stream has running, so an amendment waits."""
+    held = {one["job_id"] for one in events[APPLIED:STORED]}
+    ending = {one["job_id"] for one in events[STORED:] if one["event"] == "succeeded"}
+    last = {one["job_id"]: one for one in events[:APPLIED]}
+    running = next(
+        one for id_, one in last.items() if id_ in ending - held and one["event"] == "running"
+    )
+    sample = {"cluster": "live", "job_id": running["job_id"], "time": running["time"] + 1}
+    sample |= {"event": "usage", "memory_used_bytes": 2**40}
+    for arguments in (["compact", "--older-than", "0s"], ["ingest", "-"], ["repair"]):
+        whole = [*COMMAND, *arguments, "--lake", lake]
+        subprocess.run(whole, cwd=release, check=True, input=json_lines([sample]))
+    return [sample]
+
+
 def _records_read(lake):
     newest = max(Path(lake).glob("_meta/kafka-*/commits/*.json"))
     return json.loads(newest.read_bytes())["records"]["read"]
@@ -53,6 +69,8 @@ def main(folder, release="."):
     (fixture / "events.jsonl").write_bytes(json_lines(events))
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch)) as kafka:
         write_lake(kafka, kafka.create_topic(name=fixture.name), events, fixture / "lake", release)
+    imported = correct_lake(events, fixture / "lake", release)
+    (fixture / "corrections.jsonl").write_bytes(json_lines(imported))
 
 
 if __name__ == "__main__":

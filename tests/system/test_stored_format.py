@@ -1,7 +1,8 @@
 """A lake written by each released format version resumes in this one.
 
 Never rewrite a fixture. Each holds the start of its events.jsonl twice: by `ingest`, and as the
-cluster `live` from a Kafka stream that was stopped with events held.
+cluster `live` from a Kafka stream that was stopped with events held. From format 4, the events of
+corrections.jsonl were then imported, and that stream has yet to take in their amendments.
 tests/support/format_fixture.py makes one.
 """
 
@@ -36,6 +37,8 @@ def test_it_resumes_with_its_open_jobs_held_events_and_hashes(fixture, kafka, la
     run_until_idle(kafka, topic, lake)
     # The fixture grows older, and its open jobs must not be lost for that.
     cli("ingest", "-", "--lake", lake, "--lost-after", "5000w", stdin=json_lines(events))
+    for imported in fixture.glob("corrections.jsonl"):
+        live += map(json.loads, imported.read_text().splitlines())
     assert_lake_equals(lake, Oracle.of_one_arrival(events + live), without=LATER_COLUMNS[2:])
     cli("compact", "--lake", lake, "--older-than", "0s")
     assert_lake_equals(lake, Oracle.of_one_arrival(events + live), without=LATER_COLUMNS[2:])
