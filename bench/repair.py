@@ -1,9 +1,9 @@
 """What a nightly `repair` costs on a large lake, and on one of a tenth of its days.
 
-Each lake is repaired once in full. It then gets one more day, in which the endings of 1% of the
-jobs were sent to another partition than their other events.
+Each lake is left as a repair would leave it; --full runs that repair, and a verify. It then gets
+one more day, in which 1% of the jobs' endings went to another partition than their other events.
 
-python -m bench.repair [--jobs N] [--days N] [--verify]
+python -m bench.repair [--jobs N] [--days N] [--full]
 """
 
 import argparse
@@ -19,11 +19,16 @@ import pyarrow.parquet as pq
 from bench import large_lake
 from bench.measuring import Cost, measure, print_table
 from stream_svc.codecs.checks import check_events
+from stream_svc.corrections.attempts import correct
+from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.job_index import JobIndex
+from stream_svc.corrections.recomputing import Recomputation, no_progress
 from stream_svc.demo.simulator import simulate
 from stream_svc.lake.format import SourcePosition, kafka_stream
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.lake.writer import StreamWriter
+from stream_svc.maintenance.repair import plan_repair
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import EVENT, with_source
 from stream_svc.settings.commands import IngestSettings
@@ -59,13 +64,32 @@ async def consume(lake: Path, partition: int, events: list[dict]) -> None:
     await writer.write(operator.checkpoint(position, snapshot=True, remember_bytes=2**30))
 
 
+class Skipped(Recomputation):
+    async def run(self, keys, progress=no_progress):
+        return self.done
+
+
+async def count_as_repaired(lake: Path) -> None:
+    """Its rows are the engine's, so only the index and the record of the repair are lacking."""
+
+    def plan(changes: Changes):
+        skipped = Skipped(changes, JobIndex(may_write=True), ((0, 0, 0), (0, 0, 0)))
+        return plan_repair(skipped, None, no_progress)
+
+    await correct(Store(LocalDirectory(lake), print), plan)
+
+
 def run(*arguments: object) -> Cost:
     return measure(["stream_svc", *map(str, arguments)])
 
 
-def costs(lake: Path, jobs: int, days: int, with_verify: bool) -> dict[str, Cost]:
+def costs(lake: Path, jobs: int, days: int, is_full: bool) -> dict[str, Cost]:
     measure(["bench.large_lake", str(lake), str(jobs), str(days)])
-    found = {"First repair": run("repair", "--lake", lake)}
+    found = {}
+    if is_full:
+        found["First repair"] = run("repair", "--lake", lake)
+    else:
+        asyncio.run(count_as_repaired(lake))
     # The day after the last with a submission. Only the long jobs' endings come later.
     right, astray = one_day(large_lake.START + days * 86_400_000_000, jobs // days)
     for partition, events in enumerate((right, astray)):
@@ -79,7 +103,7 @@ def costs(lake: Path, jobs: int, days: int, with_verify: bool) -> dict[str, Cost
     if len(ended) != len(astray) or ended["submitted_at"].null_count:
         raise SystemExit("the repair left jobs wrong")
     found["Repair with nothing new"] = run("repair", "--lake", lake)
-    if with_verify:
+    if is_full:
         found["Verify"] = run("verify", "--lake", lake)
     return found
 
@@ -88,12 +112,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.repair")
     parser.add_argument("--jobs", type=int, default=10_000_000)
     parser.add_argument("--days", type=int, default=360)
-    parser.add_argument("--verify", action="store_true", help="also time a verify of all of it")
+    parser.add_argument("--full", action="store_true", help="also repair and verify all of it")
     options, rows = parser.parse_args(), []
     for share in (10, 1):
         jobs, days = options.jobs // share, options.days // share
         with tempfile.TemporaryDirectory() as scratch:
-            for step, cost in costs(Path(scratch, "lake"), jobs, days, options.verify).items():
+            for step, cost in costs(Path(scratch, "lake"), jobs, days, options.full).items():
                 rows.append([f"{jobs:,}", f"{days:,}", step, str(cost)])
                 print(*rows[-1], sep="; ", flush=True)
     print_table(["Jobs", "Days", "Command", "Cost"], rows)

@@ -129,7 +129,7 @@ class Cluster:
         """Of the keyed jobs alone, since the others are wrong again at once."""
         patience = ["--publish-wait", PATIENCE_SECONDS]
         with self._started(*arguments) as other:
-            command("verify", "--lake", self._lake, "--from", FIRST_KEYED_DATE, *patience)
+            command("verify", "--lake", self._lake, "--first-date", FIRST_KEYED_DATE, *patience)
             output, _ = other.communicate()
         assert other.returncode == 0, output
 

@@ -22,6 +22,10 @@ def opened(fixture, lake):
     return Store(LocalDirectory(lake), lambda _: None, patience_seconds=0)
 
 
+def _job_of(row):
+    return row["cluster"], row["job_id"]
+
+
 def tables(lake):
     return {table: in_any_order(lake_rows(lake, table)) for table in JOB_TABLES}
 
@@ -45,7 +49,8 @@ async def test_it_can_be_repaired_erased_and_expired(fixture, lake):
 
     repaired, owner = tables(lake), job["owner"]
     await corrections.erase(store, owner)
-    kept = {t: [row for row in rows if row.get("owner") != owner] for t, rows in repaired.items()}
+    theirs = {_job_of(row) for row in repaired["events"] if row.get("owner") == owner}
+    kept = {t: [row for row in rows if _job_of(row) not in theirs] for t, rows in repaired.items()}
     assert tables(lake) == kept
     assert owner not in json.dumps(await open_rows(store))
     assert not await findings(store)
