@@ -21,7 +21,7 @@ from stream_svc.lake.opening import (
     patient_store,
     reporting_an_outage,
 )
-from stream_svc.lake.rewrite_log import newest_correction
+from stream_svc.lake.rewrite_log import finish_interrupted, newest_correction
 from stream_svc.lake.store import Store
 from stream_svc.logs import log
 from stream_svc.maintenance.compact import Compacted, Compaction
@@ -170,5 +170,6 @@ async def erase(
 
     async with _opened(settings, to_write=True) as store:
         erased = await correct(store, plan, confirm=confirm)
+        await finish_interrupted(store)  # what killed commands had staged may have the names
         await amend_idle_streams(store)
     return erased

@@ -43,7 +43,8 @@ async def test_a_backup_keeps_amendments_and_imports(store, lake, tmp_path):
     shutil.copytree(lake, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_meta"))
     assert trimmed(copy).returncode == 0
     assert list(lake.glob("_meta/index/*")) and not list(copy.glob("_meta/index/*"))
-    assert not await findings(restored := store_at(copy))
+    restored = store_at(copy)
+    assert not await findings(restored)
 
     await corrections.consume(restored, 1, job("2")[2:])
     assert billed(copy) == [("1", 1), ("2", 1)]
