@@ -6,6 +6,7 @@ A command that is killed leaves what the store had at that moment, so one run gi
 import asyncio
 import io
 from collections import Counter
+from functools import cache
 from unittest.mock import patch
 
 import pyarrow.parquet as pq
@@ -68,9 +69,13 @@ class _Recording(MemoryStore):
             self.moments.append(dict(self.objects))
 
 
+@cache
+def _rows_in(data):
+    return list(map(str, plain_rows(pq.ParquetFile(io.BytesIO(data)).read(use_threads=False))))
+
+
 def _rows(objects, keys):
-    tables = (pq.ParquetFile(io.BytesIO(objects[key])).read() for key in keys)
-    return Counter(str(row) for table in tables for row in plain_rows(table))
+    return Counter(row for key in keys for row in _rows_in(objects[key]))
 
 
 def _as_query_sees_it(objects):
