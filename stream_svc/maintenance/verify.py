@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -114,11 +114,11 @@ class Verification:
             report.streams += [audit] if audit.commit.seq else []
             report.add(audit.findings)
         commits = {audit.stream: audit.commit for audit in report.streams}
-        topics = (await newest_correction(self._store)).fanned_out
+        correction = await newest_correction(self._store)
         self._fanned_out_by_repair = {
-            s for s in commits if (fmt.kafka_partition(s) or "-")[0] in topics
+            s for s in commits if (fmt.kafka_partition(s) or "-")[0] in correction.fanned_out
         }
-        auditor = FolderAuditor(self._store, commits, damaged)
+        auditor = FolderAuditor(self._store, commits, damaged, correction.intents)
         await auditor.load()
         committed = await auditor.committed_folders()
         present, others = await present_folders(self._store, {*TABLES, *(t for _, t in committed)})
@@ -133,12 +133,19 @@ class Verification:
                 except HaltError as error:
                     report.add([unreadable(error)])
                 advance(1)
+        # A correction may have moved a row from a date that had been read to one that had not.
+        if report.counts[FindingKind.DOUBLED] and await self._is_corrected_since(correction.seq):
+            again = Verification(self._store, self._wait_seconds, self._first_date)
+            return await again.run(progress, with_jobs=with_jobs)
         if not report.counts[FindingKind.UNFINISHED] and await self._stays_unfinished():
             report.add([Finding(FindingKind.UNFINISHED, "the last correction is not carried out")])
         # A job cannot be judged by files that are harmed.
         if with_jobs and report.counts.keys() <= {FindingKind.ENDED_TWICE, FindingKind.UNFINISHED}:
             await self._check_jobs(progress)
         return report
+
+    async def _is_corrected_since(self, seq: int) -> bool:
+        return (await newest_correction(self._store)).seq != seq
 
     async def _stays_unfinished(self) -> bool:
         """Whether a correction is under way, and still is after the wait."""
@@ -178,12 +185,13 @@ class Verification:
                 await asyncio.sleep(_RECHECK_SECONDS)
                 audit = await auditor.audit(folder)
                 continue
+            to_read = audit
             if audit.replaced and audit.intent.correction:
-                if await self._stays_unfinished():
-                    audit.replaced.clear()  # which is reported once, for the whole correction
+                if await self._stays_unfinished():  # which is reported once, for all its folders
+                    to_read = replace(audit, replaced=[])
                 else:
-                    audit = await auditor.audit(folder)
-            folder_pass = await self._read(table, audit)
+                    to_read = audit = await auditor.audit(folder)
+            folder_pass = await self._read(table, to_read)
             if not folder_pass.findings or audit.agrees_with(later := await auditor.audit(folder)):
                 break
             audit = later
