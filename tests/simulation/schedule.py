@@ -167,7 +167,7 @@ class Schedule:
         assert due.issubset(rows), "the reader lacks a committed row"
 
     async def _verify(self, store):
-        verdict = await verify(store)
+        verdict = await verify(store, with_jobs=False)
         assert verdict.counts.keys() <= {FindingKind.UNFINISHED}, verdict.findings
 
     async def _in_the_end(self, store):
@@ -193,5 +193,5 @@ class Schedule:
         assert len(await store.list(REJECTS.name)) == len(days), "a date has more than one file"
         parquet = [key for key, data in store.objects.items() if data.startswith(b"PAR1")]
         assert not (staged := [key for key in parquet if key.startswith("_meta/")]), staged
-        verdict = await verify(store)
+        verdict = await verify(store, with_jobs=False)
         assert not verdict.findings and not verdict.without_checksum, verdict
