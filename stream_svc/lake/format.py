@@ -25,6 +25,9 @@ REWRITES_FOLDER = "_meta/rewrites"
 AMENDMENTS_FOLDER = "_meta/amendments"
 IMPORTS_FOLDER = "_meta/imports"
 INDEX_FOLDER = "_meta/index"
+CORRECTED_FOLDER = "_meta/corrected"
+CORRECTED_KEY = f"{CORRECTED_FOLDER}/commits/{1:020}.json"
+"""Marks a corrected lake. Earlier releases take it for a stream's commit, and refuse its format."""
 
 Thresholds = tuple[float, float, float]
 StatePart = Literal["held", "jobs", "seen", "note"]

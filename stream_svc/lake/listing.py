@@ -13,6 +13,7 @@ from stream_svc.lake.store import MANY, Store, in_parallel
 _NOT_STREAMS = (
     *("_meta/tmp", "_meta/bills", fmt.TOPICS_FOLDER, fmt.MANIFESTS_FOLDER, fmt.COMPACTION_FOLDER),
     *(fmt.REWRITES_FOLDER, fmt.AMENDMENTS_FOLDER, fmt.IMPORTS_FOLDER, fmt.INDEX_FOLDER),
+    fmt.CORRECTED_FOLDER,
 )
 
 

@@ -53,6 +53,13 @@ def _key(seq: int, suffix: str = "json") -> str:
 
 async def _head(store: Store) -> _Head:
     keys, _ = await store.page(fmt.REWRITES_FOLDER)
+    if not keys and await store.get(fmt.CORRECTED_KEY):
+        keys, _ = await store.page(fmt.REWRITES_FOLDER)  # the first may have come meanwhile
+        if not keys:
+            raise HaltError(
+                f"{fmt.REWRITES_FOLDER} is missing, so it is not known what has been corrected or "
+                "has expired: put it back, or restore the whole lake from one backup"
+            )
     seq = _LAST_NUMBER - min(filter(None, map(fmt.seq_of, keys)), default=_LAST_NUMBER)
     return _Head(seq, not seq or _key(seq, "done") in keys)
 
@@ -143,10 +150,12 @@ async def overtaken_folders(store: Store, intents: dict[str, Intent]) -> list[st
 
 async def _finish(store: Store, rewrite: Rewrite) -> None:
     """Only for a caller that has seen the staged files whole."""
-    intents = rewrite.intents
+    intents, is_correction = rewrite.intents, rewrite.last_correction == rewrite.seq
+    if is_correction:
+        await store.create(fmt.CORRECTED_KEY, fmt.encode(Versioned()))
     await in_parallel(lambda folder: store_intent(store, folder, intents[folder]), intents, MANY)
     await _carry_out(store, intents)
-    if rewrite.last_correction == rewrite.seq:
+    if is_correction:
         kept = rewrite.amendments.visible if rewrite.amendments else ""
         keys = await store.list(fmt.AMENDMENTS_FOLDER)
         await store.delete([k for k in keys if k != kept and (fmt.seq_of(k) or 0) < rewrite.seq])

@@ -60,7 +60,7 @@ async def test_verify_fails_on_a_backup_that_a_correction_has_run_into(store, la
     assert any(finding.startswith("missing") for finding in await findings(store_at(copy)))
 
 
-@pytest.mark.parametrize("lost", ["_meta/amendments"])
+@pytest.mark.parametrize("lost", ["_meta/rewrites", "_meta/amendments"])
 async def test_a_restore_without_the_corrections_is_refused(lost, store, lake, tmp_path):
     shutil.move(lake / lost, tmp_path / "lost")
     for command in (["query", "FROM open_jobs"], ["verify"], ["repair", "--from", "2026-01-01"]):
