@@ -16,7 +16,7 @@ from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.bundles import OF_A_JOB, Bundle, Gathering, NewEvents
 from stream_svc.corrections.changes import Changes
 from stream_svc.corrections.horizons import from_horizon, micros_of, reaching_behind
-from stream_svc.corrections.job_index import JobIndex, union
+from stream_svc.corrections.job_index import NO_KEYS, JobIndex, union
 from stream_svc.corrections.job_state import JobState, rows_in
 from stream_svc.corrections.losses import to_lose
 from stream_svc.corrections.replay import Replay
@@ -57,6 +57,8 @@ class Recomputed:
     """The new events, by result."""
     examples: list[tuple[bool, str]] = field(default_factory=list)
     """The first changed jobs in words, each with whether it was misbilled."""
+    unchecked: Keys = field(default_factory=NO_KEYS.copy)
+    """The jobs that are left for another pass."""
 
 
 @dataclass
@@ -74,16 +76,23 @@ class Recomputation:
     """Is given the new events of the jobs that cannot be replayed."""
     done: Recomputed = field(default_factory=Recomputed)
 
-    async def run(self, keys: Keys, progress: ProgressBar = no_progress) -> Recomputed:
-        """Those jobs, and the jobs of the new events."""
+    async def run(
+        self, keys: Keys, progress: ProgressBar = no_progress, most_jobs: int | None = None
+    ) -> Recomputed:
+        """Those jobs, and the jobs of the new events. It stops soon after `most_jobs`."""
         cut, keys = self.changes.cut, union([keys, self.new.jobs()])
         if not len(keys):
             return self.done
         state, armada = JobState(cut), ArmadaRows(self.changes, self.adds_armada_rows)
         await state.load(keys)
+        taken, self.done.unchecked = list[Keys](), NO_KEYS
         async for bundle in Gathering(cut, keys, self.new).bundles(self.index, progress):
             before, after = await asyncio.to_thread(self._recompute, bundle, state)
             await armada.follow(before, after)
+            taken.append(bundle.keys)
+            if most_jobs and sum(map(len, taken)) >= most_jobs:
+                self.done.unchecked = keys[~among(keys, union(taken))]
+                break
         self.changes.amendments = await state.amendments()
         return self.done
 

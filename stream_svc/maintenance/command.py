@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from stream_svc.corrections.attempts import correct, thresholds_for
@@ -14,6 +15,7 @@ from stream_svc.corrections.recomputing import Recomputation, Recomputed
 from stream_svc.corrections.undoing import undo
 from stream_svc.lake.findings import ACKNOWLEDGED_KEY
 from stream_svc.lake.folder_audit import ProgressBar
+from stream_svc.lake.format import table_folder
 from stream_svc.lake.import_log import Import, import_with_id, read_imports
 from stream_svc.lake.opening import (
     open_existing_lake,
@@ -23,13 +25,14 @@ from stream_svc.lake.opening import (
 )
 from stream_svc.lake.rewrite_log import finish_interrupted, newest_correction
 from stream_svc.lake.store import Store
+from stream_svc.lake.stores.clouds import cloud_of
 from stream_svc.logs import log
 from stream_svc.maintenance.compact import Compacted, Compaction
 from stream_svc.maintenance.erase import Erased, Erasure
 from stream_svc.maintenance.expire import Expired, first_dates_kept, plan_expiry
 from stream_svc.maintenance.idle_streams import amend_idle_streams
 from stream_svc.maintenance.rejects import Readmission
-from stream_svc.maintenance.repair import plan_repair
+from stream_svc.maintenance.repair import Repair
 from stream_svc.maintenance.verify import Verification, VerifyReport
 from stream_svc.model.tables import EVENTS
 from stream_svc.settings.commands import DecodingSettings
@@ -98,19 +101,22 @@ async def repair(
     rereading: DecodingSettings | None = None,
 ) -> Corrected:
     """With `rereading`, the rejects are read again by those settings."""
-    index = JobIndex(may_write=not dry_run)
+    index, repairing = JobIndex(may_write=not dry_run), Repair(first_date)
+    rejects: list[Counter[str]] = []
 
     async def plan(changes: Changes) -> Corrected:
         recomputation = Recomputation(changes, index, thresholds_for(changes.cut, settings))
-        if readmission := rereading and Readmission(recomputation, rereading):
-            await readmission.read()
-        jobs = await plan_repair(recomputation, first_date, progress)
+        readmission = None
+        if rereading and repairing.sweep.is_first_pass:
+            await (readmission := Readmission(recomputation, rereading)).read()
+            rejects[:] = [readmission.counts]
+        jobs = await repairing.plan(recomputation, progress)
         if readmission:
             readmission.remove_admitted()
-        return Corrected(jobs, changes.growth(), readmission.counts if readmission else None)
+        return Corrected(jobs, changes.growth(), *rejects)
 
     async with _opened(settings, to_write=not dry_run) as store:
-        corrected = await correct(store, plan, dry_run=dry_run)
+        corrected = await repairing.sweep.run(store, plan, dry_run=dry_run)
         if not dry_run:
             await index.remove_outdated(await Cut.take(store))
     return corrected
@@ -151,9 +157,14 @@ async def expire(
 ) -> list[Expired]:
     first_kept = first_dates_kept(settings.keep, now)
     async with _opened(settings, to_write=True) as store:
-        return await correct(
+        expired = await correct(
             store, lambda changes: plan_expiry(changes, first_kept), confirm=confirm
         )
+    if not cloud_of(settings.lake):
+        for folder in (table_folder(one.table, date) for one in expired for date in one.dates):
+            with suppress(OSError):  # as when a replica has just written to it
+                Path(settings.lake, folder).expanduser().rmdir()
+    return expired
 
 
 async def erase(

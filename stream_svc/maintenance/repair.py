@@ -3,9 +3,11 @@
 from msgspec.structs import replace
 
 from stream_svc import __version__
+from stream_svc.columnar.arrays import Keys
 from stream_svc.corrections.bundles import OF_A_JOB
 from stream_svc.corrections.cut import Cut
 from stream_svc.corrections.recomputing import Recomputation, Recomputed
+from stream_svc.corrections.sweep import Sweep
 from stream_svc.lake.folder_audit import ProgressBar
 
 
@@ -14,17 +16,33 @@ def unrepaired_dates(cut: Cut, dates: list[str]) -> list[str]:
     return [date for date in dates if cut.correction.repaired.get(date) != _mark(cut, date)]
 
 
+class Repair:
+    def __init__(self, first_date: str | None) -> None:
+        """With `first_date`, it checks that date and all later ones, new or not."""
+        self._first_date, self._marks = first_date, dict[str, str]()
+        self.sweep = Sweep()
+
+    async def plan(self, recomputation: Recomputation, progress: ProgressBar) -> Recomputed:
+        changes, index = recomputation.changes, recomputation.index
+
+        async def every_job() -> Keys:
+            cut, first, every = changes.cut, self._first_date, index.dates(changes.cut)
+            dates = [d for d in every if d >= first] if first else unrepaired_dates(cut, every)
+            self._marks = {date: _mark(cut, date) for date in dates}
+            return await index.jobs_on(cut, dates)
+
+        done = await self.sweep.plan(recomputation, every_job, progress)
+        if not len(done.unchecked):
+            repaired = changes.summary.repaired | self._marks
+            changes.summary = replace(changes.summary, repaired=repaired)
+        return done
+
+
 async def plan_repair(
     recomputation: Recomputation, first_date: str | None, progress: ProgressBar
 ) -> Recomputed:
-    """With `first_date`, it checks that date and all later ones, new or not."""
-    changes, index = recomputation.changes, recomputation.index
-    cut = changes.cut
-    every = index.dates(cut)
-    dates = [d for d in every if d >= first_date] if first_date else unrepaired_dates(cut, every)
-    marks = {date: _mark(cut, date) for date in dates}
-    changes.summary = replace(changes.summary, repaired=cut.correction.repaired | marks)
-    return await recomputation.run(await index.jobs_on(cut, dates), progress)
+    """One pass alone."""
+    return await Repair(first_date).plan(recomputation, progress)
 
 
 def _mark(cut: Cut, date: str) -> str:

@@ -106,6 +106,9 @@ class Snapshot:
         """The first date that `expire` has kept."""
         return date.fromisoformat(self._correction.horizons.get(table, "1970-01-01"))
 
+    def is_of_the_same_rows_as(self, other: "Snapshot") -> bool:
+        return (self.commits, self._correction.seq) == (other.commits, other._correction.seq)
+
     def read(self, reader: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
         return self._wait(reader(self._store))
 

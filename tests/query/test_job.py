@@ -1,10 +1,14 @@
+import asyncio
 import json
 
 import pytest
 
 from stream_svc.errors import ServiceError
+from stream_svc.lake.opening import open_lake, patient_store
 from tests.query.lakes import HOSTILE, NOW, at, command, ingest, life
 from tests.support.commands import cli
+from tests.support.corrections import consume
+from tests.support.events import T0, event
 
 
 def shown(lake, job_id, *flags):
@@ -97,8 +101,13 @@ def test_an_open_job_is_found_by_the_display_id_that_it_has_now(lake):
 
 
 def test_a_late_submission_that_was_heeded_is_not_said_to_change_nothing(lake):
-    ingest(lake, life("1", (1, "running")))
-    ingest(lake, life("1", (0, "submitted"), owner="ann"))
+    async def arrive(*events):
+        store = patient_store((await open_lake(str(lake))).backend, 1)
+        for one in events:
+            await consume(store, 0, [one])
+
+    day = 1_790_812_800 - T0
+    asyncio.run(arrive(event("running", day + 3600), event("submitted", day, owner="ann")))
     assert {"owner ann", "2026-10-01 00:00:00 submitted late"} <= set(shown(lake, "1"))
 
 

@@ -24,7 +24,7 @@ from stream_svc.lake.import_log import import_with_id, read_imports
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.maintenance.erase import Erasure
 from stream_svc.maintenance.expire import first_dates_kept, plan_expiry
-from stream_svc.maintenance.repair import plan_repair
+from stream_svc.maintenance.repair import Repair
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import EVENT, with_source
 from stream_svc.settings.commands import IngestSettings
@@ -80,7 +80,10 @@ def _recomputation(changes, **options):
 
 
 async def repair(store, first_date=None):
-    return await correct(store, lambda c: plan_repair(_recomputation(c), first_date, no_progress))
+    one = Repair(first_date)
+    return await one.sweep.run(
+        store, lambda c: one.plan(_recomputation(c), no_progress), dry_run=False
+    )
 
 
 async def undo_import(store, import_id):

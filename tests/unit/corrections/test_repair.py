@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_svc.corrections import bundles, changes
+from stream_svc.corrections import bundles, changes, sweep
 from stream_svc.errors import HaltError
 from tests.support import corrections as lake
 from tests.support.corrections import DAY
@@ -119,10 +119,15 @@ async def test_armadas_table_follows(store):
 async def test_small_bundles_and_files_give_the_same_rows(store, monkeypatch):
     monkeypatch.setattr(bundles, "_BUNDLE_EVENTS", 100)
     monkeypatch.setattr(bundles, "_BUNDLE_BYTES", 30_000)
+    monkeypatch.setattr(sweep, "_JOBS_PER_PASS", 20)
     monkeypatch.setattr(changes, "_FILE_BYTES", 70_000)
     events = [one | {"time": one["time"] + n} for n, one in enumerate(simulated(300))]
     await spread(store, events)
-    await lake.repair(store)
+    wrong = (await verify(store)).counts["wrong"]
+    done = await lake.repair(store)
+    assert (done.checked, done.misbilled) == (len({one["job_id"] for one in events}), wrong)
+    assert len(await store.list("_meta/rewrites")) > 2
+    assert (await lake.repair(store)).checked == 0
     await lake.assert_store_equals(store, Oracle.of_one_arrival(events))
     assert len(await store.list("events")) > 1
     assert not await findings(store)

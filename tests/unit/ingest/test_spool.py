@@ -4,7 +4,7 @@ import pytest
 
 from stream_svc.adapters.chunks import in_chunks
 from stream_svc.adapters.kit.base import Translated
-from stream_svc.ingest import importer, spool
+from stream_svc.ingest import feeder, importer, spool
 from stream_svc.lake.writer import StreamWriter
 from tests.support.events import event, json_lines, simulated
 from tests.support.rows import in_any_order, lake_rows
@@ -27,14 +27,16 @@ def test_slices_have_each_wanted_event_once_and_in_order(unpacked_bytes, monkeyp
     assert sum(map(len, ids)) == len(set.union(*ids))
 
 
-async def test_a_snapshot_from_before_a_stored_ending_adds_nothing(lake, tmp_path):
+async def test_a_snapshot_from_before_a_stored_ending_changes_no_job(lake, tmp_path):
     async def add(*events):
         (tmp_path / "f").write_bytes(json_lines(events))
         return (await import_files(lake, tmp_path / "f", dedup_window="0s"))[1]
 
     await add(event("submitted", 0), event("running", 10), event("succeeded", 200_000))
-    assert await add(event("submitted", 1), event("running", 11)) == {}
-    assert await add(event("submitted", 200_001)) == {"events": 1}
+    jobs = lake_jobs(lake)
+    assert +await add(event("submitted", 1), event("running", 11)) == {"events": 2}
+    assert lake_jobs(lake) == jobs
+    assert +await add(event("submitted", 200_001)) == {"events": 1}
 
 
 @pytest.mark.parametrize("earlier_job_has_ended", [False, True])
@@ -46,11 +48,11 @@ async def test_forgetting_early_changes_no_row(earlier_job_has_ended, tmp_path, 
     large += [event(name, 20 + n, job_id=f"j{n}") for n in range(6) for name in ("held", "failed")]
     large += [event("usage", 99, job_id="done", memory_used_bytes=1)]
     last = [event("submitted", 200, job_id="old"), event("failed", 201, job_id="open")]
-    monkeypatch.setattr(importer, "_SLICE_EVENTS", 4)
+    monkeypatch.setattr(importer, "SLICE_EVENTS", 4)
     monkeypatch.setattr(StreamWriter, "wants_snapshot", lambda _: False)
     found = []
     for bytes_per_event in (0, 2**40):
-        monkeypatch.setattr(importer, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)
+        monkeypatch.setattr(feeder, "_REMEMBERED_BYTES_PER_EVENT", bytes_per_event)
         lake = tmp_path / str(bytes_per_event)
         for events in (first, large, last):
             (tmp_path / "f").write_bytes(json_lines(events))
