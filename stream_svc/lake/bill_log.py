@@ -3,6 +3,7 @@ and each knows all that was billed before it. None is ever changed or deleted.""
 
 import secrets
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -36,18 +37,33 @@ def _key(seq: int) -> str:
     return f"{_FOLDER}/{seq:020}.json"
 
 
+def _copy_key(seq: int) -> str:
+    """Without this second file, losing the newest record would reopen its period unnoticed."""
+    return f"{_FOLDER}/{seq:020}.copy"
+
+
+async def bill_count(store: Store) -> int:
+    """Lines alone do not count: a closing that was interrupted leaves them behind."""
+    numbered = ((key, seq) for key in await store.list(_FOLDER) if (seq := fmt.seq_of(key)))
+    return max((seq for key, seq in numbered if key in (_key(seq), _copy_key(seq))), default=0)
+
+
+async def closed_bill(store: Store, seq: int) -> ClosedBill:
+    data, copy = await in_parallel(store.get, (_key(seq), _copy_key(seq)))
+    if data is None:
+        hint = f". {_copy_key(seq)} is a copy of it" if copy else ""
+        raise HaltError(
+            f"{_key(seq)}, a closed bill, is missing: put it back, under that name{hint}"
+        )
+    bill = fmt.decode(_key(seq), data, ClosedBill)
+    if copy not in (data, None):
+        raise HaltError(f"{_key(seq)} differs from {_copy_key(seq)}: put both back from a backup")
+    return bill
+
+
 async def closed_bills(store: Store) -> list[ClosedBill]:
     """Oldest first."""
-
-    async def read(seq: int) -> ClosedBill:
-        if (data := await store.get(_key(seq))) is None:
-            raise HaltError(f"{_key(seq)} is missing: put it back, under that name")
-        return fmt.decode(_key(seq), data, ClosedBill)
-
-    seqs = [
-        seq for key in await store.list(_FOLDER) if (seq := fmt.seq_of(key)) and key == _key(seq)
-    ]
-    return await in_parallel(read, range(1, max(seqs, default=0) + 1))
+    return await in_parallel(partial(closed_bill, store), range(1, await bill_count(store) + 1))
 
 
 async def lines_of(store: Store, bill: ClosedBill) -> bytes:
@@ -65,6 +81,7 @@ async def store_bill(store: Store, bill: ClosedBill, lines: bytes) -> None:
     """Raises FencedError if another bill has taken its number."""
     key = await store.stage(f"{_FOLDER}/{bill.seq:020}-{secrets.token_hex(6)}.bin", lines)
     bill = replace(bill, lines_key=key, lines_sha256=fmt.checksum(lines))
-    if not await store.create(_key(bill.seq), fmt.encode(bill)):
+    if not await store.create(_key(bill.seq), record := fmt.encode(bill)):
         await store.delete([key])
         raise FencedError("another bill was closed meanwhile, and this one was not: run this again")
+    await store.create(_copy_key(bill.seq), record)

@@ -21,6 +21,7 @@ class FindingKind(StrEnum):
     ENDED_TWICE = "ended twice"
     UNBALANCED = "unbalanced"
     WRONG = "wrong"
+    BILL = "closed bill"
 
 
 class Finding(NamedTuple):
@@ -41,6 +42,7 @@ REMEDIES = {
     FindingKind.ENDED_TWICE: "Run `stream-svc repair`. If their events have expired, both rows "
     f"stay: bill each once, and add the lines above to {ACKNOWLEDGED_KEY} in the lake.",
     FindingKind.WRONG: "A bill would be wrong. Run `stream-svc repair`.",
+    FindingKind.BILL: "Restore the file from a backup: nothing can recompute a closed bill.",
     FindingKind.UNBALANCED: "Restore _meta/ and the tables from one backup, or build a new lake.",
 }
 

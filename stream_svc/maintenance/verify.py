@@ -38,6 +38,7 @@ from stream_svc.lake.listing import stream_names
 from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import Store
 from stream_svc.lake.survey import DateSurvey, surveys_to_read
+from stream_svc.maintenance.bill_audit import audit_bills
 from stream_svc.maintenance.endings import ENDING_COLUMNS, Endings
 from stream_svc.maintenance.job_audit import audit_jobs
 from stream_svc.maintenance.offsets import Pages, mark_seen
@@ -142,6 +143,7 @@ class Verification:
         # A job cannot be judged by files that are harmed.
         if with_jobs and report.counts.keys() <= {FindingKind.ENDED_TWICE, FindingKind.UNFINISHED}:
             await self._check_jobs(progress)
+        report.add(await audit_bills(self._store))
         return report
 
     async def _is_corrected_since(self, seq: int) -> bool:
