@@ -11,9 +11,10 @@ from stream_svc.query.hours import unknown_sizes
 from stream_svc.query.named_queries import NAMED
 from stream_svc.query.pieces import counted_micros, past_their_limit
 from stream_svc.query.pricing import doubtful_rates
-from stream_svc.query.scope import Scope, extent, micros, timestamp
+from stream_svc.query.scope import Scope, extent, is_among, micros, timestamp
 
 _STALE_AFTER = timedelta(days=1)
+_FORGOTTEN_AFTER = timedelta(days=7)
 
 
 def empty_lake(database: Database) -> str | None:
@@ -99,11 +100,26 @@ def stale_runs(scope: Scope) -> list[str]:
 def still_running(scope: Scope) -> list[str]:
     until = min(scope.now, scope.period.end)
     counted = f"epoch_us(last_event_at) + {counted_micros(scope)} >= {micros(until)}"
-    return [
+    running = f"state = 'running' AND {counted}"
+    stale = list(_stale(scope, running, until))
+    said = [
         f"Hours are counted for {jobs} still running on {cluster}, up to {silence} after that "
         "cluster's newest event. If the lake is behind, --now sets an earlier end."
-        for cluster, jobs, silence in _stale(scope, f"state = 'running' AND {counted}", until)
+        for cluster, jobs, silence in stale
     ]
+    # On a busy cluster, nothing else stops or shows a job whose ending went missing.
+    [unheard] = scope.rows(f"""
+        SELECT count(*) AS jobs, arg_min(job_id, last_event_at) AS job_id FROM open_jobs
+        WHERE {running} AND {scope.wanted()} AND coalesce(time_limit_seconds, 0) <= 0
+            AND last_event_at <= {timestamp(until - _FORGOTTEN_AFTER)}
+            AND ({is_among("cluster", (cluster for cluster, *_ in stale))}) IS NOT TRUE""")
+    if unheard["jobs"]:
+        said.append(
+            f"Hours are counted for {plural(unheard['jobs'], 'running job')} with no time limit "
+            f"and no event for {_FORGOTTEN_AFTER.days} days or more, such as job "
+            f"{unheard['job_id']}. If an ending is missing, import it."
+        )
+    return said
 
 
 def stale_waits(scope: Scope) -> list[str]:

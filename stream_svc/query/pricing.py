@@ -1,5 +1,6 @@
 """Which of the site's rates applies to each piece of a run."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
@@ -105,3 +106,16 @@ def doubtful_rates(scope: Scope) -> Iterator[str]:
                     f"A rate names the {name} {value!r}, which no run of the period has. "
                     f"Did you mean {meant!r}?"
                 )
+                unnamed.remove(meant)
+        for other in sorted(unnamed):
+            if alike := [value for value in sorted(in_rates) if _stands_for(name, value, other)]:
+                yield (
+                    f"The rate for the {name} {alike[0]!r} does not apply to runs with {other!r}, "
+                    "since names are compared exactly. Name that in a rate too."
+                )
+
+
+def _stands_for(name: str, value: str, other: str) -> bool:
+    """Schedulers call one model of GPU a100, A100 and NVIDIA A100-SXM4-40GB."""
+    word = rf"(?<![a-z0-9]){re.escape(value.lower())}(?![a-z0-9])"
+    return bool((re.search if name == "gpu_type" else re.fullmatch)(word, other.lower()))

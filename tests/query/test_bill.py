@@ -236,7 +236,7 @@ def test_of_two_that_close_at_once_one_is_refused(books, monkeypatch):
     monkeypatch.setattr(billing, "store_bill", overtaken)
     with pytest.raises(FencedError, match="run this again"):
         books.close("2026-09")
-    assert len(list(books.lake.glob("_meta/bills/*"))) == 2
+    assert len(list(books.lake.glob("_meta/bills/*"))) == 3
 
 
 def test_a_damaged_bill_is_never_taken_for_an_empty_one(books):
@@ -249,6 +249,52 @@ def test_a_damaged_bill_is_never_taken_for_an_empty_one(books):
     min(books.lake.glob("_meta/bills/*.json")).unlink()
     with pytest.raises(HaltError, match="put it back"):
         books.run("2026-09")
+
+
+def test_verify_finds_a_harmed_bill_and_losing_the_newest_reopens_nothing(books):
+    ingest(books.lake, ran("1", -5, 3))
+    books.close("2026-09")
+    [lines], [record] = (books.lake.glob(f"_meta/bills/*.{end}") for end in ("bin", "json"))
+    for path, harm in ((lines, b"PAR1"), (record, None), (record, (b"2026-09", b"2026-08"))):
+        whole = path.read_bytes()
+        path.unlink()
+        if harm:
+            path.write_bytes(harm if path == lines else whole.replace(*harm))
+        with pytest.raises(ServiceError, match="1 problem"):
+            command("verify", "--lake", books.lake)
+        with pytest.raises(HaltError, match=path.name):
+            books.close("2026-09")
+        path.write_bytes(whole)
+    lines.with_name(f"{2:020}-interrupted.bin").write_bytes(b"")
+    assert "OK" in command("verify", "--lake", books.lake).output
+
+
+def test_a_statement_with_only_an_adjustment_is_not_called_empty(books, tmp_path):
+    ingest(books.lake, ran("1", -5, 3))
+    books.close("2026-09")
+    ingest(books.lake, ran("late", -30, -20, "b"))
+    where = "--lake", books.lake, "--site", books.path, "--out", (out := tmp_path / "report.html")
+    said = command("report", *where, "--from=2026-10", "--to=2026-10", "--account=b").output
+    assert "Nothing was found" not in said + out.read_text("utf-8")
+    assert "10.00" in out.read_text("utf-8").partition('id="statement"')[2].partition("<script")[0]
+
+
+def test_a_job_that_never_ended_on_a_busy_cluster_is_named(books):
+    daily = [ran(str(day), day * DAY + 12, day * DAY + 13) for day in range(32)]
+    ingest(books.lake, life("ghost", (0, "running"), cpu=1), *daily)
+    assert "7 days or more, such as job ghost" in books.run("2026-10").stderr
+    assert "ghost" not in books.run("2026-10", "--account=a").stderr
+
+
+def test_an_adjustment_with_no_rate_names_only_the_jobs_that_were_asked_for(books):
+    books.site(f'{EUR}account = "a"')
+    ingest(books.lake, ran("1", -5, 3))
+    books.close("2026-09")
+    ingest(books.lake, ran("mine", -9, -8, "b"), ran("theirs", -9, -8, "c"))
+    assert books.money("2026-10", "--account=a") == {"a": (3, 0)}
+    with pytest.raises(SettingsError, match="such as job mine") as error:
+        books.run("2026-10", "--account=b")
+    assert "theirs" not in str(error.value)
 
 
 def test_users_text_stays_text_in_a_closed_bill(hostile, tmp_path):

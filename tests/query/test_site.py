@@ -74,6 +74,14 @@ def test_a_misspelt_name_does_not_change_the_cost_without_a_word(story, tmp_path
     )
 
 
+def test_another_name_for_a_rates_gpu_is_pointed_out(lake, tmp_path):
+    models = ("a100", "A100", "NVIDIA A100-SXM4-40GB", "a1000", "v100")
+    ingest(lake, *(life(m, (0, "running"), (1, "succeeded"), gpu=1, gpu_type=m) for m in models))
+    site = site_file(tmp_path, f'{FLAT}{FLAT}gpu_type = "a100"')
+    said = command("query", "usage", "--lake", lake, "--site", site).stderr
+    assert [m for m in models if f"does not apply to runs with {m!r}" in said] == [*models[1:3]]
+
+
 def test_a_column_of_the_accounts_file_works_in_by_and_in_sql(story, tmp_path):
     accounts = "Account;Cost centre;owner;jobs\r\n\r\nphysics;007;Prof. O'Neil $id;x\r\n"
     site = "--site", site_file(tmp_path, "", "\ufeff" + accounts)

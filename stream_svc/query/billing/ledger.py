@@ -121,11 +121,12 @@ class Ledger:
             -- A job that has only been made anonymous is not billed again.
             QUALIFY NOT (sum(change) OVER charge = 0
                 AND bool_and((owner IS NULL) = (change > 0)) OVER charge)""")
-        if scope.rows("SELECT 1 FROM adjustments WHERE prices IS NULL LIMIT 1"):
-            raise unpriced_error(scope, current)
+        wanted = self.scope.wanted()  # the error names jobs, and a viewer may be the one to read it
+        if scope.rows(f"SELECT 1 FROM adjustments WHERE prices IS NULL AND {wanted} LIMIT 1"):
+            raise unpriced_error(scope, f"FROM ({current}) WHERE {wanted}")
         lacks = " OR ".join(f"{SIZE_COLUMNS[r]} IS NULL AND {price_of(r)} > 0" for r in NEEDED)
         underpriced = f"""
-            SELECT 1 FROM adjustments WHERE ({lacks}) AND {self.scope.wanted()}
+            SELECT 1 FROM adjustments WHERE ({lacks}) AND {wanted}
             GROUP BY cluster, job_id HAVING sum(micros) > 0"""
         self.underpriced_jobs = len(scope.table(underpriced))
         return "FROM adjustments"

@@ -29,6 +29,7 @@ class Contents:
     ) -> None:
         self.scope, self.currency, self._most_rows = scope, currency, most_rows
         self._tables: dict[tuple[str, tuple[str, ...] | None], pa.Table] = {}
+        self._statements: dict[tuple[str, ...], Statement | None] = {}
 
     def table(self, name: str, by: Sequence[str] | None = None) -> pa.Table:
         if (key := (name, None if by is None else tuple(by))) not in self._tables:
@@ -70,8 +71,15 @@ class Contents:
         scope = self.scope
         if self._has_jobs:
             return caveats.on_hours(scope)
-        # Pool snapshots pass any filter on jobs.
-        return [f"No job ran or ended in {scope}." if self.load else caveats.nothing_found(scope)]
+        # Pool snapshots pass any filter on jobs, and a statement may have only adjustments.
+        if self.load or self._has_charges:
+            return [f"No job ran or ended in {scope}."]
+        return [caveats.nothing_found(scope)]
+
+    @property
+    def _has_charges(self) -> bool:
+        found = self.statement(["account"])
+        return found is not None and len(found.rows) > 0
 
     @cached_property
     def stale_waits(self) -> list[str]:
@@ -83,7 +91,9 @@ class Contents:
         return {row["state"]: row["n"] for row in self.scope.rows(sql)}
 
     def statement(self, by: Sequence[str]) -> Statement | None:
-        return statement_of(self.scope, by)
+        if (key := tuple(by)) not in self._statements:
+            self._statements[key] = statement_of(self.scope, by)
+        return self._statements[key]
 
     @cached_property
     def completeness(self) -> Completeness:
