@@ -1,9 +1,11 @@
 """What rows weigh, so that a batch is bounded in bytes. One host list can be megabytes."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints
+from stream_svc.columnar.arrays import Ints, concat
 from stream_svc.columnar.coded import value_bytes
 
 BATCH_BYTES = 8 * 2**20
@@ -21,6 +23,20 @@ def large_bytes(rows: pa.RecordBatch) -> Ints | None:
         and (pa.types.is_nested(column.type) or column.type in (pa.string(), pa.binary()))
     ]
     return np.sum(sizes, axis=0) if sizes else None
+
+
+def coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows in order, with small batches joined: each batch has a cost of its own."""
+    waiting: list[pa.RecordBatch] = []
+    size_bytes = 0
+    for batch in batches:
+        if waiting and size_bytes + batch.get_total_buffer_size() > BATCH_BYTES:
+            yield concat(waiting)
+            waiting, size_bytes = [], 0
+        waiting.append(batch)
+        size_bytes += batch.get_total_buffer_size()
+    if waiting:
+        yield concat(waiting)
 
 
 def portions(sizes: Ints) -> list[slice]:

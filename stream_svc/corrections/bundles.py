@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from stream_svc.columnar.arrays import Ints, Keys, Mask, as_ints, concat, empty_batch, stable_order
 from stream_svc.columnar.segments import Segments, among, distinct
+from stream_svc.columnar.sizes import coalesced
 from stream_svc.corrections.cut import Cut, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.engine.identity import job_keys
@@ -87,7 +88,8 @@ class Gathering:
                     return among(job_keys(rows), wanted)
 
                 rows_in = partial(rows_where, table=table, columns=ID_COLUMNS, is_wanted=is_wanted)
-                self._keep(table.name, await day.read(table, partial(self._parts_of, rows_in)))
+                parts_of = partial(self._parts_of, rows_in)
+                self._keep(table.name, await day.read_together(table, parts_of))
             for bundle, keys in complete_on.pop(number, ()):
                 for whole in self._assembled(bundle, keys):
                     yield whole
@@ -110,8 +112,11 @@ class Gathering:
             complete_on[int(last[at].max())].append((bundle, self._keys[at]))
         return complete_on
 
-    def _parts_of(self, rows_in: "partial[Iterator[pa.RecordBatch]]", data: bytes) -> list[_Part]:
-        return [part for rows in rows_in(data) for part in self._packed(rows)]
+    def _parts_of(
+        self, rows_in: "partial[Iterator[pa.RecordBatch]]", files: Iterator[bytes]
+    ) -> list[_Part]:
+        batches = coalesced(rows for data in files for rows in rows_in(data))
+        return [part for rows in batches for part in self._packed(rows)]
 
     def _packed(self, rows: pa.RecordBatch) -> list[_Part]:
         numbers = self._bundle_of_key[np.searchsorted(self._keys, job_keys(rows))]

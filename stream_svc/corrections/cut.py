@@ -117,18 +117,23 @@ class Day:
 
     async def read(self, table: Table, of_a_file: Callable[[bytes], list[T]]) -> list[T]:
         """What the function makes of each Parquet file, in the order in which rows were stored."""
+        return await self.read_together(
+            table, lambda files: [result for data in files for result in of_a_file(data)]
+        )
+
+    async def read_together(
+        self, table: Table, of_files: Callable[[Iterator[bytes]], list[T]]
+    ) -> list[T]:
+        """Like `read`, but the function is given many files at a time, if they are small."""
         if (self.date, table.name) not in self._folders:
             return []
-
-        def read_whole(file: fmt.Published, data: bytes | None) -> list[T]:
-            return of_a_file(whole(file, data))
-
         audit = await self.audit(table)
         while True:
             results: list[T] = []
             try:
-                async for _, file, data in self._cut.downloads.of(in_stored_order(audit)):
-                    results += await asyncio.to_thread(read_whole, file, data)
+                async for portion in self._cut.downloads.portions_of(in_stored_order(audit)):
+                    files = (whole(file, data) for _, file, data in portion)
+                    results += await asyncio.to_thread(of_files, files)
                 return results
             except HaltError as error:
                 if audit.agrees_with(later := await self.audit(table)):

@@ -20,6 +20,7 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import equal_pairs, is_last, places_in
+from stream_svc.columnar.sizes import coalesced
 from stream_svc.corrections.cut import Cut
 from stream_svc.engine.amendments import cancelling
 from stream_svc.engine.identity import entity_keys
@@ -27,7 +28,8 @@ from stream_svc.engine.rules import IS_ENDED, IS_OPEN
 from stream_svc.engine.view import StateView
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import ADDRESSED
-from stream_svc.lake.downloads import in_portions, weight_of
+from stream_svc.lake.downloads import portions, weight_of
+from stream_svc.lake.store import MANY, in_parallel
 from stream_svc.model.tables import LONG
 
 HELD = np.dtype(
@@ -61,23 +63,29 @@ class JobState:
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
 
     async def load(self, sorted_job_keys: Keys) -> None:
-        async def read(stream: str) -> np.ndarray:
-            rows = (await self._cut.job_state(stream)).rows_of(sorted_job_keys)
-            parts = (self.summed_up(stream, part.as_batch()) for part in rows)
-            return await asyncio.to_thread(lambda: np.concatenate([np.empty(0, HELD), *parts]))
-
         def weigh(stream: str) -> int:
             return weight_of(f for f in self._cut.commits[stream].state if f.part == "jobs")
 
-        held = np.concatenate([self._held, *await in_portions(read, self._cut.commits, weigh)])
+        parts = [self._held]
+        for streams in portions(self._cut.commits, weigh):
+            views = await in_parallel(self._cut.job_state, streams, MANY)
+            states = dict(zip(streams, views, strict=True))
+            parts += await asyncio.to_thread(self._held_in, states, sorted_job_keys)
+        held = np.concatenate(parts)
         self._held = held[np.argsort(held["job_key"], kind="stable")]
 
+    def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:
+        batches = (
+            part.as_batch()
+            .cast(state.SCHEMA)
+            .append_column("stream", pa.array(np.full(len(part), self.streams.index(stream))))
+            for stream, state in states.items()
+            for part in state.rows_of(sorted_job_keys)
+        )
+        return [_summed_up(as_ints(rows["stream"]), rows) for rows in coalesced(batches)]
+
     def summed_up(self, stream: str, rows: pa.RecordBatch) -> np.ndarray:
-        held = np.empty(len(rows), HELD)
-        held["job_key"], held["key"] = rows["job_key"].to_numpy(), rows["key"].to_numpy()
-        held["last_time"], held["state"] = as_ints(rows["last_time"]), as_ints(rows["state"])
-        held["digest"], held["stream"] = _digests(rows), self.streams.index(stream)
-        return held
+        return _summed_up(self.streams.index(stream), rows)
 
     def held(self, sorted_job_keys: Keys) -> np.ndarray:
         found: np.ndarray = self._held[equal_pairs(sorted_job_keys, self._held["job_key"])[1]]
@@ -155,6 +163,14 @@ class JobState:
         for place, partition in zip(at[rows].tolist(), zip(*sources, strict=True), strict=True):
             owners[place] = self._reader_of.get(partition, owners[place])
         return owners
+
+
+def _summed_up(stream: int | Ints, rows: pa.RecordBatch) -> np.ndarray:
+    held = np.empty(len(rows), HELD)
+    held["job_key"], held["key"] = rows["job_key"].to_numpy(), rows["key"].to_numpy()
+    held["last_time"], held["state"] = as_ints(rows["last_time"]), as_ints(rows["state"])
+    held["digest"], held["stream"] = _digests(rows), stream
+    return held
 
 
 def _digests(rows: pa.RecordBatch) -> Keys:

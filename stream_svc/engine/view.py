@@ -39,6 +39,7 @@ _OF_A_MEMBER = [
     *("state", "last_time", "run_micros"),
 ]
 _NO_MEMBERS = empty_batch(JOB).select(_OF_A_MEMBER)
+_ON_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class StateView:
@@ -218,10 +219,13 @@ class _InFiles:
         masks = iter(self.wanted)
         for data in self.files:
             messages = pa.ipc.MessageReader.open_stream(data)
-            schema = pa.ipc.read_schema(messages.read_next_message())
+            schema = messages.read_next_message().serialize()
             for message in messages:
                 if (wanted := next(masks)).any():
-                    columns = stored_columns(pa.ipc.read_record_batch(message, schema))
+                    # `read_record_batch` would hand each of hundreds of buffers to a thread.
+                    alone = b"".join((schema, message.serialize()))
+                    stored = pa.ipc.open_stream(alone, options=_ON_THIS_THREAD).read_next_batch()
+                    columns = stored_columns(stored)
                     yield Block.of(JOB, columns, unsaved=False).without(~wanted)
 
 

@@ -1,5 +1,6 @@
 """Downloads many files at a time, in bounded memory."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 Located = tuple[str, Published]
 """A file, with the key at which to read it."""
+Downloaded = tuple[str, Published, bytes | None]
 PORTION_BYTES = 32 * 2**20
 
 
@@ -52,14 +54,17 @@ class Downloads:
     def __init__(self, store: Store, kept_bytes: int = PORTION_BYTES) -> None:
         self._store, self._room_bytes = store, kept_bytes
         self._kept: dict[Located, bytes] = {}
+        self._turn = asyncio.Semaphore(MANY)
 
-    async def of(
-        self, files: Iterable[Located]
-    ) -> AsyncIterator[tuple[str, Published, bytes | None]]:
+    async def of(self, files: Iterable[Located]) -> AsyncIterator[Downloaded]:
+        async for portion in self.portions_of(files):
+            for one in portion:
+                yield one
+
+    async def portions_of(self, files: Iterable[Located]) -> AsyncIterator[list[Downloaded]]:
         for portion in portions(files, lambda one: one[1].size_bytes):
             contents = await in_parallel(self._get, portion, MANY)
-            for (key, file), data in zip(portion, contents, strict=True):
-                yield key, file, data
+            yield [(key, file, data) for (key, file), data in zip(portion, contents, strict=True)]
 
     async def read_ahead(self, files: list[Located]) -> None:
         """Unless they are more than a portion."""
@@ -69,7 +74,8 @@ class Downloads:
     async def _get(self, file: Located) -> bytes | None:
         if (data := self._kept.get(file)) is not None:
             return data
-        data = await self._store.get(file[0])
+        async with self._turn:
+            data = await self._store.get(file[0])
         if data is not None and file not in self._kept:
             self._kept[file] = data
             self._room_bytes -= len(data)
@@ -78,7 +84,5 @@ class Downloads:
         return data
 
 
-def downloaded(
-    store: Store, files: Iterable[Located]
-) -> AsyncIterator[tuple[str, Published, bytes | None]]:
+def downloaded(store: Store, files: Iterable[Located]) -> AsyncIterator[Downloaded]:
     return Downloads(store, kept_bytes=0).of(files)

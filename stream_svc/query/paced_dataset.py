@@ -45,7 +45,11 @@ class PacedDataset(ds.FileSystemDataset):  # type: ignore[misc]
         schema, is_remote = self.schema, isinstance(self.filesystem, fs.PyFileSystem)
 
         def row_groups(file: Any) -> Any:
-            return file.split_by_row_group(filter, schema)
+            # A fragment keeps its footer for good, so one that is thrown away is opened instead.
+            opened = self.format.make_fragment(
+                file.path, file.filesystem, file.partition_expression
+            )
+            return opened.split_by_row_group(filter, schema)
 
         def rows(group: Any) -> Any:
             return group.to_table(schema, columns, filter, use_threads=False).to_batches()
