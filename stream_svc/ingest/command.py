@@ -12,7 +12,7 @@ from stream_svc.corrections.changes import Changes
 from stream_svc.errors import ServiceError, SettingsError
 from stream_svc.files.progress import Display
 from stream_svc.files.reading import read_files, translator_for
-from stream_svc.ingest import samples, schedd_ids
+from stream_svc.ingest import continuations, samples, schedd_ids
 from stream_svc.ingest.importer import Imported, Importer
 from stream_svc.ingest.registration import described, registered
 from stream_svc.ingest.spool import Spool
@@ -78,6 +78,8 @@ async def ingest(
         imported, undone = importer.imported, (await newest_correction(store)).undone
         imported.id = record.id
         imported.overlapping = [i for i in imports if replaces in i.overlaps and i.id not in undone]
+        standing = [i for i in imports if i.id not in (*undone, replaces, record.id)]
+        read.remarks.warnings.update(continuations.warnings_for(record, standing))
         if dry_run:
             await importer.rehearse()
             return read, imported

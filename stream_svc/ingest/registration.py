@@ -9,10 +9,17 @@ from stream_svc.adapters.translator import ReadReport
 from stream_svc.errors import ServiceError
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.encoding import date_text, days_of
-from stream_svc.lake.import_log import Import, ImportedFile, read_imports, store_import
+from stream_svc.lake.import_log import (
+    Import,
+    ImportedFile,
+    import_with_id,
+    read_imports,
+    store_import,
+)
 from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import Store
 from stream_svc.model.auxiliary import AuxiliaryRecord
+from stream_svc.model.tables import EVENTS
 from stream_svc.settings.commands import IngestSettings
 
 _CHANGE_EVENTS = ("cluster", "timezone", "format", "columns", "mapping_sha256")
@@ -45,9 +52,11 @@ def described(settings: IngestSettings, read: ReadReport, spool: Spool) -> Impor
 async def registered(store: Store, new: Import, replaces: int | None, *, dry_run: bool) -> Import:
     """With its id. An import that was killed gives its own to the call that finishes it."""
     while True:
-        imports, undone = await read_imports(store), (await newest_correction(store)).undone
-        standing = [one for one in imports if one.id not in (*undone, replaces)]
-        _refuse_other_settings(new, standing)
+        imports, correction = await read_imports(store), await newest_correction(store)
+        if replaces is not None and replaces not in correction.undone:
+            _refuse_if_expired(import_with_id(imports, replaces), correction.horizons)
+        standing = [one for one in imports if one.id not in (*correction.undone, replaces)]
+        _refuse_other_settings(new, standing, is_replacing=replaces is not None)
         for one in standing:
             if not one.is_done and (one.files, one.settings) == (new.files, new.settings):
                 return one
@@ -56,31 +65,45 @@ async def registered(store: Store, new: Import, replaces: int | None, *, dry_run
             return new
 
 
-def _refuse_other_settings(new: Import, imports: list[Import]) -> None:
+def _refuse_if_expired(replaced: Import, horizons: dict[str, str]) -> None:
+    if any(date < horizons.get(EVENTS.name, "") for date in replaced.dates):
+        raise ServiceError(
+            f"import {replaced.id} stays, since some of its events have expired. Their jobs cannot "
+            "be taken out, and could be billed twice. `stream-svc imports undo` takes out the "
+            "other jobs, and `stream-svc erase --cluster` all of a cluster's."
+        )
+
+
+def _refuse_other_settings(new: Import, imports: list[Import], *, is_replacing: bool) -> None:
     ours = {file.sha256: file for file in new.files if file.has_events}
     for one in imports:
-        has_added = not one.is_done or one.rows.get("events")
-        for theirs in one.files if has_added else ():
+        for theirs in one.files if one.may_have_added() else ():
             if theirs.has_events and (file := ours.get(theirs.sha256)):
                 then, now = _reading(one, theirs), _reading(new, file)
                 if others := [name for name in _CHANGE_EVENTS if then.get(name) != now.get(name)]:
-                    raise ServiceError(_refusal(file, one, [_in_words(n, then) for n in others]))
+                    settings = [in_words(name, then) for name in others]
+                    raise ServiceError(_refusal(file, one, settings, is_replacing=is_replacing))
 
 
 def _reading(one: Import, file: ImportedFile) -> dict[str, str]:
     return one.settings | {"format": file.format}
 
 
-def _in_words(name: str, settings: dict[str, str]) -> str:
+def in_words(name: str, settings: dict[str, str]) -> str:
     if name == "mapping_sha256":
         return "another mapping" if name in settings else "no mapping"
     return f"--{name} {settings[name]}" if name in settings else f"no --{name}"
 
 
-def _refusal(file: ImportedFile, earlier: Import, settings: list[str]) -> str:
+def _refusal(
+    file: ImportedFile, earlier: Import, settings: list[str], *, is_replacing: bool
+) -> str:
+    remedy = f"add --replace {earlier.id}"
+    if is_replacing:  # one call replaces one import
+        remedy = f"first run `stream-svc imports undo {earlier.id}`"
     others = f" That takes out all its {len(earlier.files)} files, so give them all again."
     return (
         f"{file.path} was imported before, by import {earlier.id}, with {' and '.join(settings)}. "
         "Importing it again with other settings would bill its jobs twice. To correct that "
-        f"import, add --replace {earlier.id}.{others * (len(earlier.files) > 1)}"
+        f"import, {remedy}.{others * (len(earlier.files) > 1)}"
     )

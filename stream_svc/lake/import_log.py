@@ -32,6 +32,10 @@ class Import(Versioned, frozen=True, kw_only=True):
     overlaps: tuple[int, ...] = ()
     """The imports that had already stored some of its events."""
 
+    def may_have_added(self) -> bool:
+        """`rows` does not say, since a replacement's is less what it took out."""
+        return not self.is_done or any(map(self.records.get, ("accepted", "late")))
+
 
 def _key(one: Import) -> str:
     return f"{fmt.IMPORTS_FOLDER}/{one.id:020}{'-done' * one.is_done}.json"

@@ -12,6 +12,7 @@ from stream_svc.columnar.arrays import Mask, as_mask, unnest, with_column
 _PERSONAL = ("owner", "name", "sent_labels")
 _FREE_TEXTS = ("queue", "job_set", "reason", "node", "worker", "priority_class", "source")
 """The ids are not among them: they tell a job's events from other jobs', and from duplicates."""
+_OWNER = re.compile(rb'"(?:owner|user|user_?name)" *: *"([^"]+)"')
 
 
 def mentions(rows: pa.RecordBatch, columns: tuple[str, ...], name: str) -> Mask:
@@ -20,12 +21,19 @@ def mentions(rows: pa.RecordBatch, columns: tuple[str, ...], name: str) -> Mask:
     upper = re.sub(r"(?<=\\u)....", lambda digits: digits[0].upper(), escaped)
     forms = b"|".join(re.escape(form.encode()) for form in {name, escaped, upper})
     word = re.compile(rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))(?:" + forms + rb")(?![A-Za-z0-9])")
+
+    def is_in(text: bytes) -> bool:
+        for owner in _OWNER.findall(text):  # alice.smith is not alice
+            if word.search(owner) and not word.fullmatch(owner):
+                text = re.sub(re.escape(owner) + rb"(?![A-Za-z0-9])", b" ", text)
+        return bool(word.search(text))
+
     found = np.zeros(len(rows), np.bool_)
     for column in columns:
         is_map = pa.types.is_map(rows[column].type)
         row, *_, texts = unnest(rows[column]) if is_map else (np.arange(len(rows)), rows[column])
         coded = texts.cast(pa.binary()).dictionary_encode()
-        has_it = pa.array([bool(word.search(v)) for v in coded.dictionary.to_pylist()], pa.bool_())
+        has_it = pa.array(list(map(is_in, coded.dictionary.to_pylist())), pa.bool_())
         found[row[as_mask(has_it.take(coded.indices))]] = True
     return found
 

@@ -63,9 +63,13 @@ def settled(events: list[Event]) -> dict[int, Event | None]:
     submitted = [e["time"] for e in events if e["event"] == "submitted" and not e.get("event_id")]
     requests: list[int] = []
     ended: int | None = None
+    is_open = False
     for place, event in enumerate(events):
+        if event.get("event_id") != _BY_THE_STAMP:
+            is_open = event["event"] == "submitted" or (is_open and event["event"] not in ENDINGS)
         if event.get("event_id") == _BY_THE_STAMP:
-            if any(abs(event["time"] - time) < _ANY_ZONE for time in submitted):
+            # A job that moves to another queue gets another Q, even if it has run.
+            if is_open or any(abs(event["time"] - time) < _ANY_ZONE for time in submitted):
                 changes[place] = None
         elif event.get("event_id") == DELETION:
             requests.append(place)
