@@ -32,11 +32,12 @@ from stream_svc.kafka.connection import (
     contacting,
     what_is_wrong,
 )
-from stream_svc.kafka.feed import Records
+from stream_svc.kafka.feed import FETCH_WAIT_SECONDS, Records
 from stream_svc.model.topic_identity import TopicIdentity
 
 T = TypeVar("T")
 _DAMAGED_AFTER_FETCHES, _REFETCH_SECONDS = 3, 1.0  # once may be the network
+_WORTH_A_FETCH_BYTES = 16 * 2**10
 
 
 class TopicReplacedError(UnavailableError):
@@ -193,6 +194,8 @@ class GroupMember:
             rebalance_timeout_ms=30_000,
             metadata_max_age_ms=30_000,
             retry_backoff_ms=250,
+            fetch_min_bytes=_WORTH_A_FETCH_BYTES,
+            fetch_max_wait_ms=round(FETCH_WAIT_SECONDS * 1000),
         )
         self._identities = IdentityLookup(consumer)
         feeds = self._feeds

@@ -11,6 +11,9 @@ import pyarrow as pa
 from stream_svc.columnar.arrays import Ints, concat
 from stream_svc.model.topic_identity import TopicIdentity
 
+FETCH_WAIT_SECONDS = 0.25
+"""How long a broker gathers a trickle before it answers. Each fetch names every partition."""
+
 
 @dataclass(frozen=True)
 class Records:

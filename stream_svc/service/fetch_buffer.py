@@ -1,5 +1,6 @@
 """A partition's records between Kafka's delivery and the engine."""
 
+import math
 import time
 from collections import deque
 
@@ -7,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.columnar.sizes import USUAL_BYTES, portions
-from stream_svc.kafka.feed import Records
+from stream_svc.kafka.feed import FETCH_WAIT_SECONDS, Records
 from stream_svc.lake.format import Anchor
 
 _FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
@@ -23,20 +24,28 @@ class FetchBuffer:
         self._last_delivered = anchor
         self.last_delivery_at = time.monotonic()
         self._waiting: list[Records] = []
+        self._count = 0
+        self.nbytes = 0
+        self._left_the_end_at = -math.inf
         self._receipts: deque[tuple[float, int]] = deque([(self.last_delivery_at, next_offset - 1)])
 
     def __len__(self) -> int:
-        return sum(map(len, self._waiting))
+        return self._count
 
     @property
     def is_full(self) -> bool:
         # One record alone may be waiting for the next to confirm its timestamp.
-        heavy = len(self) > 1 and sum(records.nbytes for records in self._waiting) >= _FULL_BYTES
+        heavy = len(self) > 1 and self.nbytes >= _FULL_BYTES
         return heavy or len(self) >= _FULL_RECORDS
 
     @property
     def at_end(self) -> bool:
         return self.position >= self.end_offset
+
+    @property
+    def complete_until(self) -> float:
+        """Whatever reached the broker by this monotonic time has been delivered."""
+        return (time.monotonic() if self.at_end else self._left_the_end_at) - FETCH_WAIT_SECONDS
 
     @property
     def next_offset(self) -> int:
@@ -59,12 +68,15 @@ class FetchBuffer:
             return
         self._last_delivered = anchor_at(records, -1)
         self._waiting.append(records)
+        self._count, self.nbytes = self._count + len(records), self.nbytes + records.nbytes
         self.position = int(records.offsets[-1]) + 1
         self.last_delivery_at = time.monotonic()
         self._receipts.append((self.last_delivery_at, self.position - 1))
 
     def advance(self, position: int, end_offset: int | None) -> None:
         """Move the position and the end forward. The offsets that are given may be out of date."""
+        if self.at_end:
+            self._left_the_end_at = time.monotonic()
         if not self.has_diverged:
             self.position = max(self.position, position)
         self.end_offset = max(self.end_offset, end_offset or 0)
@@ -78,6 +90,8 @@ class FetchBuffer:
         """Drop the first `count` records of those that `peek` last returned."""
         rest = self._waiting[0][count:]
         self._waiting[:1] = [rest] if len(rest) else []
+        self._count -= count
+        self.nbytes = sum(records.nbytes for records in self._waiting)
 
     def offset_delivered_by(self, moment: float) -> int | None:
         """The last offset delivered by that monotonic time, which must not go backwards."""

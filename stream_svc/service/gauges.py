@@ -17,9 +17,18 @@ from stream_svc.stream.readings import for_prometheus, for_pushing
 from stream_svc.stream.trackers.tracker import ReadTime
 
 _LONGEST_EXIT_SECONDS = 30
+_LONGEST_HURRY_SECONDS = 5  # Prometheus gives up a scrape after 10
+
+
+async def bring_up_to_date(partitions: list[Partition]) -> None:
+    """A trickle's events wait until they are needed, so call this before reading any metric."""
+    processors = (partition.processor for partition in partitions if partition.processor)
+    if work := [awaited for processor in processors if (awaited := processor.hurry())]:
+        await asyncio.wait(work, timeout=_LONGEST_HURRY_SECONDS)
 
 
 async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: bool) -> bytes:
+    await bring_up_to_date(partitions)
     now = wall_micros()
     gauges = partition_gauges(partitions, now)
     gauges[m.READY] = {(): int(is_ready)}
@@ -35,6 +44,7 @@ async def scrape(partitions: list[Partition], recorder: Recorder, *, is_ready: b
 async def pushed_gauges(
     replica: Replica, pool: OperatorPool, recorder: Recorder, output: m.Output, is_last: bool
 ) -> Gauges:
+    await bring_up_to_date(replica.partitions)
     now, operators = wall_micros(), dict(pool.active)
     stopped = {s: operator for s, (_, operator) in pool.stopped.items() if s not in operators}
     for stream, (at, operator) in list(pool.stopped.items()):

@@ -20,6 +20,9 @@ from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.operator_factory import OperatorFactory
 
 T = TypeVar("T")
+_FEW_EVENTS, _FEW_BYTES = 1000, 2**20
+_ROWS_AN_EVENT, _ROW_BYTES = 3, 512
+_SMALL_BATCHES_AT_ONCE, _SECONDS_A_SMALL_BATCH = 50, 5
 
 
 class OperatorPool:
@@ -29,6 +32,7 @@ class OperatorPool:
         """`thread` has one worker. It keeps the event loop free, and is every operator's lock."""
         self._settings, self._recorder, self._thread = settings, recorder, thread
         self._budget = Budget(settings.memory_budget)
+        self._small_batches_paid_at = 0.0
         self._spread_watch = SpreadWatch(recorder)
         self._warn_of_open_bytes = ThrottledWarning(OUTSIZED, period_seconds=600)
         self.new_operator = OperatorFactory(settings, recorder).new_operator
@@ -59,6 +63,25 @@ class OperatorPool:
 
     def has_enough_rows(self, operator: StreamOperator) -> bool:
         return operator.has_enough_rows(self._settings, self._budget.for_rows(len(self.active)))
+
+    def are_few(self, operator: StreamOperator, events: int, size_bytes: int) -> bool:
+        """Whether so many waiting events are too few to fill a batch, or to bring on a flush."""
+        budget, rows = self._budget.for_rows(len(self.active)), events * _ROWS_AN_EVENT
+        return (
+            events < _FEW_EVENTS
+            and size_bytes < _FEW_BYTES
+            and not operator.has_enough_rows(
+                self._settings, budget, rows, size_bytes + rows * _ROW_BYTES
+            )
+        )
+
+    def allows_a_small_batch(self) -> bool:
+        """One now and then costs little, and whoever sends an event by hand sees it at once."""
+        now = time.monotonic()
+        paid_at = max(self._small_batches_paid_at, now) + _SECONDS_A_SMALL_BATCH
+        if is_allowed := paid_at <= now + _SMALL_BATCHES_AT_ONCE * _SECONDS_A_SMALL_BATCH:
+            self._small_batches_paid_at = paid_at
+        return is_allowed
 
     async def apply(self, operator: StreamOperator, at_least: int, room_bytes: int) -> None:
         """Apply its due events and its oldest `at_least`, and then enforce the limits."""

@@ -1,8 +1,9 @@
 """Reads one claimed partition, and decides when to decode, to apply and to flush."""
 
 import asyncio
+import math
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
@@ -26,9 +27,10 @@ from stream_svc.stream.auxiliary import SourcedRecord
 from stream_svc.stream.flusher import Flusher
 from stream_svc.stream.operator import StreamOperator
 
-# A batch has a fixed cost of over 10 ms, so a trickle is gathered for this long. It is also the
-# most that an event waits beyond the reorder window.
+# A batch has a fixed cost of about 10 ms, so a live feed is gathered for this long. A trickle is
+# put off for longer: until a flush is due, or somebody reads the metrics.
 _TICK_SECONDS = 0.7
+_FRESH_SECONDS = 0.25
 
 warn_of_outage = ThrottledWarning("waiting out an outage")
 
@@ -63,6 +65,10 @@ class PartitionProcessor:
         self._wake = asyncio.Event()
         self._no_schema: dict[bytes, str] = {}  # for the records in hand, across retries
         self._admitted_since_apply, self._applied_at = 0, 0.0
+        self._admitted_until = self._worked_at = -math.inf
+        self._put_off_at: float | None = None
+        self._awaited: asyncio.Future[None] | None = None
+        self._is_resting = False
 
     @property
     def is_caught_up(self) -> bool:
@@ -81,6 +87,15 @@ class PartitionProcessor:
         elif self.fetch_buffer.is_full:
             self._wake.set()
 
+    def hurry(self) -> asyncio.Future[None] | None:
+        """Have it do what it would put off. Return what to wait for, if there is any such work."""
+        is_fresh = time.monotonic() - self._worked_at < _FRESH_SECONDS
+        is_idle = self._is_resting and not (self._awaited or is_fresh)
+        if is_idle and self._is_a_trickle() and self._has_work():
+            self._awaited = asyncio.get_running_loop().create_future()
+            self._wake.set()
+        return self._awaited
+
     def set_draining(self, draining: bool) -> None:
         """While set, it empties the reorder buffer and commits, without waiting for the window."""
         if draining and not self._draining:
@@ -96,16 +111,27 @@ class PartitionProcessor:
         self._pool.check_open_bytes([*self._pool.active.values()])
         async with aclosing(self._flusher):
             while not self._stopping:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_TICK_SECONDS):
-                        await self._wake.wait()
-                self._wake.clear()
-                await self.step()
+                await self._rest()
+                try:
+                    await self.step()
+                finally:
+                    if awaited := self._awaited:
+                        self._awaited = None
+                        awaited.set_result(None)
             await self._flusher.finish()
             if not self.is_committed:
                 await self._start_flush()
                 await self._flusher.finish()
             self._pool.keep_for_last_push(self.writer.stream)
+
+    async def _rest(self) -> None:
+        """Until the next tick. All partitions have the same ones, so the loop wakes only once."""
+        loop, self._is_resting = asyncio.get_running_loop(), True
+        tick = loop.call_at((loop.time() // _TICK_SECONDS + 1) * _TICK_SECONDS, self._wake.set)
+        await self._wake.wait()
+        tick.cancel()
+        self._wake.clear()
+        self._is_resting = False
 
     async def step(self) -> None:
         if self._flusher.task and self._flusher.task.done():
@@ -115,19 +141,60 @@ class PartitionProcessor:
         if self._amendments is not (amendments := self._pool.amendments):
             self._amendments, stream, last = amendments, self.writer.stream, self.writer.last
             await self._pool.compute(lambda: self.operator.amend(amendments, stream, last))
-        if not blocked:
-            if not self.operator.engine.has_more_due:
-                await self._admit_waiting()
-            await self._apply()
+        now = time.monotonic()
+        if not blocked and self._has_work():
+            if self._can_put_off(now) and not self._pool.allows_a_small_batch():
+                self._put_off_at = self._put_off_at or now
+            else:
+                await self._work()
         if self.fetch_buffer.next_offset != self._position.next_offset:
             self._position = replace(self._position, next_offset=self.fetch_buffer.next_offset)
             self.operator.mark_changed()
-        if not self._flusher.task and self._is_flush_due():
+        if not self._flusher.task and self._is_flush_due(now):
             await self._start_flush()
         stalled = self.outage or (blocked and self.writer.outage)
         if (paused := bool(stalled)) != self.paused:
             self.paused = paused
             self._feed.set_paused(paused)
+
+    def _has_work(self) -> bool:
+        engine = self.operator.engine
+        if self.fetch_buffer or self._admitted_since_apply or engine.has_more_due:
+            return True
+        if not len(engine.reorder_buffer):
+            return False
+        self._admitted_until = self.fetch_buffer.complete_until
+        return bool(self._draining or not self._is_a_trickle() or self._count_waited_out())
+
+    def _is_a_trickle(self) -> bool:
+        engine, fetched = self.operator.engine, self.fetch_buffer
+        held = engine.reorder_buffer
+        return not (self.outage or engine.has_more_due) and self._pool.are_few(
+            self.operator, len(fetched) + len(held), fetched.nbytes + held.nbytes
+        )
+
+    def _can_put_off(self, now: float) -> bool:
+        is_needed = self._awaited or self._draining or self._stopping or self._is_flush_due(now)
+        is_overdue = now - (self._put_off_at or now) >= self._settings.flush_interval
+        return not (is_needed or is_overdue) and self._is_a_trickle()
+
+    async def _work(self) -> None:
+        buffer, operator = self.fetch_buffer, self.operator
+        delivered_to, complete_until = buffer.position, buffer.complete_until
+        if not operator.engine.has_more_due:
+            await self._admit_waiting()
+        if buffer.next_offset >= delivered_to:
+            self._admitted_until = complete_until
+        await self._apply()
+        if self._put_off_at and operator.changed_at:  # so that its flush comes no later
+            operator.changed_at = min(operator.changed_at, self._put_off_at)
+        self._put_off_at, self._worked_at = None, time.monotonic()
+
+    def _count_waited_out(self) -> int:
+        """The buffered events after which a whole window's records have been admitted."""
+        buffer, held = self.fetch_buffer, self.operator.engine.reorder_buffer
+        offset = buffer.offset_delivered_by(self._admitted_until - self._settings.reorder_window)
+        return 0 if offset is None or buffer.has_diverged else held.count_through(offset)
 
     async def _admit_waiting(self) -> None:
         if not self.fetch_buffer:
@@ -178,19 +245,14 @@ class PartitionProcessor:
 
     async def _apply(self) -> None:
         engine, now = self.operator.engine, time.monotonic()
-        waited_out = self.fetch_buffer.offset_delivered_by(now - self._settings.reorder_window)
-        if not (len(engine.reorder_buffer) or self._admitted_since_apply or engine.has_more_due):
-            return
-        at_least = 0
-        if self.is_caught_up and self._draining:
-            at_least = len(engine.reorder_buffer)
-        elif self.is_caught_up and waited_out is not None:
-            at_least = engine.reorder_buffer.count_through(waited_out)
+        empties = self.is_caught_up and self._draining
+        at_least = len(engine.reorder_buffer) if empties else self._count_waited_out()
         room = self._pool.reorder_room_bytes(self.operator)
         # Applying sorts the whole buffer, so in a backlog it waits until that is worth it.
         worthwhile = (
             self._admitted_since_apply * 2 >= len(engine.reorder_buffer)
-            or now - self._applied_at >= _TICK_SECONDS
+            or now - self._applied_at >= _TICK_SECONDS / 2
+            or self._awaited
         )
         must = at_least or engine.has_more_due or engine.reorder_buffer.nbytes > room
         if must or (self._admitted_since_apply and worthwhile):
@@ -199,10 +261,10 @@ class PartitionProcessor:
         if engine.has_more_due:
             self._wake.set()
 
-    def _is_flush_due(self) -> bool:
+    def _is_flush_due(self, now: float) -> bool:
         if (changed_at := self.operator.changed_at) is None:
             return False
-        overdue = time.monotonic() - changed_at >= self._settings.flush_interval
+        overdue = now - changed_at >= self._settings.flush_interval
         return overdue or self._draining or self._pool.has_enough_rows(self.operator)
 
     async def _start_flush(self) -> None:

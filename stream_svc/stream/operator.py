@@ -118,11 +118,14 @@ class StreamOperator:
         self.mark_changed()
         return [tracker.observe(result, wall_micros()) for tracker in self.trackers]
 
-    def has_enough_rows(self, settings: EngineSettings, budget_bytes: int) -> bool:
+    def has_enough_rows(
+        self, settings: EngineSettings, budget_bytes: int, more_rows: int = 0, more_bytes: int = 0
+    ) -> bool:
+        """Whether to flush, now or once it has that much more."""
         return (
-            self._row_count >= settings.flush_rows
-            or self._plain_bytes > min(settings.flush_bytes, _LARGEST_FLUSH_BYTES)
-            or self._memory_bytes > budget_bytes
+            self._row_count + more_rows >= settings.flush_rows
+            or self._plain_bytes + more_bytes > min(settings.flush_bytes, _LARGEST_FLUSH_BYTES)
+            or self._memory_bytes + more_bytes > budget_bytes
         )
 
     def mark_changed(self) -> None:

@@ -18,7 +18,7 @@ from stream_svc.metrics import catalog as m
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.metrics.samples import Readings
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.service.gauges import partition_gauges
+from stream_svc.service.gauges import bring_up_to_date, partition_gauges
 from stream_svc.service.partition import Partition
 from stream_svc.service.replica import Replica
 from stream_svc.stream.operator import StreamOperator
@@ -47,6 +47,7 @@ async def watching(
             await asyncio.sleep(_STEP_SECONDS)
 
     async def read() -> dict[str, Any]:
+        await bring_up_to_date(replica.partitions)
         figures, partitions = await shared.read(), replica.partitions
         gauges = partition_gauges(partitions, wall_micros())
         rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(samples)]
