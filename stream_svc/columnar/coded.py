@@ -6,7 +6,7 @@ than copying text in Arrow, so the engine codes such columns once and spells the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -64,17 +64,21 @@ class Coded:
 
     @classmethod
     def nulls(cls, type_: pa.DataType, length: int) -> "Coded":
-        return cls(_no_values(type_), np.ndarray(length, np.int8, b"\xff", strides=(0,)))
+        return cls(_no_values(type_), _null_codes(length))
 
     @classmethod
     def concat(cls, parts: Sequence["Coded"]) -> "Coded":
         if len(parts) == 1:
             return parts[0]
-        length = sum(len(part.codes) for part in parts)
+        length = sum([len(part.codes) for part in parts])
         parts = [part.trimmed() if part._values_outweigh_rows else part for part in parts]
         values = [part.values for part in parts if len(part.values)]
         if not values:
-            return cls.nulls(parts[0].values.type, length)
+            return cls(parts[0].values, _null_codes(length))
+        # Often they are all the same few, such as one cluster's name.
+        if all(map(values[0].equals, values[1:])):
+            type_ = code_type(len(values[0]))
+            return cls(values[0], np.concatenate([part.codes for part in parts], dtype=type_))
         codes, row, shift = np.empty(length, code_type(sum(map(len, values)))), 0, 0
         for part in parts:
             shifted = codes[row : (row := row + len(part.codes))]
@@ -82,7 +86,7 @@ class Coded:
             if shift and len(part.values):
                 shifted += (shifted >= 0) * codes.dtype.type(shift)
             shift += len(part.values)
-        return cls(values[0] if len(values) == 1 else pa.concat_arrays(values), codes)
+        return cls(pa.concat_arrays(values), codes)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -106,12 +110,15 @@ class Coded:
     @property
     def _values_outweigh_rows(self) -> bool:
         """As when a few rows were taken from many."""
-        is_heavy = self.values.get_total_buffer_size() > _FEW_BYTES + _SHORT_BYTES * len(self)
-        return is_heavy or len(self.values) > max(len(self), _FEW_VALUES)
+        if not (count := len(self.values)):
+            return False
+        rows = len(self.codes)
+        is_heavy = self.values.get_total_buffer_size() > _FEW_BYTES + _SHORT_BYTES * rows
+        return is_heavy or count > max(rows, _FEW_VALUES)
 
     def take(self, rows: Codes) -> "Coded":
         if not len(self.values):
-            return Coded.nulls(self.values.type, len(rows))
+            return Coded(self.values, _null_codes(len(rows)))
         return Coded(self.values, self.codes.take(rows))
 
     def pick(self, rows: Codes) -> "Coded":
@@ -207,6 +214,11 @@ def code_type(value_count: int) -> Any:
 @cache
 def _no_values(type_: pa.DataType) -> pa.Array:
     return pa.array([], type_)
+
+
+@lru_cache(maxsize=256)
+def _null_codes(length: int) -> Codes:
+    return np.ndarray(length, np.int8, b"\xff", strides=(0,))
 
 
 def _hashed(values: pa.Array) -> tuple[pa.Array, Codes]:

@@ -9,6 +9,7 @@ import struct
 from abc import abstractmethod
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -372,6 +373,16 @@ class _ResponseV10(Response):  # type: ignore[misc]
         ("cluster_authorized_operations", Int32),
         tagged_fields=(),
     )
+
+    @classmethod
+    def decode(cls, data: BytesIO) -> Any:
+        return cls._decoded(data.read())
+
+    @classmethod
+    @lru_cache(maxsize=16)
+    def _decoded(cls, data: bytes) -> Any:
+        """The same answer comes after every fetch, and it describes every partition."""
+        return super().decode(BytesIO(data))
 
 
 class _RequestV10(RequestStruct):  # type: ignore[misc]

@@ -32,8 +32,12 @@ class Groups(NamedTuple):
 
     def by(self, column: Coded) -> "Groups":
         """These groups, divided further by a column. Null is the empty text, as in Prometheus."""
+        if not len(self.of_row):
+            return Groups([], self.of_row)
         column = column.distinct()
-        texts = ["", *map(label_value, column.values.cast(pa.string()).to_pylist())]
+        values = column.values
+        values = values if values.type == pa.string() else values.cast(pa.string())
+        texts = ["", *map(label_value, values.to_pylist())]
         pairs, of_row = _numbered(self.of_row * len(texts) + column.codes + 1)
         labels = [
             (*self.labels[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist()

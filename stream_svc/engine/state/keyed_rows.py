@@ -18,7 +18,7 @@ from stream_svc.engine.state.stored_blocks import as_stored, is_packed, stored_c
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import conformed
 
-_FEW_BLOCKS, _MERGED_AT_ONCE = 6, 4
+_FEW_BLOCKS, _MERGED_AT_ONCE, _FEW_ROWS = 6, 4, 256
 # These bound the pause and the extra memory of a merge, and what reading a block whole can take.
 _LARGEST_MERGE_ROWS, _LARGEST_MERGE_BYTES = 2**18, 96 * 2**20
 _MOST_DEAD_SHARE = 1 / 3
@@ -77,6 +77,8 @@ class KeyedRows:
 
     def save(self, *, everything: bool) -> Iterator[pa.RecordBatch]:
         """All rows, or those put since the last call, as of now however late they are read."""
+        # Each block is stored with all its columns, so small ones cost less as one.
+        self.blocks = tuple(b for some in open_and_rest(self.blocks) for b in _small_merged(some))
         to_save = [(b, b.alive if everything else b.alive & b.unsaved) for b in self.blocks]
         earlier_count = 0 if everything else self._saved_count
         self._saved_count = earlier_count + sum(int(np.count_nonzero(rows)) for _, rows in to_save)
@@ -121,6 +123,16 @@ def _tidied(blocks: list[Block]) -> list[Block]:
     return _rewritten([*full, *blocks])
 
 
+def _small_merged(blocks: list[Block]) -> list[Block]:
+    small = [block for block in blocks if _is_small(block)]
+    rest = [block for block in blocks if not _is_small(block)]
+    return [*rest, Block.merged(small)] if len(small) > 1 else blocks
+
+
+def _is_small(block: Block) -> bool:
+    return 0 < block.alive_count <= _FEW_ROWS and not block.large_bytes
+
+
 def _is_full(block: Block) -> bool:
     return block.large_bytes > BATCH_BYTES // _MERGED_AT_ONCE
 
@@ -142,6 +154,6 @@ def _mergeable_tail(largest_first: list[Block]) -> int:
             break
         if (large_bytes := large_bytes + block.large_bytes) > BATCH_BYTES:
             break
-        if block.alive_count <= max(total_rows // 2, 256):
+        if block.alive_count <= max(total_rows // 2, _FEW_ROWS):
             mergeable = count
     return mergeable
