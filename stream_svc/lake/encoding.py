@@ -30,7 +30,7 @@ _REPETITIVE = [
     *("labels.key_value.key", "labels.key_value.value", "counters.key_value.key"),
 ]
 _REPETITIVE_FIELDS = {path.partition(".")[0] for path in _REPETITIVE}
-_LARGEST_DICTIONARY_BYTES = 2**22
+_LEAST_DICTIONARY_ROWS, _LARGEST_DICTIONARY_BYTES = 1000, 2**22
 
 
 def days_of(micros: Ints) -> Ints:
@@ -87,6 +87,7 @@ def _for_parquet(frames: list[Frame], name: str) -> pa.Array:
     column = concat_column([frame[name] for frame in frames])
     is_repeated = (
         name in _REPETITIVE_FIELDS
+        and len(column) >= _LEAST_DICTIONARY_ROWS
         and isinstance(column, Coded)
         and column.values.nbytes <= _LARGEST_DICTIONARY_BYTES
     )

@@ -25,6 +25,8 @@ from stream_svc.settings.commands import RunSettings
 from tests.support.commands import metric
 from tests.support.events import SCHEMA, as_json, confluent, event, simulated
 from tests.support.memory_store import MemoryStore
+from tests.support.oracle import Oracle
+from tests.support.rows import in_any_order
 
 
 class FakeFeed:
@@ -240,3 +242,52 @@ async def test_a_partition_that_has_diverged_commits_what_it_read_and_halts(agai
         await rig.until(lambda: rig.partition.halt)
     assert [job["job_id"] for job in rig.store.rows("jobs")] == ["a"]
     assert processor.writer.last.progress.next_offset == 2
+
+
+@asynccontextmanager
+async def at_a_trickle(**flags):
+    """The replica has used up its allowance of small batches."""
+    async with following(**flags) as rig:
+        rig.pool.allows_a_small_batch = lambda: False
+        yield rig
+
+
+async def deliver_and_tick(rig, events):
+    rig.send(events)
+    await rig.until(lambda: rig.feed.position == len(rig.feed.values))
+    await rig.partition.processor.step()
+
+
+async def test_a_trickle_waits_for_a_scrape_which_then_shows_all_of_it():
+    async with at_a_trickle(flush_interval="1d") as rig:
+        for job in "abc":
+            await deliver_and_tick(rig, [event("running", 0, job)])
+        assert len(rig.partition.processor.fetch_buffer) == 3
+        assert await rig.metric("jobs", state="running") == 3
+        await deliver_and_tick(rig, [event("failed", 1, "a")])
+    assert len(rig.store.rows("events")) == 4
+
+
+async def test_a_scrape_does_not_cut_the_reorder_window_short():
+    async with at_a_trickle(flush_interval="1d", reorder_window="1h") as rig:
+        await deliver_and_tick(rig, [event("running")])
+        assert await rig.metric("held_events") == 1
+        assert await rig.metric("jobs") is None
+
+
+async def test_a_trickle_that_nobody_looks_at_is_committed_and_has_the_oracles_rows():
+    events = simulated(200)
+    async with at_a_trickle(flush_interval="0.5s") as rig:
+        for sent in (100, 200):
+            rig.send(events[sent - 100 : sent])
+            await rig.until(lambda sent=sent: len(rig.store.rows("events")) == sent)
+    expected = Oracle.of_one_arrival(events).tables["jobs"]
+    assert expected
+    assert in_any_order(rig.store.rows("jobs")) == in_any_order(expected)
+
+
+async def test_small_batches_are_allowed_only_now_and_then():
+    async with following() as rig:
+        allowed = [rig.pool.allows_a_small_batch() for _ in range(1000)]
+    assert all(allowed[:40])
+    assert sum(allowed) < 100
