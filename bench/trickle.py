@@ -28,7 +28,8 @@ from stream_svc.codecs import wire
 from tests.testbed.fake_s3 import FakeS3
 from tests.testbed.servers import Kafka
 
-_WARM_UP_SECONDS, _PROBE_EVERY_EVENTS, _MINUTES_A_MONTH = 10, 10, 30 * 24 * 60
+_WARM_UP_SECONDS = 30  # so that each minute after it has one round of flushes, in its middle
+_PROBE_EVERY_EVENTS, _MINUTES_A_MONTH = 10, 30 * 24 * 60
 # S3 Standard in us-east-1. Deleting is free.
 _DOLLARS_A_MILLION = {"put": 5, "copy": 5, "list": 5, "get": 0.4, "head": 0.4, "delete": 0}
 _PROBES_SHOWN = re.compile(r'^stream_svc_events_total{cluster="probe",.* (\S+)$', re.M)
@@ -159,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.trickle", description=__doc__)
     parser.add_argument("--release", type=Path, metavar="DIR")
     parser.add_argument("--partitions", type=int, nargs="+", default=[4, 20, 200])
-    parser.add_argument("--minutes", type=float, default=2, help="for each number of partitions")
+    parser.add_argument("--minutes", type=float, default=1, help="for each number of partitions")
     parser.add_argument("--rate", type=int, default=50, help="events a second")
     parser.add_argument("--scrape", type=float, default=15, help="seconds between scrapes")
     parser.add_argument("--s3", action="store_true", help="a bucket in memory, for its counts")

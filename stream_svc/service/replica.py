@@ -17,6 +17,7 @@ from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store
 from stream_svc.logs import ThrottledWarning, log
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.crowded_folders import keep_merging
 from stream_svc.service.job_sample import JobSample
 from stream_svc.service.job_spread import JobSpread
 from stream_svc.service.operator_pool import OperatorPool
@@ -123,6 +124,7 @@ class Replica:
             self._probe(member),
             self._follow_rewrites(),
             self._watch_for_spread(),
+            keep_merging(self._store, self._settings, lambda: self.partitions),
         )
         tasks = [asyncio.create_task(job) for job in (*endless, self._until_done(), stop.wait())]
         tasks.append(changed := asyncio.create_task(self._until_topics_change(member)))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     DirectoryPath,
+    Field,
     SecretStr,
     ValidationInfo,
     field_validator,
@@ -82,6 +83,10 @@ class RunSettings(ConsumerSettings, EngineSettings, SinceSettings, DecodingSetti
     group: t.Name | None = setting("The consumer group. By default each lake has its own.", None)
     http: t.Listen = setting(*HTTP)
     flush_interval: t.Duration = setting("Commit a stream at most this long after a change.", "60s")
+    merge_above: Annotated[int, Field(ge=0), t.Shown("N")] = setting(
+        "Merge the older half of a day's files once its folder has more than this. 0 never does.",
+        1500,
+    )
     reorder_window: t.Duration = setting(
         "How long an event waits in the reorder buffer for earlier ones.", "5s"
     )
