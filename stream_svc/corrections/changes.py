@@ -148,9 +148,11 @@ class Changes:
         streams = _streams_of(edit.partitions, now)
         additions = Merged("", 0, 0, "", streams=streams, memory_bytes=0)
         wanted = [file for file in files if removal or not isinstance(file, Merged)]
+        keys = {file.visible: key for key, file in audit.files.items()}  # some may yet be staged
         try:
             for group in by_incarnation([*wanted, additions]):
-                await _rewrite_files(now, draft, [f for f in group if f is not additions], removal)
+                located = [(keys[file.visible], file) for file in group if file is not additions]
+                await _rewrite_files(now, draft, located, removal)
                 for part in edit.added if additions in group else ():
                     draft.add(pa.table(self._spill.unpack(part)), streams)
                     await _write_if_full(draft)
@@ -183,9 +185,9 @@ class _Removal:
 
 
 async def _rewrite_files(
-    now: Cut, draft: FolderDraft, files: list[Published], removal: _Removal
+    now: Cut, draft: FolderDraft, files: list[tuple[str, Published]], removal: _Removal
 ) -> None:
-    async for _, file, data in downloaded(now.store, ((f.visible, f) for f in files)):
+    async for _, file, data in downloaded(now.store, files):
         if removal or not isinstance(file, Merged):
             rows = await asyncio.to_thread(rows_in, file, data)
             kept = await asyncio.to_thread(removal.applied_to, rows)
