@@ -34,7 +34,7 @@ def tables(lake):
 async def test_it_can_be_repaired_erased_and_expired(fixture, lake):
     store = opened(fixture, lake)
     before, were_open = tables(lake), await open_rows(store)
-    done = await corrections.repair(store)
+    done = await corrections.repair(store, "2000-01-01")
     assert done.checked and (done.misbilled, done.before) == (0, done.after)
 
     # Another partition has the ending of a job that the old stream has open.
