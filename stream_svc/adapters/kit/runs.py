@@ -55,6 +55,22 @@ def retyped_as_retried(events: Sequence[Event]) -> dict[int, str]:
     return retyped
 
 
+def resubmissions(events: Sequence[Event]) -> set[int]:
+    """The places of the submissions in the very second in which an earlier run stopped.
+
+    A scheduler that resets the submit time of a requeued job writes those. Each would apply before
+    the run's end, and so lose the run. The events are one job id's, in the order of their times.
+    """
+    stops, since = set(), None
+    for event in events:
+        if event["event"] == "running" and since is None:
+            since = event["time"]
+        elif event["event"] in (*ENDINGS, "requeued", "preempted") and since is not None:
+            stops |= {event["time"]} - {since}
+            since = None
+    return {at for at, e in enumerate(events) if e["event"] == "submitted" and e["time"] in stops}
+
+
 def as_one_job(cluster: str, job_id: str, told: Iterable[Told]) -> Iterator[Translated]:
     """The events of all of a job id's records, given oldest first: each event once, in order."""
     distinct: dict[tuple[int, str, str | None], Told] = {}
@@ -62,6 +78,8 @@ def as_one_job(cluster: str, job_id: str, told: Iterable[Told]) -> Iterator[Tran
         event = one.event
         distinct.setdefault((event["time"], event["event"], event.get("event_id")), one)
     ordered = sorted(distinct.values(), key=_order)
+    void = resubmissions([one.event for one in ordered])
+    ordered = [one for place, one in enumerate(ordered) if place not in void]
     retyped = retyped_as_retried([one.event for one in ordered])
     for place, (source, line, event) in enumerate(ordered):
         job = {"cluster": cluster, "job_id": job_id, "event": retyped.get(place, event["event"])}

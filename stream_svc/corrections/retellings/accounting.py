@@ -1,6 +1,6 @@
 """PBS and LSF: what a record means, given the records of its job that other imports have read."""
 
-from stream_svc.adapters.kit.runs import retyped_as_retried
+from stream_svc.adapters.kit.runs import resubmissions, retyped_as_retried
 from stream_svc.adapters.pbs.builder import settled
 from stream_svc.codecs.lenient import Event
 
@@ -23,7 +23,8 @@ def with_retries(events: list[Event]) -> list[Event]:
     """An ending is none if the same submission runs again."""
     known = {_moment(event) for event in events if event["event"] in ("requeued", "preempted")}
     events = [e for e in events if e["event"] != "failed" or _moment(e) not in known]
-    events = _with_ends_before_restarts(events)
+    void = resubmissions(events)
+    events = _with_ends_before_restarts([e for at, e in enumerate(events) if at not in void])
     retyped = retyped_as_retried(events)
     return [e | {"event": retyped[at]} if at in retyped else e for at, e in enumerate(events)]
 

@@ -1,4 +1,4 @@
-"""The same jobs are not billed twice in silence, and other people's records are not erased."""
+"""Cases in which hours could be doubled or lost in silence, or others' records erased."""
 
 import gzip
 import json
@@ -60,6 +60,17 @@ async def test_a_torque_job_that_moves_after_a_rerun_stays_one_job(tmp_path, in_
         await import_files(tmp_path / "lake", file)
     found = [(job["state"], job["cpu_hours"]) for job in lake_jobs(tmp_path / "lake")]
     assert found == [("succeeded", 12)]
+
+
+@pytest.mark.parametrize("calls", [[(0, 1)], [(0,), (1,)], [(1,), (0,)]])
+@pytest.mark.parametrize("how", [{"info": 10}, {"exit": 256}])
+async def test_a_requeue_that_resets_the_submit_time_loses_no_run(tmp_path, calls, how):
+    records = [lsf.finish(10, 3610, status=32, **how), lsf.finish(7200, 10800, submit=3610)]
+    for number, places in enumerate(calls):
+        (file := tmp_path / str(number)).write_bytes(b"".join(records[at] for at in places))
+        await import_files(tmp_path / "lake", file)
+    found = [(job["state"], job["cpu_hours"]) for job in lake_jobs(tmp_path / "lake")]
+    assert found == [("succeeded", 4)]
 
 
 def test_a_longer_name_is_another_owner():
