@@ -11,8 +11,10 @@ from stream_svc.codecs.checks import check_events
 from stream_svc.columnar.arrays import (
     UNKNOWN,
     Ints,
+    Mask,
     as_arrow,
     as_ints,
+    as_mask,
     never_null,
     only,
     take,
@@ -25,6 +27,7 @@ from stream_svc.model.tables import ARROW_TYPES, EVENT, TEXT, TIMESTAMP
 RECORD = pa.schema([(name, ARROW_TYPES[type_]) for name, type_ in RECORD_FIELDS.items()])
 """An event, or a snapshot that is not yet expanded. A snapshot has `state` and no `event`."""
 _IDS = ("cluster", "job_id", "task_id", "event_id")
+_SIZES = ("cpu", "gpu", "memory_bytes", "ephemeral_storage_bytes", "num_nodes", "billing_units")
 _MARK_NAMES = pa.array([mark.name.lower() if mark else None for mark in Mark], TEXT)
 _EVENT_NAMES = pa.array([EVENT_OF_MARK[m].name.lower() if m else None for m in Mark], TEXT)
 _ENDED_AT = Mark.SUCCEEDED_AT - Mark.SUCCEEDED
@@ -48,6 +51,7 @@ def _expanded(checked: pa.RecordBatch, records: pa.RecordBatch) -> tuple[pa.Reco
     states = records["state"].fill_null("").dictionary_encode()
     marks = [SNAPSHOT_STATES.get(name, Mark.NONE) for name in states.dictionary.to_pylist()]
     state = np.array(marks)[states.indices.to_numpy()]
+    checked = _without_released_sizes(checked, state)
     given = (as_ints(records[name]) for name in SNAPSHOT_TIMES)
     implied = _implied(state, as_ints(records["time"]), *(only(t > UNSET_TIME, t) for t in given))
 
@@ -66,6 +70,20 @@ def _expanded(checked: pa.RecordBatch, records: pa.RecordBatch) -> tuple[pa.Reco
     for name, names in (("event", _EVENT_NAMES), ("from_snapshot", _MARK_NAMES)):
         columns[name] = pc.coalesce(names.take(mark), columns[name])
     return pa.RecordBatch.from_pydict(columns, EVENT), source
+
+
+def _without_released_sizes(checked: pa.RecordBatch, state: Ints) -> pa.RecordBatch:
+    """A job that is not running may show that it holds nothing. That is not its run's size."""
+
+    def is_zero(name: str) -> Mask:
+        return as_mask(pc.equal(checked[name], 0).fill_null(False))
+
+    is_off = ~np.isin(state, (Mark.NONE, Mark.RUNNING)) & is_zero("cpu")
+    for name in _SIZES if is_off.any() else ():
+        checked = with_column(
+            checked, name, pc.if_else(is_off & is_zero(name), None, checked[name])
+        )
+    return checked
 
 
 def _implied(

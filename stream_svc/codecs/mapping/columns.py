@@ -7,7 +7,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from stream_svc.model.event import FIELDS, RECORD_FIELDS, FieldType
+from stream_svc.model.event import FIELDS, RECORD_FIELDS, SNAPSHOT_TIMES, FieldType
 
 _WHOLE = r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)"
 _PLAIN = rf"VARCHAR|{_WHOLE}|ENUM\(.*\)"
@@ -47,6 +47,11 @@ def doubts(types: dict[str, str]) -> Iterator[str]:
     """A field's name that is misspelt makes a label, and the field stays unknown."""
     unused = [name for name in fields_of(types) if name not in map(str.lower, types)]
     for name in labels_of(types):
+        if name.lower() in SNAPSHOT_TIMES:
+            yield (
+                f"the mapping's column {name} becomes a label, and gives no time or hours: it "
+                "counts only in a snapshot, which has state in place of event"
+            )
         usual = _USUAL_NAMES.get(name.lower(), name.lower())
         for near in difflib.get_close_matches(usual, unused, n=1, cutoff=0.85):
             yield f"the mapping's column {name} is no field, and becomes a label: is it {near}?"

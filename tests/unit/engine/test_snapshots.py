@@ -67,6 +67,10 @@ FEEDS = {
         [seen("queued", 0), *(seen("running", m) for m in (20, 40, 60)), seen("succeeded", 80)],
         ([("succeeded", 1200, 60)], [("succeeded", 60)]),
     ),
+    "the cores are released at the end": (
+        [seen("queued", 0, cpu=0), seen("running", 20), seen("succeeded", 80, cpu=0)],
+        ([("succeeded", 1200, 60)], [("succeeded", 60)]),
+    ),
     "only the end is seen": (
         [seen("failed", 90, **DATES, ended_at=70)],
         ([("failed", 600, 60)], [("failed", 60)]),
