@@ -20,6 +20,10 @@ LAKE_ID_PROPERTY = "stream-svc.lake-id"
 _NAME = re.compile(r"(?:^|/)part-([0-9]{10})-([0-9a-f]{16})-[0-9a-f]{12}\.parquet$")
 
 
+class CopyUnavailableError(UnavailableError):
+    """Unlike the lake's store, a copy's library has not waited for the outage to end."""
+
+
 class Part(NamedTuple):
     """A file of a copy."""
 
@@ -102,4 +106,4 @@ def failures_of(name: str, *conflicts: type[Exception]) -> Iterator[None]:
     except Exception as error:
         plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
         cause = " ".join(plain.split())[:400] or type(error).__name__
-        raise UnavailableError(f"cannot publish to {name}: {cause}") from None
+        raise CopyUnavailableError(f"cannot publish to {name}: {cause}") from None

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from stream_svc.backoff import Backoff
 from stream_svc.corrections.cut import Cut
-from stream_svc.errors import FencedError, UnavailableError
+from stream_svc.errors import FencedError
 from stream_svc.lake import format as fmt
 from stream_svc.lake.format import Intent
 from stream_svc.lake.intent_log import newest_seqs, read_intents
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.logs import ThrottledWarning
 from stream_svc.model.tables import Table
-from stream_svc.publish.copies import Copy, Destination, Part
+from stream_svc.publish.copies import Copy, CopyUnavailableError, Destination, Part
 from stream_svc.publish.days import Change, Level, change_of
 
 _ATTEMPTS, _DAYS_AT_ONCE, _LONGEST_PAUSE_SECONDS = 10, 4, 10
@@ -61,7 +61,7 @@ class Publisher:
             except FencedError as error:
                 if (attempts := attempts + 1) == _ATTEMPTS:
                     raise FencedError(f"{error}, {attempts} times over. Run this again.") from None
-            except UnavailableError as error:
+            except CopyUnavailableError as error:
                 # Also how a publisher fails that another overtakes in creating or expiring.
                 backoff = backoff or Backoff(_LONGEST_PAUSE_SECONDS, self._patience_seconds)
                 if backoff.is_exhausted:

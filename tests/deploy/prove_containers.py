@@ -13,7 +13,7 @@ import yaml
 
 from stream_svc import __version__
 from tests.deploy.chart import ROOT, pods_in, render
-from tests.deploy.containers import PORT, replacing
+from tests.deploy.containers import IMAGE, PORT, replacing
 from tests.publish.copies import Iceberg
 from tests.support.commands import metric, values
 from tests.support.events import produce, simulated
@@ -63,8 +63,7 @@ def committed(address):
 
 
 def test_the_install_adds_under_400_mb(image):
-    base = json.loads(podman("inspect", image))[0]["Annotations"]
-    base = base["org.opencontainers.image.base.name"]
+    base = IMAGE["FROM"]
     ours, its = (int(podman("inspect", "--format={{.Size}}", name)) for name in (image, base))
     print(f"The install adds {(ours - its) / 1e6:.0f} MB.")
     assert ours - its < 400e6
@@ -145,7 +144,8 @@ def test_the_chart_s_pods_run(image, kafka, minio, tmp_path):
     def played(workload):
         """As a bare pod, since podman has no CronJob, and on this machine's loopback."""
         pod = {"apiVersion": "v1", "kind": "Pod"} | pods_in(objects)[workload]
-        pod["metadata"]["name"] = workload
+        pod["metadata"] = {"name": workload}  # podman 4.3 refuses an annotation of 64 characters
+        pod["spec"]["containers"][0].pop("ports", None)  # which it would want to publish
         text = yaml.safe_dump_all([objects["ConfigMap", f"s{name}"], pod])
         try:
             text = replacing({f"0.0.0.0:{PORT}": address}, text)

@@ -23,17 +23,18 @@ from tests.testbed.process import Process
 
 HERE, GUIDE = Path(__file__).parent, "docs/guides/other-engines.md"
 ENGINES = ("pyspark==4.1.3", "polars", "duckdb", "pytz", "pandas")
+GLUE = ("moto[glue]", "flask", "flask-cors")
 LIBRARIES = ("pyarrow", "deltalake", "pyiceberg[sql-sqlite]")
 pytestmark = pytest.mark.timeout(3600)
 
 
 @install.once
 def engines():
-    """An environment of their own, with Spark's jars in it."""
+    """An environment for them and for an emulator of Glue, with Spark's jars in it."""
     root = install.HOME / "engines"
     if not (root / "jars").exists():
         install.run(sys.executable, "-m", "venv", root)
-        install.run(root / "bin" / "pip", "install", *ENGINES, *LIBRARIES)
+        install.run(root / "bin" / "pip", "install", *ENGINES, *GLUE, *LIBRARIES)
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={root / 'jars'}"]
         install.run("mvn", "-B", "-q", "-f", HERE / "pom.xml", *goal)
     return root
