@@ -65,7 +65,7 @@ async def consume(lake: Path, partition: int, events: list[dict]) -> None:
 
 
 class Skipped(Recomputation):
-    async def run(self, keys, progress=no_progress):
+    async def run(self, *_):
         return self.done
 
 
