@@ -141,7 +141,7 @@ class Erasure:
             )
             if self._owner:
                 return mentions(rows, _TEXTS.get(table, ()), self._owner) & in_cluster
-            return np.full(len(rows), not self._anonymise and table is not REJECTS) & in_cluster
+            return in_cluster & (not self._anonymise and table is not REJECTS)
 
         columns = (*_TEXTS.get(table, ()), *("cluster",) * (table is not REJECTS))
         return list(rows_where(data, table, columns, is_wanted))

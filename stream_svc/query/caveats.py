@@ -47,7 +47,8 @@ def on_a_named_query(scope: Scope, name: str, *, has_rows: bool) -> list[str]:
     if name == "failing-nodes" and not has_rows and not scope.has_every_owner:
         return [f"Whether a node fails many users' jobs cannot be told from {scope}."]
     if not has_rows:
-        return [nothing_found(scope)]
+        expired = _expired(scope, scope.period.start.date()) if name == "usage" else []
+        return [nothing_found(scope), *expired]
     said = [f"For {scope}."]
     if name in ("usage", "utilisation"):
         said += on_hours(scope) if name == "usage" else stale_runs(scope)

@@ -201,6 +201,8 @@ def test_an_undo_and_an_erasure_are_credited_but_not_expiry_or_anonymity(books):
     assert "Expired days" in books.run("2026-08").stderr
     said = command("query", "usage", "--lake", books.lake, "--from", "2026-09").stderr
     assert re.search("Runs that ended before 2026-09-.. have expired", said)
+    said = command("query", "usage", "--lake", books.lake, "--from", "2026-07", "--to", "2026-07")
+    assert re.search("Nothing was found.*\nRuns that ended before", said.stderr)
 
 
 def test_runs_that_outlive_their_events_are_still_counted(lake):
