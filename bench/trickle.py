@@ -32,6 +32,7 @@ _WARM_UP_SECONDS = 30  # so that each minute after it has one round of flushes, 
 _PROBE_EVERY_EVENTS, _MINUTES_A_MONTH = 10, 30 * 24 * 60
 # S3 Standard in us-east-1. Deleting is free.
 _DOLLARS_A_MILLION = {"put": 5, "copy": 5, "list": 5, "get": 0.4, "head": 0.4, "delete": 0}
+REQUEST_COLUMNS = ("Requests a minute", "Writes and listings", "Files a minute", "Dollars a month")
 _PROBES_SHOWN = re.compile(r'^stream_svc_events_total{cluster="probe",.* (\S+)$', re.M)
 
 
@@ -41,12 +42,7 @@ class Contender:
     def __init__(self, service: Service, s3: FakeS3 | None) -> None:
         self.service, self._s3 = service, s3
         self._scrapes: list[tuple[float, float, int]] = []
-        self._files = self._most_files = 0
-        if s3:
-            s3.intercept = self._count_file
-
-    def _count_file(self, call: str, key: str) -> None:
-        self._files += call == "copy" and key not in self._s3.objects
+        self._most_files = 0
 
     def scrape(self, every_seconds: float, stop: threading.Event) -> None:
         while not stop.wait(every_seconds - time.monotonic() % every_seconds):
@@ -62,7 +58,7 @@ class Contender:
 
     def counts(self) -> Counter[str]:
         calls = self._s3.calls.copy() if self._s3 else Counter()
-        return calls + Counter(cpu=self.service.cpu_seconds(), files=self._files)
+        return calls + Counter(cpu=self.service.cpu_seconds())
 
     def cells(self, spent: Counter[str], minutes: float, probes_sent_at: list[float]) -> list[str]:
         """A scrape that shows n probes is as far behind as the next one is old."""
@@ -75,16 +71,16 @@ class Contender:
         ]
         if not self._s3:
             return cells
-        rates = {call: spent[call] / minutes for call in _DOLLARS_A_MILLION}
-        dollars = sum(rates[call] * price for call, price in _DOLLARS_A_MILLION.items()) / 1e6
-        return [
-            *cells,
-            f"{sum(rates.values()):,.0f}",
-            f"{rates['put'] + rates['copy'] + rates['list']:,.0f}",
-            f"{spent['files'] / minutes:,.0f}",
-            f"{self._most_files:,}",
-            f"{dollars * _MINUTES_A_MONTH:,.0f}",
-        ]
+        rates = Counter({call: count / minutes for call, count in spent.items()})
+        return [*cells, *request_cells(rates), f"{self._most_files:,}"]
+
+
+def request_cells(a_minute: Counter[str]) -> list[str]:
+    """The cells under REQUEST_COLUMNS. Each file of a table is published by one copy."""
+    dollars = sum(a_minute[call] * price for call, price in _DOLLARS_A_MILLION.items()) / 1e6
+    requests = sum(a_minute[call] for call in _DOLLARS_A_MILLION)
+    dear = a_minute["put"] + a_minute["copy"] + a_minute["list"]
+    return [f"{x:,.0f}" for x in (requests, dear, a_minute["copy"], dollars * _MINUTES_A_MONTH)]
 
 
 def feed(
@@ -99,7 +95,7 @@ def feed(
         if number % _PROBE_EVERY_EVENTS:
             key, value = next(records)
         else:
-            job = {"cluster": "probe", "job_id": str(number), "time": time.time_ns() // 1000}
+            job = {"cluster": "probe", "job_id": str(number), "time": workload.START_MICROS}
             key, value = b"probe/%d" % number, wire.encode_event(job | {"event": "cancelled"})
             probes_sent_at.append(time.monotonic())
         producer.produce(topic, value, key)
@@ -171,8 +167,7 @@ def main() -> None:
     head = ["Partitions", "Checkout", "Share of a core"]
     head += ["Seconds behind: median, most", "Seconds a scrape: median, most"]
     if options.s3:
-        head += ["Requests a minute", "Of those, writes and listings", "Files a minute"]
-        head += ["Most files in a folder", "Dollars a month"]
+        head += [*REQUEST_COLUMNS, "Most files in a folder"]
     print_table(head, rows)
 
 
