@@ -30,6 +30,7 @@ _EPOCH = date(1970, 1, 1)
 # PyIceberg would repeat an append on top of another publisher's, which has the same rows.
 _ONE_TRY = {"commit.retry.num-retries": "0"}
 _AT_CREATION = {
+    "format-version": "2",
     "commit.manifest-merge.enabled": "true",
     "commit.manifest.min-count-to-merge": "20",
     "write.metadata.delete-after-commit.enabled": "true",
@@ -84,7 +85,7 @@ class IcebergNamespace:
 class IcebergCopy:
     def __init__(self, name: str, iceberg: IcebergTable, table: Table, keep_seconds: float) -> None:
         self._iceberg, self._io, self._keep_seconds = iceberg, iceberg.io, keep_seconds
-        self.name, self.version = name, iceberg.metadata.last_sequence_number
+        self.name, self.version = name, _version_of(iceberg)
         self.file_schema = iceberg.schema().select(*table.schema.names, DATE).as_arrow()
         self._time_field = iceberg.schema().find_field(table.date_column).field_id
         # A table that was renamed or dropped leaves its files at the same location.
@@ -132,7 +133,7 @@ class IcebergCopy:
                 path
                 for path in self._listed()
                 if (version := copies.written_on(path)) is not None
-                and version < metadata.last_sequence_number
+                and version < _version_of(self._iceberg)
             }
             dead = {*abandoned, *self._files_in(unused)} - self._files_in(live).keys()
             deleted = self._delete(dead)
@@ -193,6 +194,10 @@ class IcebergCopy:
         )
         file.spec_id = self._iceberg.spec().spec_id
         return file
+
+
+def _version_of(iceberg: IcebergTable) -> int:
+    return iceberg.metadata.next_sequence_number() - 1
 
 
 def _date_of(days: int | None) -> str:
