@@ -20,6 +20,7 @@ from stream_svc.model.tables import Table
 
 _MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
 _ROW_GROUP_ROWS = 2**17
+_SMALL_FILE_ROWS = 64  # below it, a dictionary's own page outweighs what it saves
 _WRITTEN_AT_ONCE_BYTES = 2**22  # of a column; only then does the writer look at its page limits
 # A dictionary only costs time and space where nearly every value differs.
 _REPETITIVE = [
@@ -45,11 +46,14 @@ def parquet_by_date(
     table: Table, batches: list[Frame | pa.RecordBatch]
 ) -> Iterator[tuple[str, int, bytes]]:
     """Yield the date, the number of rows and the file. The batches must be of one kind."""
+    has_large_values = any(map(_has_large_values, batches))
+    if not has_large_values and _are_thinly_spread(table, batches):
+        yield from _small_files(table, batches)
+        return
     by_day: dict[int, list[tuple[Frame | pa.RecordBatch, Ints | None]]] = {}
     for batch in batches:
         for day, rows in rows_by_day(days_of(table.micros(batch))):
             by_day.setdefault(day, []).append((batch, rows))
-    has_large_values = any(map(_has_large_values, batches))
     for day, places in sorted(by_day.items()):
         # Rows are copied out one date at a time, to bound the memory.
         pieces = [batch if rows is None else batch.take(rows) for batch, rows in places]
@@ -61,6 +65,27 @@ def parquet_by_date(
             joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
             data = _parquet_of([joined], table.schema)
         yield date_text(day), sum(map(len, pieces)), data
+
+
+def _are_thinly_spread(table: Table, batches: list[Frame | pa.RecordBatch]) -> bool:
+    if not batches or not isinstance(batches[0], Frame):
+        return False
+    if (rows := sum(map(len, batches))) > _ROW_GROUP_ROWS // 4:
+        return False
+    days = len(np.unique(np.concatenate([days_of(table.micros(batch)) for batch in batches])))
+    return days > 1 and rows < days * _SMALL_FILE_ROWS
+
+
+def _small_files(table: Table, frames: list[Frame]) -> Iterator[tuple[str, int, bytes]]:
+    """Making Arrow's arrays costs as much for one row as for hundreds, so dates share the work."""
+    frame = Frame.concat([frame.select(table.schema.names) for frame in frames])
+    days = days_of(table.micros(frame))
+    order = stable_order(days)
+    rows = pa.table(frame.take(order).as_batch())
+    for day, start, count in zip(
+        *np.unique(days[order], return_index=True, return_counts=True), strict=True
+    ):
+        yield date_text(int(day)), int(count), _parquet_of([rows.slice(start, count)], table.schema)
 
 
 def _has_large_values(batch: Frame | pa.RecordBatch) -> bool:
@@ -104,12 +129,13 @@ def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
 def _parquet_of(parts: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     """Readers are given `schema`, whichever of the rows' columns are dictionaries."""
     rows = next(parts := iter(parts))
-    sink, widest = io.BytesIO(), max(column.nbytes for column in rows.columns)
+    sink, widest = pa.BufferOutputStream(), max(column.nbytes for column in rows.columns)
+    is_small = len(rows) < _SMALL_FILE_ROWS and widest < USUAL_BYTES * len(rows)
     with pq.ParquetWriter(
         sink,
         rows.schema,
         compression="zstd",
-        use_dictionary=_REPETITIVE,
+        use_dictionary=not is_small and _REPETITIVE,
         write_statistics=True,
         write_batch_size=max(_WRITTEN_AT_ONCE_BYTES * len(rows) // max(widest, 1), 1),
         max_rows_per_page=_ROW_GROUP_ROWS,
@@ -119,7 +145,7 @@ def _parquet_of(parts: Iterable[pa.Table], schema: pa.Schema) -> bytes:
         for rows in parts:
             writer.write_table(rows, _ROW_GROUP_ROWS)
         writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
-    return sink.getvalue()
+    return bytes(sink.getvalue())
 
 
 def from_parquet(key: str, data: bytes, columns: list[str] | None = None) -> pa.Table:
