@@ -136,7 +136,7 @@ class Erasure:
         """Those that name the owner. Without an owner, the cluster's, unless it is to stay."""
 
         def is_wanted(rows: pa.RecordBatch) -> Mask:
-            in_cluster = (
+            in_cluster: Mask = (
                 np.ones(len(rows), np.bool_) if table is REJECTS else self._is_in_cluster(rows)
             )
             if self._owner:
