@@ -28,7 +28,7 @@ from stream_svc.lake.format import SourcePosition, kafka_stream
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from stream_svc.lake.writer import StreamWriter
-from stream_svc.maintenance.repair import plan_repair
+from stream_svc.maintenance.repair import Repair
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import EVENT, with_source
 from stream_svc.settings.commands import IngestSettings
@@ -74,7 +74,7 @@ async def count_as_repaired(lake: Path) -> None:
 
     def plan(changes: Changes):
         skipped = Skipped(changes, JobIndex(may_write=True), ((0, 0, 0), (0, 0, 0)))
-        return plan_repair(skipped, None, no_progress)
+        return Repair(None).plan(skipped, no_progress)
 
     await correct(Store(LocalDirectory(lake), print), plan)
 

@@ -38,12 +38,5 @@ class Repair:
         return done
 
 
-async def plan_repair(
-    recomputation: Recomputation, first_date: str | None, progress: ProgressBar
-) -> Recomputed:
-    """One pass alone."""
-    return await Repair(first_date).plan(recomputation, progress)
-
-
 def _mark(cut: Cut, date: str) -> str:
     return f"{__version__} {cut.mark(date, OF_A_JOB)}"
