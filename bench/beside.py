@@ -2,7 +2,11 @@
 
 import argparse
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from stream_svc.codecs import wire
+from stream_svc.codecs.lenient import Event
 
 HERE = Path(__file__).parents[1]
 
@@ -14,6 +18,11 @@ def add_release(parser: argparse.ArgumentParser) -> None:
 def checkouts(options: argparse.Namespace) -> dict[str, Path]:
     """By name, oldest first."""
     return ({"Release": options.release.absolute()} if options.release else {}) | {"Now": HERE}
+
+
+def records_of(events: Iterable[Event]) -> Iterator[tuple[bytes, bytes]]:
+    """In the oldest schema that holds each, since a release does not know the newest."""
+    return ((wire.event_key(event, "job_id"), wire.encode_event(event)) for event in events)
 
 
 def from_checkout(checkout: Path, *arguments: str) -> list[str]:

@@ -10,15 +10,17 @@ import multiprocessing
 import os
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import duckdb
 
 from bench import workload
-from bench.beside import add_release, checkouts, from_checkout
+from bench.beside import add_release, checkouts, from_checkout, records_of
 from bench.measuring import Cost, measure_command, print_table
-from bench.service import catch_up_command
+from bench.service import catch_up_command, check_applied_in_order
+from stream_svc.demo.simulator import simulate
 from tests.testbed.fake_s3 import FakeS3
 from tests.testbed.servers import Kafka
 
@@ -26,13 +28,14 @@ _ROUNDS, _EVENTS = 3, 60_000
 
 
 def write_a_lake(checkout: Path, lake: Path, partitions: int) -> None:
-    events, size = workload.encoded(_EVENTS), _EVENTS // _ROUNDS
+    events, size = simulate(1, workload.START_MICROS, jobs_per_hour=4000), _EVENTS // _ROUNDS
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch)) as kafka:
         topic = kafka.create_topic(partitions)
         for sent in range(0, _EVENTS, size):
-            workload.fill(kafka.address, topic, workload.records(events.slice(sent, size)), sent)
+            workload.fill(kafka.address, topic, records_of(islice(events, size)), sent)
             arguments = catch_up_command(kafka.address, topic, lake)[3:]
             measure_command(from_checkout(checkout, *arguments))
+    check_applied_in_order(lake, _EVENTS)
 
 
 def serve(lake: Path, delay_seconds: float, parent: Connection) -> None:

@@ -10,10 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bench import workload
-from bench.beside import add_release, checkouts, from_checkout
+from bench.beside import add_release, checkouts, from_checkout, records_of
 from bench.measuring import measure_command, print_table
 from bench.service import catch_up_command, check_applied_in_order
-from stream_svc.codecs import wire
 from stream_svc.demo.simulator import simulate
 from tests.testbed.servers import Kafka
 
@@ -31,10 +30,7 @@ def main() -> None:
     endless = simulate(1, start, jobs_per_hour=options.events / _EVENTS_A_JOB / hours)
     events = list(itertools.islice(endless, options.events))
     first, last = (datetime.fromtimestamp(events[n]["time"] / 1e6, UTC).date() for n in (0, -1))
-    records = (
-        (wire.event_key(one, "job_id"), wire.encode_event_as(wire.EVENT_HEADER, one))
-        for one in events
-    )
+    records = records_of(events)
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch)) as kafka:
         workload.fill(kafka.address, topic := kafka.create_topic(workload.PARTITIONS), records)
         for side, checkout in checkouts(options).items():
