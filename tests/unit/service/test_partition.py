@@ -16,6 +16,7 @@ from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.topic_identity import TopicIdentity
+from stream_svc.service import crowded_folders
 from stream_svc.service.gauges import scrape
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import Partition
@@ -291,3 +292,21 @@ async def test_small_batches_are_allowed_only_now_and_then():
         allowed = [rig.pool.allows_a_small_batch() for _ in range(1000)]
     assert all(allowed[:40])
     assert sum(allowed) < 100
+
+
+async def test_a_running_replica_merges_a_crowded_folder(monkeypatch):
+    for name, value in (("_TICK_SECONDS", 0.01), ("_CHECK_EVERY_FILES", 0.01)):
+        monkeypatch.setattr(crowded_folders, name, value)
+    monkeypatch.setattr(crowded_folders, "LEAST_AGE_SECONDS", -1)
+    settings = RunSettings(brokers="b:1", topic="t", lake="-", merge_above=2, flush_interval=0)
+    async with following(flush_interval=0) as rig:
+        for count, job in enumerate("abc", 1):
+            rig.send([event("failed", 0, job)])
+            await rig.until(lambda count=count: len(rig.store.rows("jobs")) == count)
+        merging = asyncio.create_task(
+            crowded_folders.keep_merging(rig.store, settings, lambda: [rig.partition])
+        )
+        await rig.until(lambda: sum("/compacted-" in key for key in rig.store.objects) == 2)
+        merging.cancel()
+        await asyncio.wait([merging])
+    assert sorted(job["job_id"] for job in rig.store.rows("jobs")) == ["a", "b", "c"]
