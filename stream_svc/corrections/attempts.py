@@ -40,8 +40,9 @@ async def correct(
             cause = str(error)
             await backoff.pause()
     raise FencedError(
-        f"the lake kept changing under this command ({cause}), so it has changed nothing. Run it "
-        "again, and not beside `compact --older-than 0s`."
+        f"the lake kept changing under this command ({cause}), so it is not done. Run it again at "
+        "a quieter time: with no import, no `compact --older-than 0s`, and replicas at "
+        "--merge-above 0."
     )
 
 

@@ -38,6 +38,8 @@ class Cut:
         self.store, self.correction, self.commits = store, correction, commits
         self._auditor = FolderAuditor(store, commits, pending=correction.intents)
         self.downloads = Downloads(store)
+        self.allows_newer_rows = False
+        """For work that does not compare one table with another."""
         self._folders: set[tuple[str, str]] = set()
         self._amendments: Amendments | None = None
 
@@ -150,7 +152,7 @@ class Day:
                 )
             raise FencedError("another command has corrected the lake meanwhile")
         is_ahead = (one.seq > cut.commits.get(s, Commit()).seq for s, one in intent.covered.items())
-        if any(is_ahead) and not audit.findings:
+        if any(is_ahead) and not (audit.findings or cut.allows_newer_rows):
             raise FencedError(f"newer rows were merged into {audit.folder} meanwhile")
 
 

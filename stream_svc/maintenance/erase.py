@@ -69,6 +69,7 @@ class Erasure:
 
     async def plan(self, progress: ProgressBar) -> Erased:
         cut, spill, found = self._cut, Spill(), list[tuple[Table, Packed]]()
+        cut.allows_newer_rows = True  # or replicas' merges would keep a long search from ending
         dates = cut.dates(*TABLES.values())
         advance = progress(len(dates) * (2 if self._owner else 1))
         # The state is read first, since its writers soon delete it.

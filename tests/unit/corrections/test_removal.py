@@ -2,6 +2,10 @@
 
 import pytest
 
+from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.recomputing import no_progress
+from stream_svc.maintenance.erase import Erasure
 from stream_svc.maintenance.idle_streams import amend_idle_streams
 from tests.support import corrections as lake
 from tests.support.corrections import DAY
@@ -109,6 +113,16 @@ async def test_anonymising_keeps_hours_and_accounts_and_leaves_no_name(store):
     anonymous = [{k: v for k, v in one.items() if k not in gone} for one in events]
     await lake.assert_store_equals(store, Oracle.of_one_arrival(anonymous))
     assert (await lake.repair(store)).changed == 0
+
+
+async def test_an_erasure_goes_on_when_newer_rows_are_merged_under_it(store):
+    await lake.consume(store, 0, job("1", 0, owner="ana"))
+    changes = Changes(await Cut.take(store))
+    await lake.consume(store, 1, job("2", 0, owner="ana") + job("3", 0))
+    await compact(store)
+    await Erasure(changes, "ana", None, anonymise=False).plan(no_progress)
+    await changes.commit()
+    assert (ids(store, "events"), ids(store, "jobs")) == (["3"], ["3"])
 
 
 async def test_an_erased_cluster_can_be_imported_again(store):
