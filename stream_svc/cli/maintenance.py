@@ -101,6 +101,7 @@ def _verify(settings: models.VerifySettings, *, with_jobs: bool) -> None:
 @flags_of(models.CompactSettings)
 def compact(**flags: Any) -> None:
     """Merge the lake's small files into a few sorted ones. Safe beside running replicas."""
+    share_one_heap()
     _compact(settings_from(models.CompactSettings, flags))
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from stream_svc.columnar.arrays import Ints, Keys, Mask, as_ints, concat, empty_batch, stable_order
 from stream_svc.columnar.segments import Segments, among, distinct
-from stream_svc.columnar.sizes import coalesced
+from stream_svc.columnar.sizes import USUAL_BYTES, coalesced
 from stream_svc.corrections.cut import Cut, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.engine.identity import job_keys
@@ -22,7 +22,7 @@ from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, conformed
 OF_A_JOB = (EVENTS, RUNS, JOBS, TASKS)
 """The tables that a replay gives."""
 _BUNDLE_EVENTS, _BUNDLE_BYTES = 100_000, 96 * 2**20
-_USUAL_EVENTS_PER_JOB = 5
+_USUAL_EVENTS_PER_JOB, _COPIES_OF_LARGE_VALUES = 5, 12
 _NEW = "new"
 
 
@@ -61,7 +61,8 @@ class NewEvents:
 class _Part(NamedTuple):
     bundle: int
     packed: Packed
-    size_bytes: int
+    weight: int
+    """Its bytes. Large values count several times, since every stage of a replay copies them."""
 
 
 class Gathering:
@@ -123,29 +124,42 @@ class Gathering:
         pieces = (
             (n, rows if len(at) == len(rows) else rows.take(at)) for n, at in _grouped(numbers)
         )
-        return [_Part(n, self._spill.pack(piece), piece.nbytes) for n, piece in pieces]
+        return [_Part(n, self._spill.pack(piece), _weight(piece)) for n, piece in pieces]
 
     def _keep(self, name: str, parts: list[_Part]) -> None:
         for part in parts:
             self._parts[part.bundle][name].append(part)
 
     def _assembled(self, bundle: int, keys: Keys) -> Iterator[Bundle]:
-        """In several passes, if its jobs have many events or large ones."""
+        """As several, if its jobs have many events or large ones."""
         parts = self._parts.pop(bundle, {})
-        every_part = [part for some in parts.values() for part in some]
-        passes = sum(part.size_bytes for part in every_part) // _BUNDLE_BYTES + 1
+        count = sum(part.weight for some in parts.values() for part in some) // _BUNDLE_BYTES + 1
+        pieces: dict[tuple[int, str], list[Packed]] = defaultdict(list)
+        for name, some in parts.items():
+            for part in some:
+                if count == 1:
+                    pieces[0, name].append(part.packed)
+                    continue
+                rows = self._taken(part.packed)
+                for number, at in _grouped((job_keys(rows) % count).astype(np.int64)):
+                    pieces[number, name].append(self._spill.pack(rows.take(at)))
 
-        def rows_of(name: str, schema: pa.Schema, wanted: Keys) -> pa.RecordBatch:
-            batches = (self._spill.unpack(part.packed) for part in parts.get(name, ()))
-            if passes > 1:
-                batches = (rows.filter(among(job_keys(rows), wanted)) for rows in batches)
-            return concat([*batches] or [empty_batch(schema)])
+        def rows_of(number: int, name: str, schema: pa.Schema) -> pa.RecordBatch:
+            return concat([*map(self._taken, pieces[number, name])] or [empty_batch(schema)])
 
-        for wanted in filter(len, np.array_split(keys, passes)):
-            stored = {table.name: rows_of(table.name, table.schema, wanted) for table in OF_A_JOB}
-            yield Bundle(wanted, stored, rows_of(_NEW, EVENTS.schema, wanted))
-        for part in every_part:
-            self._spill.release(part.packed)
+        for number, at in _grouped((keys % count).astype(np.int64)):
+            stored = {table.name: rows_of(number, table.name, table.schema) for table in OF_A_JOB}
+            yield Bundle(keys[at], stored, rows_of(number, _NEW, EVENTS.schema))
+
+    def _taken(self, packed: Packed) -> pa.RecordBatch:
+        rows = self._spill.unpack(packed)
+        self._spill.release(packed)
+        return rows
+
+
+def _weight(rows: pa.RecordBatch) -> int:
+    size: int = rows.nbytes
+    return size + _COPIES_OF_LARGE_VALUES * max(size - 2 * USUAL_BYTES * len(rows), 0)
 
 
 def _grouped(numbers: Ints) -> Iterator[tuple[int, Ints]]:

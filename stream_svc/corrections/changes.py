@@ -30,7 +30,7 @@ from stream_svc.lake.rewrite_log import (
 from stream_svc.lake.spill import Packed, Spill
 from stream_svc.model.tables import EVENTS, TABLES, Table
 
-_FILE_BYTES = 96 * 2**20
+_FILE_BYTES = 32 * 2**20
 """Of a rewritten file's rows, in memory."""
 
 

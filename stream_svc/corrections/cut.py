@@ -40,6 +40,8 @@ class Cut:
         self.downloads = Downloads(store)
         self.allows_newer_rows = False
         """For work that does not compare one table with another."""
+        self.loaded_states: dict[str, StateView] = {}
+        """By stream. A writer that has committed all its state need not read it again."""
         self._folders: set[tuple[str, str]] = set()
         self._amendments: Amendments | None = None
 
@@ -91,10 +93,11 @@ class Cut:
 
     async def job_state(self, stream: str) -> StateView:
         commit = self.commits[stream]
-        reader = StreamReader(self.store, stream, commit)
-        files = await in_parallel(reader.read, reader.files("jobs"))
+        if not (state := self.loaded_states.get(stream)):
+            reader = StreamReader(self.store, stream, commit)
+            state = StateView.of_files(await in_parallel(reader.read, reader.files("jobs")))
         waiting = (await self.amendments()).waiting_for(stream, commit.corrections)
-        return StateView.of_files(files).amended(waiting)
+        return state.amended(waiting)
 
 
 class Day:

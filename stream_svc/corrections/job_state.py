@@ -15,7 +15,9 @@ from stream_svc.columnar.arrays import (
     as_ints,
     concat,
     empty_batch,
+    only,
     pick,
+    take,
     with_column,
 )
 from stream_svc.columnar.hashing import digests
@@ -124,6 +126,9 @@ class JobState:
         if not len(held):
             return
         rows = with_column(rows, "heard_at", pa.repeat(pa.scalar(self._made_at, LONG), len(rows)))
+        # Labels can be large. Of an ended job, only a late event's row would show them.
+        has_labels = only(~IS_ENDED[as_ints(rows["state"])], np.arange(len(rows)))
+        rows = with_column(rows, "labels", take(rows["labels"], has_labels))
         address = [
             pa.array(held["state"].copy()),
             as_arrow(held["last_time"].copy(), ADDRESSED.field("was_time").type),

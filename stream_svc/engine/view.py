@@ -23,6 +23,7 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import among, is_last
+from stream_svc.columnar.sizes import BATCH_BYTES
 from stream_svc.engine.amendments import NO_JOBS, fitting
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN, STATE_NAMES
@@ -123,8 +124,9 @@ class StateView:
             if sorted_job_keys is not None:
                 wanted &= among(block.column("job_key"), sorted_job_keys)
             rows = np.flatnonzero(wanted)
-            for start in range(0, len(rows), _PART_ROWS):
-                yield block.take(rows[start : start + _PART_ROWS], columns)
+            step = int(min(_PART_ROWS, 4 * BATCH_BYTES // block.plain_row_bytes + 1))
+            for start in range(0, len(rows), step):
+                yield block.take(rows[start : start + step], columns)
 
     def amended(self, amendments: pa.RecordBatch) -> "StateView":
         """As it will be once its stream has taken them in."""

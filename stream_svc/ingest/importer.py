@@ -112,7 +112,9 @@ class Importer:
                 new.add(rows)
             return changes, await self._recompute(changes, self._recomputation(changes, new))
 
-        self._add(*await correct(self._store, plan, dry_run=True))
+        changes, done = await correct(self._store, plan, dry_run=True)
+        self._add(changes, done)
+        self.imported.records.update(accepted=done.records["accepted"], late=done.records["late"])
         rejects = await new_rejects(self._store, self._spool.rejects)
         sourced = await not_in_the_lake(self._store, self._spool.sourced())
         self.imported.records.update(rejected=len(rejects), accepted=len(sourced))
@@ -199,13 +201,13 @@ class Importer:
 
         # If it is fenced the whole import starts over, because the trackers have seen the replay.
         recomputation = self._recomputation(changes := Changes(await Cut.take(self._store)), new)
+        changes.cut.loaded_states[INGEST_STREAM] = operator.engine.state
         recomputation.observe, recomputation.on_left_alone = observe, left_alone.append
         done = await self._recompute(changes, recomputation, silent)
         await writer.check_is_newest()
         await changes.commit()
         self._add(changes, done)
-        for result in ("accepted", "late"):
-            self._recorder.count(catalog.RECORDS, result, by=done.records[result])
+        operator.count_corrected(done.records["accepted"], done.records["late"])
         for table, rows in (changes.added - changes.removed).items():
             self._recorder.count(catalog.ROWS_COMMITTED, table, by=rows)
         operator.amend(await Amendments().newest(self._store), INGEST_STREAM, writer.last)
@@ -234,7 +236,7 @@ class Importer:
 
     def _add(self, changes: Changes, done: Recomputed) -> None:
         self.imported.corrected = done
-        self.imported.records.update({result: done.records[result] for result in _STORED_AS})
+        self.imported.records["expired"] += done.records["expired"]
         self.imported.rows.update(changes.growth())
 
     def _count_duplicates(self) -> int:

@@ -81,6 +81,13 @@ class StreamOperator:
             self._count("skipped", skipped)
             self.mark_changed()
 
+    def count_corrected(self, accepted: int, late: int) -> None:
+        """Events whose rows a correction has stored, and not this stream."""
+        self._records.update(read=accepted + late, other=accepted + late)
+        self._count("accepted", accepted)
+        self._count("late", late)
+        self.mark_changed()
+
     def set_side_state(self, side_state: dict[str, bytes]) -> None:
         if side_state:
             self._side_state |= side_state

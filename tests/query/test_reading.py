@@ -87,7 +87,7 @@ def test_a_job_that_ends_during_the_reading_is_counted_once(lake):
         ingest(lake, life("1", (1, "succeeded")))
         return [*counts, len(database.rows("FROM jobs"))]
 
-    assert read(lake, reader) == [1, 0]
+    assert read(lake, reader) == [0, 1]  # it has started over
     assert rows(lake, "FROM open_jobs") == []
 
 

@@ -30,8 +30,8 @@ async def ingest(lake, folder, events, **settings):
 async def test_a_bucket_is_compacted_verified_and_imported_into_again(minio, tmp_path):
     lake = minio.new_lake()
     await ingest(lake, tmp_path, EVENTS[:300], flush_rows=100)
-    await ingest(lake, tmp_path, EVENTS[300:500])
     assert "files merged into 1" in cli("compact", "--lake", lake, "--older-than", "0s")
+    await ingest(lake, tmp_path, EVENTS[300:500])
     await ingest(lake, tmp_path, EVENTS)
     output = cli("verify", "--lake", lake)
     assert ["ingest", "600", "600", "0", "0", "0", "0"] in map(str.split, output.splitlines())

@@ -15,6 +15,7 @@ from structlog.testing import capture_logs
 from stream_svc.errors import HaltError
 from stream_svc.settings.commands import RunSettings
 from tests.support.commands import Service
+from tests.support.corrections import repair
 from tests.support.events import as_json, event, produce, simulated
 from tests.support.maintenance import compact, findings
 from tests.support.memory_store import MemoryStore
@@ -88,6 +89,8 @@ async def test_added_partitions_are_read_from_their_start_with_a_warning(kafka):
         (1, 2)
     ]
     assert len(store.rows("events")) == 200
+    assert {finding.partition(":")[0] for finding in await findings(store)} == {"wrong"}
+    await repair(store)
     assert not await findings(store)
 
 
