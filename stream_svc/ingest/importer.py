@@ -137,12 +137,13 @@ class Importer:
         await feeder.feed(spool.no_events)
         await feeder.flush()
         cut, to_replay = await Cut.take(store), NewEvents()
-        wanted, known = await self._new_and_known(cut)
+        (wanted, known), is_replacing = await self._new_and_known(cut), self._is_replacing(cut)
+        del cut  # with the files that it has kept
         known = union(
             [known, *(rows["job_key"] for rows in engine.state.rows_of(None, ["job_key"]))]
         )
         engine.admit(spool.no_events, np.array([now]), np.empty(0, np.int64))  # sets its clock
-        if self._is_replacing(cut):  # in one correction, so that no reader sees the lake between
+        if is_replacing:  # in one correction, so that no reader sees the lake between
             known = distinct(spool.histories.job_key)
         else:
             await self._add_others(operator)
@@ -160,10 +161,10 @@ class Importer:
             engine.hear_of(distinct(spool.histories.job_key))
             operator.mark_changed()
             silent = _silent_jobs(operator, engine.clock - rules.lost_after)
-        if to_replay.count or len(silent) or self._is_replacing(cut):
+        if to_replay.count or len(silent) or is_replacing:
             await feeder.flush()
             await self._correct(feeder, writer, to_replay, silent)
-        if self._is_replacing(cut):
+        if is_replacing:
             await self._add_others(operator)
         if loses_jobs:
             operator.add(engine.evict(engine.state.open_count, engine.clock - rules.lost_after))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from stream_svc.errors import ServiceError
 
-_KEPT_BYTES = 32 * 2**20
+_KEPT_BYTES = 16 * 2**20
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 

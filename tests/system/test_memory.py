@@ -15,6 +15,8 @@ JOBS, HOSTS, PREFIX = 200, 4000, "n" * 240
 LABELLED_JOBS, LABEL_BYTES = 2500, 60_000
 STATE_MIB = LABELLED_JOBS * LABEL_BYTES // 2**20
 CAP_MIB = 400
+REPLAY_MIB = 100
+"""The downloads and batches that a correction keeps, however many jobs it has."""
 BUDGET = ("--memory-budget", "128MiB")
 
 
@@ -101,7 +103,8 @@ def test_open_jobs_with_long_labels_are_held_once_and_reported(differ, kafka, la
 def test_an_import_of_long_labels_is_held_once_and_reported(lake, tmp_path):
     for events, stay_open in ((labelled("submitted", differ=True), True), (endings(), False)):
         (path := tmp_path / "events").write_bytes(json_lines(events))
-        output = within_the_cap("ingest", path, "--lake", lake, *BUDGET, extra_mib=STATE_MIB)
+        extra_mib = STATE_MIB + REPLAY_MIB * (not stay_open)
+        output = within_the_cap("ingest", path, "--lake", lake, *BUDGET, extra_mib=extra_mib)
         assert ("open jobs take more memory than --memory-budget" in output) == stay_open
     assert_each_job_has_its_label(lake, differ=True)
 
