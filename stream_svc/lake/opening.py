@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -115,7 +115,9 @@ async def _check_put_if_absent(backend: Backend, store: Store) -> None:
     overwrites = await store.create(keys[0], b"second")
     races = [asyncio.gather(_wins(backend, key), _wins(backend, key)) for key in keys[1:]]
     both_won = any(map(all, await asyncio.gather(*races)))
-    await store.delete(keys)
+    await store.delete(keys[:1])
+    with suppress(UnavailableError):  # a loser that was given up on can land after its deletion
+        await store.delete(keys[1:])
     if overwrites:
         raise HaltError(f"the store ignores put-if-absent (If-None-Match), {_REMEDY}")
     if both_won:
