@@ -97,6 +97,7 @@ class Oracle:
         self.earliest_stamp = math.inf  # spares a large test from sorting at every arrival
         self.last_arrivals = {}
         self.jobs = {}
+        self.task_ids = {}
         self.duplicates = 0
         self.tables = {"events": [], "runs": [], "jobs": [], "tasks": []}
 
@@ -193,6 +194,7 @@ class Oracle:
     def _begin(self, event, arrival):
         ids = {name: event[name] for name in ("cluster", "job_id", "task_id") if name in event}
         job = self.jobs[*job_of(event), event.get("task_id")] = Job(ids, arrival)
+        self.task_ids.setdefault(job_of(event), {})[event.get("task_id")] = None
         return job
 
     def _snapshot(self, job, event, arrival):
@@ -361,8 +363,8 @@ class Oracle:
         row["counters"] = job.counters or None
         self._write("tasks" if "task_id" in job.ids else "jobs", row)
         if "task_id" not in job.ids:
-            for key, task in self.jobs.items():
-                if key[:2] == job_of(job.ids) and task.is_open:
+            for task_id in self.task_ids.get(job_of(job.ids), ()):
+                if (task := self.jobs.get((*job_of(job.ids), task_id))) and task.is_open:
                     self._end_with_job(task, event["time"], arrival)
 
     def _end_with_job(self, task, time, arrival):
