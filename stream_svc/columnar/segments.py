@@ -1,12 +1,23 @@
 """Searches among sorted keys, and scans and totals over consecutive groups of rows."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.columnar.arrays import UNKNOWN, Floats, Ints, Keys, Mask, choose, only, ranges
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Floats,
+    Ints,
+    Keys,
+    Mask,
+    choose,
+    only,
+    ranges,
+    stable_order,
+)
 
 
 def among(keys: Keys, sorted_keys: Keys) -> Mask:
@@ -58,6 +69,13 @@ def changes(values: NDArray[Any]) -> Mask:
     differs = np.ones(len(values), np.bool_)
     differs[1:] = values[1:] != values[:-1]
     return differs
+
+
+def grouped(numbers: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each number, in rising order, with its rows in theirs."""
+    order = stable_order(numbers)
+    for rows in np.split(order, np.flatnonzero(changes(numbers[order])))[1:]:
+        yield int(numbers[rows[0]]), rows
 
 
 class Segments:

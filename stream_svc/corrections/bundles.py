@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints, Keys, Mask, as_ints, concat, empty_batch, stable_order
-from stream_svc.columnar.segments import Segments, among, distinct
+from stream_svc.columnar.arrays import Keys, Mask, as_ints, concat, empty_batch, stable_order
+from stream_svc.columnar.segments import among, distinct, grouped
 from stream_svc.columnar.sizes import USUAL_BYTES, coalesced
 from stream_svc.corrections.cut import Cut, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
@@ -48,7 +48,7 @@ class NewEvents:
         self._parts.append(self._spill.pack(conformed(events, EVENTS.schema)))
         self.count += len(events)
         keys = job_keys(events)
-        for day, rows in _grouped(days_of(as_ints(events["time"]))):
+        for day, rows in grouped(days_of(as_ints(events["time"]))):
             self.places[date_text(day)].append(distinct(keys[rows]))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -109,7 +109,7 @@ class Gathering:
         self._bundle_of_key = np.empty(len(order), np.int32)
         self._bundle_of_key[order] = np.cumsum(weight[order], dtype=np.float64) // _BUNDLE_EVENTS
         complete_on = defaultdict(list)
-        for bundle, at in _grouped(self._bundle_of_key):
+        for bundle, at in grouped(self._bundle_of_key):
             complete_on[int(last[at].max())].append((bundle, self._keys[at]))
         return complete_on
 
@@ -122,7 +122,7 @@ class Gathering:
     def _packed(self, rows: pa.RecordBatch) -> list[_Part]:
         numbers = self._bundle_of_key[np.searchsorted(self._keys, job_keys(rows))]
         pieces = (
-            (n, rows if len(at) == len(rows) else rows.take(at)) for n, at in _grouped(numbers)
+            (n, rows if len(at) == len(rows) else rows.take(at)) for n, at in grouped(numbers)
         )
         return [_Part(n, self._spill.pack(piece), _weight(piece)) for n, piece in pieces]
 
@@ -141,13 +141,13 @@ class Gathering:
                     pieces[0, name].append(part.packed)
                     continue
                 rows = self._taken(part.packed)
-                for number, at in _grouped((job_keys(rows) % count).astype(np.int64)):
+                for number, at in grouped((job_keys(rows) % count).astype(np.int64)):
                     pieces[number, name].append(self._spill.pack(rows.take(at)))
 
         def rows_of(number: int, name: str, schema: pa.Schema) -> pa.RecordBatch:
             return concat([*map(self._taken, pieces[number, name])] or [empty_batch(schema)])
 
-        for number, at in _grouped((keys % count).astype(np.int64)):
+        for number, at in grouped((keys % count).astype(np.int64)):
             stored = {table.name: rows_of(number, table.name, table.schema) for table in OF_A_JOB}
             yield Bundle(keys[at], stored, rows_of(number, _NEW, EVENTS.schema))
 
@@ -160,10 +160,3 @@ class Gathering:
 def _weight(rows: pa.RecordBatch) -> int:
     size: int = rows.nbytes
     return size + _COPIES_OF_LARGE_VALUES * max(size - 2 * USUAL_BYTES * len(rows), 0)
-
-
-def _grouped(numbers: Ints) -> Iterator[tuple[int, Ints]]:
-    order = stable_order(numbers)
-    for rows in np.split(order, Segments.of_equal(numbers[order]).first[1:]):
-        if len(rows):
-            yield int(numbers[rows[0]]), rows

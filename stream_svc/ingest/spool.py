@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat, is_set, with_column
-from stream_svc.columnar.segments import Segments, among
+from stream_svc.columnar.segments import among, grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
 from stream_svc.corrections.retellings.slurm import WITH_USAGE
 from stream_svc.engine.histories import Histories, Timed
@@ -139,9 +139,8 @@ def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def _divided(events: pa.RecordBatch, numbers: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:
-    order = np.argsort(numbers, kind="stable")
-    for rows in np.split(order, Segments.of_equal(numbers[order]).first[1:]):
-        if (number := int(numbers[rows[0]])) != UNKNOWN:
+    for number, rows in grouped(numbers):
+        if number != UNKNOWN:
             # A view holds on to the whole batch, so it must be a good part of it.
             are_adjacent = len(events) // 4 <= rows[-1] - rows[0] + 1 == len(rows)
             yield number, events[rows[0] : rows[-1] + 1] if are_adjacent else events.take(rows)

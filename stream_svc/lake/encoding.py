@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from stream_svc.columnar.arrays import Ints, stable_order
 from stream_svc.columnar.coded import Coded
+from stream_svc.columnar.segments import grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, USUAL_BYTES, portions
 from stream_svc.errors import HaltError
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
@@ -160,9 +161,7 @@ def rows_by_day(days: Ints) -> Iterator[tuple[int, Ints | None]]:
     if days.min() == days.max():
         yield int(days[0]), None
         return
-    order = stable_order(days)
-    for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
-        yield int(days[rows[0]]), rows
+    yield from grouped(days)
 
 
 def encode_state(batches: Iterable[pa.RecordBatch], enough_bytes: float = math.inf) -> bytes | None:
