@@ -1,6 +1,6 @@
 """One stream's jobs: takes events as they arrive, and gives rows as they apply."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,6 @@ from stream_svc.columnar.arrays import (
     Ints,
     Keys,
     Mask,
-    as_ints,
     lengths,
     pick,
     stable_order,
@@ -56,12 +55,6 @@ class Checkpoint:
     """The job table. A later batch's row replaces an earlier one's."""
     seen: Iterable[pa.RecordBatch]
     """The dedup index, likewise."""
-
-    def buffered_lifecycle_events(self) -> Iterator[tuple[Keys, Ints]]:
-        """The keys and times of the events in the reorder buffer, apart from `usage`."""
-        for events in self.held:
-            moves = as_ints(events["step"]) != EventType.USAGE
-            yield events["key"].to_numpy()[moves], as_ints(events["time"])[moves]
 
 
 class Engine:
