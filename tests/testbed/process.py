@@ -1,18 +1,37 @@
 """Child processes, free ports and waiting on conditions."""
 
+import fcntl
+import os
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Below the ports that the kernel gives to clients, so none is taken before its server starts.
+_UNTRIED_PORTS = iter(range(20_000, 32_768))
+
+
+@cache
+def _port_locks():
+    """A process locks the byte of each port that it takes, for as long as it lives."""
+    path = Path(tempfile.gettempdir()) / f"stream-svc-test-ports-{os.getuid()}"
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that no other call, in any process, is given while this process lives."""
+    for port in _UNTRIED_PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            fcntl.lockf(_port_locks(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def wait_until(condition, what, timeout=60):
