@@ -30,6 +30,7 @@ def site_file(last_day: date) -> str:
         for n in range(ACCOUNTS)
     )
     return f"""
+        timezone = "Europe/Berlin"
         administrators = ["{ROOT}"]
         managers = {{ project01 = ["{MANAGER}"] }}
         rate = [{{ cpu_hour = 0.02, gpu_hour = 1 }}]
@@ -55,7 +56,10 @@ def pages(jobs: int) -> dict[str, tuple[str, str]]:
             f"Everybody's {tab.replace('-', ' ')}": (ROOT, tab)
             for tab in ("usage", "waits", "failures", "nodes", "efficiency", "job-sets")
         },
-        "Everybody's overview, of all time": (ROOT, f"?{ever}"),
+        **{
+            f"Everybody's {tab or 'overview'}, of all time": (ROOT, f"{tab}?{ever}")
+            for tab in ("", "usage", "waits", "failures", "nodes", "efficiency", "statement")
+        },
         "Everybody's budgets": (ROOT, "budgets"),
     }
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pyarrow as pa
@@ -51,7 +52,7 @@ class Database:
     """A table is attached when a query first names it, since listing one takes time."""
 
     def __init__(self, url: str, zone: str, config: dict[str, Any]) -> None:
-        self.snapshot = Snapshot(url)
+        self.snapshot, self.zone = Snapshot(url), ZoneInfo(zone)
         self.connection = duckdb.connect(config=_NO_DOWNLOADS | config)
         self._root = native_root(url)
         self._attached: set[str] = set()

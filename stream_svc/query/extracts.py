@@ -4,12 +4,34 @@ Each is made of any set of its table's files alike, so a server can keep it file
 may then have several rows.
 """
 
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
+
+HOUR = 3600 * MICROS_PER_SECOND
+DAY = 24 * HOUR
+OF_ALIKE_RUNS = (
+    *("cluster", "queue", "account", "owner", "priority_class", "gpu_type", "outcome", "reason"),
+    *("cpu", "gpu", "memory_bytes", "num_nodes", "billing_units"),
+)
+"""All that a rate, and most groups and filters, need to know of a run."""
+_ALIKE = ", ".join((*OF_ALIKE_RUNS, "date"))
+# From its start a run only ever runs or is suspended, so those two times give that start.
+TIMES_OF_A_RUN = """
+    (run_seconds * 1e6)::BIGINT AS ran, (suspended_seconds * 1e6)::BIGINT AS paused,
+    epoch_us(ended_at) AS last, last - coalesce(ran + paused, 0) AS first, 1::BIGINT AS weight"""
 
 
 class Extract(NamedTuple):
     table: str
     sql: str = "FROM {}"
+    condensed: str = "FROM ({})"
+    """How a server keeps those rows, where that is too much work to do for one query."""
 
 
 EXTRACTS = {
@@ -25,6 +47,29 @@ EXTRACTS = {
     "late_events": Extract(
         "events", "SELECT cluster, queue, account, owner, job_set, time, date FROM {} WHERE late"
     ),
+    "paused_runs": Extract("runs", "FROM {} WHERE suspended_seconds > 0"),
+    # Alike runs inside one of the `local_days` become one row, whose `weight` counts them.
+    "alike_runs": Extract(
+        "runs",
+        f"SELECT {_ALIKE}, {TIMES_OF_A_RUN} FROM {{}}",
+        f"""SELECT {_ALIKE}, sum(ran)::BIGINT AS ran, sum(paused)::BIGINT AS paused,
+            max(last) AS last, min(first) AS first, count(*) AS weight
+        FROM (SELECT *, row_number() OVER () AS n FROM ({{}}))
+        LEFT JOIN local_days ON utc_day = last // {DAY} AND last >= day_start AND last < day_end
+        GROUP BY {_ALIKE}, ran IS NULL, day_start, if(first >= day_start, 0, n) ORDER BY date""",
+    ),
+    # Runs of one size that begin in one hour and end in one hour load each hour as their mean does.
+    "run_loads": Extract(
+        "runs",
+        f"SELECT cluster, queue, date, cpu, gpu, {TIMES_OF_A_RUN} FROM {{}}",
+        f"""SELECT cluster, queue, date, sum(cpu) AS cpu, sum(gpu) AS gpu,
+            avg(last)::BIGINT - avg(first)::BIGINT - max(paused) AS ran, max(paused) AS paused,
+            avg(last)::BIGINT AS last, avg(first)::BIGINT AS first, count(*) AS weight
+        FROM (SELECT *, row_number() OVER () AS n FROM ({{}})) AS run WHERE run.last > run.first
+        GROUP BY cluster, queue, date, run.cpu, run.gpu, run.first // {HOUR}, run.last // {HOUR},
+            if(run.paused = 0, 0, n)
+        ORDER BY date""",
+    ),
     "pool_totals": Extract(
         "slots",
         """SELECT cluster, time, date, sum(cpu) AS cpu, sum(gpu) AS gpu,
@@ -38,3 +83,19 @@ EXTRACTS = {
 def extract_named(name: str) -> Extract:
     """A table is an extract of itself."""
     return EXTRACTS.get(name) or Extract(name)
+
+
+def midnight_micros(day: date, zone: ZoneInfo) -> int:
+    return round(datetime.combine(day, time(), zone).timestamp()) * MICROS_PER_SECOND
+
+
+def local_days(zone: ZoneInfo) -> pa.Table:
+    """A row for each day on each UTC day that it touches. DuckDB's own zones may be of another
+    edition than those by which periods are cut."""
+    days = (date(1970, 1, 1) + timedelta(days=n) for n in range(MAX_TIME_MICROS // DAY))
+    rows = [
+        (number, start, end)
+        for start, end in pairwise(midnight_micros(day, zone) for day in days)
+        for number in range(start // DAY, (end - 1) // DAY + 1)
+    ]
+    return pa.table(list(map(list, zip(*rows, strict=True))), ["utc_day", "day_start", "day_end"])

@@ -43,6 +43,12 @@ class Grouping:
         """What rows are ordered by before anything else."""
 
     @property
+    def reads(self) -> set[str]:
+        """The columns of a job that it needs."""
+        kinds = {name.partition(".")[0] for name in self.columns if name not in CALENDAR}
+        return {"cpu" if kind == "size" else kind for kind in kinds}
+
+    @property
     def computed(self) -> str:
         """For rows that belong to no day."""
         if self.calendar:

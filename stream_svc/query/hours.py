@@ -1,7 +1,7 @@
 """The named queries about allocated hours. They count the part of each run inside the period."""
 
+from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import CALENDAR, Grouping
-from stream_svc.query.pieces import HOUR
 from stream_svc.query.pricing import (
     NEEDED,
     SIZE_COLUMNS,
@@ -30,20 +30,18 @@ def add_up_hours(scope: Scope, by: Grouping) -> None:
         f"sum(micros * {column}::DOUBLE) / {HOUR * UNITS[resource]} AS {resource}_hours"
         for resource, column in SIZE_COLUMNS.items()
     )
-    unknown = (
-        f"count(micros) FILTER (is_counted AND {SIZE_COLUMNS[resource]} IS NULL) AS no_{resource}"
-        for resource in NEEDED
-    )
-    pieces = priced_pieces(scope, by.calendar)
+    ran = "if(micros IS NULL, 0, counted)"
+    unknown = (f"sum(if({SIZE_COLUMNS[r]} IS NULL, {ran}, 0))::BIGINT AS no_{r}" for r in NEEDED)
+    pieces = priced_pieces(scope, by.calendar, by.reads)
     scope.table(f"""
         CREATE OR REPLACE TEMP TABLE run_hours AS
-        SELECT {by.computed_at(None)} outcome, prices, count(*) FILTER (is_counted) AS opened,
-            count(micros) FILTER (is_counted) AS ran, sum(micros) / {HOUR} AS wall_hours,
+        SELECT {by.computed_at(None)} outcome, prices, sum(counted)::BIGINT AS opened,
+            sum({ran})::BIGINT AS ran, sum(micros) / {HOUR} AS wall_hours,
             {", ".join([*sums, *unknown])}
         FROM ({pieces}) GROUP BY ALL""")
     unpriced = "SELECT 1 FROM run_hours WHERE prices IS NULL AND wall_hours > 0 LIMIT 1"
     if scope.site.rates and scope.rows(unpriced):
-        raise unpriced_error(scope, pieces)
+        raise unpriced_error(scope, priced_pieces(scope))
     prepared["run_hours"] = (about, by.columns)
 
 

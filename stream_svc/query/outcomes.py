@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, timedelta
 
+from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import Grouping
-from stream_svc.query.pieces import HOUR, pieces_of
+from stream_svc.query.pieces import pieces_of
 from stream_svc.query.scope import Scope, timestamp
 
 _MOST_OLDEST = 20

@@ -3,19 +3,19 @@
 Times are whole microseconds, so the pieces of a run add up to it exactly, however it is cut.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from datetime import UTC, datetime, time
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from stream_svc.model.event import CARRIED
+from stream_svc.query.extracts import DAY, HOUR, OF_ALIKE_RUNS, TIMES_OF_A_RUN, midnight_micros
 from stream_svc.query.grouping import CALENDAR
 from stream_svc.query.scope import Period, Scope, micros, timestamp
 from stream_svc.settings.periods import first_day_after
 
-HOUR = 3_600_000_000
-_DAY = 24 * HOUR
 _OF_A_RUN = ", ".join(("cluster", "job_id", *CARRIED))
 _INSIDE = "greatest(least(last, slice_end) - greatest(first, slice_start), 0)"
 _IS_CUT = "(first < slice_start OR last > slice_end)"
@@ -46,7 +46,12 @@ def past_their_limit(scope: Scope) -> str:
             AND coalesce(current_started_at, last_event_at) < {timestamp(scope.period.end)}"""
 
 
-def pieces_of(scope: Scope, units: Sequence[str] = (), cuts: Iterable[datetime] = ()) -> str:
+def pieces_of(
+    scope: Scope,
+    units: Sequence[str] = (),
+    cuts: Iterable[datetime] = (),
+    reads: Set[str] | None = None,
+) -> str:
     """SQL for a row for each run in each slice of the period. Slices end with each of the calendar
     `units`, and at the `cuts`. Use it before the next call.
 
@@ -54,29 +59,51 @@ def pieces_of(scope: Scope, units: Sequence[str] = (), cuts: Iterable[datetime] 
     - `first` and `last`, the run's ends, and `heard`, the time before which events vouch for it
     - `slice_start`, `slice_end`, and a column for each unit
     - `micros`, how long it ran in the slice
-    - `is_counted`, true for one of a run's pieces in each of the units
+    - `counted`, which is 1 for one of a run's pieces in each of the units, and otherwise 0
+
+    A caller that only adds up `micros` and `counted` can say which fields it `reads` besides
+    OF_ALIKE_RUNS. If there are none, a row may stand for many runs.
     """
+    slices = _slices(scope.period, units, cuts)
+    can_sum = reads is not None and {*reads, *scope.only} <= set(OF_ALIKE_RUNS)
+    can_sum = can_sum and _begin_days(slices, scope.database.zone)
+    return _pieces(scope, slices, "alike_runs" if can_sum else None)
+
+
+def loads_of(scope: Scope) -> str:
+    """`pieces_of`, for a caller that adds up `cpu` and `gpu` by cluster and hour of the period."""
+    can_sum = scope.has_every_owner and micros(scope.period.start) % HOUR == 0
+    return _pieces(scope, _slices(scope.period, (), ()), "run_loads" if can_sum else None)
+
+
+def _pieces(scope: Scope, slices: pa.Table, extract: str | None) -> str:
     period, database = scope.period, scope.database
-    slices = _slices(period, units, cuts)
-    ended, later = period.dates(), f"date > DATE '{period.last_date}'"
     began_in_time = f"leased_at < {timestamp(period.end)}"
     opened = _open(scope)
     if database.prepared.get("awkward") != (made_for := (slices, opened)):
         database.connection.register("slices", slices)
         # Conditions that a file's statistics can decide, so that most files stay unread.
-        paused = f"{period.dates(and_later=True)} AND suspended_seconds > 0 AND {began_in_time}"
+        paused = f"{period.dates(and_later=True)} AND {began_in_time}"
         early = f"leased_at < {timestamp(period.start)}"
         late = f"NOT {early} AND ended_at > {timestamp(period.end)}"
         sides = [early, late] if _is_one(slices) else ["true"]
-        sources = [*(_ended(scope, f"{paused} AND {side}") for side in sides), opened]
+        sources = [*(_ended(scope, f"{paused} AND {s}", "paused_runs") for s in sides), opened]
         _split_by_events(scope, f"FROM ({_sliced(slices, sources)}) WHERE {_IS_AWKWARD}")
         database.prepared["awkward"] = made_for
-    sources = [_ended(scope, ended), _ended(scope, f"{later} AND {began_in_time}"), opened]
+    # The end and the present may be at any time of day, so the extract stops short of them.
+    end_date = f"DATE '{min(period.end, scope.now).astimezone(UTC).date()}'"
+    earlier = f"{period.dates()} AND date < {end_date}"
+    sources = [
+        _summed(scope, earlier, extract) if extract else _ended(scope, earlier),
+        _ended(scope, f"{period.dates()} AND date >= {end_date}"),
+        _ended(scope, f"date > DATE '{period.last_date}' AND {began_in_time}"),
+        opened,
+    ]
     return f"""
-        SELECT *, begins_a_unit OR first >= slice_start AS is_counted FROM (
+        SELECT *, if(begins_a_unit OR first >= slice_start, weight, 0) AS counted FROM (
             SELECT *, if({_IS_CUT} AND ran IS NOT NULL, {_INSIDE}, ran) AS micros
             FROM ({_sliced(slices, sources)}) WHERE NOT ({_IS_AWKWARD})
-            UNION ALL FROM awkward)"""
+            UNION ALL BY NAME FROM awkward)"""
 
 
 def _slices(period: Period, units: Sequence[str], cuts: Iterable[datetime]) -> pa.Table:
@@ -93,7 +120,7 @@ def _slices(period: Period, units: Sequence[str], cuts: Iterable[datetime]) -> p
             | {"begins_a_unit": start in beginnings}
             | {unit: start.astimezone(period.zone).strftime(CALENDAR[unit]) for unit in units}
             for start, end in pairwise([*sorted(inner), period.end])
-            for number in range(micros(start) // _DAY, (micros(end) - 1) // _DAY + 1)
+            for number in range(micros(start) // DAY, (micros(end) - 1) // DAY + 1)
         ]
     )
 
@@ -102,10 +129,15 @@ def _is_one(slices: pa.Table) -> bool:
     return len(slices["slice_start"].unique()) == 1
 
 
+def _begin_days(slices: pa.Table, zone: ZoneInfo) -> bool:
+    return all(
+        start == midnight_micros(datetime.fromtimestamp(start // 10**6, zone).date(), zone)
+        for start in slices["slice_start"].unique().to_pylist()
+    )
+
+
 def _sliced(slices: pa.Table, sources: list[str]) -> str:
-    """From its start a run only ever runs or is suspended, so those two times give that start."""
-    runs = f"""
-        SELECT *, last - coalesce(ran + paused, 0) AS first FROM ({" UNION ALL ".join(sources)})"""
+    runs = " UNION ALL BY NAME ".join(sources)
     overlaps = "first < slice_end AND (last > slice_start OR first >= slice_start)"
     if _is_one(slices) and slices.num_columns == 4:
         start, end = slices["slice_start"][0], slices["slice_end"][0]
@@ -115,19 +147,22 @@ def _sliced(slices: pa.Table, sources: list[str]) -> str:
     return f"""
         SELECT * EXCLUDE utc_day
         FROM (
-            SELECT *, unnest(range(greatest(first // {_DAY}, {first_day}),
-                least(last // {_DAY}, {last_day}) + 1)) AS utc_day
+            SELECT *, unnest(range(greatest(first // {DAY}, {first_day}),
+                least(last // {DAY}, {last_day}) + 1)) AS utc_day
             FROM ({runs}))
         JOIN slices USING (utc_day)
-        WHERE {overlaps} AND utc_day = greatest(first, slice_start) // {_DAY}"""
+        WHERE {overlaps} AND utc_day = greatest(first, slice_start) // {DAY}"""
 
 
-def _ended(scope: Scope, condition: str) -> str:
+def _ended(scope: Scope, condition: str, table: str = "runs") -> str:
     return f"""
-        SELECT {_OF_A_RUN}, outcome, reason, exit_code, run_index,
-            {_in_micros("run_seconds")} AS ran, {_in_micros("suspended_seconds")} AS paused,
-            epoch_us(ended_at) AS last, epoch_us(ended_at) AS heard, false AS is_paused
-        FROM runs WHERE {condition} AND {scope.wanted()}"""
+        SELECT {_OF_A_RUN}, outcome, reason, exit_code, run_index, {TIMES_OF_A_RUN},
+            last AS heard, false AS is_paused
+        FROM {table} WHERE {condition} AND {scope.wanted()}"""
+
+
+def _summed(scope: Scope, condition: str, extract: str) -> str:
+    return f"SELECT * EXCLUDE date FROM {extract} WHERE {condition} AND {scope.wanted()}"
 
 
 def _open(scope: Scope) -> str:
@@ -135,10 +170,12 @@ def _open(scope: Scope) -> str:
         return f"coalesce({_in_micros(column)}, 0) + if(state = '{state}', counted, 0)"
 
     return f"""
-        SELECT {_OF_A_RUN}, NULL, NULL, NULL, num_runs - 1,
-            {so_far("running", "current_run_seconds")},
-            {so_far("suspended", "current_suspended_seconds")},
-            epoch_us(last_event_at) + counted, epoch_us(last_event_at) + 1, state = 'suspended'
+        SELECT {_OF_A_RUN}, num_runs - 1 AS run_index,
+            {so_far("running", "current_run_seconds")} AS ran,
+            {so_far("suspended", "current_suspended_seconds")} AS paused,
+            epoch_us(last_event_at) + counted AS last, last - ran - paused AS first,
+            1::BIGINT AS weight, epoch_us(last_event_at) + 1 AS heard,
+            state = 'suspended' AS is_paused
         FROM (
             SELECT *, {counted_micros(scope)} AS counted
             FROM open_jobs WHERE state IN ('running', 'suspended') AND {scope.wanted()})"""
@@ -149,7 +186,7 @@ def _split_by_events(scope: Scope, pieces: str) -> None:
     scope.table(f"CREATE OR REPLACE TEMP TABLE cut AS SELECT *, row_number() OVER () AS n {pieces}")
     days = scope.rows(f"""
         SELECT DISTINCT DATE '1970-01-01'
-            + unnest(range(first // {_DAY}, last // {_DAY} + 1))::INTEGER AS day
+            + unnest(range(first // {DAY}, last // {DAY} + 1))::INTEGER AS day
         FROM cut""")
     pauses = "SELECT n, if(is_paused, heard - 1, last) AS began, last AS ended FROM cut"
     if days:

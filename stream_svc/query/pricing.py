@@ -1,13 +1,14 @@
 """Which of the site's rates applies to each piece of a run."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from decimal import Decimal
 
 from stream_svc.errors import SettingsError
 from stream_svc.escaping import inert
+from stream_svc.query.extracts import HOUR
 from stream_svc.query.formatting import amount, plural
-from stream_svc.query.pieces import HOUR, pieces_of
+from stream_svc.query.pieces import pieces_of
 from stream_svc.query.scope import Scope, is_among, micros
 from stream_svc.settings.site import KNOWN_ENDINGS, MATCHED, RESOURCES, misspelling_of
 
@@ -29,12 +30,12 @@ def _text(prices: Iterable[Decimal]) -> str:
     return " ".join(f"{price.normalize():f}" for price in prices)
 
 
-def priced_pieces(scope: Scope, units: Sequence[str] = ()) -> str:
+def priced_pieces(scope: Scope, units: Sequence[str] = (), reads: Set[str] | None = None) -> str:
     """`pieces_of`, cut where rates change. `prices` has one for each of RESOURCES, as exact text.
     It is null if no rate matches."""
     site = scope.site
     if not site.rates:
-        return f"SELECT *, NULL::VARCHAR AS prices FROM ({pieces_of(scope, units)})"
+        return f"SELECT *, NULL::VARCHAR AS prices FROM ({pieces_of(scope, units, (), reads)})"
     _check_free(scope)
     is_free = " OR ".join(is_among(column, site.free) for column in ("reason", "outcome"))
     cases = [f"WHEN {is_free} THEN '{_text([Decimal(0)] * len(RESOURCES))}'"]
@@ -42,7 +43,8 @@ def priced_pieces(scope: Scope, units: Sequence[str] = ()) -> str:
         conditions = [is_among(*condition) for condition in rate.conditions.items()]
         conditions += [f"slice_start >= {micros(site.midnight(rate.first_day))}"] * bool(rate.first)
         cases.append(f"WHEN {' AND '.join(conditions) or 'true'} THEN '{_text(rate.prices)}'")
-    pieces = pieces_of(scope, units, (site.midnight(r.first_day) for r in site.rates if r.first))
+    changes = (site.midnight(rate.first_day) for rate in site.rates if rate.first)
+    pieces = pieces_of(scope, units, changes, reads)
     return f"SELECT *, CASE {' '.join(cases)} END AS prices FROM ({pieces})"
 
 

@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 from stream_svc.query.database import literal
+from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import Grouping
-from stream_svc.query.pieces import HOUR, pieces_of
+from stream_svc.query.pieces import loads_of
 from stream_svc.query.scope import Scope, micros, timestamp
 
 _SNAPSHOT_HOLDS_HOURS = 24
@@ -31,20 +32,20 @@ def utilisation(scope: Scope, _: Grouping) -> str:
         WITH clipped AS (
             SELECT cluster, greatest(first, {start}) - {start} AS a,
                 least(last, {end}) - {start} AS b, {each("{r} * micros / (b - a) AS {r}")}
-            FROM ({pieces_of(scope)}) WHERE micros > 0 AND last > first),
+            FROM ({loads_of(scope)}) WHERE micros > 0 AND last > first),
         alike AS MATERIALIZED (
-            SELECT cluster, floor(a / {HOUR}) AS first_hour, floor(b / {HOUR}) AS last_hour,
+            SELECT cluster, a // {HOUR} AS first_hour, b // {HOUR} AS last_hour,
                 max(b) AS latest,
                 {each("sum({r}) AS {r}_rate")},
-                {each(f"sum({{r}} * (a / {HOUR} - floor(a / {HOUR}))) AS {{r}}_before")},
-                {each(f"sum({{r}} * (b / {HOUR} - floor(b / {HOUR}))) AS {{r}}_after")}
+                {each(f"sum({{r}} * (a % {HOUR})) / {HOUR} AS {{r}}_before")},
+                {each(f"sum({{r}} * (b % {HOUR})) / {HOUR} AS {{r}}_after")}
             FROM clipped GROUP BY ALL),
         changes AS (
             SELECT cluster, n, {each("sum({r}_step) AS {r}_step, sum({r}_part) AS {r}_part")}
             FROM (
-                SELECT cluster, first_hour::BIGINT AS n,
+                SELECT cluster, first_hour AS n,
                     {each("{r}_rate AS {r}_step, -{r}_before AS {r}_part")} FROM alike
-                UNION ALL SELECT cluster, last_hour::BIGINT, {each("-{r}_rate, {r}_after")}
+                UNION ALL SELECT cluster, last_hour, {each("-{r}_rate, {r}_after")}
                 FROM alike)
             GROUP BY ALL),
         pools AS MATERIALIZED (

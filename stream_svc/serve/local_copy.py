@@ -15,7 +15,7 @@ import duckdb
 from stream_svc.errors import ServiceError
 from stream_svc.lake.listing import TableFile
 from stream_svc.query.database import Copied, Database, literal
-from stream_svc.query.extracts import EXTRACTS, extract_named
+from stream_svc.query.extracts import EXTRACTS, extract_named, local_days
 from stream_svc.query.snapshot import Snapshot
 
 _NAMES = (*EXTRACTS, "runs", "jobs")
@@ -38,6 +38,7 @@ class LocalCopy:
         options = "RECOVERY_MODE no_wal_writes, STORAGE_VERSION 'latest'"
         database.connection.execute(f"ATTACH {literal(str(path))} AS copy ({options})")
         path.unlink()  # it stays open, and not even a killed server leaves it behind
+        database.connection.from_arrow(local_days(database.zone)).create("local_days")
         self._parts: dict[str, tuple[Part, ...]] = dict.fromkeys(_NAMES, ())
         self._last_number = 0
 
@@ -87,7 +88,7 @@ class LocalCopy:
         if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
             raise ServiceError(f"{self._folder} has less than 1 GiB free: set TMPDIR")
         self._last_number += 1
-        source = database.select(name, files)
+        source = extract_named(name).condensed.format(database.select(name, files))
         rows = f"SELECT *, {self._last_number} AS copy_part FROM ({source})"
         database.connection.execute(f"CREATE TABLE IF NOT EXISTS copy.{name} AS {rows} LIMIT 0")
         database.connection.execute(f"INSERT INTO copy.{name} {rows}")

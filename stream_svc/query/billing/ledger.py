@@ -5,7 +5,7 @@ money, so lines add up and cancel exactly. A correction is the old line with neg
 the new one. `month` is when the run ran, and `billed_in` is the month whose bill has the line.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from functools import partial
@@ -65,15 +65,14 @@ class Ledger:
         files = ", ".join(literal(str(path)) for path in paths)
         return f"SELECT {LINE} FROM read_parquet([{files}], hive_partitioning = false)"
 
-    def unbilled(self, months: Sequence[str]) -> str:
+    def unbilled(self, months: Sequence[str], reads: Set[str] | None = None) -> str:
         """SQL for the lines that closing these open months would store. Use it before any other
-        query on hours."""
+        query on hours. `reads` is as for `pieces_of`, so not for lines that are to be stored."""
         self._check_the_site()
         due = [month for month in self.closing if self.next_open(month) in months]
         parts = [self._adjustments(due)] if due else []
-        parts.append(
-            f"SELECT month AS billed_in, {_KEY}, micros FROM ({_usage(self.scope, months)})"
-        )
+        usage = _usage(self.scope, months, reads)
+        parts.append(f"SELECT month AS billed_in, {_KEY}, micros FROM ({usage})")
         return f"FROM ({' UNION ALL '.join(parts)}) WHERE {self.scope.wanted()}"
 
     def _check_the_site(self) -> None:
@@ -132,8 +131,8 @@ class Ledger:
         return "FROM adjustments"
 
 
-def _usage(scope: Scope, months: Sequence[str]) -> str:
-    pieces = priced_pieces(over(scope, months), ["month"])
+def _usage(scope: Scope, months: Sequence[str], reads: Set[str] | None = None) -> str:
+    pieces = priced_pieces(over(scope, months), ["month"], reads)
     return f"FROM ({pieces}) WHERE micros > 0 AND {is_among('month', months)}"
 
 

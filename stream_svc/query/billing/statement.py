@@ -16,8 +16,8 @@ from stream_svc.errors import SettingsError
 from stream_svc.lake.bill_log import ClosedBill
 from stream_svc.query.billing.ledger import Ledger, month_after, over
 from stream_svc.query.database import Row
+from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import SIZES, Grouping
-from stream_svc.query.pieces import HOUR
 from stream_svc.query.pricing import SIZE_COLUMNS, UNITS, priced_pieces, unpriced_error
 from stream_svc.query.scope import Scope, is_among
 from stream_svc.settings.accounts import Accounts
@@ -82,7 +82,7 @@ def statement(
     shown = ["wall", "node", "cpu", "gpu", *(r for r in ("gib", "billing") if r in priced)]
     by = ("month", "cluster", "job_id", *by) if of_adjustments else by
     sums: dict[Key, Counter[str]] = defaultdict(Counter)
-    for part in _parts(ledger, closed, open_months, months):
+    for part in _parts(ledger, closed, open_months, months, by):
         grouping = Grouping(by, part.accounts)
         if set(grouping.calendar) - {"month"}:
             raise SettingsError(
@@ -99,7 +99,11 @@ def statement(
 
 
 def _parts(
-    ledger: Ledger, closed: list[ClosedBill], open_months: list[str], months: list[str]
+    ledger: Ledger,
+    closed: list[ClosedBill],
+    open_months: list[str],
+    months: list[str],
+    by: Sequence[str],
 ) -> Iterator[_Part]:
     today = ledger.scope.site.accounts
     known = {name for bill in closed for name in bill.account_columns} | today.columns.keys()
@@ -109,7 +113,9 @@ def _parts(
         lines = f"FROM ({ledger.stored([bill])}) WHERE {wanted}"
         yield _Part(lines, ledger.bills[: bill.seq - 1], accounts)
     if open_months:
-        yield _Part(ledger.unbilled(open_months), ledger.bills, today.completed(today, known))
+        accounts = today.completed(today, known)
+        lines = ledger.unbilled(open_months, Grouping(by, accounts).reads)
+        yield _Part(lines, ledger.bills, accounts)
 
 
 def _add_up(ledger: Ledger, part: _Part, by: Grouping, sums: dict[Key, Counter[str]]) -> None:
