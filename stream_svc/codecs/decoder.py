@@ -225,7 +225,7 @@ def _checked_in_order(collector: Collector, default_cluster: str) -> tuple[pa.Re
     if not batches:
         return empty_batch(EVENT), np.empty(0, np.int64)
     positions = np.concatenate([at for at, _ in batches])
-    records = concat([batch.cast(RECORD) for _, batch in batches])
+    records = concat([rows if rows.schema == RECORD else rows.cast(RECORD) for _, rows in batches])
     if not (is_named := lengths(records["cluster"]) > 0).all():
         cluster = pc.if_else(is_named, records["cluster"], default_cluster)
         records = with_column(records, "cluster", cluster)

@@ -170,7 +170,9 @@ def stable_order(values: NDArray[Any]) -> Ints:
 
 def pick(values: NDArray[Any], rows: NDArray[Any], missing: float = UNKNOWN) -> NDArray[Any]:
     """The values at those rows, and `missing` where a row is UNKNOWN."""
-    return np.concatenate((values, np.array([missing], values.dtype))).take(rows)
+    # `take` branches on each row's sign, and so is slower where only some are UNKNOWN.
+    picked: NDArray[Any] = np.concatenate((values, np.array([missing], values.dtype)))[rows]
+    return picked
 
 
 def with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:

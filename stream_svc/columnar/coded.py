@@ -5,10 +5,10 @@ than copying text in Arrow, so the engine codes such columns once and spells the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -31,12 +31,10 @@ from stream_svc.columnar.arrays import (
 
 Codes = NDArray[np.signedinteger[Any]]
 _SHORT_BYTES, _OFFSET_BYTES = 32, 4
-_CODE_TYPES = ((2**7, np.int8), (2**15, np.int16), (2**31, np.int32))
 _FEW_VALUES, _FEW_BYTES = 256, 8192
 
 
-@dataclass(frozen=True, slots=True)
-class Coded:
+class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
     values: pa.Array
     """None is null or an empty list or map. They may repeat, and need not all be in use."""
     codes: Codes
@@ -76,9 +74,10 @@ class Coded:
         if not values:
             return cls(parts[0].values, _null_codes(length))
         # Often they are all the same few, such as one cluster's name.
-        if all(map(values[0].equals, values[1:])):
-            type_ = code_type(len(values[0]))
-            return cls(values[0], np.concatenate([part.codes for part in parts], dtype=type_))
+        first = values[0]
+        if all(len(other) == len(first) and first.equals(other) for other in values[1:]):
+            type_ = code_type(len(first))
+            return cls(first, np.concatenate([part.codes for part in parts], dtype=type_))
         codes, row, shift = np.empty(length, code_type(sum(map(len, values)))), 0, 0
         for part in parts:
             shifted = codes[row : (row := row + len(part.codes))]
@@ -208,7 +207,7 @@ class Coded:
 
 
 def code_type(value_count: int) -> Any:
-    return next(type_ for most, type_ in _CODE_TYPES if value_count <= most)
+    return np.int8 if value_count <= 2**7 else np.int16 if value_count <= 2**15 else np.int32
 
 
 @cache

@@ -30,6 +30,7 @@ _CODEC_BITS, _BROKER_TIME_BIT = 0x07, 0x08
 _DECOMPRESSORS: dict[int, Callable[[Any], Any]] = {0: lambda body: body, **DECOMPRESSORS}
 _BYTES_AT_ONCE, _LARGEST_BODY = 4 * 2**20, 64 * 2**20
 _MOST_HEADERS = 16
+_FEW_RECORDS = 50  # for so few, making objects costs less than setting up columns
 _NULL = -1
 
 
@@ -79,7 +80,7 @@ def _opened(batch: Batch) -> _Opened | None:
 def _read_run(run: list[_Opened], with_context: bool) -> list[Records]:
     if not run:
         return []
-    rows = _as_rows(run)
+    rows = _as_rows(run) if sum(opened.size for opened in run) > _FEW_RECORDS else None
     if rows is None:
         return [_one_by_one([opened.batch for opened in run], with_context)]
     _, _, *bases, counts = zip(*run, strict=True)

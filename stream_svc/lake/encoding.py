@@ -64,7 +64,7 @@ def parquet_by_date(
             data = _parquet_of(_spelt_out(pieces, table.schema), table.schema)
         else:
             joined = pa.table({name: _for_parquet(pieces, name) for name in table.schema.names})
-            data = _parquet_of([joined], table.schema)
+            data = _parquet_of([joined], table.schema, may_be_large=False)
         yield date_text(day), sum(map(len, pieces)), data
 
 
@@ -86,7 +86,8 @@ def _small_files(table: Table, frames: list[Frame]) -> Iterator[tuple[str, int, 
     for day, start, count in zip(
         *np.unique(days[order], return_index=True, return_counts=True), strict=True
     ):
-        yield date_text(int(day)), int(count), _parquet_of([rows.slice(start, count)], table.schema)
+        data = _parquet_of([rows.slice(start, count)], table.schema, may_be_large=False)
+        yield date_text(int(day)), int(count), data
 
 
 def _has_large_values(batch: Frame | pa.RecordBatch) -> bool:
@@ -127,11 +128,17 @@ def as_parquet(rows: pa.Table, schema: pa.Schema) -> bytes:
     return _parquet_of((rows[at : at + step] for at in range(0, len(rows) or 1, step)), schema)
 
 
-def _parquet_of(parts: Iterable[pa.Table], schema: pa.Schema) -> bytes:
-    """Readers are given `schema`, whichever of the rows' columns are dictionaries."""
-    rows = next(parts := iter(parts))
-    sink, widest = pa.BufferOutputStream(), max(column.nbytes for column in rows.columns)
-    is_small = len(rows) < _SMALL_FILE_ROWS and widest < USUAL_BYTES * len(rows)
+def _parquet_of(
+    parts: Iterable[pa.Table], schema: pa.Schema, *, may_be_large: bool = True
+) -> bytes:
+    """Readers are given `schema`, whichever of the rows' columns are dictionaries.
+
+    Weighing a few rows is a large part of writing them, so it is done only if it can matter.
+    """
+    sink, rows = pa.BufferOutputStream(), next(parts := iter(parts))
+    are_few = len(rows) < _SMALL_FILE_ROWS
+    widest = max(column.nbytes for column in rows.columns) if may_be_large or not are_few else 0
+    is_small = are_few and widest < USUAL_BYTES * len(rows)
     with pq.ParquetWriter(
         sink,
         rows.schema,

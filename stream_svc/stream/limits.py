@@ -61,9 +61,10 @@ def outsized_open_bytes(
 
     Evicting them would spoil their bills, so they stay.
     """
-    size = sum(operator.engine.state.open_bytes for operator in operators)
-    usual = _USUAL_OPEN_JOB_BYTES * sum(operator.engine.state.open_count for operator in operators)
-    if size <= max(settings.memory_budget, usual):
+    states = [operator.engine.state for operator in operators]
+    if (size := sum(state.open_bytes for state in states)) <= settings.memory_budget:
+        return 0
+    if size <= _USUAL_OPEN_JOB_BYTES * sum(state.open_count for state in states):
         return 0
     recorder.count(catalog.LIMITS_REACHED, "open_bytes")
     return size

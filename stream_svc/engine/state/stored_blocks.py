@@ -7,7 +7,7 @@ NaN, -1, or 0 if unsigned. Format 1 stored plain rows.
 """
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def as_stored(schema: pa.Schema, columns: Mapping[str, Packed]) -> pa.RecordBatc
             values = pa.Array.from_buffers(type_, len(numbers), [None, _buffer(numbers, type_)])
             if isinstance(column, Sparse) and column.codes is not None:
                 known[name] = np.packbits(column.codes >= 0, bitorder="little").tobytes()
-        lists.append(pa.ListArray.from_arrays(np.array([0, len(values)], np.int32), values))
+        lists.append(pa.ListArray.from_arrays(_bounds_of_one(len(values)), values))
     layout = [pa.array([entries], _BY_FIELD) for entries in (codes, known)]
     return pa.RecordBatch.from_arrays([*lists, *layout], [*schema.names, *_LAYOUT])
 
@@ -85,6 +85,11 @@ def stored_columns(stored: pa.RecordBatch) -> dict[str, Packed]:
 
 def stored_rows(schema: pa.Schema, columns: Mapping[str, Packed], rows: Ints) -> pa.RecordBatch:
     return conformed(Frame(schema, unpacked(columns, rows)).as_batch(), schema)
+
+
+@lru_cache(maxsize=256)
+def _bounds_of_one(length: int) -> pa.Array:
+    return pa.array([0, length], pa.int32())
 
 
 def _buffer(numbers: Any, type_: pa.DataType) -> pa.Buffer:

@@ -1,6 +1,7 @@
 """Reading Kafka's batches by column gives what aiokafka reads from them one record at a time."""
 
 import struct
+from unittest.mock import patch
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
@@ -13,6 +14,12 @@ from stream_svc.kafka.batches import Batch, read_batches
 
 BYTES = st.binary(max_size=200)
 HEADER = st.tuples(st.sampled_from(["", "traceparent"]), st.none() | BYTES)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _by_column_however_few():
+    with patch("stream_svc.kafka.batches._FEW_RECORDS", 0):
+        yield
 
 
 def built(base_offset, records, codec=0, broker_time=None):
@@ -74,6 +81,16 @@ def test_records_that_are_alike_need_no_object_each(codec, key, headers):
     records = [(n, 5000 - n, key, b"\xc3\x01\xff" * n, headers) for n in range(100)]
     batches = [built(0, records, codec), built(100, records, codec, broker_time=7)]
     assert by_column(batches, parse=lambda _: None) == one_by_one(batches)
+
+
+@given(fetches())
+def test_keys_and_headers_are_the_same_whichever_way_they_are_read(batches):
+    def context(few):
+        with patch("stream_svc.kafka.batches._FEW_RECORDS", few):
+            given = (Batch(memoryview(data), DefaultRecordBatch(data), 0) for data in batches)
+            return read_batches(given, with_context=True).context.to_pylist()
+
+    assert context(few=0) == context(few=1000)
 
 
 def test_without_the_columnar_library(monkeypatch):
