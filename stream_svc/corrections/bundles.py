@@ -1,7 +1,7 @@
 """Gathers all the rows of some jobs, a bundle of whole jobs at a time, reading each date once."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,18 +11,19 @@ import pyarrow as pa
 from stream_svc.columnar.arrays import Keys, Mask, as_ints, concat, empty_batch, stable_order
 from stream_svc.columnar.segments import among, distinct, grouped
 from stream_svc.columnar.sizes import USUAL_BYTES, coalesced
-from stream_svc.corrections.cut import Cut, rows_where
+from stream_svc.corrections.cut import Cut, batches_of, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.spill import Packed, Spill
-from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, conformed
+from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table, conformed
 
 OF_A_JOB = (EVENTS, RUNS, JOBS, TASKS)
 """The tables that a replay gives."""
 _BUNDLE_EVENTS, _BUNDLE_BYTES = 100_000, 96 * 2**20
 _USUAL_EVENTS_PER_JOB, _COPIES_OF_LARGE_VALUES = 5, 12
+_SMALL_FILE_BYTES = 32 * 2**10
 _NEW = "new"
 
 
@@ -88,8 +89,7 @@ class Gathering:
                 def is_wanted(rows: pa.RecordBatch, wanted: Keys = wanted) -> Mask:
                     return among(job_keys(rows), wanted)
 
-                rows_in = partial(rows_where, table=table, columns=ID_COLUMNS, is_wanted=is_wanted)
-                parts_of = partial(self._parts_of, rows_in)
+                parts_of = partial(self._parts_of, table, is_wanted)
                 self._keep(table.name, await day.read_together(table, parts_of))
             for bundle, keys in complete_on.pop(number, ()):
                 for whole in self._assembled(bundle, keys):
@@ -114,10 +114,20 @@ class Gathering:
         return complete_on
 
     def _parts_of(
-        self, rows_in: "partial[Iterator[pa.RecordBatch]]", files: Iterator[bytes]
+        self, table: Table, is_wanted: Callable[[pa.RecordBatch], Mask], files: Iterator[bytes]
     ) -> list[_Part]:
-        batches = coalesced(rows for data in files for rows in rows_in(data))
-        return [part for rows in batches for part in self._packed(rows)]
+        """Choosing rows has a cost for each call, so small files are joined first."""
+
+        def candidates(data: bytes) -> Iterator[pa.RecordBatch]:
+            if len(data) < _SMALL_FILE_BYTES:
+                return batches_of(data, table, table.schema.names)
+            return rows_where(data, table, ID_COLUMNS, is_wanted)
+
+        parts: list[_Part] = []
+        for rows in coalesced(rows for data in files for rows in candidates(data)):
+            wanted = is_wanted(rows)
+            parts += self._packed(rows if wanted.all() else rows.filter(wanted))
+        return parts
 
     def _packed(self, rows: pa.RecordBatch) -> list[_Part]:
         numbers = self._bundle_of_key[np.searchsorted(self._keys, job_keys(rows))]

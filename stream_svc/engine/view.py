@@ -29,7 +29,7 @@ from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN, STATE_NAMES
 from stream_svc.engine.state.blocks import Block, look_up
 from stream_svc.engine.state.keyed_rows import open_and_rest
-from stream_svc.engine.state.stored_blocks import needed_fields, stored_columns, stored_rows
+from stream_svc.engine.state.stored_blocks import needed_fields, stored_columns
 from stream_svc.engine.state.tables import JOB, JobTable
 from stream_svc.model.frame import Frame
 from stream_svc.model.lifecycle import State
@@ -178,23 +178,6 @@ def keys_with_id(job_id: str, files: Iterable[bytes]) -> Keys:
             for texts, codes in ((ids.values, ids.codes), (shown, labels.codes)):
                 found.append(batch["key"][pick(as_mask(pc.equal(texts, job_id)), codes, False)])
     return np.concatenate(found)
-
-
-def excerpt(stored: Iterable[pa.RecordBatch], sorted_keys: Keys, columns: Iterable[str]) -> bytes:
-    """A file of the part `jobs` cut down to some keys and columns, for `StateView.of_files`.
-
-    It is for a caller that has no room for all of a stream's files at once.
-    """
-    schema = pa.schema(map(JOB.field, ("key", "heard_at", "state", *columns)))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, schema) as writer:
-        for batch in stored:
-            packed: dict[str, Any] = stored_columns(
-                batch.select(needed_fields(batch.schema, schema.names))
-            )
-            rows = np.flatnonzero(among(packed["key"], sorted_keys))
-            writer.write_batch(stored_rows(schema, packed, rows))
-    return bytes(sink.getvalue())
 
 
 @dataclass(frozen=True)

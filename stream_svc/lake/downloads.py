@@ -13,6 +13,7 @@ Located = tuple[str, Published]
 """A file, with the key at which to read it."""
 Downloaded = tuple[str, Published, bytes | None]
 PORTION_BYTES = 32 * 2**20
+_AHEAD_BYTES = PORTION_BYTES // 4
 
 
 def weight_of(files: Iterable[Published | StateFile]) -> int:
@@ -62,9 +63,18 @@ class Downloads:
                 yield one
 
     async def portions_of(self, files: Iterable[Located]) -> AsyncIterator[list[Downloaded]]:
-        for portion in portions(files, lambda one: one[1].size_bytes):
-            contents = await in_parallel(self._get, portion, MANY)
-            yield [(key, file, data) for (key, file), data in zip(portion, contents, strict=True)]
+        """While the caller works on one, the next is on its way, unless that is large."""
+        planned, ahead = list(portions(files, lambda one: one[1].size_bytes)), None
+        try:
+            for portion, following in zip(planned, [*planned[1:], []], strict=False):
+                contents, ahead = await (ahead or in_parallel(self._get, portion, MANY)), None
+                if 0 < sum(file.size_bytes for _, file in following) <= _AHEAD_BYTES:
+                    ahead = asyncio.create_task(in_parallel(self._get, following, MANY))
+                yield [(*located, data) for located, data in zip(portion, contents, strict=True)]
+        finally:
+            if ahead:
+                ahead.cancel()
+                await asyncio.gather(ahead, return_exceptions=True)
 
     async def read_ahead(self, files: list[Located]) -> None:
         """Unless they are more than a portion."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.downloads import downloaded, in_portions, weight_of
+from stream_svc.lake.downloads import Downloaded, Downloads, in_portions, weight_of
 from stream_svc.lake.folder_audit import (
     FolderAudit,
     FolderAuditor,
@@ -170,13 +170,21 @@ class Compaction:
     async def _staged(self, audit: FolderAudit, inputs: list[Published]) -> _Merge:
         """As many of them as the memory allows, and at least two."""
         draft, taken = FolderDraft(self._store, audit.folder, audit.intent), list[str]()
-        async with AsyncExitStack() as stack:
-            async for key, file, data in downloaded(self._store, ((f.visible, f) for f in inputs)):
-                if not taken:  # merges wait for the store together, but hold their rows in turn
-                    await stack.enter_async_context(self._memory)
-                draft.replace(file, await asyncio.to_thread(rows_in, file, data))
+
+        def take(portion: list[Downloaded]) -> bool:
+            for key, file, data in portion:
+                draft.replace(file, rows_in(file, data))
                 taken.append(key)
                 if draft.held_bytes >= self._most_bytes and len(taken) > 1:
+                    return False
+            return True
+
+        downloads = Downloads(self._store, kept_bytes=0)
+        async with AsyncExitStack() as stack:
+            async for portion in downloads.portions_of((f.visible, f) for f in inputs):
+                if not taken:  # merges wait for the store together, but hold their rows in turn
+                    await stack.enter_async_context(self._memory)
+                if not await asyncio.to_thread(take, portion):
                     break
             await draft.encode_file()
         return _Merge(audit.folder, await draft.intent(), taken)

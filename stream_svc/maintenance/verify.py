@@ -15,7 +15,7 @@ from stream_svc.corrections.job_index import union
 from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify
 from stream_svc.errors import HaltError
 from stream_svc.lake import format as fmt
-from stream_svc.lake.downloads import Downloads
+from stream_svc.lake.downloads import Downloaded, Downloads
 from stream_svc.lake.encoding import from_parquet
 from stream_svc.lake.findings import (
     Finding,
@@ -246,8 +246,13 @@ class Verification:
                 )
                 for key in audit.replaced
             ]
-        async for key, file, data in self._downloads.of(audit.files.items()):
-            await asyncio.to_thread(_inspect, table, key, file, data, folder_pass)
+
+        def inspect(portion: list[Downloaded]) -> None:
+            for key, file, data in portion:
+                _inspect(table, key, file, data, folder_pass)
+
+        async for portion in self._downloads.portions_of(audit.files.items()):
+            await asyncio.to_thread(inspect, portion)
         for stream, parts in folder_pass.event_keys.items():
             keys = np.concatenate(parts)
             if twice := len(keys) - len(np.unique(keys)):

@@ -265,9 +265,9 @@ TABLES = {
 
 def conformed(stored: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Rows of any release with the schema's columns. One that was added since is null."""
-    names = set(stored.schema.names)
-    columns = [stored[f.name] if f.name in names else pa.nulls(len(stored), f.type) for f in schema]
-    return pa.RecordBatch.from_arrays(columns, schema.names)
+    has, names = dict(zip(stored.schema.names, stored.columns, strict=True)), schema.names
+    columns = [has[n] if n in has else pa.nulls(len(stored), schema.field(n).type) for n in names]
+    return pa.RecordBatch.from_arrays(columns, names)
 
 
 def with_source(

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.state.packing import (
     Packed,
@@ -21,10 +20,8 @@ from stream_svc.engine.state.packing import (
     Sparse,
     null_column,
     sparse,
-    unpacked,
 )
 from stream_svc.model.frame import Frame
-from stream_svc.model.tables import conformed
 
 _BY_FIELD = pa.map_(pa.string(), pa.binary())
 _LAYOUT = ("_codes", "_known")
@@ -81,10 +78,6 @@ def stored_columns(stored: pa.RecordBatch) -> dict[str, Packed]:
         else:
             columns[name] = _numbers(values)
     return columns
-
-
-def stored_rows(schema: pa.Schema, columns: Mapping[str, Packed], rows: Ints) -> pa.RecordBatch:
-    return conformed(Frame(schema, unpacked(columns, rows)).as_batch(), schema)
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ import pytest
 
 from stream_svc.engine.state import stored_blocks
 from stream_svc.engine.state.keyed_rows import KeyedRows
-from stream_svc.engine.state.packing import SMALLEST_PACKED
+from stream_svc.engine.state.packing import SMALLEST_PACKED, unpacked
 from stream_svc.lake.encoding import decode_state, encode_state
 from stream_svc.model.frame import Frame
 
@@ -66,8 +66,8 @@ def test_some_columns_can_be_read_alone():
         batch.select(stored_blocks.needed_fields(batch.schema, ["hours"]))
     )
     assert list(columns) == ["key", "hours"]
-    read = stored_blocks.stored_rows(rows.schema, columns, np.arange(ROWS))
-    assert read.select(["key", "hours"]) == rows.select(["key", "hours"])
+    read = Frame(rows.schema, unpacked(columns, np.arange(ROWS))).as_batch()
+    assert read.to_pylist() == rows.select(["key", "hours"]).to_pylist()
 
 
 def test_blocks_stay_few_whatever_their_sizes():

@@ -1,11 +1,9 @@
 """A view of stored state shows what the live engine's view shows."""
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_svc.engine.identity import job_keys
-from stream_svc.engine.view import StateView, excerpt
+from stream_svc.engine.view import StateView
 from tests.support.engine import Driver
 from tests.support.events import T0, event
 from tests.support.oracle import SECOND
@@ -64,9 +62,3 @@ def test_a_view_stays_as_it_was_taken(saved):
     before = driver.engine.state
     driver.send(T0 * SECOND, event("cancelled", 2, "c"))
     assert (open_ids(before), open_ids(driver.engine.state)) == (["b", "c"], ["b"])
-
-
-def test_excerpts_keep_only_the_jobs_asked_for_and_their_endings(saved):
-    keys = np.sort(job_keys(named("a", "b")))
-    files = [excerpt(part, keys, ["job_id"]) for part in ([], *saved[1])]
-    assert open_ids(StateView.of_files(files)) == ["b"]
