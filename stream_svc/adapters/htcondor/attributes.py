@@ -81,8 +81,10 @@ def resources(ad: Ad, prefix: str = "Request", nodes: int = 1) -> Event:
         names = [*given, prefix + name] if takes_the_node else [prefix + name]
         if prefix + name in ad or name == "Cpus":
             names += given
-        sizes = (amount(ad.amount(one), most) for one in names)
-        return next((size for size in sizes if size is not None), None)
+        for one in names:
+            if (found := amount(ad.amount(one), most)) is not None:
+                return found
+        return None
 
     cpu, gpu = size("Cpus", MOST_UNITS / nodes), size("Gpus", MOST_UNITS / nodes)
     return known(

@@ -32,7 +32,7 @@ _BLANK_AFTER_AN_ATTRIBUTE = re.compile(rb"^\w+ = .*\n[ \t]*\r?\n", re.MULTILINE)
 _IDS = re.compile(
     rb'\b(?:ClusterId|ProcId|QDate|Cluster|Proc|EventTypeNumber|EventTime)"?\s*[:=]\s*"?[-\d:.T]+"?'
 )
-_SPACE = ord(" ")
+_SPACE, _DOT = b" ."
 _BETWEEN_RECORDS = b" \t\r\n[],."
 _MOST_PICKED_BY_HAND = 50
 """With -attributes, an ad has only the names that were asked for."""
@@ -51,7 +51,7 @@ _Line = tuple[int, bytes]
 
 class TextRecord(NamedTuple):
     header: re.Match[bytes]
-    body: list[str]
+    body: list[bytes]
 
 
 def format_of(head: bytes) -> str | None:
@@ -116,24 +116,26 @@ def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]
             record = None
             continue
         header = HEADER.match(line) if line[0] in b"0123456789" else None
-        if header or line in (b"{", b"<c>"):
-            yield from xml.close()
-            if record:
-                yield first, _cut_off(record)
+        if record and not header and line not in (b"{", b"<c>"):  # nearly every line
+            if line[0] == _DOT and line.rstrip() == b"...":
+                yield first, record
                 record = None
+            elif (size := size + len(line)) <= MAX_RECORD_BYTES:
+                record.body.append(line)
+            continue
+        if record:
+            yield first, _cut_off(record)
+            record = None
+        elif xml.is_open and (header or line in (b"{", b"<c>")):
+            yield from xml.close()
         if header:
             yield from objects.close()
             record, first, size = TextRecord(header, []), number, 0
-        elif record is None and (xml.is_open or xml_ads.is_xml(line)):
+        elif xml.is_open or xml_ads.is_xml(line):
             yield from objects.close()
             yield from xml.add(number, line)
-        elif record is None:
+        else:
             yield from objects.add(number, line)
-        elif line.rstrip() == b"...":
-            yield first, record
-            record = None
-        elif (size := size + len(line)) <= MAX_RECORD_BYTES:
-            record.body.append(as_text(line))
     if record:
         yield first, _cut_off(record)
     yield from objects.close()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stream_svc.adapters.htcondor import attributes
@@ -90,6 +91,7 @@ _TEXTS = {"runremoteusage", "slotname", "dagnodename", "reason", "endedat"}
 _CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
 _HOST = re.compile(r"[?&]alias=([^&>]+)|^<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
 _NUMBER_CELL = re.compile(r"(?<!\S)\d\S*")
+_SIZES = ("cpus", "gpus", "memory", "disk")
 _COLUMNS = {"Usage": "{}usage", "Request": "request{}", "Allocated": "{}"}
 
 
@@ -106,7 +108,7 @@ def header_of(record: TextRecord | Ad) -> Header:
 def as_ad(type: int, record: TextRecord) -> Ad:
     """The text under the names that the same event has in JSON."""
     values: dict[str, Any] = {}
-    title, lines = as_text(record.header[5]), iter(record.body)
+    title, lines = as_text(record.header[5]), map(as_text, record.body)
     if type == Type.EXECUTE:
         values["executehost"] = title.partition("host:")[2].strip()
     elif type == Type.EVICTED and (code := re.search(r"Code (\d{1,9})", title)):
@@ -114,18 +116,25 @@ def as_ad(type: int, record: TextRecord) -> Ad:
     elif type in (Type.HELD, Type.ABORTED):
         values["holdreason" if type == Type.HELD else "reason"] = next(lines, "").strip()
     columns: dict[str, int] = {}
+    has_attributes = type in (Type.EXECUTE, Type.AD_INFORMATION)
     for line in lines:
         text = line.strip()
         if text.startswith("Partitionable Resources"):
-            titles = re.finditer(r"\S+", line.partition(":")[2])
-            columns = {found[0]: found.end() for found in titles}
+            columns = _columns_of(line)
         elif columns and " :" in line:
-            values |= _table_row(line, columns)
+            if text.lower().startswith(_SIZES):
+                values |= _table_row(line, columns)
         elif (found := _STATEMENT.match(text)) and (name := found.lastgroup):
             values[name] = found[name] if name in _TEXTS else Source(found[name])
-        elif type in (Type.EXECUTE, Type.AD_INFORMATION) and (attribute := attribute_of(text)):
+        elif has_attributes and (attribute := attribute_of(text)):
             values.setdefault(*attribute)
     return Ad(values)
+
+
+@lru_cache(maxsize=16)
+def _columns_of(titles: str) -> dict[str, int]:
+    """Where each title ends."""
+    return {found[0]: found.end() for found in re.finditer(r"\S+", titles.partition(":")[2])}
 
 
 def _table_row(line: str, columns: dict[str, int]) -> dict[str, Source]:

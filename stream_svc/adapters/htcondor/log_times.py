@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
-from stream_svc.model.event import MICROS_PER_SECOND
 
 _TIME = re.compile(
     r"(?:(?P<year>\d{4})[-/])?(?P<month>\d\d?)[-/](?P<day>\d\d?)(?:/(?P<short_year>\d\d(?:\d\d)?))?"
@@ -136,6 +135,4 @@ def instants(
 
 
 def _readings(time: datetime, local: LocalTimes) -> list[int]:
-    if time.tzinfo:
-        return [int(time.timestamp())]
-    return [micros // MICROS_PER_SECOND for micros in local.readings(time)]
+    return [int(time.timestamp())] if time.tzinfo else local.readings_in_seconds(time)

@@ -12,6 +12,7 @@ from stream_svc.model.event import MICROS_PER_SECOND
 
 AMBIGUOUS = "times in an hour that occurs twice could not be settled; the first was taken"
 EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_SECOND = timedelta(seconds=1)
 _CLOCKS_CHANGE_ON = 900
 """Every zone changes its clocks on a quarter of an hour."""
 
@@ -37,6 +38,12 @@ class LocalTimes:
         quarters = pa.array(walls.astype(np.int64) // _CLOCKS_CHANGE_ON).dictionary_encode()
         distinct = np.array([*map(self._shifts_in, quarters.dictionary.to_pylist())])
         return distinct.T.take(as_ints(quarters.indices), axis=1)
+
+    def readings_in_seconds(self, wall: datetime) -> list[int]:
+        """`readings` of a whole second, for times that come many to the hour."""
+        seconds = (wall - EPOCH) // _SECOND
+        first, last = self._shifts_in(seconds // _CLOCKS_CHANGE_ON)
+        return [seconds + round(shift) for shift in ((first,) if first == last else (first, last))]
 
     def _shifts_of_quarter(self, quarter: int) -> tuple[float, float]:
         wall = quarter * _CLOCKS_CHANGE_ON
