@@ -60,6 +60,7 @@ def pages(jobs: int) -> dict[str, tuple[str, str]]:
             f"Everybody's {tab or 'overview'}, of all time": (ROOT, f"{tab}?{ever}")
             for tab in ("", "usage", "waits", "failures", "nodes", "efficiency", "statement")
         },
+        "Everybody's waits by size, of all time": (ROOT, f"waits?{ever}&by=queue&by=size"),
         "Everybody's budgets": (ROOT, "budgets"),
     }
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from aiohttp import web
 
+from stream_svc.errors import SettingsError
 from stream_svc.query import job_summary
 from stream_svc.query.grouping import CALENDAR
 from stream_svc.query.job_history import History
@@ -44,7 +45,9 @@ _DEFAULT_DAYS, _JOBS_A_PAGE, _MOST_LISTED = 30, 50, 200
 async def figures(visit: Visit) -> web.Response:
     """Every tab but the list of jobs."""
     tab = visit.request.path[1:]
-    asked = visit.parameters(*OF_A_SCOPE, "csv", *["by"] * (tab == "usage"))
+    asked = visit.parameters(*OF_A_SCOPE, "csv", *["by"] * (tab in ("usage", "waits")))
+    if tab == "waits" and set(asked.by) not in (set(), {"queue"}, {"queue", "size"}):
+        raise SettingsError("by: this page takes queue, or queue and size; /query/waits takes any")
 
     def draw(scope: Scope, notes: list[str]) -> web.Response:
         links = SiteLinks(visit, scope.period)

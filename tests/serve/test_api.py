@@ -107,3 +107,10 @@ def test_any_text_can_be_asked_for_and_stays_text(hostile):
             assert site.json(f"/api/jobs/c/{quote(text, safe='')}")["job"]["owner"] == text
         assert site.job_ids("owner=%00&name=%ff%00") == []
         assert "'=1+1" in [row["owner"] for row in site.csv("/api/jobs?output=csv")]
+
+
+def test_the_page_of_waits_shows_the_grouping_that_was_chosen(site):
+    by_queue, by_size = site.text("/waits"), site.text("/waits?by=queue&by=size")
+    assert ["By queue and size" in page for page in (by_queue, by_size)] == [False, True]
+    assert 'href="./waits?by=queue&amp;by=size"' in by_queue
+    assert site.ask("/waits?by=owner")[0] == 400
