@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from stream_svc.engine.rules import OFTEN_LOST, are_often_lost
 from stream_svc.lake.format import kafka_partition
-from stream_svc.query.database import literal
+from stream_svc.query.database import Row, literal
 from stream_svc.query.hours import uncounted_runs, unknown_sizes
-from stream_svc.query.pieces import past_their_limit
+from stream_svc.query.pieces import past_their_limit, pieces_of
 from stream_svc.query.scope import Scope, timestamp
 
 Silences = dict[str | None, list[tuple[date, date]]]
 """Each cluster's stretches of days, first and last. None stands for a lake that names none."""
+RESIZED_RUNS = "Runs whose size changed"
 _DAY = timedelta(days=1)
 _RETIRED_AFTER = timedelta(days=92)
 _MOST_LISTED = 8
@@ -75,6 +76,7 @@ def completeness_of(scope: Scope) -> Completeness:
         SELECT count(*) AS jobs FROM {scope.ended("jobs")}
         WHERE cpu_hours > 0 AND (cluster, account || '/' || name) IN (
             SELECT (cluster, job_set) FROM {scope.ended("jobs")} WHERE job_set LIKE '%/%')""")[0]
+    resized = _resized_runs(scope)
     is_often = are_often_lost(runs["lost"] - jobs["lost"], jobs["runs"])
     advice = f" Here {OFTEN_LOST}." * is_often
     checks = [
@@ -112,6 +114,12 @@ def completeness_of(scope: Scope) -> Completeness:
             twice["jobs"],
             "Their hours are counted twice. Send either Kubernetes Jobs or Pods.",
         ),
+        Check(
+            RESIZED_RUNS,
+            resized["runs"],
+            "Snapshots showed them with other CPUs or GPUs, and each counts whole at its last size."
+            + f" One is of job {resized['job_id']}." * bool(resized["runs"]),
+        ),
         Check("Runs with no CPU count", runs["without_cpu"], "They add no CPU hours."),
         Check("Late events", late["events"], "They came too late to change their job's state."),
     ]
@@ -127,6 +135,20 @@ def completeness_of(scope: Scope) -> Completeness:
     return Completeness(
         checks, reasons, pa.Table.from_pylist(gaps), committed_at, period.end <= scope.now
     )
+
+
+def _resized_runs(scope: Scope) -> Row:
+    """A run has one size, so a snapshot that shows another changes the hours before it too."""
+    seen = f"FROM seen_sizes WHERE {scope.period.dates()}"
+    if not scope.rows(f"SELECT 1 {seen} LIMIT 1"):
+        return {"runs": 0, "job_id": None}
+    runs = "SELECT cluster, job_id, run_index, cpu, gpu, first, last"
+    return scope.rows(f"""
+        SELECT count(DISTINCT (cluster, job_id, first)) AS runs, min(job_id) AS job_id
+        FROM ({runs} FROM ({pieces_of(scope)})) AS run JOIN ({seen}) AS seen
+            USING (cluster, job_id, run_index)
+        WHERE epoch_us(time) BETWEEN first AND last
+            AND (seen.cpu != run.cpu OR seen.gpu != run.gpu)""")[0]
 
 
 def silent_days(scope: Scope) -> Silences:

@@ -47,6 +47,11 @@ EXTRACTS = {
     "late_events": Extract(
         "events", "SELECT cluster, queue, account, owner, job_set, time, date FROM {} WHERE late"
     ),
+    "seen_sizes": Extract(
+        "events",
+        """SELECT cluster, job_id, run_index, cpu, gpu, date, max(time) AS time FROM {}
+        WHERE from_snapshot = 'running' AND task_id IS NULL AND NOT late GROUP BY ALL""",
+    ),
     "paused_runs": Extract("runs", "FROM {} WHERE suspended_seconds > 0"),
     # Alike runs inside one of the `local_days` become one row, whose `weight` counts them.
     "alike_runs": Extract(

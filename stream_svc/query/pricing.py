@@ -98,7 +98,15 @@ def doubtful_rates(scope: Scope) -> Iterator[str]:
     if not named or scope.viewer:  # it would name what others use
         return
     lists = ", ".join(f"list(DISTINCT {n}) FILTER ({n} IS NOT NULL) AS {n}" for n in named)
-    seen = scope.rows(f"SELECT {lists} FROM runs WHERE {scope.period.dates()}")[0]
+    seen = scope.rows(f"""
+        SELECT {lists}, coalesce(sum(weight) FILTER (gpu > 0 AND gpu_type IS NULL), 0)::BIGINT
+            AS untyped
+        FROM alike_runs WHERE {scope.period.dates()}""")[0]
+    if "gpu_type" in named and seen["untyped"]:
+        yield (
+            f"The type of GPU is unknown for {plural(seen['untyped'], 'run')} of the period, so "
+            "no rate for a gpu_type applies there."
+        )
     for name in named:
         in_rates = {value for rate in scope.site.rates for value in getattr(rate, name)}
         unnamed = set(seen[name] or ()) - in_rates

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from stream_svc.errors import FencedError, HaltError, ServiceError, SettingsError
 from stream_svc.query.billing import command as billing
-from tests.query.lakes import HOSTILE, command, ingest, life, rows, site_file
+from tests.query.lakes import HOSTILE, at, command, ingest, life, rows, site_file
 from tests.query.test_report import PHILLIPS_COLUMNS
 from tests.support.commands import cli
 from tests.support.scheduler_files import PUBLIC, import_files
@@ -286,6 +286,30 @@ def test_a_job_that_never_ended_on_a_busy_cluster_is_named(books):
     ingest(books.lake, life("ghost", (0, "running"), cpu=1), *daily)
     assert "7 days or more, such as job ghost" in books.run("2026-10").stderr
     assert "ghost" not in books.run("2026-10", "--account=a").stderr
+
+
+def test_a_run_whose_size_changed_between_snapshots_is_named(books):
+    def shown(job_id, *steps):
+        return [
+            {"time": at(hours), "cluster": "c", "job_id": job_id, "state": state, "account": job_id}
+            | fields
+            for hours, state, fields in steps
+        ]
+
+    def running(hours, cpu, **more):
+        return hours, "running", {"cpu": cpu} | more
+
+    end = (4, "succeeded", {})
+    ingest(
+        books.lake,
+        shown("grown", running(0, 1), running(3, 8), end),
+        shown("open", running(0, 1, gpu=1), running(3, 1, gpu=2)),
+        shown("steady", running(0, 2), running(3, 2), end),
+        shown("retried", running(0, 1), (1, "queued", {}), running(3, 8), end),
+        shown("split", running(0, 1), running(3, 8, started_at=at(3)), end),
+    )
+    assert re.search(r"size changed: 2\. .* job grown", books.run("2026-10").stderr)
+    assert books.money("2026-10")["split"] == (3 * 1 + 1 * 8, 0)
 
 
 def test_an_adjustment_with_no_rate_names_only_the_jobs_that_were_asked_for(books):

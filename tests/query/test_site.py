@@ -82,6 +82,19 @@ def test_another_name_for_a_rates_gpu_is_pointed_out(lake, tmp_path):
     assert [m for m in models if f"does not apply to runs with {m!r}" in said] == [*models[1:3]]
 
 
+def test_gpus_of_unknown_type_are_pointed_out_if_a_rate_names_one(lake, tmp_path):
+    sizes = {"typed": {"gpu": 1, "gpu_type": "a100"}, "untyped": {"gpu": 2}, "none": {"gpu": 0}}
+    ingest(lake, *(life(n, (0, "running"), (1, "succeeded"), **one) for n, one in sizes.items()))
+
+    def said(rates):
+        return command(
+            "query", "usage", "--lake", lake, "--site", site_file(tmp_path, rates)
+        ).stderr
+
+    assert "GPU is unknown for 1 run of" in said(f'{FLAT}{FLAT}gpu_type = "a100"')
+    assert "GPU is unknown" not in said(f'{FLAT}{FLAT}cluster = "c"')
+
+
 def test_a_column_of_the_accounts_file_works_in_by_and_in_sql(story, tmp_path):
     accounts = "Account;Cost centre;owner;jobs\r\n\r\nphysics;007;Prof. O'Neil $id;x\r\n"
     site = "--site", site_file(tmp_path, "", "\ufeff" + accounts)

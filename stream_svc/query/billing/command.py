@@ -14,7 +14,7 @@ from stream_svc.lake.opening import open_lake, patient_store, reporting_an_outag
 from stream_svc.query import caveats
 from stream_svc.query.billing.ledger import LINE, Ledger, month_after, over
 from stream_svc.query.billing.statement import Statement, months_of, statement
-from stream_svc.query.completeness import Check, completeness_of
+from stream_svc.query.completeness import RESIZED_RUNS, Check, completeness_of
 from stream_svc.query.database import Database, literal, read_lake
 from stream_svc.query.pricing import doubtful_rates
 from stream_svc.query.scope import Period, Scope, in_utc
@@ -24,8 +24,9 @@ from stream_svc.settings.query import FILTERS
 from stream_svc.settings.site import RESOURCES
 
 _PATIENCE_SECONDS = 60
-_NO_BAR_TO_CLOSING = ("Late events", "Runs with no CPU count")
-"""Neither need change the money. A size that is priced and unknown has a check of its own."""
+_NO_BAR_TO_CLOSING = ("Late events", "Runs with no CPU count", RESIZED_RUNS)
+"""The first two need not change the money, and no import can mend the last. A size that is priced
+and unknown has a check of its own."""
 
 
 class Bill(NamedTuple):
