@@ -11,7 +11,7 @@ from stream_svc.columnar.sizes import USUAL_BYTES, portions
 from stream_svc.kafka.feed import FETCH_WAIT_SECONDS, Records
 from stream_svc.lake.format import Anchor
 
-_FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
+_FULL_RECORDS, _FULL_BYTES = 40_000, 12 * 2**20
 
 
 class FetchBuffer:
