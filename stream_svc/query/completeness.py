@@ -139,8 +139,12 @@ def completeness_of(scope: Scope) -> Completeness:
 
 def _resized_runs(scope: Scope) -> Row:
     """A run has one size, so a snapshot that shows another changes the hours before it too."""
-    seen = f"FROM seen_sizes WHERE {scope.period.dates()}"
-    if not scope.rows(f"SELECT 1 {seen} LIMIT 1"):
+    earliest = (
+        f"SELECT make_timestamp(min(first))::DATE AS day FROM ({pieces_of(scope, reads=set())})"
+    )
+    since = scope.rows(earliest)[0]["day"]
+    seen = f"FROM seen_sizes WHERE date BETWEEN DATE '{since}' AND DATE '{scope.period.last_date}'"
+    if not (since and scope.rows(f"SELECT 1 {seen} LIMIT 1")):
         return {"runs": 0, "job_id": None}
     runs = "SELECT cluster, job_id, run_index, cpu, gpu, first, last"
     return scope.rows(f"""
@@ -148,7 +152,7 @@ def _resized_runs(scope: Scope) -> Row:
         FROM ({runs} FROM ({pieces_of(scope)})) AS run JOIN ({seen}) AS seen
             USING (cluster, job_id, run_index)
         WHERE epoch_us(time) BETWEEN first AND last
-            AND (seen.cpu != run.cpu OR seen.gpu != run.gpu)""")[0]
+            AND (seen.cpu != run.cpu OR coalesce(seen.gpu, 0) != coalesce(run.gpu, 0))""")[0]
 
 
 def silent_days(scope: Scope) -> Silences:

@@ -98,14 +98,11 @@ def doubtful_rates(scope: Scope) -> Iterator[str]:
     if not named or scope.viewer:  # it would name what others use
         return
     lists = ", ".join(f"list(DISTINCT {n}) FILTER ({n} IS NOT NULL) AS {n}" for n in named)
-    seen = scope.rows(f"""
-        SELECT {lists}, coalesce(sum(weight) FILTER (gpu > 0 AND gpu_type IS NULL), 0)::BIGINT
-            AS untyped
-        FROM alike_runs WHERE {scope.period.dates()}""")[0]
-    if "gpu_type" in named and seen["untyped"]:
+    seen = scope.rows(f"SELECT {lists} FROM alike_runs WHERE {scope.period.dates()}")[0]
+    if "gpu_type" in named and (runs := _runs_with_untyped_gpus(scope)):
         yield (
-            f"The type of GPU is unknown for {plural(seen['untyped'], 'run')} of the period, so "
-            "no rate for a gpu_type applies there."
+            f"The type of GPU is unknown for {plural(runs, 'run')} of the period, so no rate for a "
+            "gpu_type applies there."
         )
     for name in named:
         in_rates = {value for rate in scope.site.rates for value in getattr(rate, name)}
@@ -123,6 +120,13 @@ def doubtful_rates(scope: Scope) -> Iterator[str]:
                     f"The rate for the {name} {alike[0]!r} does not apply to runs with {other!r}, "
                     "since names are compared exactly. Name that in a rate too."
                 )
+
+
+def _runs_with_untyped_gpus(scope: Scope) -> int | None:
+    runs: int | None = scope.rows(f"""
+        SELECT sum(counted)::BIGINT AS runs FROM ({pieces_of(scope, reads=set())})
+        WHERE gpu > 0 AND gpu_type IS NULL AND micros > 0""")[0]["runs"]
+    return runs
 
 
 def _stands_for(name: str, value: str, other: str) -> bool:

@@ -304,11 +304,13 @@ def test_a_run_whose_size_changed_between_snapshots_is_named(books):
         books.lake,
         shown("grown", running(0, 1), running(3, 8), end),
         shown("open", running(0, 1, gpu=1), running(3, 1, gpu=2)),
+        shown("given-gpus", running(0, 1), running(3, 1, gpu=8), end),
+        shown("grown-later", running(-30, 1), running(3, 8), end),
         shown("steady", running(0, 2), running(3, 2), end),
         shown("retried", running(0, 1), (1, "queued", {}), running(3, 8), end),
         shown("split", running(0, 1), running(3, 8, started_at=at(3)), end),
     )
-    assert re.search(r"size changed: 2\. .* job grown", books.run("2026-10").stderr)
+    assert re.search(r"size changed: 4\. .* job given-gpus", books.run("2026-10").stderr)
     assert books.money("2026-10")["split"] == (3 * 1 + 1 * 8, 0)
 
 

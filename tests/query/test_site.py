@@ -86,12 +86,14 @@ def test_gpus_of_unknown_type_are_pointed_out_if_a_rate_names_one(lake, tmp_path
     sizes = {"typed": {"gpu": 1, "gpu_type": "a100"}, "untyped": {"gpu": 2}, "none": {"gpu": 0}}
     ingest(lake, *(life(n, (0, "running"), (1, "succeeded"), **one) for n, one in sizes.items()))
 
-    def said(rates):
-        return command(
-            "query", "usage", "--lake", lake, "--site", site_file(tmp_path, rates)
-        ).stderr
+    ingest(lake, life("long", (0, "running"), (99, "succeeded"), gpu=1))
+    ingest(lake, life("open", (0, "running"), gpu=1))
 
-    assert "GPU is unknown for 1 run of" in said(f'{FLAT}{FLAT}gpu_type = "a100"')
+    def said(rates):
+        given = "--lake", lake, "--site", site_file(tmp_path, rates), "--to", "2026-10-01"
+        return command("query", "usage", *given).stderr
+
+    assert "GPU is unknown for 3 runs of" in said(f'{FLAT}{FLAT}gpu_type = "a100"')
     assert "GPU is unknown" not in said(f'{FLAT}{FLAT}cluster = "c"')
 
 

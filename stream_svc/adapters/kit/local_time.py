@@ -14,7 +14,7 @@ AMBIGUOUS = "times in an hour that occurs twice could not be settled; the first 
 EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _SECOND = timedelta(seconds=1)
 _CLOCKS_CHANGE_ON = 900
-"""Every zone changes its clocks on a quarter of an hour."""
+"""Zones change their clocks on a quarter of an hour, with a few exceptions in the past."""
 
 
 class LocalTimes:
@@ -42,8 +42,10 @@ class LocalTimes:
     def readings_in_seconds(self, wall: datetime) -> list[int]:
         """`readings` of a whole second, for times that come many to the hour."""
         seconds = (wall - EPOCH) // _SECOND
-        first, last = self._shifts_in(seconds // _CLOCKS_CHANGE_ON)
-        return [seconds + round(shift) for shift in ((first,) if first == last else (first, last))]
+        first, last = shifts = self._shifts_in(quarter := seconds // _CLOCKS_CHANGE_ON)
+        if first == last and shifts == self._shifts_in(quarter + 1):
+            return [seconds + round(first)]
+        return [micros // MICROS_PER_SECOND for micros in self.readings(wall)]
 
     def _shifts_of_quarter(self, quarter: int) -> tuple[float, float]:
         wall = quarter * _CLOCKS_CHANGE_ON
