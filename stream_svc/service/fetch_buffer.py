@@ -11,7 +11,8 @@ from stream_svc.columnar.sizes import USUAL_BYTES, portions
 from stream_svc.kafka.feed import FETCH_WAIT_SECONDS, Records
 from stream_svc.lake.format import Anchor
 
-_FULL_RECORDS, _FULL_BYTES = 40_000, 12 * 2**20
+_FULL_RECORDS, _FULL_BYTES = 56_000, 12 * 2**20
+_FULL_RECORDS_OF_MANY_JOBS, _MANY_JOBS = 40_000, 100_000
 
 
 class FetchBuffer:
@@ -24,7 +25,7 @@ class FetchBuffer:
         self._last_delivered = anchor
         self.last_delivery_at = time.monotonic()
         self._waiting: list[Records] = []
-        self._count = 0
+        self._count, self._full_records = 0, _FULL_RECORDS
         self.nbytes = 0
         self._left_the_end_at = -math.inf
         self._receipts: deque[tuple[float, int]] = deque([(self.last_delivery_at, next_offset - 1)])
@@ -36,7 +37,11 @@ class FetchBuffer:
     def is_full(self) -> bool:
         # One record alone may be waiting for the next to confirm its timestamp.
         heavy = len(self) > 1 and self.nbytes >= _FULL_BYTES
-        return heavy or len(self) >= _FULL_RECORDS
+        return heavy or len(self) >= self._full_records
+
+    def allow_for(self, open_jobs: int) -> None:
+        """Among many jobs, each event also brings a stored one into its batch's memory."""
+        self._full_records = _FULL_RECORDS_OF_MANY_JOBS if open_jobs > _MANY_JOBS else _FULL_RECORDS
 
     @property
     def at_end(self) -> bool:

@@ -186,6 +186,7 @@ class PartitionProcessor:
         if buffer.next_offset >= delivered_to:
             self._admitted_until = complete_until
         await self._apply()
+        buffer.allow_for(operator.engine.state.open_count)
         if self._put_off_at and operator.changed_at:  # so that its flush comes no later
             operator.changed_at = min(operator.changed_at, self._put_off_at)
         self._put_off_at, self._worked_at = None, time.monotonic()
