@@ -65,6 +65,17 @@ class Decoded:
     extra: int = 0
     """How many more events, rejects and auxiliary records there are than records behind them."""
 
+    def between(self, start: int, stop: int) -> "Decoded":
+        """What those of the records would have given alone."""
+        events = slice(*np.searchsorted(self.positions, (start, stop)).tolist())
+        positions = self.positions[events] - start
+        rejects = {at - start: one for at, one in self.rejects.items() if start <= at < stop}
+        auxiliary = {at - start: one for at, one in self.auxiliary.items() if start <= at < stop}
+        used = len({*positions.tolist(), *rejects, *auxiliary})
+        skipped = stop - start - used if self.skipped else 0
+        extra = len(positions) + len(rejects) + len(auxiliary) - used
+        return Decoded(self.events[events], positions, rejects, auxiliary, skipped, extra)
+
 
 class Decoder:
     """Decodes in two steps, so that the caller can fetch writer schemas in between."""

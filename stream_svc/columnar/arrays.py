@@ -86,6 +86,15 @@ def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
+def concat_shifted(places: list[Ints], counts: list[int]) -> Ints:
+    """Places in lists of these lengths, as places in all of them end to end. UNKNOWN stays."""
+    if len(places) == 1:
+        return places[0]
+    joined = np.concatenate(places)
+    shifts = np.repeat(np.cumsum(counts) - counts, list(map(len, places)))
+    return only(joined != UNKNOWN, joined + shifts)
+
+
 def take(values: pa.Array, rows: Ints) -> pa.Array:
     """The values at those rows, and null where a row is UNKNOWN."""
     if values.null_count == len(values):

@@ -4,13 +4,16 @@ Job events mostly repeat a few values or have none. Moving integers about in Num
 than copying text in Arrow, so the engine codes such columns once and spells them out last.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_svc.columnar.arrays import (
@@ -30,7 +33,7 @@ from stream_svc.columnar.arrays import (
 )
 
 Codes = NDArray[np.signedinteger[Any]]
-_SHORT_BYTES, _OFFSET_BYTES = 32, 4
+_SHORT_BYTES, OFFSET_BYTES = 32, 4
 _FEW_VALUES, _FEW_BYTES = 256, 8192
 
 
@@ -68,27 +71,33 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
     def concat(cls, parts: Sequence["Coded"]) -> "Coded":
         if len(parts) == 1:
             return parts[0]
-        length = sum([len(part.codes) for part in parts])
-        parts = [part.trimmed() if part._values_outweigh_rows else part for part in parts]
-        values = [part.values for part in parts if len(part.values)]
-        if not values:
-            return cls(parts[0].values, _null_codes(length))
+        counts = [len(part.codes) for part in parts]
+        users = Counter([id(part.values) for part in parts if len(part.values)])
+        if not users:
+            return cls(parts[0].values, _null_codes(sum(counts)))
+        # Values that several parts share are taken once, and need no trimming.
+        parts = [
+            part.trimmed() if users.get(id(part.values)) == 1 and part._outweighs_rows else part
+            for part in parts
+        ]
+        shared = {id(part.values): part.values for part in parts if len(part.values)}
+        first, *others = shared.values() or [parts[0].values]
+        codes = [part.codes for part in parts]
         # Often they are all the same few, such as one cluster's name.
-        first = values[0]
-        if all(len(other) == len(first) and first.equals(other) for other in values[1:]):
-            type_ = code_type(len(first))
-            return cls(first, np.concatenate([part.codes for part in parts], dtype=type_))
-        codes, row, shift = np.empty(length, code_type(sum(map(len, values)))), 0, 0
-        for part in parts:
-            shifted = codes[row : (row := row + len(part.codes))]
-            shifted[:] = part.codes
-            if shift and len(part.values):
-                shifted += (shifted >= 0) * codes.dtype.type(shift)
-            shift += len(part.values)
-        return cls(pa.concat_arrays(values), codes)
+        if all(len(other) == len(first) and first.equals(other) for other in others):
+            return cls(first, np.concatenate(codes, dtype=code_type(len(first))))
+        values = pa.concat_arrays(shared.values())
+        starts = dict(zip(shared, accumulate(map(len, shared.values()), initial=0), strict=False))
+        joined = np.concatenate(codes, dtype=code_type(len(values)))
+        shifts = np.array([starts.get(id(part.values), 0) for part in parts], joined.dtype)
+        joined += shifts.repeat(counts) * (joined >= 0)
+        return cls(values, joined)
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __getitem__(self, rows: slice) -> "Coded":
+        return Coded(self.values, self.codes[rows])
 
     @property
     def is_set(self) -> Mask:
@@ -102,16 +111,14 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
     @property
     def plain_bytes(self) -> int:
         each = self.row_bytes()
-        return len(self) * _OFFSET_BYTES + (
+        return len(self) * OFFSET_BYTES + (
             each * len(self) if isinstance(each, int) else int(each.sum())
         )
 
     @property
-    def _values_outweigh_rows(self) -> bool:
+    def _outweighs_rows(self) -> bool:
         """As when a few rows were taken from many."""
-        if not (count := len(self.values)):
-            return False
-        rows = len(self.codes)
+        count, rows = len(self.values), len(self.codes)
         is_heavy = self.values.get_total_buffer_size() > _FEW_BYTES + _SHORT_BYTES * rows
         return is_heavy or count > max(rows, _FEW_VALUES)
 
@@ -138,7 +145,7 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
             return self
         renumbered = np.empty(len(is_used), code_type(len(used)))
         renumbered[used], renumbered[UNKNOWN] = np.arange(len(used)), UNKNOWN
-        return Coded(self.values.take(used), renumbered.take(places))
+        return Coded(_taken(self.values, used), renumbered.take(places))
 
     def lean(self) -> "Coded":
         """Trimmed, unless its values are too few and small for that to pay."""
@@ -149,14 +156,16 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
 
     def distinct(self) -> "Coded":
         """Lean, and with each value once."""
-        column = self.lean()
-        if len(column.values) <= 1:
-            return column
-        is_nested = pa.types.is_nested(column.values.type)
-        values, renumbered = (_hashed_nested if is_nested else _hashed)(column.values)
-        if len(values) == len(column.values):
-            return column
-        return Coded(values, pick(renumbered, column.codes))
+        return self.lean()._without_repeats()
+
+    def _without_repeats(self) -> "Coded":
+        if len(self.values) <= 1:
+            return self
+        is_nested = pa.types.is_nested(self.values.type)
+        values, renumbered = (_hashed_nested if is_nested else _hashed)(self.values)
+        return (
+            self if len(values) == len(self.values) else Coded(values, pick(renumbered, self.codes))
+        )
 
     def row_bytes(self) -> Ints | int:
         """What each row's value takes when spelt out; if none is long, the most that any does."""
@@ -182,12 +191,13 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
             return with_validity(type_, numbers, self.is_set)
         if pa.types.is_nested(type_):
             return self._as_nested(dictionary)
-        column = self.distinct() if dictionary else self
+        # Parquet stores a whole dictionary, and `erase` looks only where a row has the name.
+        column = self.trimmed()._without_repeats() if dictionary else self
         codes = np.ascontiguousarray(column.codes)
         indices = with_validity(pa.from_numpy_dtype(codes.dtype), codes, column.is_set)
         if dictionary:
             return pa.DictionaryArray.from_arrays(indices, column.values, safe=False)
-        return column.values.take(indices)
+        return pc.call_function("array_take", [column.values, indices])
 
     def _as_nested(self, dictionary: bool) -> pa.Array:
         starts, counts = offsets(self.values), pick(lengths(self.values), self.codes, 0)
@@ -204,6 +214,12 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
         joined = pa.MapArray if pa.types.is_map(self.values.type) else pa.ListArray
         dense = joined.from_arrays(bounds, *members)
         return _nested(dense.type, bounds, dense.values, self.is_set)
+
+
+def _taken(values: pa.Array, rows: Ints) -> pa.Array:
+    """For a few rows, `values.take` spends most of its time on its arguments."""
+    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)], 0)
+    return pc.call_function("array_take", [values, indices])
 
 
 def code_type(value_count: int) -> Any:
@@ -266,5 +282,5 @@ def value_bytes(values: pa.Array) -> Codes:
     ends = np.zeros(len(bounds), np.int64)
     for member in members:
         is_text = member.type == pa.string()
-        ends += offsets(member).take(bounds) + bounds * _OFFSET_BYTES if is_text else bounds * 8
+        ends += offsets(member).take(bounds) + bounds * OFFSET_BYTES if is_text else bounds * 8
     return np.diff(ends)

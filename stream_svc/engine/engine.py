@@ -1,47 +1,33 @@
 """One stream's jobs: takes events as they arrive, and gives rows as they apply."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import (
-    UNKNOWN,
-    Ints,
-    Keys,
-    Mask,
-    lengths,
-    pick,
-    stable_order,
-    unnest,
-    with_column,
-)
-from stream_svc.columnar.coded import Coded
-from stream_svc.columnar.segments import Segments
-from stream_svc.columnar.sizes import portions
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, with_column
+from stream_svc.columnar.sizes import BATCH_BYTES, portions
+from stream_svc.engine import batch
 from stream_svc.engine.amendments import fitting
-from stream_svc.engine.carry import Carried
-from stream_svc.engine.column_planner import PLANNING_COLUMNS, Planned, plan_events, plan_losses
-from stream_svc.engine.fold import RunTotals, life_states
 from stream_svc.engine.identity import identify
-from stream_svc.engine.outputs import BatchResult, result_of
-from stream_svc.engine.plan import Entities
-from stream_svc.engine.reorder_buffer import NO_EVENTS, ReorderBuffer
-from stream_svc.engine.rules import IS_ENDING, IS_OPEN, IS_SIGHTING, Rules
+from stream_svc.engine.outputs import BatchResult
+from stream_svc.engine.reorder_buffer import ReorderBuffer
+from stream_svc.engine.rules import IS_OPEN, IS_SIGHTING, Rules
 from stream_svc.engine.state.keyed_rows import open_and_rest
 from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS, DedupIndex, JobTable
-from stream_svc.engine.timeline import Timeline
 from stream_svc.engine.view import StateView
-from stream_svc.model.event import CARRIED, MAX_MAP_ENTRIES, OF_THE_RUN
 from stream_svc.model.frame import Frame
-from stream_svc.model.lifecycle import EventType, State
+from stream_svc.model.lifecycle import EventType
 from stream_svc.model.tables import conformed
 
-MOST_CARRIED_BYTES = 32 * 2**20
-_REPLACING = [name for name in (*CARRIED, *OF_THE_RUN) if name != "labels"]
-_ENTRY_OVERHEAD_BYTES = 8
+
+class Applied(NamedTuple):
+    """The same results twice."""
+
+    together: list[BatchResult]
+    by_engine: list[list[BatchResult]]
 
 
 @dataclass(frozen=True)
@@ -92,8 +78,8 @@ class Engine:
         """The jobs as of now. Any thread may ask for it."""
         return StateView(*open_and_rest(self._jobs.blocks))
 
-    def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> int:
-        """Buffer the events, which have their source columns, and return how many were duplicates.
+    def admit(self, events: pa.RecordBatch | Frame, stamps: Ints, positions: Ints) -> int:
+        """Buffer the events, which may be `identified`, and return how many were duplicates.
 
         `stamps` has one for every record that arrived, usable or not, and moves the clock.
         `positions` says which record each event was.
@@ -102,16 +88,14 @@ class Engine:
         self.clock = int(clocks[-1])
         if not len(events):
             return 0
-        frame = Frame.of(events)
-        identity, arrivals = identify(frame), clocks[1:][positions]
-        repeats = self._dedup.remember(identity.event_key, arrivals, self._rules.dedup_window)
-        if identity.mark.any():
+        frame = events if isinstance(events, Frame) else identified(events)
+        arrivals = clocks[1:][positions]
+        repeats = self._dedup.remember(frame["event_key"], arrivals, self._rules.dedup_window)
+        if frame["mark"].any():
             # Even an exact repeat of a snapshot shows that its job is not lost. It has no type.
-            echoes = repeats & IS_SIGHTING[identity.mark]
-            identity.event_type[echoes], repeats = EventType.NONE, repeats & ~echoes
-        times = {"stamp": stamps[positions], "arrival": arrivals}
-        hashes: dict[str, Any] = dict(zip(IDENTITY_COLUMNS, identity, strict=True))
-        buffered = Frame.from_columns(BUFFERED, frame.columns | hashes | times)
+            echoes = repeats & IS_SIGHTING[frame["mark"]]
+            frame["step"][echoes], repeats = EventType.NONE, repeats & ~echoes
+        buffered = frame.with_columns(stamp=stamps[positions], arrival=arrivals)
         self.reorder_buffer.add(buffered, unwanted=repeats)
         return int(np.count_nonzero(repeats))
 
@@ -125,27 +109,29 @@ class Engine:
 
         If their rows would be very large it applies only some, and sets `has_more_due`.
         """
-        results = []
-        buffered, places = self.reorder_buffer.due(self.clock, at_least)
-        count = self._count_to_look_up(buffered, places)
-        places, self.has_more_due = places[:count], count < len(places)
-        if len(places):
-            events = buffered.select(PLANNING_COLUMNS).take(places)
-            entities = self._entities_of(events)
-            if (count := _count_to_carry(buffered, places, entities)) < len(places):
-                places, self.has_more_due = places[:count], True
-                events = buffered.select(PLANNING_COLUMNS).take(places)
-                entities = self._entities_of(events)
-            self.reorder_buffer.remove(places)
-            plan, heard_at = plan_events(events, entities, self._rules)
-            repeats = len(events) - int(np.count_nonzero(plan.event != UNKNOWN))
-            planned = Planned(plan._replace(event=pick(places, plan.event)), heard_at)
-            results.append(self._fold(planned, buffered, entities, repeats))
-        silent = self._jobs.silent_since(self._watermark - self._rules.lost_after)
-        if len(silent) and self._jobs.has_large_values:
-            first, *later = portions(self._jobs.bytes_to_find(silent))
-            silent, self.has_more_due = silent[first], self.has_more_due or bool(later)
-        return results + self.lose(silent)
+        return self.apply_together([self], [at_least]).by_engine[0]
+
+    @staticmethod
+    def apply_together(engines: Sequence["Engine"], at_least: Sequence[int]) -> Applied:
+        """`apply` for each, at little more than the cost of one. They must have the same rules."""
+        [rules] = {engine._rules for engine in engines}
+        due: dict[Engine, batch.Due] = {}
+        for engine, count in zip(engines, at_least, strict=True):
+            places = engine.reorder_buffer.due(engine.clock, count)
+            engine.has_more_due = len(places) > 0
+            if engine.has_more_due:
+                due[engine] = batch.Due(engine._jobs, engine.reorder_buffer, places)
+        wholes, own = [], {engine: list[BatchResult]() for engine in engines}
+        if due:
+            (whole, parts), counts = batch.apply_due(list(due.values()), rules)
+            wholes.append(whole)
+            for engine, part, count in zip(due, parts, counts, strict=False):
+                own[engine].append(part)
+                engine.has_more_due = count < len(due[engine].places)
+        for engine in engines:
+            own[engine] += (losses := engine._lose_the_silent())
+            wholes += losses
+        return Applied(wholes, list(own.values()))
 
     def evict(self, count: int, heard_by: int) -> list[BatchResult]:
         """End as lost up to `count` that were last heard by then, the longest silent first."""
@@ -157,7 +143,7 @@ class Engine:
         rows = self._jobs.find(keys).rows
         rows = rows.take(np.flatnonzero(IS_OPEN[rows["state"]] & (rows["heard_at"] < self.clock)))
         rows = rows.take(np.argsort(rows["key"]))
-        self._put(Frame(rows.schema, rows.columns | {"heard_at": np.full(len(rows), self.clock)}))
+        self._put(rows.with_columns(heard_at=np.full(len(rows), self.clock)))
 
     def amend(self, amendments: pa.RecordBatch) -> None:
         self._put(fitting(amendments, self._jobs.blocks, self.clock))
@@ -223,91 +209,21 @@ class Engine:
         self._dedup.drop(usual)
         self._jobs.forget(usual, of_snapshots)
 
-    def _count_to_look_up(self, events: Frame, places: Ints) -> int:
-        """How many of the events at these places find no more than a batch of stored values."""
-        if not (len(places) and self._jobs.has_large_values):
-            return len(places)
-        keys = np.column_stack([events[name].take(places) for name in ("key", "job_key")])
-        sizes = self._jobs.bytes_to_find(keys.ravel()).reshape(keys.shape).sum(axis=1)
-        return int(portions(sizes)[0].stop)
-
-    def _entities_of(self, events: Frame) -> Entities:
-        keys, job_keys = events["key"], events["job_key"]
-        event_type, arrival = events["step"], events["arrival"]
-        silent_by = int(arrival.max()) - self._rules.lost_after
-        can_end = (keys == job_keys) & (IS_ENDING[event_type] | (event_type == EventType.SUBMITTED))
-        can_end |= (arrival <= silent_by) | np.isin(job_keys, self._jobs.silent_since(silent_by))
-        tasks = self._jobs.open_tasks_of(job_keys[can_end])
-        return self._entities(np.concatenate([keys, job_keys[keys != job_keys], tasks]), events)
-
-    def _entities(self, keys: Keys, events: Frame) -> Entities:
-        """The keys must start with the events', and include the job of each task among them."""
-        order = stable_order(keys)
-        equals = Segments.of_equal(keys.take(order))
-        number = np.empty(len(keys), np.int64)
-        number[order] = equals.of_row
-        keys = keys.take(order.take(equals.first))
-        found = self._jobs.find(keys)
-        job = np.arange(len(keys))
-        for rows in (found.rows, events):
-            own, of_job = rows["key"], rows["job_key"]
-            tasks = own != of_job
-            job[np.searchsorted(keys, own[tasks])] = np.searchsorted(keys, of_job[tasks])
-        return Entities(keys, job, found, of_event=number[: len(events)])
-
     def lose(self, keys: Keys) -> list[BatchResult]:
         """End these open jobs and tasks as lost, in this order."""
-        if not len(keys):
-            return []
-        their_jobs = self._jobs.find(np.sort(keys)).rows["job_key"]
-        involved = np.concatenate([keys, their_jobs, self._jobs.open_tasks_of(keys)])
-        entities = self._entities(involved, NO_EVENTS)
-        lost = np.searchsorted(entities.keys, keys)
-        planned = plan_losses(lost, entities, self._rules, self.clock)
-        return [self._fold(planned, NO_EVENTS, entities)]
+        return [batch.lose(self._jobs, keys, self._rules, self.clock)] if len(keys) else []
 
-    def _fold(
-        self, planned: Planned, events: Frame, entities: Entities, duplicates: int = 0
-    ) -> BatchResult:
-        # Amounts near the largest double overflow, and a mean over no time is 0/0.
-        with np.errstate(over="ignore", invalid="ignore"):
-            line = Timeline(planned.plan, events, entities)
-            carried = Carried(line)
-            runs = RunTotals(line, carried)
-            lives = life_states(line, carried, runs, entities, planned.heard_at, self._rules)
-            result = result_of(line, carried, runs, lives, duplicates)
-
-        entity = planned.plan.entity[line.lives.first]
-        latest = Segments.of_equal(entity).last
-        state = lives["state"][latest]
-        # A row of no state is worth keeping only to cancel a stored one.
-        stored = (state != State.UNKNOWN) | (entities.found.row_of_key[entity[latest]] != UNKNOWN)
-        kept = latest[stored]
-        self._jobs.put(lives if len(kept) == len(lives) else lives.take(kept), entities.found)
-        return result
+    def _lose_the_silent(self) -> list[BatchResult]:
+        silent = self._jobs.silent_since(self._watermark - self._rules.lost_after)
+        if len(silent) and self._jobs.large_bytes > BATCH_BYTES:
+            first, *later = portions(self._jobs.bytes_to_find(silent))
+            silent, self.has_more_due = silent[first], self.has_more_due or bool(later)
+        return self.lose(silent)
 
 
-def _count_to_carry(events: Frame, places: Ints, entities: Entities) -> int:
-    """How many of the events at these places give about MOST_CARRIED_BYTES. At least one.
-
-    Carried values can make a row far larger than its event.
-    """
-    entity = entities.of_event
-    kept, count = entities.found.rows, len(entities.keys)
-    replaced = np.zeros(count, np.int64)
-    np.maximum.at(replaced, entity, _row_bytes(events, _REPLACING).take(places))
-
-    labels: Coded = events["labels"]
-    rows, keys, items = unnest(labels.values)
-    entry_bytes = lengths(keys) + lengths(items) + _ENTRY_OVERHEAD_BYTES
-    own_labels = pick(np.bincount(rows, entry_bytes), labels.codes.take(places), 0)
-    most_labels = MAX_MAP_ENTRIES * int(entry_bytes.max(initial=0))
-    merged = np.minimum(np.bincount(entity, own_labels, count), most_labels)
-
-    kept_bytes = _row_bytes(kept, [*_REPLACING, "labels"])
-    row_bytes = replaced + merged + pick(kept_bytes, entities.found.row_of_key, 0)
-    return max(int(np.searchsorted(np.cumsum(row_bytes[entity]), MOST_CARRIED_BYTES)), 1)
-
-
-def _row_bytes(rows: Frame, names: list[str]) -> Ints:
-    return np.broadcast_to(sum(rows[name].row_bytes() for name in names), len(rows))
+def identified(events: pa.RecordBatch) -> Frame:
+    """Events that have their source columns, as `admit` needs them."""
+    frame = Frame.of(events)
+    hashes: dict[str, Any] = dict(zip(IDENTITY_COLUMNS, identify(frame), strict=True))
+    times = dict.fromkeys(("stamp", "arrival"), np.full(len(events), UNKNOWN))
+    return Frame.from_columns(BUFFERED, frame.columns | hashes | times)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -47,16 +48,25 @@ class BatchResult:
     """Of jobs that started again while they were running."""
 
 
-def result_of(
-    line: Timeline, carried: Carried, runs: RunTotals, lives: Frame, duplicates: int
-) -> BatchResult:
+class Results(NamedTuple):
+    """Of a batch that several streams may have shared."""
+
+    whole: BatchResult
+    by_stream: list[BatchResult]
+
+
+def results_of(
+    line: Timeline, carried: Carried, runs: RunTotals, lives: Frame, bounds: Ints, given: list[int]
+) -> Results:
+    """Each stream has the timeline's rows between two `bounds`, and has `given` so many events."""
     event_rows = np.flatnonzero(line.plan.event != UNKNOWN)
     endings = np.flatnonzero(line.applied & IS_ENDED[line.state])
     ended_jobs, ended_tasks = endings[~line.is_task[endings]], endings[line.is_task[endings]]
     started, waits = _new_waits(line, lives)
     stay_micros = np.where(line.is_task, np.nan, line.stay_micros)
     leaving = event_rows - _is_inferred(line, np.maximum(event_rows - 1, 0))
-    return BatchResult(
+    lost_runs = np.flatnonzero((line.plan.event_type == EventType.RUN_LOST) & ~line.is_task)
+    whole = BatchResult(
         rows={
             EVENTS.name: _events(line, carried, event_rows),
             RUNS.name: _runs(line, runs, lives),
@@ -67,11 +77,41 @@ def result_of(
         stay_seconds=stay_micros[leaving] / MICROS_PER_SECOND,
         started=lives.select(("key", "started_at", "cluster", *CARRIED)).take(started),
         waits=waits,
-        duplicates=duplicates,
-        lost_runs=int(
-            np.count_nonzero((line.plan.event_type == EventType.RUN_LOST) & ~line.is_task)
-        ),
+        duplicates=sum(given) - len(event_rows),
+        lost_runs=len(lost_runs),
     )
+    if len(given) == 1:
+        return Results(whole, [whole])
+    rows_behind = {
+        EVENTS.name: event_rows,
+        RUNS.name: runs.closing_rows[~line.is_task[runs.closing_rows]],
+        JOBS.name: ended_jobs,
+        TASKS.name: ended_tasks,
+        "started": line.lives.first[started],
+        "lost_runs": lost_runs,
+    }
+    cuts = {name: np.searchsorted(rows, bounds).tolist() for name, rows in rows_behind.items()}
+    return Results(whole, _by_stream(whole, cuts, given))
+
+
+def _by_stream(
+    whole: BatchResult, cuts: dict[str, list[int]], given: list[int]
+) -> list[BatchResult]:
+    tables = {name: rows.split(cuts[name]) for name, rows in whole.rows.items()}
+    started = whole.started.split(cuts["started"])
+    spans = {name: [slice(*span) for span in pairwise(bounds)] for name, bounds in cuts.items()}
+    return [
+        BatchResult(
+            rows={name: parts[stream] for name, parts in tables.items()},
+            state_left=whole.state_left[events],
+            stay_seconds=whole.stay_seconds[events],
+            started=started[stream],
+            waits=Waits(*(seconds[spans["started"][stream]] for seconds in whole.waits)),
+            duplicates=given[stream] - (events.stop - events.start),
+            lost_runs=cuts["lost_runs"][stream + 1] - cuts["lost_runs"][stream],
+        )
+        for stream, events in enumerate(spans[EVENTS.name])
+    ]
 
 
 def _events(line: Timeline, carried: Carried, rows: Ints) -> Frame:

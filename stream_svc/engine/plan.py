@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, pick, stable_order
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Ints,
+    Keys,
+    Mask,
+    as_ints,
+    concat_shifted,
+    pick,
+    stable_order,
+)
 from stream_svc.engine.state.blocks import Found
 
 
@@ -43,7 +52,7 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Entities:
-    """The jobs and tasks that a batch can touch, by ascending key, with what is kept of them."""
+    """The jobs and tasks that a batch can touch, by stream and key, with what is kept of them."""
 
     keys: Keys
     job: Ints
@@ -51,6 +60,17 @@ class Entities:
     found: Found
     of_event: Ints
     """The number of each event's job or task."""
+
+    @classmethod
+    def joined(cls, parts: list["Entities"]) -> "Entities":
+        """Those of several streams, one after the other. One key in two streams is two entities."""
+        counts = [len(part.keys) for part in parts]
+        return cls(
+            np.concatenate([part.keys for part in parts]),
+            concat_shifted([part.job for part in parts], counts),
+            Found.joined([part.found for part in parts]),
+            concat_shifted([part.of_event for part in parts], counts),
+        )
 
     def kept(self, column: str, missing: int = UNKNOWN) -> Ints:
         return pick(as_ints(self.found.rows[column]), self.found.row_of_key, missing)

@@ -4,7 +4,9 @@ The window is measured by records' timestamps, once `trusted_stamps` has mended 
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +18,7 @@ from stream_svc.engine.identity import Identity
 from stream_svc.engine.rules import IS_ENDING
 from stream_svc.engine.state.tables import BUFFERED, IDENTITY_COLUMNS
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.frame import Frame
+from stream_svc.model.frame import Frame, concat_column
 from stream_svc.model.lifecycle import EventType, Mark
 
 NO_EVENTS = Frame.of(empty_batch(BUFFERED))
@@ -47,8 +49,9 @@ class ReorderBuffer:
     def save(self) -> Iterator[pa.RecordBatch]:
         """As of now, however late they are read."""
         if len(self) < sum(map(len, self._frames)):
-            self._keep(self._places)
-        return map(Frame.as_batch, self._frames)
+            JoinedBuffers([self]).remove(np.empty(0, np.int64))
+        # Copied, because a slice is stored with some bytes of the next stream's rows.
+        return (pa.concat_batches([frame.as_batch()]) for frame in self._frames)
 
     def add(self, events: Frame, unwanted: Mask | None = None) -> None:
         rows = np.arange(len(events)) if unwanted is None else np.flatnonzero(~unwanted)
@@ -63,40 +66,58 @@ class ReorderBuffer:
         """How many have a source offset up to this one."""
         return int(np.count_nonzero(self._column("source_offset") <= offset))
 
-    def due(self, clock: int, at_least: int) -> tuple[Frame, Ints]:
-        """A frame, and the places in it of the events that are due or among the first `at_least`.
+    def due(self, clock: int, at_least: int) -> Ints:
+        """The places of the events that are due, or among the first `at_least`.
 
         They come grouped by job, in the order in which they would have applied had this been
-        called after every single record. They stay buffered until `remove`.
+        called after every single record. They stay buffered until they are removed.
         """
         due = self._column("stamp") + self._window
         if not len(due) or (not at_least and due.min() > clock):
-            return NO_EVENTS, np.empty(0, np.int64)
+            return np.empty(0, np.int64)
         # Event i arrives in turn 2i+1. Just before that, in turn 2i, the clock moves.
         rows, never = np.arange(len(due)), 2 * len(due) + 1
         passed = np.searchsorted(self._column("arrival"), due)
         turn = np.where(passed > rows, 2 * passed, 2 * rows + 1)
         turn[(due > clock) & (rows >= at_least)] = never
 
-        self._frames = [joined := Frame.concat(self._frames)]
-        identity = Identity(*(joined[name].take(self._places) for name in IDENTITY_COLUMNS))
+        identity = Identity(*map(self._column, IDENTITY_COLUMNS))
         order = application_order(self._column("time"), identity)
         jobs = Segments.of_equal(identity.job_key[order])
         turn = _with_earlier_events(jobs, turn[order], arrives=2 * order + 1, never=never)
         by_turn = stable_order(jobs.of_row * (never + 1) + turn)
-        return joined, self._places[order[by_turn][turn[by_turn] != never]]
+        places: Ints = self._places[order[by_turn][turn[by_turn] != never]]
+        return places
+
+    def _keep(self, frame: Frame) -> None:
+        self._frames, self._places = [frame] if len(frame) else [], np.arange(len(frame))
+        self.nbytes = frame.plain_bytes if len(frame) else 0
+
+    def _column(self, name: str) -> Any:
+        columns = [frame[name] for frame in self._frames or [NO_EVENTS]]
+        return concat_column(columns).take(self._places)
+
+
+class JoinedBuffers:
+    """The events of several streams, end to end. `events` may have rows that are not buffered."""
+
+    def __init__(self, buffers: Sequence[ReorderBuffer]) -> None:
+        self._buffers = buffers
+        self.events = Frame.concat([frame for buffer in buffers for frame in buffer._frames])
+        self.starts = [0, *accumulate(sum(map(len, buffer._frames)) for buffer in buffers)]
+        """What to add to a place in each buffer."""
+        if len(buffers) == 1:
+            buffers[0]._frames = [self.events]  # so that a backlog is not in memory twice
 
     def remove(self, places: Ints) -> None:
-        self._keep(self._places[~np.isin(self._places, places, kind="table")])
-
-    def _keep(self, places: Ints) -> None:
-        self._frames = [Frame.concat(self._frames).take(places).lean()] if len(places) else []
-        self._places = np.arange(len(places))
-        self.nbytes = sum(frame.plain_bytes for frame in self._frames)
-
-    def _column(self, name: str) -> Ints:
-        columns = (frame[name] for frame in self._frames)
-        return np.concatenate([np.empty(0, np.int64), *columns]).take(self._places)
+        stays = np.zeros(len(self.events), np.bool_)
+        for buffer, start in zip(self._buffers, self.starts, strict=False):
+            stays[start + buffer._places] = True
+        stays[places] = False
+        rows = np.flatnonzero(stays)
+        parts = self.events.take(rows).lean().split(np.searchsorted(rows, self.starts).tolist())
+        for buffer, part in zip(self._buffers, parts, strict=True):
+            buffer._keep(part)
 
 
 def application_order(time: Ints, identity: Identity) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stream_svc.columnar.arrays import Ints, stable_order
+from stream_svc.columnar.arrays import Ints, concat, stable_order
 from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, USUAL_BYTES, portions
@@ -48,7 +48,7 @@ def parquet_by_date(
 ) -> Iterator[tuple[str, int, bytes]]:
     """Yield the date, the number of rows and the file. The batches must be of one kind."""
     has_large_values = any(map(_has_large_values, batches))
-    if not has_large_values and _are_thinly_spread(table, batches):
+    if not has_large_values and _make_small_files(table, batches):
         yield from _small_files(table, batches)
         return
     by_day: dict[int, list[tuple[Frame | pa.RecordBatch, Ints | None]]] = {}
@@ -68,25 +68,29 @@ def parquet_by_date(
         yield date_text(day), sum(map(len, pieces)), data
 
 
-def _are_thinly_spread(table: Table, batches: list[Frame | pa.RecordBatch]) -> bool:
+def _make_small_files(table: Table, batches: list[Frame | pa.RecordBatch]) -> bool:
     if not batches or not isinstance(batches[0], Frame):
         return False
     if (rows := sum(map(len, batches))) > _ROW_GROUP_ROWS // 4:
         return False
     days = len(np.unique(np.concatenate([days_of(table.micros(batch)) for batch in batches])))
-    return days > 1 and rows < days * _SMALL_FILE_ROWS
+    return rows < max(days * _SMALL_FILE_ROWS, _LEAST_DICTIONARY_ROWS)
 
 
 def _small_files(table: Table, frames: list[Frame]) -> Iterator[tuple[str, int, bytes]]:
-    """Making Arrow's arrays costs as much for one row as for hundreds, so dates share the work."""
-    frame = Frame.concat([frame.select(table.schema.names) for frame in frames])
-    days = days_of(table.micros(frame))
-    order = stable_order(days)
-    rows = pa.table(frame.take(order).as_batch())
-    for day, start, count in zip(
-        *np.unique(days[order], return_index=True, return_counts=True), strict=True
-    ):
-        data = _parquet_of([rows.slice(start, count)], table.schema, may_be_large=False)
+    """Making Arrow's arrays costs as much for one row as for hundreds, so the work is shared."""
+    if all(frame.slice_of_the_whole for frame in frames):
+        batch = concat([frame.as_batch() for frame in frames])
+    else:
+        batch = Frame.concat([frame.select(table.schema.names) for frame in frames]).as_batch()
+    days = days_of(table.micros(batch))
+    if (days[1:] < days[:-1]).any():
+        batch = batch.take(stable_order(days))
+    rows, start = pa.Table.from_batches([batch]), 0
+    for day, count in zip(*np.unique(days, return_counts=True), strict=True):
+        data = _parquet_of(
+            [rows[start : (start := start + count)]], table.schema, may_be_large=False
+        )
         yield date_text(int(day)), int(count), data
 
 

@@ -1,7 +1,9 @@
 """Rows as the engine works on them: each column is coded, or a NumPy array."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_svc.columnar.arrays import Ints, as_arrow, as_floats, as_ints, never_null
-from stream_svc.columnar.coded import Coded
+from stream_svc.columnar.coded import OFFSET_BYTES, Coded
 from stream_svc.model.event import CARRIED
 
 FrameColumn = Coded | NDArray[Any]
@@ -24,6 +26,10 @@ class Frame:
     schema: pa.Schema
     """It may have fields that `columns` lacks."""
     columns: dict[str, FrameColumn]
+    row_bytes: Ints | None = None
+    """Only a part that `split` made has them. Its values are the whole's, and so tell no size."""
+    slice_of_the_whole: Callable[[], pa.RecordBatch] | None = None
+    """The parts are spelt out together, once the first is asked for."""
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Frame":
@@ -37,8 +43,11 @@ class Frame:
 
     @classmethod
     def concat(cls, frames: Sequence["Frame"]) -> "Frame":
+        if len(frames) == 1:
+            return frames[0]
         names = frames[0].columns
-        return cls(frames[0].schema, {n: concat_column([f[n] for f in frames]) for n in names})
+        columns = {name: concat_column([f.columns[name] for f in frames]) for name in names}
+        return cls(frames[0].schema, columns)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -48,28 +57,58 @@ class Frame:
 
     @property
     def nbytes(self) -> int:
+        if self.row_bytes is not None:
+            return self.plain_bytes
         return sum(column.nbytes for column in self.columns.values())
 
     @property
     def plain_bytes(self) -> int:
         """About what it takes as a batch."""
+        if self.row_bytes is not None:
+            return int(self.row_bytes.sum())
         return sum(
             c.plain_bytes if isinstance(c, Coded) else c.nbytes for c in self.columns.values()
         )
 
     def large_bytes(self) -> Ints | int:
         """What each row's long texts, lists and maps take when spelt out. 0 if none is long."""
+        if self.row_bytes is not None:
+            return self.row_bytes
         sizes = (c.row_bytes() for c in self.columns.values() if isinstance(c, Coded))
         return sum((each for each in sizes if not isinstance(each, int)), 0)
 
     def select(self, names: Collection[str]) -> "Frame":
-        return Frame(self.schema, {name: self.columns[name] for name in names})
+        return Frame(self.schema, {name: self.columns[name] for name in names}, self.row_bytes)
+
+    def with_columns(self, **columns: FrameColumn) -> "Frame":
+        return Frame(self.schema, self.columns | columns, self.row_bytes)
 
     def take(self, rows: Ints) -> "Frame":
-        return Frame(self.schema, {name: c.take(rows) for name, c in self.columns.items()})
+        row_bytes = None if self.row_bytes is None else self.row_bytes.take(rows)
+        return Frame(self.schema, {n: c.take(rows) for n, c in self.columns.items()}, row_bytes)
+
+    def split(self, bounds: Sequence[int]) -> list["Frame"]:
+        """The rows between each bound and the next, with no copy. The bounds cover all rows."""
+        if len(bounds) == 2:
+            return [self]
+        whole = self.lean()
+        columns, as_batch = whole.columns, cache(whole.as_batch)
+        sizes = (
+            c.row_bytes() + OFFSET_BYTES if isinstance(c, Coded) else c.itemsize
+            for c in columns.values()
+        )
+        row_bytes = np.zeros(len(self), np.int64) + sum(sizes)
+
+        def part(rows: slice) -> Frame:
+            own = {name: column[rows] for name, column in columns.items()}
+            return Frame(self.schema, own, row_bytes[rows], lambda: as_batch()[rows])
+
+        return [part(slice(*span)) for span in pairwise(bounds)]
 
     def lean(self) -> "Frame":
-        """Holding on to few values that it does not use."""
+        """Holding on to few values that neither it nor another part uses."""
+        if self.row_bytes is not None:
+            return self
         columns = {n: c.lean() if isinstance(c, Coded) else c for n, c in self.columns.items()}
         return Frame(self.schema, columns)
 
@@ -81,6 +120,8 @@ class Frame:
         return never_null(values) if name == "labels" else values
 
     def as_batch(self) -> pa.RecordBatch:
+        if self.slice_of_the_whole:
+            return self.slice_of_the_whole()
         return pa.RecordBatch.from_arrays(list(map(self.array, self.columns)), list(self.columns))
 
 

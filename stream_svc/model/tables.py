@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from stream_svc.columnar.arrays import Ints, as_ints
+from stream_svc.columnar.arrays import UNKNOWN, Ints, as_arrow, as_ints
 from stream_svc.model.event import ADDED, CARRIED, EVENT_SCHEMA, FIELDS, FieldType, Reject
 from stream_svc.model.frame import Frame
 
@@ -271,12 +272,13 @@ def conformed(stored: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def with_source(
-    rows: pa.RecordBatch, source: str, partition: int | None, offsets: Ints
+    rows: pa.RecordBatch, source: str, partition: Ints | int | None, offsets: Ints
 ) -> pa.RecordBatch:
     """The rows with the columns that say where each came from."""
+    partitions = np.full(len(rows), UNKNOWN if partition is None else partition, np.int32)
     return (
         rows.append_column("source", pa.repeat(pa.scalar(source, TEXT), len(rows)))
-        .append_column("source_partition", pa.repeat(pa.scalar(partition, INT), len(rows)))
+        .append_column("source_partition", as_arrow(partitions, INT))
         .append_column("source_offset", pa.array(offsets, LONG))
         .append_column("import_id", pa.nulls(len(rows), INT))
         .append_column("source_format", pa.nulls(len(rows), TEXT))

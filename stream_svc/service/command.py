@@ -48,15 +48,15 @@ async def service(settings: RunSettings) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         registry = await stack.enter_async_context(registry_of(settings))
         thread = stack.enter_context(ThreadPoolExecutor(1, "engine"))
-        pool = OperatorPool(settings, recorder, thread)
         record_decoder = RecordDecoder(
             decoder,
             registry,
             settings.schema_registry_wait,
             keeps_payloads=settings.reject_payloads,
         )
+        pool = OperatorPool(settings, recorder, record_decoder, thread)
         group = settings.group or f"stream-svc-{lake.lake_id}"
-        replica = Replica(settings, store, recorder, record_decoder, pool, group)
+        replica = Replica(settings, store, recorder, pool, group)
         rejects = record_decoder.recent_rejects, record_decoder.reject_causes.most_common
         status = watching(replica, recorder, pool.active, *rejects)
         http = await stack.enter_async_context(

@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+from stream_svc.codecs.framing import Framed
 from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.store import Store
@@ -13,7 +15,10 @@ from stream_svc.lake.writer import Encoder, Flush
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
+from stream_svc.service.admission import Arrivals, admit
 from stream_svc.service.job_set_spread import SpreadWatch
+from stream_svc.service.record_decoder import RecordDecoder
+from stream_svc.service.together import Together
 from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.limits import OUTSIZED, Budget, evict_beyond, outsized_open_bytes
 from stream_svc.stream.operator import StreamOperator
@@ -25,12 +30,27 @@ _ROWS_AN_EVENT, _ROW_BYTES = 3, 512
 _SMALL_BATCHES_AT_ONCE, _SECONDS_A_SMALL_BATCH = 50, 5
 
 
+class _ToApply(NamedTuple):
+    operator: StreamOperator
+    at_least: int
+    room_bytes: int
+
+
 class OperatorPool:
     def __init__(
-        self, settings: RunSettings, recorder: Recorder, thread: ThreadPoolExecutor
+        self,
+        settings: RunSettings,
+        recorder: Recorder,
+        decoder: RecordDecoder,
+        thread: ThreadPoolExecutor,
     ) -> None:
         """`thread` has one worker. It keeps the event loop free, and is every operator's lock."""
         self._settings, self._recorder, self._thread = settings, recorder, thread
+        self.decoder = decoder
+        self._admitting = Together[Arrivals, Framed | None](
+            lambda streams: self.compute(partial(admit, decoder, streams))
+        )
+        self._applying = Together(self._start_applying)
         self._budget = Budget(settings.memory_budget)
         self._small_batches_paid_at = 0.0
         self._spread_watch = SpreadWatch(recorder)
@@ -67,12 +87,8 @@ class OperatorPool:
     def are_few(self, operator: StreamOperator, events: int, size_bytes: int) -> bool:
         """Whether so many waiting events are too few to fill a batch, or to bring on a flush."""
         budget, rows = self._budget.for_rows(len(self.active)), events * _ROWS_AN_EVENT
-        return (
-            events < _FEW_EVENTS
-            and size_bytes < _FEW_BYTES
-            and not operator.has_enough_rows(
-                self._settings, budget, rows, size_bytes + rows * _ROW_BYTES
-            )
+        return _weight(events, size_bytes) < 1 and not operator.has_enough_rows(
+            self._settings, budget, rows, size_bytes + rows * _ROW_BYTES
         )
 
     def allows_a_small_batch(self) -> bool:
@@ -83,20 +99,33 @@ class OperatorPool:
             self._small_batches_paid_at = paid_at
         return is_allowed
 
+    def admit(self, arrivals: Arrivals) -> asyncio.Future[Framed | None]:
+        """As `admission.admit`."""
+        records = arrivals.records
+        return self._admitting.submit(arrivals, _weight(len(records), records.nbytes))
+
     async def apply(self, operator: StreamOperator, at_least: int, room_bytes: int) -> None:
         """Apply its due events and its oldest `at_least`, and then enforce the limits."""
-        engine, operators = operator.engine, [operator, *self._peers_of(operator)]
+        held = operator.engine.reorder_buffer
+        request = _ToApply(operator, at_least, room_bytes)
+        await self._applying.submit(request, _weight(len(held), held.nbytes))
 
-        def apply_within_limits() -> None:
-            operator.apply(at_least)
-            if not engine.has_more_due and (size := engine.reorder_buffer.nbytes) > room_bytes:
-                staying = len(engine.reorder_buffer) * room_bytes // (2 * size)
-                operator.apply(len(engine.reorder_buffer) - staying)
-                self._recorder.count(catalog.LIMITS_REACHED, "held")
+    def _start_applying(self, requests: list[_ToApply]) -> asyncio.Future[list[None]]:
+        applying = [request.operator for request in requests]
+        operators = list(dict.fromkeys([*applying, *self.active.values()]))
+
+        def apply_within_limits() -> list[None]:
+            StreamOperator.apply_together(applying, [request.at_least for request in requests])
+            for operator, _, room_bytes in requests:
+                held = operator.engine.reorder_buffer
+                if not operator.engine.has_more_due and held.nbytes > room_bytes:
+                    operator.apply(len(held) - len(held) * room_bytes // (2 * held.nbytes))
+                    self._recorder.count(catalog.LIMITS_REACHED, "held")
             evict_beyond(self._settings.max_open_jobs, operators, self._recorder)
             self.check_open_bytes(operators)
+            return [None] * len(requests)
 
-        await self.compute(apply_within_limits)
+        return self.compute(apply_within_limits)
 
     def checkpoint(
         self, operator: StreamOperator, partition: int, position: SourcePosition, *, snapshot: bool
@@ -119,3 +148,8 @@ class OperatorPool:
     def _peers_of(self, operator: StreamOperator) -> list[StreamOperator]:
         """Call it on the event loop, which is where `active` changes."""
         return [peer for peer in self.active.values() if peer is not operator]
+
+
+def _weight(events: int, size_bytes: int) -> float:
+    """Below 1, a batch of them costs little more than an empty one."""
+    return max(events / _FEW_EVENTS, size_bytes / _FEW_BYTES)

@@ -22,7 +22,6 @@ from stream_svc.service.job_sample import JobSample
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.processor import PartitionProcessor, warn_of_outage
-from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
@@ -50,14 +49,13 @@ class Partition:
         settings: RunSettings,
         store: Store,
         recorder: Recorder,
-        decoder: RecordDecoder,
         pool: OperatorPool,
         binder: TopicBinder,
         cached: CachedState | None = None,
         rollback: RollbackCheck | None = None,
     ) -> None:
         self.feed, self._settings, self._store, self._recorder = feed, settings, store, recorder
-        self._decoder, self._pool, self._cached = decoder, pool, cached
+        self._pool, self._cached = pool, cached
         self._rollback = rollback  # like `cached`, it serves only the first claim
         self._binder, self._asked_at = binder, time.monotonic()
         self._log = log.bind(topic=feed.topic, partition=feed.partition)
@@ -136,7 +134,6 @@ class Partition:
             end,
             settings=self._settings,
             recorder=self._recorder,
-            decoder=self._decoder,
             pool=self._pool,
         )
         anchor = position.anchor

@@ -8,8 +8,6 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from stream_svc.clock import wall_micros
-from stream_svc.codecs.framing import Framed, frame
-from stream_svc.columnar.arrays import Ints
 from stream_svc.engine.reorder_buffer import trusted_stamps
 from stream_svc.errors import UnavailableError
 from stream_svc.kafka.feed import PartitionFeed, Records
@@ -18,12 +16,10 @@ from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics.recorder import Recorder
-from stream_svc.model.tables import with_source
+from stream_svc.service.admission import Arrivals
 from stream_svc.service.fetch_buffer import FetchBuffer, anchor_at, count_for_one_batch
 from stream_svc.service.operator_pool import OperatorPool
-from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.settings.commands import RunSettings
-from stream_svc.stream.auxiliary import SourcedRecord
 from stream_svc.stream.flusher import Flusher
 from stream_svc.stream.operator import StreamOperator
 
@@ -31,6 +27,7 @@ from stream_svc.stream.operator import StreamOperator
 # put off for longer: until a flush is due, or somebody reads the metrics.
 _TICK_SECONDS = 0.7
 _FRESH_SECONDS = 0.25
+_FLUSH_TIMES_AN_INTERVAL = 20  # a flush comes a little early, to share its last batch with others
 
 warn_of_outage = ThrottledWarning("waiting out an outage")
 
@@ -46,11 +43,10 @@ class PartitionProcessor:
         *,
         settings: RunSettings,
         recorder: Recorder,
-        decoder: RecordDecoder,
         pool: OperatorPool,
     ) -> None:
         assert position.next_offset is not None
-        self._feed, self._settings, self._decoder, self._pool = feed, settings, decoder, pool
+        self._feed, self._settings, self._pool = feed, settings, pool
         self.writer, self.operator = writer, operator
         self._flusher = Flusher(
             writer, recorder, lambda flush: feed.acknowledge(flush.position.next_offset or 0)
@@ -209,40 +205,24 @@ class PartitionProcessor:
         if not count:
             self.outage = None  # or the pause would keep out the record that this one waits for
             return
-        framed = await self._pool.compute(
-            lambda: frame(records.values, self._feed.topic, records.schema_ids, records.context)
+        feed = self._feed
+        arrivals = Arrivals(
+            self.operator, feed.topic, feed.partition, records, stamps, self._no_schema
         )
         try:
-            await self._decoder.fetch_schemas(framed, self._no_schema)
+            while framed := await self._pool.admit(arrivals):
+                await self._pool.decoder.fetch_schemas(framed, self._no_schema)
         except UnavailableError as error:
             self.outage = str(error)
             warn_of_outage(cause=self.outage)
             return
         self.outage = None
-        await self._pool.compute(lambda: self._admit(records, stamps, framed))
         self._no_schema.clear()
         self.fetch_buffer.remove(len(records))
         if self.fetch_buffer.is_full or is_partial:
             self._wake.set()
         self._admitted_since_apply += len(records)
         self._position = replace(self._position, anchor=anchor_at(records, -1))
-
-    def _admit(self, records: Records, stamps: Ints, framed: Framed) -> None:
-        topic, partition = self._feed.topic, self._feed.partition
-        decoded = self._decoder.decode(framed, self._no_schema)
-        events = with_source(decoded.events, topic, partition, records.offsets[decoded.positions])
-        self.operator.admit(events, stamps, decoded.positions)
-        self.operator.admit_auxiliary(
-            [
-                SourcedRecord(record, topic, partition, int(records.offsets[row]))
-                for row, record in decoded.auxiliary.items()
-            ]
-        )
-        self.operator.count_mapped(decoded.skipped, decoded.extra)
-        if decoded.rejects:
-            self.operator.reject(
-                self._decoder.report_rejects(decoded, framed, partition, records.offsets, stamps)
-            )
 
     async def _apply(self) -> None:
         engine, now = self.operator.engine, time.monotonic()
@@ -265,7 +245,9 @@ class PartitionProcessor:
     def _is_flush_due(self, now: float) -> bool:
         if (changed_at := self.operator.changed_at) is None:
             return False
-        overdue = now - changed_at >= self._settings.flush_interval
+        interval = self._settings.flush_interval
+        due_at, step = changed_at + interval, interval / _FLUSH_TIMES_AN_INTERVAL
+        overdue = now >= due_at - (step and due_at % step)
         return overdue or self._draining or self._pool.has_enough_rows(self.operator)
 
     async def _start_flush(self) -> None:

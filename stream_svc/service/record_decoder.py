@@ -11,9 +11,11 @@ from stream_svc.codecs.framing import Framed
 from stream_svc.codecs.reject_causes import RecentReject, RejectCauses
 from stream_svc.codecs.times import ASSUMED_UTC
 from stream_svc.columnar.arrays import Ints
+from stream_svc.kafka.feed import Records
 from stream_svc.kafka.registry import Registry
 from stream_svc.kafka.writer_schemas import WriterSchemas
 from stream_svc.logs import ThrottledWarning, log
+from stream_svc.model.event import Reject
 from stream_svc.model.tables import reject_rows, without_payloads
 
 _RECENT_REJECTS, _SKIPS_TO_WARN_OF = 20, 100
@@ -36,6 +38,10 @@ class RecordDecoder:
         self.recent_rejects: deque[RecentReject] = deque(maxlen=_RECENT_REJECTS)
         self.reject_causes = RejectCauses()
 
+    def needs_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> bool:
+        unknown = self._decoder.unknown_schema_ids(framed)
+        return self._schemas is not None and any(one not in no_schema for one in unknown)
+
     async def fetch_schemas(self, framed: Framed, no_schema: dict[bytes, str]) -> None:
         """Fetch the schemas that these records need. `no_schema` gets why any does not exist."""
         if self._schemas:
@@ -57,11 +63,10 @@ class RecordDecoder:
         return decoded
 
     def report_rejects(
-        self, decoded: Decoded, framed: Framed, partition: int, offsets: Ints, stamps: Ints
+        self, rejects: dict[int, Reject], topic: str, partition: int, records: Records, stamps: Ints
     ) -> pa.RecordBatch:
-        """Warn of a batch's rejects, and return their rows. The arrays cover the whole batch."""
-        rejects, topic = decoded.rejects, framed.topic
-        rows = np.array(list(rejects))
+        """Warn of a batch's rejects, and return their rows. They are by place in `records`."""
+        rows, offsets = np.array(list(rejects)), records.offsets
         placed = [
             RecentReject(topic, partition, int(offsets[row]), int(stamps[row]), rejects[row].reason)
             for row in rows.tolist()
@@ -76,7 +81,7 @@ class RecordDecoder:
             offset=int(offsets[rows[0]]),
         )
         is_mapped = self._decoder.mapping_of(topic)
-        context = framed.context.take(rows) if framed.context and is_mapped else None
+        context = records.context.take(rows) if records.context and is_mapped else None
         found = reject_rows(
             rejects.values(), topic, partition, offsets[rows], stamps[rows], context
         )

@@ -23,7 +23,6 @@ from stream_svc.service.job_spread import JobSpread
 from stream_svc.service.operator_pool import OperatorPool
 from stream_svc.service.partition import CachedState, Partition, kafka_backoff
 from stream_svc.service.processor import warn_of_outage
-from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.commands import RunSettings
 
@@ -40,7 +39,6 @@ class Replica:
         settings: RunSettings,
         store: Store,
         recorder: Recorder,
-        decoder: RecordDecoder,
         pool: OperatorPool,
         group: str,
     ) -> None:
@@ -52,7 +50,6 @@ class Replica:
             settings=settings,
             store=store,
             recorder=recorder,
-            decoder=decoder,
             pool=pool,
             binder=TopicBinder(store, settings, partial(KafkaHistory, self._brokers)),
         )

@@ -49,7 +49,7 @@ class StreamOperator:
         self.changed_at: float | None = None
         """The monotonic time of the first change that is not yet in a flush."""
 
-    def admit(self, events: pa.RecordBatch, stamps: Ints, positions: Ints) -> None:
+    def admit(self, events: pa.RecordBatch | Frame, stamps: Ints, positions: Ints) -> None:
         duplicates = self.engine.admit(events, stamps, positions)
         self._records["read"] += len(events)
         self._count("duplicate", duplicates)
@@ -104,26 +104,27 @@ class StreamOperator:
                 self.mark_changed()
 
     def apply(self, at_least: int = 0) -> None:
-        self.add(self.engine.apply(at_least))
+        self.apply_together([self], [at_least])
+
+    @staticmethod
+    def apply_together(operators: Sequence["StreamOperator"], at_least: Sequence[int]) -> None:
+        """`apply` for each, in one batch. They must have the same recorder."""
+        applied = Engine.apply_together([operator.engine for operator in operators], at_least)
+        for result in applied.together:
+            operators[0]._recorder.observe(result)
+        for operator, results in zip(operators, applied.by_engine, strict=True):
+            for result in results:
+                operator._keep(result)
 
     def add(self, results: list[BatchResult]) -> None:
         for result in results:
-            events = result.rows[EVENTS.name]
-            late = int(np.count_nonzero(events["late"]))
-            self._count("accepted", len(events) - late)
-            self._count("late", late)
-            self._count("duplicate", result.duplicates)
-            for tables in (result.rows, *self.observe(result)):
-                for table, rows in tables.items():
-                    self._add_rows(table, rows)
-            self.mark_changed()
+            self._recorder.observe(result)
+            self._keep(result)
 
-    def observe(self, result: BatchResult) -> list[dict[str, pa.RecordBatch]]:
-        """Show it to the metrics and the trackers. Return the rows that those derive."""
+    def observe(self, result: BatchResult) -> None:
+        """Show it to the metrics and the trackers, and keep none of its rows."""
         self._recorder.observe(result)
-        self._watch_lost_runs(result)
-        self.mark_changed()
-        return [tracker.observe(result, wall_micros()) for tracker in self.trackers]
+        self._track(result)
 
     def has_enough_rows(
         self, settings: EngineSettings, budget_bytes: int, more_rows: int = 0, more_bytes: int = 0
@@ -158,6 +159,22 @@ class StreamOperator:
             self._recorder.count(catalog.LIMITS_REACHED, "dedup")
         return flush
 
+    def _keep(self, result: BatchResult) -> None:
+        events = result.rows[EVENTS.name]
+        late = int(np.count_nonzero(events["late"]))
+        self._count("accepted", len(events) - late)
+        self._count("late", late)
+        self._count("duplicate", result.duplicates)
+        for tables in (result.rows, *self._track(result)):
+            for table, rows in tables.items():
+                self._add_rows(table, rows)
+
+    def _track(self, result: BatchResult) -> list[dict[str, pa.RecordBatch]]:
+        """Return the rows that the trackers derive."""
+        self._watch_lost_runs(result)
+        self.mark_changed()
+        return [tracker.observe(result, wall_micros()) for tracker in self.trackers]
+
     def _watch_lost_runs(self, result: BatchResult) -> None:
         if result.lost_runs or self._lost_runs:
             self._lost_runs += result.lost_runs
@@ -170,7 +187,8 @@ class StreamOperator:
 
     def _count(self, result: str, records: int) -> None:
         self._records[result] += records
-        self._recorder.count(catalog.RECORDS, result, by=records)
+        if records:
+            self._recorder.count(catalog.RECORDS, result, by=records)
 
     def _add_rows(self, table: str, rows: Frame | pa.RecordBatch) -> None:
         if len(rows):

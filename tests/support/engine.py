@@ -1,10 +1,12 @@
 """Drives the engine from dicts."""
 
+from itertools import accumulate
+
 import numpy as np
 import pyarrow as pa
 
 from stream_svc.codecs.checks import check_events
-from stream_svc.engine.engine import Checkpoint, Engine
+from stream_svc.engine.engine import Checkpoint, Engine, identified
 from stream_svc.engine.rules import Rules
 from stream_svc.model.tables import EVENT, TABLES, with_source
 from tests.support.oracle import FLOPS, MEMORY, SECOND
@@ -20,11 +22,11 @@ class Driver:
         self._saved = {"jobs": [], "seen": []}
 
     def admit(self, events, stamps):
-        batch, problems = check_events(pa.RecordBatch.from_pylist(events, schema=EVENT))
-        assert not problems
-        positions = np.arange(len(events))
-        sourced = with_source(batch, "test", 0, positions)
-        self.duplicates += self.engine.admit(sourced, np.array(stamps, np.int64), positions)
+        self.admit_rows(_sourced(events), stamps)
+
+    def admit_rows(self, rows, stamps):
+        positions = np.arange(len(rows))
+        self.duplicates += self.engine.admit(rows, np.array(stamps, np.int64), positions)
 
     def apply(self):
         self.collect(self.engine.apply())
@@ -56,3 +58,32 @@ class Driver:
 
     def restart(self, everything):
         self.engine = Engine(self.rules, self.save(everything))
+
+
+def admit_together(arrivals):
+    """By driver, its events with their stamps."""
+    whole = identified(_sourced([event for some in arrivals.values() for event, _ in some]))
+    parts = whole.split([0, *accumulate(map(len, arrivals.values()))])
+    for (driver, some), part in zip(arrivals.items(), parts, strict=True):
+        driver.admit_rows(part, [stamp for _, stamp in some])
+
+
+def apply_together(drivers):
+    applied = Engine.apply_together([driver.engine for driver in drivers], [0] * len(drivers))
+    for driver, results in zip(drivers, applied.by_engine, strict=True):
+        driver.collect(results)
+    own = [result for results in applied.by_engine for result in results]
+    for count in (
+        *(lambda result, name=name: len(result.rows[name]) for name in JOB_TABLES),
+        lambda result: result.lost_runs,
+        lambda result: len(result.started),
+        lambda result: np.count_nonzero(result.waits.wait_seconds >= 0),
+        lambda result: np.count_nonzero(result.stay_seconds >= 0),
+    ):
+        assert sum(map(count, own)) == sum(map(count, applied.together))
+
+
+def _sourced(events):
+    batch, problems = check_events(pa.RecordBatch.from_pylist(events, schema=EVENT))
+    assert not problems
+    return with_source(batch, "test", 0, np.arange(len(events)))

@@ -10,5 +10,5 @@ from stream_svc.service.replica import Replica
 
 def replica_of(settings, backend, thread, group):
     store, recorder = Store(backend, lambda _: None), Recorder((), 100, 100)
-    pool = OperatorPool(settings, recorder, thread)
-    return Replica(settings, store, recorder, RecordDecoder(Decoder("c")), pool, group)
+    pool = OperatorPool(settings, recorder, RecordDecoder(Decoder("c")), thread)
+    return Replica(settings, store, recorder, pool, group)

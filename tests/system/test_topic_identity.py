@@ -15,6 +15,7 @@ from aiokafka.conn import AIOKafkaConnection
 from confluent_kafka import Producer, TopicPartition
 from structlog.testing import capture_logs
 
+from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import FencedError, HaltError, ServiceError, UnavailableError
 from stream_svc.kafka.aiokafka_internals import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
@@ -26,6 +27,7 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.topic_identity import TopicIdentity
 from stream_svc.service.left_behind import close_left_behind
 from stream_svc.service.operator_pool import OperatorPool
+from stream_svc.service.record_decoder import RecordDecoder
 from stream_svc.service.topic_binding import TopicBinder
 from stream_svc.settings.commands import RunSettings
 from tests.support.commands import Service, cli, run_until_idle
@@ -311,7 +313,7 @@ async def test_a_new_incarnation_applies_the_buffered_events_wherever_it_is_kill
         settings = settings_of(kafka, topic, incarnation=f"{topic}=2")
         binder = TopicBinder(store, settings, lambda name: KafkaHistory(brokers_of(settings), name))
         binding, bound = await binder.binding(topic, 0), dict(store.objects)
-        pool = OperatorPool(settings, Recorder((), 100, 100), thread)
+        pool = OperatorPool(settings, Recorder((), 100, 100), RecordDecoder(Decoder("c")), thread)
         close = partial(close_left_behind, binding, Store(store, lambda _: None), pool, settings)
         for calls in itertools.count():
             store.objects, made = dict(bound), itertools.count()

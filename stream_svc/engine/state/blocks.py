@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, stable_order
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat_shifted, stable_order
 from stream_svc.columnar.coded import Coded
 from stream_svc.engine.rules import IS_OPEN
 from stream_svc.engine.state.packing import (
@@ -16,6 +17,7 @@ from stream_svc.engine.state.packing import (
     null_column,
     packed,
     packed_bytes,
+    rows_of,
     subset,
     unpacked,
 )
@@ -54,7 +56,7 @@ class Block:
             return cls.of(blocks[0].schema, subset(blocks[0].columns, living[0][1]), unsaved)
 
         def joined(name: str) -> Any:
-            return concat_column([block.take(rows, [name])[name] for block, rows in living])
+            return concat_column([rows_of(block._packed(name), rows) for block, rows in living])
 
         order = stable_order(joined("key"))
         names = {name: None for block in blocks for name in block.columns}
@@ -62,24 +64,24 @@ class Block:
         return cls.of(blocks[0].schema, columns, unsaved.take(order))
 
     @classmethod
-    def of(cls, schema: pa.Schema, columns: dict[str, Any], unsaved: Mask | bool) -> "Block":
-        """The columns are packed. Any that is left out is null."""
+    def of(
+        cls, schema: pa.Schema, columns: dict[str, Any], unsaved: Mask | bool, size_bytes: int = 0
+    ) -> "Block":
+        """The columns are packed, or else their size is given. Any that is left out is null."""
         keys = columns["key"]
         parents = columns.get("job_key", keys)
         children = np.flatnonzero(parents != keys)
         children = children[np.argsort(parents[children])]
         bits = np.zeros(_LEAST_BITS_PER_KEY << len(keys).bit_length(), np.bool_)
         bits[_top_bits(keys, len(bits))] = True
-        coded = [column for column in columns.values() if isinstance(column, Coded)]
-        coded_bytes = sum(column.plain_bytes for column in coded)
         return cls(
             schema,
             columns,
             alive=np.ones(len(keys), np.bool_),
-            unsaved=np.broadcast_to(unsaved, len(keys)),
+            unsaved=np.full(len(keys), unsaved),
             alive_count=len(keys),
-            row_bytes=packed_bytes(columns) / len(keys),
-            plain_row_bytes=coded_bytes / len(keys) + 8 * (len(schema) - len(coded)),
+            row_bytes=(size_bytes or packed_bytes(columns)) / len(keys),
+            plain_row_bytes=(size_bytes or _plain_bytes(schema, columns)) / len(keys),
             oldest=int(columns["heard_at"].min()),
             key_bits=np.packbits(bits, bitorder="little"),
             child_rows=children,
@@ -119,12 +121,13 @@ class Block:
         return asked.take(found), rows.take(found)
 
     def take(self, rows: Ints, names: Collection[str] | None = None) -> Frame:
-        kept, schema = self.columns, self.schema
-        columns = {
-            n: kept[n] if n in kept else null_column(n, schema.field(n).type)
-            for n in names or schema.names
-        }
-        return Frame(schema, unpacked(columns, rows))
+        columns = {name: self._packed(name) for name in names or self.schema.names}
+        return Frame(self.schema, unpacked(columns, rows))
+
+    def _packed(self, name: str) -> Packed:
+        if name in self.columns:
+            return self.columns[name]
+        return null_column(name, self.schema.field(name).type)
 
     def without(self, dead: Ints | Mask) -> "Block":
         alive = self.alive.copy()
@@ -136,11 +139,23 @@ class Block:
 class Found:
     """The result of a look-up. It is valid until the next write."""
 
-    rows: Frame
+    pieces: list[Frame]
     row_of_key: Ints
     """For each key asked for, its row here, or UNKNOWN."""
     hits: dict[int, Ints]
     """Their rows in each block, by its id."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Found"]) -> "Found":
+        """As if all the keys had been asked of one table."""
+        pieces = [piece for part in parts for piece in part.pieces]
+        counts = [sum(map(len, part.pieces)) for part in parts]
+        row_of_key = concat_shifted([part.row_of_key for part in parts], counts)
+        return cls(pieces, row_of_key, {k: v for part in parts for k, v in part.hits.items()})
+
+    @cached_property
+    def rows(self) -> Frame:
+        return Frame.concat([piece for piece in self.pieces if len(piece)] or self.pieces[:1])
 
 
 def look_up(blocks: Iterable[Block], sorted_keys: Keys, no_rows: Frame) -> Found:
@@ -153,7 +168,12 @@ def look_up(blocks: Iterable[Block], sorted_keys: Keys, no_rows: Frame) -> Found
             pieces.append(block.take(rows))
             row_of_key[asked] = np.arange(count, count + len(asked))
             count += len(asked)
-    return Found(Frame.concat(pieces or [no_rows]), row_of_key, hits)
+    return Found(pieces or [no_rows], row_of_key, hits)
+
+
+def _plain_bytes(schema: pa.Schema, columns: dict[str, Any]) -> int:
+    coded = [column.plain_bytes for column in columns.values() if isinstance(column, Coded)]
+    return sum(coded) + 8 * (len(schema) - len(coded)) * len(columns["key"])
 
 
 def _top_bits(keys: Keys, power_of_two: int) -> Ints:

@@ -18,10 +18,10 @@ from stream_svc.engine.state.stored_blocks import as_stored, is_packed, stored_c
 from stream_svc.model.frame import Frame
 from stream_svc.model.tables import conformed
 
-_FEW_BLOCKS, _MERGED_AT_ONCE, _FEW_ROWS = 6, 4, 256
+_FEW_BLOCKS, _MERGED_AT_ONCE, _FEW_ROWS, _FEW_BYTES = 6, 4, 256, 2**18
 # These bound the pause and the extra memory of a merge, and what reading a block whole can take.
 _LARGEST_MERGE_ROWS, _LARGEST_MERGE_BYTES = 2**18, 96 * 2**20
-_MOST_DEAD_SHARE = 1 / 3
+_MOST_DEAD_SHARE, _WASTE_BYTES = 1 / 3, 2**14
 
 
 class KeyedRows:
@@ -42,8 +42,8 @@ class KeyedRows:
         return look_up(self.blocks, sorted_keys, self._no_rows)
 
     @property
-    def has_large_values(self) -> bool:
-        return sum(block.large_bytes for block in self.blocks) > BATCH_BYTES
+    def large_bytes(self) -> float:
+        return sum(block.large_bytes for block in self.blocks)
 
     def bytes_to_find(self, keys: Keys) -> Ints:
         """About what each adds to a look-up of those before it. They may repeat, in any order."""
@@ -90,8 +90,13 @@ class KeyedRows:
         return [rows]
 
     def _as_blocks(self, rows: Frame, *, unsaved: bool) -> list[Block]:
-        parts = filter(len, self._split(rows))
-        return [Block.of(self._schema, packed(part.columns.items()), unsaved) for part in parts]
+        return [self._as_block(part, unsaved) for part in self._split(rows) if len(part)]
+
+    def _as_block(self, rows: Frame, unsaved: bool) -> Block:
+        """A small part of many streams' rows goes on sharing their values, until it is saved."""
+        if rows.row_bytes is not None and len(rows) <= _FEW_ROWS and rows.nbytes < _FEW_BYTES:
+            return Block.of(self._schema, rows.columns, unsaved, rows.nbytes)
+        return Block.of(self._schema, packed(rows.columns.items()), unsaved)
 
     def _put(
         self, new: list[Block], hits: dict[int, Ints], tidy: Callable[[list[Block]], list[Block]]
@@ -126,11 +131,16 @@ def _tidied(blocks: list[Block]) -> list[Block]:
 def _small_merged(blocks: list[Block]) -> list[Block]:
     small = [block for block in blocks if _is_small(block)]
     rest = [block for block in blocks if not _is_small(block)]
-    return [*rest, Block.merged(small)] if len(small) > 1 else blocks
+    if not any(block.unsaved.any() for block in small):
+        return blocks
+    merged = Block.merged(small)
+    if _is_small(merged):  # saving a few rows again costs less than leaving them out
+        merged = replace(merged, unsaved=merged.alive)
+    return [*rest, merged]
 
 
 def _is_small(block: Block) -> bool:
-    return 0 < block.alive_count <= _FEW_ROWS and not block.large_bytes
+    return 0 < block.alive_count <= _FEW_ROWS and block.large_bytes < _FEW_BYTES
 
 
 def _is_full(block: Block) -> bool:
@@ -139,10 +149,15 @@ def _is_full(block: Block) -> bool:
 
 def _rewritten(blocks: list[Block]) -> list[Block]:
     return [
-        Block.merged([block]) if block.alive_count < (1 - _MOST_DEAD_SHARE) * len(block) else block
+        Block.merged([block]) if _is_wasteful(block) else block
         for block in blocks
         if block.alive_count
     ]
+
+
+def _is_wasteful(block: Block) -> bool:
+    dead = len(block) - block.alive_count
+    return dead > _MOST_DEAD_SHARE * len(block) and dead * block.row_bytes > _WASTE_BYTES
 
 
 def _mergeable_tail(largest_first: list[Block]) -> int:

@@ -67,6 +67,10 @@ def packed(columns: Iterable[tuple[str, FrameColumn]]) -> dict[str, Packed]:
     return result
 
 
+def rows_of(column: Packed, rows: Ints) -> FrameColumn:
+    return unpacked({"": column}, rows)[""] if isinstance(column, Sparse) else column.take(rows)
+
+
 def unpacked(columns: Mapping[str, Packed], rows: Ints) -> dict[str, FrameColumn]:
     """Those rows of each."""
     places: dict[int, Ints] = {}
@@ -119,7 +123,8 @@ def packed_bytes(columns: Mapping[str, Packed]) -> int:
 
 
 def _narrowed(column: Coded) -> Coded:
-    column = column.lean()
+    """Trimmed, so that no name is stored but in a row that has it."""
+    column = column.trimmed()
     if not len(column.values):
         return Coded.nulls(column.values.type, len(column))
     return Coded(column.values, column.codes.astype(code_type(len(column.values)), copy=False))

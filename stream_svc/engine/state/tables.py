@@ -117,13 +117,15 @@ class JobTable(KeyedRows):
 
     def silent_since(self, heard_by: int) -> Keys:
         """The open jobs and tasks last heard no later than that, the longest silent first."""
-        pieces = [(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.bool_))]
+        pieces = []
         for block in self.blocks:
             if block.is_open and block.oldest <= heard_by:
                 rows = np.flatnonzero(block.alive & (block.column("heard_at") <= heard_by))
                 key = block.column("key")[rows]
                 is_job = key == block.column("job_key")[rows]
                 pieces.append((key, block.column("heard_at")[rows], is_job))
+        if not pieces:
+            return np.empty(0, np.uint64)
         keys, heard, is_job = (np.concatenate(part) for part in zip(*pieces, strict=True))
         ordered: Keys = keys[np.lexsort((keys, is_job, heard))]
         return ordered

@@ -3,12 +3,14 @@
 import random
 from unittest.mock import patch
 
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_svc.model.lifecycle import EVENT_OF_MARK, EVENTS, MARKS
-from tests.support.engine import Driver
+from tests.support.engine import Driver, admit_together, apply_together
+from tests.support.events import event
 from tests.support.oracle import SECOND, Oracle
 from tests.support.rows import CASES, JOB_TABLES, assert_case, in_any_order
 
@@ -95,8 +97,8 @@ def histories(draw, snapshots=(0,)):
 
 def run_oracle(arrivals, **settings):
     oracle = Oracle(**settings)
-    for event, stamp in arrivals:
-        oracle.arrive(event, stamp)
+    for arrival in arrivals:
+        oracle.arrive(*arrival)
     oracle.finish()
     return oracle
 
@@ -131,7 +133,7 @@ CUTS = st.dictionaries(st.integers(0, 120), st.sampled_from(ACTIONS), max_size=1
 def test_any_batch_split_and_any_restart_give_the_oracles_rows(
     arrivals, cuts, settings, fold_bytes
 ):
-    with patch("stream_svc.engine.engine.MOST_CARRIED_BYTES", fold_bytes):
+    with patch("stream_svc.engine.batch.MOST_CARRIED_BYTES", fold_bytes):
         oracle, driver = run_oracle(arrivals, **settings), run_engine(arrivals, cuts, **settings)
     assert_same_rows(driver, oracle)
     assert driver.duplicates == oracle.duplicates
@@ -165,3 +167,48 @@ def test_a_long_history_in_many_batches_gives_the_oracles_rows(seed):
 def test_the_oracle_itself_passes_the_lifecycle_cases(case):
     oracle = Oracle.of_one_arrival([e | {"time": e["time"] * SECOND} for e in case["events"]])
     assert_case(case, oracle.tables.get)
+
+
+@hypothesis.settings(max_examples=hypothesis.settings().max_examples // 4)
+@given(
+    st.lists(histories(snapshots=(0, 0.3)), min_size=2, max_size=4),
+    st.randoms(use_true_random=True),
+    SETTINGS,
+    st.sampled_from([2**25, 300]),
+)
+def test_streams_that_share_their_batches_each_get_the_oracles_rows(
+    streams, rng, settings, fold_bytes
+):
+    """They have the same job ids, and clocks that differ."""
+    drivers = [Driver(**settings) for _ in streams]
+    left = dict(zip(drivers, streams, strict=True))
+    with patch("stream_svc.engine.batch.MOST_CARRIED_BYTES", fold_bytes):
+        while any(left.values()):
+            counts = {driver: rng.choice([0, 1, 5, 40]) for driver in drivers}
+            admit_together({driver: left[driver][:count] for driver, count in counts.items()})
+            left = {driver: left[driver][count:] for driver, count in counts.items()}
+            apply_together(rng.sample(drivers, rng.randint(1, len(drivers))))
+            if rng.random() < 0.4:
+                rng.choice(drivers).restart(everything=rng.random() < 0.3)
+        for driver, arrivals in zip(drivers, streams, strict=True):
+            driver.finish()
+            assert_same_rows(driver, oracle := run_oracle(arrivals, **settings))
+            assert driver.duplicates == oracle.duplicates
+
+
+def test_a_stream_stores_no_name_from_one_that_it_shared_a_batch_with():
+    ours, theirs = Driver(), Driver()
+    admit_together(
+        {
+            driver: [
+                (event("running", 1, owner=owner), 0),
+                (event("held", 2, "2", owner=owner, labels={"user": owner}), 9 * SECOND),
+            ]
+            for driver, owner in ((ours, "alice"), (theirs, "bob"))
+        }
+    )
+    apply_together([ours, theirs])
+    saved = ours.save(everything=False)
+    stored = b"".join(batch.serialize().to_pybytes() for batch in (*saved.jobs, *saved.held))
+    assert b"alice" in stored
+    assert b"bob" not in stored

@@ -85,6 +85,6 @@ def test_a_snapshot_is_worth_it_only_once_saved_rows_are_outdated():
         table.save(everything=everything)
         return table.would_snapshot_shrink
 
-    assert [save(range(start, start + 10)) for start in (0, 10, 20)] == [False] * 3
-    assert [save(range(20)), save(range(20))] == [False, True]
+    assert [save(range(start, start + 500)) for start in (0, 500, 1000)] == [False] * 3
+    assert [save(range(1000)), save(range(1000))] == [False, True]
     assert not save(range(20), everything=True)

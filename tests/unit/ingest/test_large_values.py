@@ -11,7 +11,7 @@ from stream_svc.adapters.kit.base import Options, Translated
 from stream_svc.adapters.slurm import adapter as slurm
 from stream_svc.adapters.translator import Translator
 from stream_svc.columnar import sizes
-from stream_svc.engine import histories
+from stream_svc.engine import batch, engine, histories
 from stream_svc.engine.state import keyed_rows
 from stream_svc.errors import ServiceError
 from stream_svc.forward.metrics import ForwardRecorder
@@ -27,7 +27,7 @@ from tests.unit.adapters.test_armada import T, framed
 
 
 def shrink_batches(monkeypatch, size=10_000):
-    for module in (sizes, histories, keyed_rows, encoding, writer, spool):
+    for module in (sizes, batch, engine, histories, keyed_rows, encoding, writer, spool):
         monkeypatch.setattr(module, "BATCH_BYTES", size)
     monkeypatch.setattr(spill, "_KEPT_BYTES", 0)
     monkeypatch.setattr(spool, "_MOST_UNPACKED_BYTES", 0)

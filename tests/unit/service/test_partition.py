@@ -73,13 +73,13 @@ class Rig:
         self.store, self.feed = MemoryStore(), FakeFeed()
         self.recorder = Recorder((), 100, 100)
         store = Store(self.store, lambda _: None)
-        self.pool = OperatorPool(settings, self.recorder, thread)
+        decoder = RecordDecoder(Decoder("c"), registry, settings.schema_registry_wait)
+        self.pool = OperatorPool(settings, self.recorder, decoder, thread)
         self.partition = Partition(
             self.feed,
             settings=settings,
             store=store,
             recorder=self.recorder,
-            decoder=RecordDecoder(Decoder("c"), registry, settings.schema_registry_wait),
             pool=self.pool,
             binder=TopicBinder(store, settings, lambda _: FakeHistory()),
         )
