@@ -1,6 +1,7 @@
 """The process itself: its memory, its terminal, and how it ends."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -43,6 +44,7 @@ def exit_with(status: int) -> NoReturn:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+    gc.freeze()  # or Python would search all that is loaded for cycles, several times
     sys.exit(status)
 
 
