@@ -91,7 +91,14 @@ def _chunk_of(
 def _as_batch(events: list[Event]) -> pa.RecordBatch:
     if not events:
         return empty_batch(EVENT)
-    return pa.RecordBatch.from_struct_array(pa.array(events, pa.struct(EVENT)))
+    # Arrow looks up every field of the type in every event, and a scheduler sets few of them.
+    names = set[str]().union(*events)
+    given = pa.array(events, pa.struct([column for column in EVENT if column.name in names]))
+    columns = [
+        given.field(column.name) if column.name in names else pa.nulls(len(events), column.type)
+        for column in EVENT
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=EVENT)
 
 
 def _type_problem(event: Event) -> str | None:
