@@ -77,14 +77,15 @@ def resources(ad: Ad, prefix: str = "Request", nodes: int = 1) -> Event:
     takes_the_node = ad.value("WantWholeNode") is True
 
     def size(name: str, most: float = 2**53) -> float | None:
-        given = [f"{name}Provisioned", name] if prefix else []
-        names = [*given, prefix + name] if takes_the_node else [prefix + name]
-        if prefix + name in ad or name == "Cpus":
-            names += given
-        for one in names:
-            if (found := amount(ad.amount(one), most)) is not None:
-                return found
-        return None
+        asked = ad.amount(prefix + name)
+        if asked is not None and asked > most:
+            asked = None
+        may_be_given = takes_the_node or (asked is None and (name == "Cpus" or prefix + name in ad))
+        if prefix and may_be_given:
+            for one in (f"{name}Provisioned", name):
+                if (given := amount(ad.amount(one), most)) is not None:
+                    return given
+        return None if asked is None else float(asked)
 
     cpu, gpu = size("Cpus", MOST_UNITS / nodes), size("Gpus", MOST_UNITS / nodes)
     return known(
@@ -131,6 +132,8 @@ def _eligible_at(ad: Ad) -> int | None:
 
 def of_gpus(slot: Ad) -> Event:
     """A slot has an ad of properties for each of its GPUs, which `AvailableGPUs` lists."""
+    if "AvailableGPUs" not in slot:
+        return {}
     models = []
     for name in re.findall(r"(?i)\bGPUs_\w+", slot.text_or_source("AvailableGPUs") or ""):
         if isinstance(properties := slot.value(name), dict):

@@ -13,10 +13,17 @@ _SECRET = re.compile(
 )
 _MAX_LOOKUPS = 200  # for one value: attributes can refer to each other in a loop, or a tree
 _MAX_TEXT = 4096
+_MAX_AMOUNT = 2**53
 
 
 class Source(str):
     """A value as it is written in the ClassAd language."""
+
+
+def literal(source: str) -> int | Source:
+    """Most values are whole numbers, which leave nothing to work out."""
+    is_whole = source.isdigit() and source.isascii() and len(source) < 20
+    return int(source) if is_whole else Source(source)
 
 
 def is_secret(name: str) -> bool:
@@ -40,23 +47,24 @@ class Ad:
 
     def value(self, name: str) -> Any:
         value = self._values.get(name.lower())
-        if not isinstance(value, str):
-            return value
-        self._lookups_left = _MAX_LOOKUPS
-        try:
-            return self._worked_out(value)
-        except UnsettledError:
-            return None
+        return self._settled(value) if isinstance(value, str) else value
 
     def amount(self, name: str) -> float | None:
-        return as_amount(self.value(name))
+        if (value := self._values.get(name.lower())) is None:
+            return None
+        return as_amount(self._settled(value) if isinstance(value, str) else value)
 
     def whole(self, name: str) -> int | None:
-        amount = as_amount(self.value(name))
+        value = self._values.get(name.lower())
+        if value is None or (type(value) is int and 0 <= value < _MAX_AMOUNT):
+            return value
+        amount = self.amount(name)
         return None if amount is None else int(amount)
 
     def text(self, name: str) -> str | None:
-        value = self.value(name)
+        value = self._values.get(name.lower())
+        if isinstance(value, str):
+            value = self._settled(value)
         if value is None:
             return None
         is_plain = isinstance(value, str) or type(value) is int
@@ -67,11 +75,20 @@ class Ad:
         is_literal = source is None or source.lower() in ('""', "undefined")
         return self.text(name) or (None if is_literal or not source else source[:_MAX_TEXT])
 
+    def _settled(self, text: str) -> Any:
+        if type(text) is str and "/Expr(" not in text:
+            return text
+        self._lookups_left = _MAX_LOOKUPS
+        try:
+            return self._worked_out(text)
+        except UnsettledError:
+            return None
+
     def _worked_out(self, value: Any) -> Any:
         if (source := _source_of(value)) is None:
             return value
-        if source.isascii() and source.isdigit() and len(source) < 20:
-            return int(source)
+        if isinstance(number := literal(source), int):
+            return number
         if source[:1] == '"' == source[-1:] and source.count('"') == 2:
             return source[1:-1]
         return evaluate(source, self._referred)
@@ -86,7 +103,7 @@ class Ad:
 
 def as_amount(value: Any) -> float | None:
     """A number that is not negative: HTCondor writes -1 for what it does not know."""
-    return value if type(value) in (int, float) and 0 <= value < 2**53 else None
+    return value if type(value) in (int, float) and 0 <= value < _MAX_AMOUNT else None
 
 
 def _source_of(value: Any) -> str | None:

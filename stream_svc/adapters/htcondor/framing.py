@@ -7,14 +7,14 @@ import json
 import re
 from collections.abc import Container, Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from stream_svc.adapters.htcondor import xml_ads
 from stream_svc.adapters.htcondor.classads import Ad, Source
 from stream_svc.adapters.kit.base import Piece
-from stream_svc.adapters.kit.text import as_text, numbered_lines
+from stream_svc.adapters.kit.text import as_text, lines_of, numbered_lines, numbered_stanzas
 from stream_svc.codecs.json_split import split_json
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
@@ -32,7 +32,8 @@ _BLANK_AFTER_AN_ATTRIBUTE = re.compile(rb"^\w+ = .*\n[ \t]*\r?\n", re.MULTILINE)
 _IDS = re.compile(
     rb'\b(?:ClusterId|ProcId|QDate|Cluster|Proc|EventTypeNumber|EventTime)"?\s*[:=]\s*"?[-\d:.T]+"?'
 )
-_SPACE, _DOT = b" ."
+_OPENINGS = (b"{", b"<c>")
+_decode_object = msgspec.json.Decoder(dict).decode
 _BETWEEN_RECORDS = b" \t\r\n[],."
 _MOST_PICKED_BY_HAND = 50
 """With -attributes, an ad has only the names that were asked for."""
@@ -46,12 +47,18 @@ _OF_A_SLOT = {b"slottype", b"slotid", b"totalslotcpus", b"partitionableslot", b"
 _EARLY_IN_AN_AD = {b"condorversion", b"condorplatform"}
 _STRAY = Reject("this text is not part of an HTCondor event or ad", None)
 
-_Line = tuple[int, bytes]
 
-
-class TextRecord(NamedTuple):
+class TextRecord(msgspec.Struct):
     header: re.Match[bytes]
     body: list[bytes]
+    """Each part has one line or several."""
+
+    def lines(self) -> list[str]:
+        """Those of the body, stripped."""
+        body = b"\n".join(self.body)
+        if body.isascii():
+            return [*map(str.strip, body.decode().split("\n"))]
+        return [as_text(line).strip() for line in body.split(b"\n")]
 
 
 def format_of(head: bytes) -> str | None:
@@ -74,9 +81,9 @@ def whole_records(format: str, data: bytes) -> int:
     return max((found.end() for p in patterns for found in p.finditer(data)), default=0)
 
 
-def attribute_of(line: str) -> tuple[str, Source] | None:
+def attribute_of(line: str) -> tuple[str, str] | None:
     found = _ATTRIBUTE.match(line)
-    return (found[1].lower(), Source(found[2].rstrip())) if found else None
+    return (found[1].lower(), found[2].rstrip()) if found else None
 
 
 def log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
@@ -110,36 +117,50 @@ def _without_title(piece: Piece, records: Iterable[tuple[int, Any]]) -> Iterator
 def _log_records(piece: Piece) -> Iterator[tuple[int, TextRecord | Ad | Reject]]:
     objects, xml = _Objects(None), xml_ads.XmlAds()
     record, first, size = None, 0, 0
-    for number, line in numbered_lines(piece, comments=True):
-        if isinstance(line, Reject):
+    for number, stanza in numbered_stanzas(piece):
+        if isinstance(stanza, Reject):
             yield number, Reject(_TOO_LONG, record.header[0][:200] if record else None)
             record = None
             continue
-        header = HEADER.match(line) if line[0] in b"0123456789" else None
-        if record and not header and line not in (b"{", b"<c>"):  # nearly every line
-            if line[0] == _DOT and line.rstrip() == b"...":
-                yield first, record
-                record = None
-            elif (size := size + len(line)) <= MAX_RECORD_BYTES:
-                record.body.append(line)
-            continue
-        if record:
-            yield first, _cut_off(record)
+        line, _, below = stanza.partition(b"\n")
+        if record and line.rstrip() == b"...":
+            yield first, record
             record = None
-        elif xml.is_open and (header or line in (b"{", b"<c>")):
-            yield from xml.close()
-        if header:
-            yield from objects.close()
-            record, first, size = TextRecord(header, []), number, 0
-        elif xml.is_open or xml_ads.is_xml(line):
-            yield from objects.close()
-            yield from xml.add(number, line)
+            if below:
+                yield from _other_records(objects, xml, number + 1, below)
+        elif header := HEADER.match(line):
+            if record:
+                yield first, _cut_off(record)
+            if xml.is_open or objects.is_open:
+                yield from chain(xml.close(), objects.close())
+            record, first, size = TextRecord(header, [below]), number, len(below)
+        elif record and line not in _OPENINGS:
+            if (size := size + len(stanza)) <= MAX_RECORD_BYTES:
+                record.body.append(stanza)
         else:
-            yield from objects.add(number, line)
+            if record:
+                yield first, _cut_off(record)
+                record = None
+            yield from _other_records(objects, xml, number, stanza)
     if record:
         yield first, _cut_off(record)
     yield from objects.close()
     yield from xml.close()
+
+
+def _other_records(
+    objects: "_Objects", xml: xml_ads.XmlAds, first: int, stanza: bytes
+) -> Iterator[tuple[int, Ad | Reject]]:
+    """What a log has outside its text events."""
+    if xml.is_open and stanza.partition(b"\n")[0] in _OPENINGS:
+        yield from xml.close()
+    may_be_xml = xml.is_open or xml_ads.has_xml(stanza)
+    for number, text in lines_of(stanza, first) if may_be_xml else [(first, stanza)]:
+        if xml.is_open or xml_ads.is_xml(text):
+            yield from objects.close()
+            yield from xml.add(number, text)
+        else:
+            yield from objects.add(number, text)
 
 
 def _xml_ads(piece: Piece) -> Iterator[tuple[int, Ad | Reject]]:
@@ -162,13 +183,11 @@ def ids_of(record: TextRecord) -> bytes:
 
 def _json_ads(piece: Piece, fetched: Container[str] | None) -> Iterator[tuple[int, Ad | Reject]]:
     objects = _Objects(fetched)
-    for number, line in numbered_lines(piece, comments=True):
-        if isinstance(line, Reject):
+    for number, stanza in numbered_stanzas(piece):
+        if isinstance(stanza, Reject):
             yield number, Reject(f"{_TOO_LONG}: print one ad to a line, with -jsonl", None)
-        elif line[0] == _SPACE and objects.lines:  # nearly every line
-            objects.lines.append((number, line))
         else:
-            yield from objects.add(number, line)
+            yield from objects.add(number, stanza)
     yield from objects.close()
 
 
@@ -177,24 +196,37 @@ class _Objects:
 
     def __init__(self, fetched: Container[str] | None) -> None:
         self._fetched = fetched
-        self.lines: list[_Line] = []
+        self._stanzas: list[tuple[int, bytes]] = []
 
-    def add(self, number: int, line: bytes) -> Iterable[tuple[int, Ad | Reject]]:
-        if self.lines or line.strip(_BETWEEN_RECORDS):
-            self.lines.append((number, line))
-        is_last = line[0] == ord("}") or (line[0] == ord("{") and line.rstrip(b" ,")[-1:] == b"}")
-        return self.close() if is_last else ()
+    @property
+    def is_open(self) -> bool:
+        return bool(self._stanzas)
+
+    def add(self, number: int, stanza: bytes) -> Iterable[tuple[int, Ad | Reject]]:
+        line, _, below = stanza.partition(b"\n")
+        is_last = line[:1] == b"}" or (line[:1] == b"{" and line.rstrip(b" ,")[-1:] == b"}")
+        if not is_last and (self._stanzas or line.strip(_BETWEEN_RECORDS)):
+            self._stanzas.append((number, stanza))
+            return ()
+        if is_last:
+            self._stanzas.append((number, line))
+        records = self.close()
+        for indented in lines_of(below, number + 1) if below else ():
+            self.add(*indented)  # it ends no object
+        return records
 
     def close(self) -> Iterable[tuple[int, Ad | Reject]]:
-        if not self.lines:
+        if not self._stanzas:
             return ()
-        (numbers, lines), self.lines = zip(*self.lines, strict=True), []
+        stanzas, self._stanzas = self._stanzas, []
         try:
-            values = msgspec.json.decode(b"\n".join(lines).rstrip(_BETWEEN_RECORDS), type=dict)
+            text = b"\n".join([stanza for _, stanza in stanzas])
+            values = _decode_object(text.rstrip(_BETWEEN_RECORDS))
         except (msgspec.MsgspecError, UnicodeError, RecursionError):
-            records = split_json(line + b"\n" for line in lines)
-            return ((numbers[at - 1], self._ad(r)) for at, r in records if r.strip(b"[], "))
-        return [(numbers[0], Ad.of_json(values, self._fetched))]
+            lines = [line for first, stanza in stanzas for line in lines_of(stanza, first)]
+            records = split_json(line + b"\n" for _, line in lines)
+            return ((lines[at - 1][0], self._ad(r)) for at, r in records if r.strip(b"[], "))
+        return [(stanzas[0][0], Ad.of_json(values, self._fetched))]
 
     def _ad(self, record: bytes) -> Ad | Reject:
         if not record.startswith(b"{"):
@@ -256,7 +288,7 @@ def _paragraphs(piece: Piece) -> Iterator[tuple[int, dict[str, Any] | Reject | N
             first = first if values else number
             if name in ("clusterid", "procid", "globaljobid") and values.get(name, value) != value:
                 problem = "two ads run together: the first is cut off"
-            values[name] = value
+            values[name] = Source(value)
         elif values:
             problem = "the ad has a line that is not of the form Name = value"
         else:

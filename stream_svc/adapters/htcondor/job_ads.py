@@ -1,8 +1,9 @@
 """Parses a job's ad into its status and its runs. Times are in seconds."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NoReturn
+
+import msgspec
 
 from stream_svc.adapters.htcondor import attributes
 from stream_svc.adapters.htcondor.attributes import known, scaled
@@ -41,8 +42,7 @@ ENDED = (Status.REMOVED, Status.COMPLETED)
 _WITHOUT_A_RUN = (Status.IDLE, Status.HELD, Status.REMOVED)
 
 
-@dataclass(frozen=True, slots=True)
-class Runs:
+class Runs(msgspec.Struct, frozen=True, gc=False):
     count: int
     first_start: int
     previous_start: int | None
@@ -60,8 +60,7 @@ class Runs:
     usage: Event
 
 
-@dataclass(frozen=True, slots=True)
-class JobAd:
+class JobAd(msgspec.Struct, frozen=True, gc=False):
     job_id: str
     submitted_at: int
     status: Status

@@ -1,7 +1,8 @@
 """Builds a job's events from its log entries, leaving out what has already been emitted."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stream_svc.adapters.htcondor.ad_builder import INFERRED
 from stream_svc.adapters.htcondor.attributes import merged

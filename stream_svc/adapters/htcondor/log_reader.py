@@ -131,14 +131,15 @@ class LogReader:
     ) -> list[int]:
         cursor = self._state.logs.get(part.source) if part.is_continued else None
         clock = cursor.clock if cursor else None
-        by_job = {job: anchors_of(job) for job in set(part.jobs)}
-        anchors = [by_job[job] for job in part.jobs]
-        for at, time in part.utc_times.items():
-            anchors[at] = [time]
+
+        def anchors(at: int) -> list[int]:
+            return [part.utc_times[at]] if at in part.utc_times else anchors_of(part.jobs[at])
+
+        hints: log_times.Anchors
         start, written_at, hints = clock, part.written_at, anchors
         if span := self._state.spans.get(_fingerprint(part)):
             if log_times.could_be(part.walls[-1], span[1]):
-                written_at, hints = span[1], [[] for _ in anchors]
+                written_at, hints = span[1], lambda _: []
             else:  # it has grown since, or this is only its beginning
                 start = span[0]
         dated = log_times.with_years(part.walls, hints, start, written_at)

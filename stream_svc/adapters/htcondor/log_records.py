@@ -2,15 +2,16 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from stream_svc.adapters.htcondor import attributes
 from stream_svc.adapters.htcondor.attributes import known, merged, scaled
-from stream_svc.adapters.htcondor.classads import Ad, Source
+from stream_svc.adapters.htcondor.classads import Ad, literal
 from stream_svc.adapters.htcondor.framing import TextRecord, attribute_of
 from stream_svc.adapters.kit.text import as_text
 from stream_svc.adapters.kit.units import KIB, MIB
@@ -43,7 +44,7 @@ class Type(IntEnum):
 USED_TYPES = frozenset(Type)
 
 
-class Header(NamedTuple):
+class Header(msgspec.Struct, frozen=True):
     type: int
     cluster: int | None
     proc: int | None
@@ -55,8 +56,7 @@ class Header(NamedTuple):
         return self.cluster == 0 and self.proc == _NO_OP_PROC
 
 
-@dataclass(slots=True)
-class LogEvent:
+class LogEvent(msgspec.Struct, gc=False):
     """An entry in a job's log, or one that an ad implies. Its time is in seconds.
 
     It is saved in the adapter's state, so its fields must keep their names.
@@ -90,7 +90,10 @@ _STATEMENT = re.compile(
 _TEXTS = {"runremoteusage", "slotname", "dagnodename", "reason", "endedat"}
 _CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
 _HOST = re.compile(r"[?&]alias=([^&>]+)|^<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
-_NUMBER_CELL = re.compile(r"(?<!\S)\d\S*")
+_NUMBER_CELL = re.compile(r"\d(?<!\S\d)\S*")
+_CODE = re.compile(r"Code (\d{1,9})")
+_NAME_OF_FIRST_LINE: dict[int, str] = {Type.HELD: "holdreason", Type.ABORTED: "reason"}
+_WITH_ATTRIBUTES = (Type.EXECUTE, Type.AD_INFORMATION)
 _SIZES = ("cpus", "gpus", "memory", "disk")
 _COLUMNS = {"Usage": "{}usage", "Request": "request{}", "Allocated": "{}"}
 
@@ -108,56 +111,62 @@ def header_of(record: TextRecord | Ad) -> Header:
 def as_ad(type: int, record: TextRecord) -> Ad:
     """The text under the names that the same event has in JSON."""
     values: dict[str, Any] = {}
-    title, lines = as_text(record.header[5]), map(as_text, record.body)
+    lines = record.lines()
     if type == Type.EXECUTE:
-        values["executehost"] = title.partition("host:")[2].strip()
-    elif type == Type.EVICTED and (code := re.search(r"Code (\d{1,9})", title)):
+        values["executehost"] = as_text(record.header[5]).partition("host:")[2].strip()
+    elif type == Type.EVICTED and (code := _CODE.search(as_text(record.header[5]))):
         values["reasoncode"] = int(code[1])
-    elif type in (Type.HELD, Type.ABORTED):
-        values["holdreason" if type == Type.HELD else "reason"] = next(lines, "").strip()
-    columns: dict[str, int] = {}
-    has_attributes = type in (Type.EXECUTE, Type.AD_INFORMATION)
+    elif type in _NAME_OF_FIRST_LINE:
+        lines = [*filter(None, lines)]
+        values[_NAME_OF_FIRST_LINE[type]] = lines.pop(0) if lines else ""
+    titles = ""
+    has_attributes = type in _WITH_ATTRIBUTES
     for line in lines:
-        text = line.strip()
-        if text.startswith("Partitionable Resources"):
-            columns = _columns_of(line)
-        elif columns and " :" in line:
-            if text.lower().startswith(_SIZES):
-                values |= _table_row(line, columns)
-        elif (found := _STATEMENT.match(text)) and (name := found.lastgroup):
-            values[name] = found[name] if name in _TEXTS else Source(found[name])
-        elif has_attributes and (attribute := attribute_of(text)):
-            values.setdefault(*attribute)
+        if line.startswith("Partitionable Resources"):
+            titles = line.partition(":")[2]
+        elif titles and " :" in line:
+            _add_table_row(values, line, titles)
+        elif (found := _STATEMENT.match(line)) and (name := found.lastgroup):
+            values[name] = found[name] if name in _TEXTS else literal(found[name])
+        elif has_attributes and (attribute := attribute_of(line)):
+            values.setdefault(attribute[0], literal(attribute[1]))
     return Ad(values)
 
 
-@lru_cache(maxsize=16)
-def _columns_of(titles: str) -> dict[str, int]:
-    """Where each title ends."""
-    return {found[0]: found.end() for found in re.finditer(r"\S+", titles.partition(":")[2])}
-
-
-def _table_row(line: str, columns: dict[str, int]) -> dict[str, Source]:
+def _add_table_row(values: dict[str, Any], line: str, titles: str) -> None:
     """Any cell may be empty. Each ends under the end of its title, unless it is too wide."""
     label, _, rest = line.partition(":")
+    if not (names := _names_in_row(label, titles)):
+        return
+    if len(cells := _NUMBER_CELL.findall(rest)) >= len(names):
+        values.update(zip(names.values(), map(literal, cells), strict=False))
+        return
+    ends = _ends_of(titles)
+    for cell in _NUMBER_CELL.finditer(rest):
+        _, _, title = min((abs(ends[t] - cell.end()), at, t) for at, t in enumerate(ends))
+        if title in names:
+            values[names[title]] = literal(cell[0])
+
+
+@lru_cache(maxsize=32)
+def _names_in_row(label: str, titles: str) -> dict[str, str]:
+    """By title. Empty for a resource that is not read."""
     resource = label.partition("(")[0].strip().lower()
-    cells = list(_NUMBER_CELL.finditer(rest))
-    names = [name for name in columns if name in _COLUMNS]
-    if names and len(cells) < len(names):
-        names = [min(columns, key=lambda n: abs(columns[n] - cell.end())) for cell in cells]
-    return {
-        _COLUMNS[name].format(resource): Source(cell[0])
-        for name, cell in zip(names, cells, strict=False)
-        if name in _COLUMNS
-    }
+    wanted = _COLUMNS if resource.startswith(_SIZES) else {}
+    return {title: wanted[title].format(resource) for title in titles.split() if title in wanted}
+
+
+@lru_cache(maxsize=16)
+def _ends_of(titles: str) -> dict[str, int]:
+    return {found[0]: found.end() for found in re.finditer(r"\S+", titles)}
 
 
 def utc_time_in(ad: Ad) -> int | None:
     """Some endings repeat their time in UTC, which settles a year or an hour."""
     if isinstance(ending := ad.value("ToE"), dict):
         return Ad.of_json(ending).whole("When")
-    with suppress(ValueError):
-        if written := ad.text("EndedAt"):
+    if written := ad.text("EndedAt"):
+        with suppress(ValueError):
             return int(datetime.fromisoformat(written).timestamp())
     return None
 

@@ -4,10 +4,11 @@ Fractions are dropped, so that a job's events are the same in its text log and i
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+
+import msgspec
 
 from stream_svc.adapters.kit.local_time import LocalTimes
 from stream_svc.errors import BadRecordError
@@ -25,14 +26,17 @@ _ANY_ZONE = timedelta(days=2)
 _JOINED_LOGS = timedelta(days=90)
 """How far dates may step back, as in logs that were concatenated, without a year passing."""
 
+Anchors = Callable[[int], Sequence[int]]
+"""By a record's place, the instants known of its job. Few records need them."""
 
-class WallTime(NamedTuple):
+
+class WallTime(msgspec.Struct, frozen=True, gc=False):
     time: datetime
     has_year: bool
 
 
 def wall_of(written: str) -> WallTime:
-    with suppress(ValueError):
+    try:
         if _USUAL.fullmatch(written):
             return WallTime(datetime.fromisoformat(written), has_year=True)
         if found := _TIME.fullmatch(written):
@@ -42,13 +46,15 @@ def wall_of(written: str) -> WallTime:
             time = datetime.fromisoformat(f"{date}T{found['clock']}{found['zone'] or ''}")
             if 1970 <= number < 2100:
                 return WallTime(time, year is not None)
+    except ValueError:
+        pass
     raise BadRecordError(f"{written[:40]!r} is not a time from 1970 to 2100")
 
 
 def with_years(
-    walls: Sequence[WallTime], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+    walls: Sequence[WallTime], anchors: Anchors, start: int | None, written_at: int
 ) -> list[datetime]:
-    """`anchors` are instants known of each record's job; `start` is one near the first record."""
+    """`start` is an instant near the first record."""
     times = [wall.time for wall in walls]
     if all(wall.has_year for wall in walls):
         return times
@@ -69,13 +75,13 @@ def with_years(
 
 
 def _pivot(
-    walls: Sequence[WallTime], anchors: Sequence[Sequence[int]], start: int | None, written_at: int
+    walls: Sequence[WallTime], anchors: Anchors, start: int | None, written_at: int
 ) -> tuple[int, datetime]:
     """Records up to this one are dated backwards from this time, and the rest forwards."""
     if start is not None:
         return -1, _utc(start)
-    for at, (wall, instants) in enumerate(zip(walls, anchors, strict=True)):
-        for instant in instants:
+    for at, wall in enumerate(walls):
+        for instant in anchors(at):
             if could_be(wall, instant):
                 return at, _utc(instant)
     return len(walls) - 1, _utc(written_at)
@@ -108,7 +114,7 @@ def _utc(seconds: int) -> datetime:
 
 def instants(
     times: Iterable[datetime],
-    anchors: Sequence[Sequence[int]],
+    anchors: Anchors,
     clock: int | None,
     written_at: int,
     local: LocalTimes,
@@ -117,22 +123,20 @@ def instants(
 
     An hour that occurs twice is settled by the anchors, the log's order and the file's time.
     """
-    choices = [_readings(time, local) for time in times]
-    floor = clock or 0
-    for at, readings in enumerate(choices):
-        if len(readings) > 1:
-            likely = [r for r in readings if floor - _DISORDER <= r <= written_at + _DISORDER]
-            near = [*anchors[at], *[written_at] * (at == len(choices) - 1)]
-            anchored = [r for r in likely if any(abs(r - a) <= _DISORDER for a in near)]
-            readings = choices[at] = anchored or likely or readings
-        floor = readings[0]
-    ceiling = None
-    for at in reversed(range(len(choices))):
-        if len(readings := choices[at]) > 1 and ceiling is not None:
-            readings = choices[at] = [r for r in readings if r <= ceiling + _DISORDER] or readings
-        ceiling = readings[-1]
-    return [readings[0] for readings in choices], sum(len(each) > 1 for each in choices)
-
-
-def _readings(time: datetime, local: LocalTimes) -> list[int]:
-    return [int(time.timestamp())] if time.tzinfo else local.readings_in_seconds(time)
+    choices = [
+        [int(time.timestamp())] if time.tzinfo else local.readings_in_seconds(time)
+        for time in times
+    ]
+    doubtful = [at for at, readings in enumerate(choices) if len(readings) > 1]
+    last = len(choices) - 1
+    for at in doubtful:
+        floor = choices[at - 1][0] if at else clock or 0
+        likely = [r for r in choices[at] if floor - _DISORDER <= r <= written_at + _DISORDER]
+        near = [*anchors(at), *[written_at] * (at == last)]
+        anchored = [r for r in likely if any(abs(r - a) <= _DISORDER for a in near)]
+        choices[at] = anchored or likely or choices[at]
+    for at in reversed(doubtful):
+        if at < last:
+            ceiling = choices[at + 1][-1]
+            choices[at] = [r for r in choices[at] if r <= ceiling + _DISORDER] or choices[at]
+    return [readings[0] for readings in choices], sum(len(choices[at]) > 1 for at in doubtful)

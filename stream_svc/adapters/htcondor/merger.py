@@ -1,7 +1,9 @@
 """Merges a job's log entries and ads with what earlier calls emitted, so no event is doubled."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from stream_svc.adapters.htcondor import ad_builder, log_builder
 from stream_svc.adapters.htcondor.attributes import merged

@@ -11,12 +11,17 @@ from stream_svc.model.event import MAX_RECORD_BYTES, Reject
 
 NAME = re.compile(rb'<a n="(\w+)">')
 _EDGE = re.compile(rb"(</?c>)")
+_MARKUP = re.compile(rb"<(?:c>|\?xml|!DOCTYPE|/?classads)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # HTCondor writes them, and XML forbids it
 _BAD = Reject("the record is cut off, or is not valid XML", None)
 
 
 def is_xml(line: bytes) -> bool:
-    return line.lstrip().startswith((b"<c>", b"<?xml", b"<!DOCTYPE", b"<classads", b"</classads"))
+    return bool(_MARKUP.match(line.lstrip()))
+
+
+def has_xml(text: bytes) -> bool:
+    return bool(_MARKUP.search(text))
 
 
 class XmlAds:

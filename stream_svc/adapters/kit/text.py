@@ -1,6 +1,6 @@
 """Reads numbered lines, whatever their encoding, line ends, padding and length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress
 
 import numpy as np
@@ -12,7 +12,7 @@ from stream_svc.model.event import MAX_RECORD_BYTES, OVERSIZED_KEPT_BYTES, Rejec
 BOM = b"\xef\xbb\xbf"
 _BLOCK_BYTES = 2**16
 _LINES_TRIED = 50
-_LINE_END, _COMMENT_SIGN = b"\n#"
+_LINE_END, _COMMENT_SIGN, _SPACE, _TAB = b"\n# \t"
 _BLANKS = b" \t\r\v\f\0"
 _SHORT_LINE_BYTES, _MANY_COMMENTS = 12, 128
 _FEWEST_DELIMITERS = 4  # of any record or header
@@ -40,7 +40,21 @@ def numbered_lines(
     With `comments`, only the first of very many in a row that start with # are sure to be given.
     A line with several of the `delimiters` is no comment.
     """
-    return chain.from_iterable(_by_block(piece, _Sieve(comments, delimiters)))
+    return chain.from_iterable(_by_block(piece, _Sieve(comments, delimiters).lines))
+
+
+def numbered_stanzas(piece: Piece) -> Iterator[tuple[int, bytes | Reject]]:
+    """As `numbered_lines` with `comments`, but a line may bring the indented ones below it.
+
+    That saves a step for each of them. They can include blank ones, and can still come singly.
+    """
+    return chain.from_iterable(_by_block(piece, _Sieve(True, b"").stanzas))
+
+
+def lines_of(text: bytes, first: int) -> Iterator[tuple[int, bytes]]:
+    """Those that are not blank, with their numbers."""
+    lines = text.split(b"\n")
+    return compress(enumerate(lines, first), map(bytes.strip, lines))
 
 
 def numbered_texts(
@@ -64,16 +78,26 @@ class _Sieve:
 
     def lines(self, block: bytes, first: int, count: int) -> Iterable[tuple[int, bytes]]:
         """Of a block of `count` lines, each with its end."""
-        is_commented = self._has_comments and b"#" in block and block.count(b"#") > _MANY_COMMENTS
-        if is_commented or count * _SHORT_LINE_BYTES > len(block):
-            numbers, lines = self._sifted(block, first)
-            lines = list(map(_content, lines))
-            return compress(zip(numbers, lines, strict=True), map(bytes.strip, lines))
+        if not self._is_mostly_filler(block, count):
+            return lines_of(_contents(block), first)
+        numbers, lines = self._sifted(block, first)
+        lines = list(map(_content, lines))
+        return compress(zip(numbers, lines, strict=True), map(bytes.strip, lines))
+
+    def stanzas(self, block: bytes, first: int, count: int) -> Iterable[tuple[int, bytes]]:
+        if self._is_mostly_filler(block, count):
+            return self.lines(block, first, count)
+        return _stanzas(_contents(block), first)
+
+    def _is_mostly_filler(self, block: bytes, count: int) -> bool:
+        if count * _SHORT_LINE_BYTES > len(block):
+            return True
+        if self._has_comments and b"#" in block:
+            signs = np.count_nonzero(np.frombuffer(block, np.uint8) == _COMMENT_SIGN)
+            if signs > _MANY_COMMENTS:
+                return True
         self._comments_in_a_row = 0
-        lines = block.split(b"\n")
-        if any(sign in block for sign in (BOM, b"\0", b"\r")):
-            lines = list(map(_content, lines))
-        return compress(enumerate(lines, first), map(bytes.strip, lines))
+        return False
 
     def _sifted(self, block: bytes, first: int) -> tuple[list[int], list[bytes]]:
         if block.isspace():
@@ -112,7 +136,21 @@ def _line_starts(block: bytes) -> Ints:
     return np.flatnonzero(np.frombuffer(b"\n" + block, np.uint8) == _LINE_END)
 
 
-def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes | Reject]]]:
+def _stanzas(block: bytes, first: int) -> Iterator[tuple[int, bytes]]:
+    starts = _line_starts(block)
+    initials = np.frombuffer(block, np.uint8).take(starts[1:-1])
+    places = np.flatnonzero(np.r_[True, (initials != _SPACE) & (initials != _TAB), True])
+    edges = starts.take(places).tolist()
+    for number, start, end in zip((places + first).tolist(), edges, edges[1:], strict=False):
+        if block[start] > _SPACE:
+            yield number, block[start : end - 1]
+        else:
+            yield from lines_of(block[start:end], number)
+
+
+def _by_block(
+    piece: Piece, split: Callable[[bytes, int, int], Iterable[tuple[int, bytes]]]
+) -> Iterator[Iterable[tuple[int, bytes | Reject]]]:
     """So that no Python runs for a plain line."""
     stream, number = piece.stream, piece.first_line
     while block := stream.read(_BLOCK_BYTES):
@@ -120,12 +158,19 @@ def _by_block(piece: Piece, sieve: _Sieve) -> Iterator[Iterable[tuple[int, bytes
         last = block[end:] + stream.readline(MAX_RECORD_BYTES + 1 - (len(block) - end))
         is_too_long = len(last) > MAX_RECORD_BYTES
         block = b"".join((block[:end], b"" if is_too_long else last.removesuffix(b"\n"), b"\n"))
-        yield sieve.lines(block, number, count := count_line_ends(block))
+        yield split(block, number, count := count_line_ends(block))
         number += count
         if is_too_long:
             yield [(number - 1, Reject(_TOO_LONG, last[:OVERSIZED_KEPT_BYTES]))]
             while last and not last.endswith(b"\n"):
                 last = stream.readline(MAX_RECORD_BYTES)
+
+
+def _contents(block: bytes) -> bytes:
+    has_marks = BOM[:1] in block and BOM in block  # one byte is found far sooner than three
+    if has_marks or b"\0" in block or b"\r" in block:
+        return b"\n".join(map(_content, block.split(b"\n")))
+    return block
 
 
 def _content(line: bytes) -> bytes:
