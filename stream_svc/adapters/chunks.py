@@ -60,9 +60,16 @@ def in_chunks(items: Iterable[Item], received_at: int) -> Iterator[Chunk]:
 def _chunk_of(
     source: str, singles: list[Translated], columns: Columns | None, received_at: int
 ) -> Chunk:
-    refused = [(line, value) for _, line, value in singles if isinstance(value, Reject)]
-    given = [(line, value) for _, line, value in singles if isinstance(value, dict)]
-    auxiliary = [one for one in singles if not isinstance(one.value, dict | Reject)]
+    given: list[tuple[int, Event]] = []
+    refused: list[tuple[int, Reject]] = []
+    auxiliary = []
+    for single in singles:
+        if isinstance(value := single.value, dict):
+            given.append((single.line, value))
+        elif isinstance(value, Reject):
+            refused.append((single.line, value))
+        else:
+            auxiliary.append(single)
     try:
         events = _as_batch([event for _, event in given])
     except (pa.ArrowException, OverflowError, UnicodeError):

@@ -4,7 +4,6 @@ An ad dates only its first, its previous and its last start. The other times of 
 made up so that their count and their total are right, and have the reason `inferred`.
 """
 
-from collections import Counter
 from copy import copy
 from itertools import pairwise
 
@@ -23,7 +22,7 @@ class EventBuilder:
         """`polled_at` is the previous poll's time, for a change that the ad does not date."""
         self._ad, self._emitted, self._polled_at = ad, copy(emitted), polled_at
         self._entries: list[LogEvent] = []
-        self._repeats: Counter[tuple[str, int]] = Counter()
+        self._repeats: dict[tuple[str, int], int] = {}
 
     def build(self) -> list[LogEvent]:
         ad, emitted = self._ad, self._emitted
@@ -134,8 +133,8 @@ class EventBuilder:
     def _add(self, event: str, time: int, fields: Event) -> None:
         if event != "submitted":
             time = max(time, self._emitted.time)
-        repeat = self._repeats[event, time]
+        repeat = self._repeats.get((event, time), 0)
         entry = LogEvent(event, time, fields, self._ad.source, self._ad.line, repeat)
-        self._repeats[event, time] += 1
+        self._repeats[event, time] = repeat + 1
         self._emitted.advance(entry)
         self._entries.append(entry)

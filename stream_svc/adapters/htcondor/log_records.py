@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_svc.adapters.htcondor import attributes
-from stream_svc.adapters.htcondor.attributes import known, merged, scaled
+from stream_svc.adapters.htcondor.attributes import merged, scaled
 from stream_svc.adapters.htcondor.classads import Ad, literal
 from stream_svc.adapters.htcondor.framing import TextRecord, attribute_of
 from stream_svc.adapters.kit.text import as_text
@@ -89,12 +89,14 @@ _STATEMENT = re.compile(
 )
 _TEXTS = {"runremoteusage", "slotname", "dagnodename", "reason", "endedat"}
 _CPU_TIME = re.compile(r"(?:Usr|Sys) (\d{1,6}) (\d\d):(\d\d):(\d\d)")
-_HOST = re.compile(r"[?&]alias=([^&>]+)|^<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
+_ADDRESS = re.compile(r"<\[?([^]?>]+?)\]?:\d+(?:>|\?(?!.*\balias=))")
+_ALIAS = re.compile(r"[?&]alias=([^&>]+)")
 _NUMBER_CELL = re.compile(r"\d(?<!\S\d)\S*")
 _CODE = re.compile(r"Code (\d{1,9})")
 _NAME_OF_FIRST_LINE: dict[int, str] = {Type.HELD: "holdreason", Type.ABORTED: "reason"}
 _WITH_ATTRIBUTES = (Type.EXECUTE, Type.AD_INFORMATION)
 _SIZES = ("cpus", "gpus", "memory", "disk")
+_PROVISIONED = [(name, f"{name}Provisioned") for name in ("Cpus", "Gpus", "Memory")]
 _COLUMNS = {"Usage": "{}usage", "Request": "request{}", "Allocated": "{}"}
 
 
@@ -139,11 +141,12 @@ def _add_table_row(values: dict[str, Any], line: str, titles: str) -> None:
     if not (names := _names_in_row(label, titles)):
         return
     if len(cells := _NUMBER_CELL.findall(rest)) >= len(names):
-        values.update(zip(names.values(), map(literal, cells), strict=False))
+        for at, name in enumerate(names.values()):
+            values[name] = literal(cells[at])
         return
     ends = _ends_of(titles)
     for cell in _NUMBER_CELL.finditer(rest):
-        _, _, title = min((abs(ends[t] - cell.end()), at, t) for at, t in enumerate(ends))
+        title = min(ends, key=lambda title: abs(ends[title] - cell.end()))
         if title in names:
             values[names[title]] = literal(cell[0])
 
@@ -175,7 +178,7 @@ def entry_of(type: int, ad: Ad, kept: tuple[str, ...]) -> LogEvent | None:
     """The entry has no time yet. `described` only gives attributes to the entries around it."""
     match type:
         case Type.SUBMIT:
-            return LogEvent("submitted", 0, known(name=_dag_node(ad)))
+            return LogEvent("submitted", 0, {"name": name} if (name := _dag_node(ad)) else {})
         case Type.EXECUTE:
             return _start(ad)
         case Type.EVICTED:
@@ -208,11 +211,15 @@ def _dag_node(ad: Ad) -> str | None:
 
 
 def _start(ad: Ad) -> LogEvent:
-    host = _HOST.search(ad.text("ExecuteHost") or "")
-    place = known(node=host and (host[1] or host[2])) | attributes.of_slot(ad.text("SlotName"))
+    place = attributes.of_slot(ad.text("SlotName")) or _of_host(ad.text("ExecuteHost") or "")
     slot = Ad.of_json(props) if isinstance(props := ad.value("ExecuteProps"), dict) else ad
     place |= attributes.of_gpus(slot)
     return LogEvent("running", 0, place, provisional=attributes.resources(slot, prefix=""))
+
+
+def _of_host(address: str) -> Event:
+    host = _ADDRESS.match(address) or _ALIAS.search(address)
+    return {"node": host[1]} if host else {}
 
 
 def _eviction(ad: Ad) -> LogEvent:
@@ -237,10 +244,13 @@ def _exit(ad: Ad) -> Event:
 def _end_of_run(event: str, ad: Ad, fields: Event) -> LogEvent:
     clocks = _CPU_TIME.findall(ad.text("RunRemoteUsage") or "")
     seconds = [((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in clocks]
-    used = known(cpu_seconds_used=float(sum(seconds)) if seconds else None)
-    given = {f"{n}Provisioned": text for n in ("Cpus", "Gpus", "Memory") if (text := ad.text(n))}
-    fields = merged(attributes.resources(ad), used, known(labels=given or None), fields)
-    return LogEvent(event, 0, fields, provisional=known(memory_used_bytes=_memory_usage(ad)))
+    own = attributes.resources(ad)
+    if seconds:
+        own["cpu_seconds_used"] = float(sum(seconds))
+    if given := {label: text for name, label in _PROVISIONED if (text := ad.text(name))}:
+        own["labels"] = given
+    provisional = {"memory_used_bytes": used} if (used := _memory_usage(ad)) else {}
+    return LogEvent(event, 0, merged(own, fields), provisional=provisional)
 
 
 def _memory_usage(ad: Ad) -> int | None:

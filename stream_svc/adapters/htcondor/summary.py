@@ -4,6 +4,8 @@ With them, an ad can be merged with a log or replaced by a newer ad that another
 They are stored in the lake, so figures may only be appended.
 """
 
+from operator import attrgetter
+
 from stream_svc.adapters.htcondor.attributes import known
 from stream_svc.adapters.htcondor.job_ads import ENDED, JobAd, Runs, Status
 from stream_svc.codecs.lenient import Event
@@ -14,6 +16,7 @@ BY_AN_AD, BY_A_LOG = "htcondor-ads", "htcondor-log"
 _TIMES = ("first_start", "previous_start", "start", "end", "vacated_at", "suspended_at")
 _FIGURES = ("count", "is_staging", "earlier_seconds", "suspended_seconds", "earlier_cpu_seconds")
 _USAGE = ("cpu_seconds_used", "memory_used_bytes")
+_times_of, _figures_of = attrgetter(*_TIMES), attrgetter(*_FIGURES)
 
 
 def summary_of(ad: JobAd) -> str:
@@ -21,9 +24,9 @@ def summary_of(ad: JobAd) -> str:
     flags = (ad.hold is not None) + 2 * ad.was_submitted_on_hold + 4 * ad.has_queue_date
     figures: list[float | None] = [since, ad.status, ad.entered_at - since, flags]
     if runs := ad.runs:
-        figures += [None if (time := getattr(runs, n)) is None else time - since for n in _TIMES]
-        figures += [*(getattr(runs, name) for name in _FIGURES), *map(runs.usage.get, _USAGE)]
-    return ":" + ",".join("" if figure is None else f"{figure:.17g}" for figure in figures)
+        figures += [None if time is None else time - since for time in _times_of(runs)]
+        figures += [*_figures_of(runs), *map(runs.usage.get, _USAGE)]
+    return ":" + ",".join(["" if figure is None else f"{figure:.17g}" for figure in figures])
 
 
 def ad_of(event: Event, by_ads: list[Event], source: str) -> JobAd | None:
