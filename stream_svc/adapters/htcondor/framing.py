@@ -54,11 +54,11 @@ class TextRecord(msgspec.Struct):
     """Each part has one line or several."""
 
     def lines(self) -> list[str]:
-        """Those of the body, stripped."""
+        """Those of the body that are not blank, stripped."""
         body = b"\n".join(self.body)
         if body.isascii():
-            return [*map(str.strip, body.decode().split("\n"))]
-        return [as_text(line).strip() for line in body.split(b"\n")]
+            return [*filter(None, map(str.strip, body.decode().split("\n")))]
+        return [as_text(line).strip() for _, line in lines_of(body, 1)]
 
 
 def format_of(head: bytes) -> str | None:
@@ -211,8 +211,9 @@ class _Objects:
         if is_last:
             self._stanzas.append((number, line))
         records = self.close()
-        for indented in lines_of(below, number + 1) if below else ():
-            self.add(*indented)  # it ends no object
+        if rest := below.lstrip(_BETWEEN_RECORDS):  # the next object is indented
+            start = below.rfind(b"\n", 0, -len(rest)) + 1
+            self._stanzas.append((number + 1 + below.count(b"\n", 0, start), below[start:]))
         return records
 
     def close(self) -> Iterable[tuple[int, Ad | Reject]]:

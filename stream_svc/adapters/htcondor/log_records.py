@@ -119,7 +119,6 @@ def as_ad(type: int, record: TextRecord) -> Ad:
     elif type == Type.EVICTED and (code := _CODE.search(as_text(record.header[5]))):
         values["reasoncode"] = int(code[1])
     elif type in _NAME_OF_FIRST_LINE:
-        lines = [*filter(None, lines)]
         values[_NAME_OF_FIRST_LINE[type]] = lines.pop(0) if lines else ""
     titles = ""
     has_attributes = type in _WITH_ATTRIBUTES

@@ -142,7 +142,7 @@ def _stanzas(block: bytes, first: int) -> Iterator[tuple[int, bytes]]:
     places = np.flatnonzero(np.r_[True, (initials != _SPACE) & (initials != _TAB), True])
     edges = starts.take(places).tolist()
     for number, start, end in zip((places + first).tolist(), edges, edges[1:], strict=False):
-        if block[start] > _SPACE:
+        if block[start] > _SPACE or block[start : block.index(b"\n", start)].strip():
             yield number, block[start : end - 1]
         else:
             yield from lines_of(block[start:end], number)
