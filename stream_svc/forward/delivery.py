@@ -16,7 +16,7 @@ from stream_svc.columnar.arrays import Keys
 from stream_svc.errors import ServiceError, UnavailableError
 from stream_svc.forward import metrics
 from stream_svc.forward.metrics import ForwardRecorder
-from stream_svc.kafka.aiokafka_internals import forbid_retries
+from stream_svc.kafka.aiokafka_internals.clients import forbid_retries
 from stream_svc.kafka.connection import Brokers
 from stream_svc.kafka.reader import Reader, ReadRefusedError
 from stream_svc.kafka.sender import LONGEST_PAUSE_SECONDS, Message, Sender

@@ -20,7 +20,7 @@ from stream_svc.codecs.avro_columns import ColumnReader
 from stream_svc.codecs.context import context_of, context_of_columns
 from stream_svc.columnar.arrays import Ints
 from stream_svc.kafka import schema_header
-from stream_svc.kafka.aiokafka_internals import DECOMPRESSORS, Batch
+from stream_svc.kafka.aiokafka_internals.fetching import DECOMPRESSORS, Batch
 from stream_svc.kafka.feed import Records
 
 # The base offset, the format's version, attributes, the first and greatest timestamp, the count.

@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka.errors import KafkaError
 
 from stream_svc.errors import SettingsError, UnavailableError
-from stream_svc.kafka.aiokafka_internals import disconnect
+from stream_svc.kafka.aiokafka_internals.clients import disconnect
 from stream_svc.kafka.diagnosis import Diagnosis
 from stream_svc.kafka.tokens import Tokens
 from stream_svc.settings.access import Compression, KafkaAccess

@@ -17,12 +17,9 @@ from aiokafka.errors import (
 )
 
 from stream_svc.errors import HaltError, ServiceError, UnavailableError
-from stream_svc.kafka.aiokafka_internals import (
-    IdentityLookup,
-    RoundRobinPartitionAssignor,
-    WholeBatches,
-    new_consumer,
-)
+from stream_svc.kafka.aiokafka_internals.clients import RoundRobinPartitionAssignor, new_consumer
+from stream_svc.kafka.aiokafka_internals.fetching import WholeBatches
+from stream_svc.kafka.aiokafka_internals.topic_ids import IdentityLookup
 from stream_svc.kafka.batches import read_batches
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,

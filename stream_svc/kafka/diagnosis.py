@@ -14,7 +14,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed
 
-from stream_svc.kafka.aiokafka_internals import (
+from stream_svc.kafka.aiokafka_internals.clients import (
     MetadataRequest,
     SaslHandShakeRequest,
     create_conn,

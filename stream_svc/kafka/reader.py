@@ -10,12 +10,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from stream_svc.errors import UnavailableError
-from stream_svc.kafka.aiokafka_internals import (
-    IdentityLookup,
-    WholeBatches,
-    new_consumer,
-    track_topics,
-)
+from stream_svc.kafka.aiokafka_internals.clients import new_consumer, track_topics
+from stream_svc.kafka.aiokafka_internals.fetching import WholeBatches
+from stream_svc.kafka.aiokafka_internals.topic_ids import IdentityLookup
 from stream_svc.kafka.batches import read_batches
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,

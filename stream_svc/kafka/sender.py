@@ -14,7 +14,7 @@ from aiokafka.errors import (
 
 from stream_svc.backoff import Backoff
 from stream_svc.errors import UnavailableError
-from stream_svc.kafka.aiokafka_internals import new_producer, track_topic
+from stream_svc.kafka.aiokafka_internals.clients import new_producer, track_topic
 from stream_svc.kafka.connection import (
     CONTACT_TIMEOUT_SECONDS,
     KAFKA_FAILURES,

@@ -19,7 +19,7 @@ from urllib.request import Request, urlopen
 
 from aiokafka.errors import KafkaConnectionError
 
-from stream_svc.kafka.aiokafka_internals import RenewingTokenProvider
+from stream_svc.kafka.aiokafka_internals.clients import RenewingTokenProvider
 from stream_svc.kafka.tls_failures import tls_failure
 from stream_svc.settings.access import KafkaAccess
 from stream_svc.settings.token_issuers import MskSigner, OAuthServer

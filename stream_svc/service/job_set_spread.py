@@ -4,7 +4,7 @@ import math
 
 import pyarrow as pa
 
-from stream_svc.kafka.aiokafka_internals import murmur2
+from stream_svc.kafka.aiokafka_internals.clients import murmur2
 from stream_svc.logs import log
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder

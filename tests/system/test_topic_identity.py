@@ -17,7 +17,7 @@ from structlog.testing import capture_logs
 
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.errors import FencedError, HaltError, ServiceError, UnavailableError
-from stream_svc.kafka.aiokafka_internals import _IdsRequest
+from stream_svc.kafka.aiokafka_internals.topic_ids import _IdsRequest
 from stream_svc.kafka.consumer import GroupMember, TopicReplacedError
 from stream_svc.kafka.from_settings import brokers_of
 from stream_svc.kafka.reader import KafkaHistory
@@ -434,7 +434,8 @@ async def test_a_marker_in_the_place_of_the_last_record_read_halts(kafka, monkey
     topic, store = kafka.create_topic(), MemoryStore()
     if has_ids:  # the same ones, as after a truncation
         monkeypatch.setattr(
-            "stream_svc.kafka.aiokafka_internals.TopicIdentity", lambda *_: TopicIdentity("c", "t")
+            "stream_svc.kafka.aiokafka_internals.topic_ids.TopicIdentity",
+            lambda *_: TopicIdentity("c", "t"),
         )
     else:
         speak_old_metadata(monkeypatch)

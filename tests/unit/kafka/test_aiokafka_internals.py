@@ -11,7 +11,8 @@ import pytest
 import stream_svc
 from stream_svc.kafka import aiokafka_internals
 
-PACKAGE, INTERNALS = Path(stream_svc.__file__).parent, Path(aiokafka_internals.__file__)
+PACKAGE = Path(stream_svc.__file__).parent
+INTERNALS = set(Path(aiokafka_internals.__file__).parent.glob("*.py"))
 PUBLIC_MODULES = {"aiokafka", "aiokafka.errors", *(f"aiokafka.{n}" for n in aiokafka.__all__)}
 PRIVATE_NAMES = {
     name
@@ -39,15 +40,22 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
 
-def test_one_module_uses_the_internals():
+def test_one_package_uses_the_internals():
     used = {path: set(internals_used_in(path)) for path in PACKAGE.rglob("*.py")}
-    assert {"_batch_ttl", "aiokafka.conn"} <= used.pop(INTERNALS)
+    assert {"_batch_ttl", "aiokafka.conn"} <= {
+        name for path in INTERNALS for name in used.pop(path)
+    }
     assert {path: names for path, names in used.items() if names} == {}
 
 
-def test_every_private_attribute_that_it_uses_is_checked():
-    checked = " ".join(aiokafka_internals._USED_ATTRIBUTES.values()).split()
-    assert {name for name in internals_used_in(INTERNALS) if name[0] == "_"} <= set(checked)
+def test_all_that_it_uses_is_checked():
+    checked = set(re.findall(r"\w+", str(aiokafka_internals._USED)))
+    for path in INTERNALS:
+        used = {name for name in internals_used_in(path) if name[0] == "_"}
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("aiokafka."):
+                used |= {alias.name for alias in node.names if node.module not in PUBLIC_MODULES}
+        assert used <= checked
 
 
 @pytest.mark.parametrize(
