@@ -15,11 +15,10 @@ from stream_svc.columnar.coded import Coded
 from stream_svc.columnar.segments import grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, USUAL_BYTES, portions
 from stream_svc.errors import HaltError
-from stream_svc.model.event import CARRIED, MICROS_PER_SECOND
+from stream_svc.model.event import CARRIED, MICROS_PER_DAY
 from stream_svc.model.frame import Frame, concat_column
 from stream_svc.model.tables import Table
 
-_MICROS_PER_DAY = 86400 * MICROS_PER_SECOND
 _ROW_GROUP_ROWS = 2**17
 _SMALL_FILE_ROWS = 64  # below it, a dictionary's own page outweighs what it saves
 _WRITTEN_AT_ONCE_BYTES = 2**22  # of a column; only then does the writer look at its page limits
@@ -36,7 +35,7 @@ _LEAST_DICTIONARY_ROWS, _LARGEST_DICTIONARY_BYTES = 1000, 2**22
 
 
 def days_of(micros: Ints) -> Ints:
-    return micros // _MICROS_PER_DAY
+    return micros // MICROS_PER_DAY
 
 
 def date_text(day: int) -> str:

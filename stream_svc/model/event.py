@@ -91,6 +91,8 @@ RESIZED = "resized"
 """As the reason of `requeued`, it says that the job goes on at another size, with no work lost."""
 
 MICROS_PER_SECOND = 1_000_000
+MICROS_PER_HOUR = 3600 * MICROS_PER_SECOND
+MICROS_PER_DAY = 24 * MICROS_PER_HOUR
 MAX_TIME_MICROS = 4_102_444_800 * MICROS_PER_SECOND  # 2100-01-01
 MAX_RECORD_BYTES = 8 * 2**20
 OVERSIZED_KEPT_BYTES = 64 * 2**10

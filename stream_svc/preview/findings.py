@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from stream_svc.columnar.arrays import concat, empty_batch
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.rules import Rules
+from stream_svc.model.event import MICROS_PER_DAY
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TABLES, with_source
 from stream_svc.preview.sampling import Record
 from stream_svc.preview.shapes import Field, evenly, fields_of
 
-_A_DAY = 86_400 * 10**6
 # All arrive at one instant, so no window ever passes.
-_RULES = Rules(_A_DAY, _A_DAY, _A_DAY, (0, 0, 0), (0, 0, 0))
+_RULES = Rules(MICROS_PER_DAY, MICROS_PER_DAY, MICROS_PER_DAY, (0, 0, 0), (0, 0, 0))
 _MOST_KINDS, _STUDIED = 30, 500
 
 

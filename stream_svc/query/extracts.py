@@ -4,17 +4,11 @@ Each is made of any set of its table's files alike, so a server can keep it file
 may then have several rows.
 """
 
-from datetime import date, datetime, time, timedelta
-from itertools import pairwise
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
-import pyarrow as pa
+from stream_svc.model.event import MICROS_PER_DAY as DAY
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 
-from stream_svc.model.event import MAX_TIME_MICROS, MICROS_PER_SECOND
-
-HOUR = 3600 * MICROS_PER_SECOND
-DAY = 24 * HOUR
 OF_ALIKE_RUNS = (
     *("cluster", "queue", "account", "owner", "priority_class", "gpu_type", "outcome", "reason"),
     *("cpu", "gpu", "memory_bytes", "num_nodes", "billing_units"),
@@ -88,19 +82,3 @@ EXTRACTS = {
 def extract_named(name: str) -> Extract:
     """A table is an extract of itself."""
     return EXTRACTS.get(name) or Extract(name)
-
-
-def midnight_micros(day: date, zone: ZoneInfo) -> int:
-    return round(datetime.combine(day, time(), zone).timestamp()) * MICROS_PER_SECOND
-
-
-def local_days(zone: ZoneInfo) -> pa.Table:
-    """A row for each day on each UTC day that it touches. DuckDB's own zones may be of another
-    edition than those by which periods are cut."""
-    days = (date(1970, 1, 1) + timedelta(days=n) for n in range(MAX_TIME_MICROS // DAY))
-    rows = [
-        (number, start, end)
-        for start, end in pairwise(midnight_micros(day, zone) for day in days)
-        for number in range(start // DAY, (end - 1) // DAY + 1)
-    ]
-    return pa.table(list(map(list, zip(*rows, strict=True))), ["utc_day", "day_start", "day_end"])

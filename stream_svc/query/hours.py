@@ -1,6 +1,6 @@
 """The named queries about allocated hours. They count the part of each run inside the period."""
 
-from stream_svc.query.extracts import HOUR
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 from stream_svc.query.grouping import CALENDAR, Grouping
 from stream_svc.query.pricing import (
     NEEDED,

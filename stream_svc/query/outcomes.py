@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, timedelta
 
-from stream_svc.query.extracts import HOUR
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 from stream_svc.query.grouping import Grouping
 from stream_svc.query.pieces import pieces_of
 from stream_svc.query.scope import Scope, timestamp

@@ -5,13 +5,15 @@ Times are whole microseconds, so the pieces of a run add up to it exactly, howev
 
 from collections.abc import Iterable, Sequence, Set
 from datetime import UTC, datetime, time
-from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from stream_svc.model.event import CARRIED
-from stream_svc.query.extracts import DAY, HOUR, OF_ALIKE_RUNS, TIMES_OF_A_RUN, midnight_micros
+from stream_svc.model.event import MICROS_PER_DAY as DAY
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
+from stream_svc.query.days import by_utc_day, midnight_micros
+from stream_svc.query.extracts import OF_ALIKE_RUNS, TIMES_OF_A_RUN
 from stream_svc.query.grouping import CALENDAR
 from stream_svc.query.scope import Period, Scope, micros, timestamp
 from stream_svc.settings.periods import first_day_after
@@ -114,13 +116,15 @@ def _slices(period: Period, units: Sequence[str], cuts: Iterable[datetime]) -> p
         while (day := first_day_after(unit, day)) <= period.end.astimezone(period.zone).date():
             beginnings.add(datetime.combine(day, time(), period.zone).astimezone(UTC))
     inner = {c.astimezone(UTC) for c in (*beginnings, *cuts) if period.start <= c < period.end}
+    about = {
+        micros(start): {"begins_a_unit": start in beginnings}
+        | {unit: start.astimezone(period.zone).strftime(CALENDAR[unit]) for unit in units}
+        for start in sorted(inner)
+    }
     return pa.Table.from_pylist(
         [
-            {"utc_day": number, "slice_start": micros(start), "slice_end": micros(end)}
-            | {"begins_a_unit": start in beginnings}
-            | {unit: start.astimezone(period.zone).strftime(CALENDAR[unit]) for unit in units}
-            for start, end in pairwise([*sorted(inner), period.end])
-            for number in range(micros(start) // DAY, (micros(end) - 1) // DAY + 1)
+            {"utc_day": number, "slice_start": start, "slice_end": end} | about[start]
+            for number, start, end in by_utc_day([*about, micros(period.end)])
         ]
     )
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from stream_svc.errors import SettingsError
 from stream_svc.escaping import inert
-from stream_svc.query.extracts import HOUR
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 from stream_svc.query.formatting import amount, plural
 from stream_svc.query.pieces import pieces_of
 from stream_svc.query.scope import Scope, is_among, micros

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
+from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 from stream_svc.query.database import literal
-from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import Grouping
 from stream_svc.query.pieces import loads_of
 from stream_svc.query.scope import Scope, micros, timestamp

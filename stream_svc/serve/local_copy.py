@@ -15,7 +15,8 @@ import duckdb
 from stream_svc.errors import ServiceError
 from stream_svc.lake.listing import TableFile
 from stream_svc.query.database import Copied, Database, literal
-from stream_svc.query.extracts import EXTRACTS, extract_named, local_days
+from stream_svc.query.days import local_days
+from stream_svc.query.extracts import EXTRACTS, extract_named
 from stream_svc.query.snapshot import Snapshot
 
 _NAMES = (*EXTRACTS, "runs", "jobs")

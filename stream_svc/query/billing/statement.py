@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from stream_svc.errors import SettingsError
 from stream_svc.lake.bill_log import ClosedBill
+from stream_svc.model.event import MICROS_PER_HOUR
 from stream_svc.query.billing.ledger import Ledger, month_after, over
 from stream_svc.query.database import Row
-from stream_svc.query.extracts import HOUR
 from stream_svc.query.grouping import SIZES, Grouping
 from stream_svc.query.pricing import SIZE_COLUMNS, UNITS, priced_pieces, unpriced_error
 from stream_svc.query.scope import Scope, is_among
@@ -181,7 +181,7 @@ def _times(row: Row) -> dict[str, int]:
 
 
 def _per_hour(resource: str) -> int:
-    return HOUR * _SCALES.get(resource, 1) * UNITS.get(resource, 1)
+    return MICROS_PER_HOUR * _SCALES.get(resource, 1) * UNITS.get(resource, 1)
 
 
 @cache
