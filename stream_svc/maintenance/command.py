@@ -31,7 +31,6 @@ from stream_svc.maintenance.compact import Compacted, Compaction
 from stream_svc.maintenance.erase import Erased, Erasure
 from stream_svc.maintenance.expire import Expired, first_dates_kept, plan_expiry
 from stream_svc.maintenance.idle_streams import amend_idle_streams
-from stream_svc.maintenance.rejects import Readmission
 from stream_svc.maintenance.repair import Repair
 from stream_svc.maintenance.verify import Verification, VerifyReport
 from stream_svc.model.tables import EVENTS
@@ -108,6 +107,8 @@ async def repair(
         recomputation = Recomputation(changes, index, thresholds_for(changes.cut, settings))
         readmission = None
         if rereading and repairing.sweep.is_first_pass:
+            from stream_svc.maintenance.rejects import Readmission  # it loads Kafka's clients
+
             await (readmission := Readmission(recomputation, rereading)).read()
             rejects[:] = [readmission.counts]
         jobs = await repairing.plan(recomputation, progress)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.resources import files
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from aiohttp import web
 from markupsafe import Markup
 
@@ -15,6 +15,9 @@ from stream_svc import __version__, escaping
 from stream_svc.metrics.exporters.http import CONTENT_POLICY
 
 _UNKNOWN = "-"
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _OPEN_STATES = ("running", "queued", "held", "suspended", "leased", "starting")
 _WAIT_BAR_SECONDS = (0, 5, 60, 300, 1800, 7200, 28800, 86400, math.inf)
@@ -28,16 +31,21 @@ class LivePage:
     """One document with nothing to load, so that it works under any path."""
 
     def __init__(self) -> None:
-        style, script = _asset("live.css"), _asset("live.js")
+        self._style, self._script = style, script = _asset("live.css"), _asset("live.js")
         script_hash, style_hash = map(escaping.policy_hash, (script, style))
         self.allowed = f"script-src {script_hash}; style-src {style_hash}; connect-src 'self'"
         """Its additions to a Content-Security-Policy that allows nothing."""
+
+    @cached_property
+    def _template(self) -> "Template":
+        import jinja2
+
         environment = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         environment.filters |= _FILTERS
-        constants = {"style": Markup(style), "script": Markup(script), "version": __version__}
-        self._template = environment.from_string(_asset("live.html"), constants)
+        inline = {"style": Markup(self._style), "script": Markup(self._script)}
+        return environment.from_string(_asset("live.html"), inline | {"version": __version__})
 
     def render(self, status: dict[str, Any]) -> str:
         return self._template.render(status)
