@@ -22,7 +22,6 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import equal_pairs, is_last, places_in
-from stream_svc.columnar.sizes import coalesced
 from stream_svc.corrections.cut import Cut
 from stream_svc.engine.amendments import cancelling
 from stream_svc.engine.identity import entity_keys
@@ -32,6 +31,7 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import ADDRESSED
 from stream_svc.lake.downloads import portions, weight_of
 from stream_svc.lake.store import MANY, in_parallel
+from stream_svc.model.frame import small_joined
 from stream_svc.model.tables import LONG
 
 HELD = np.dtype(
@@ -77,14 +77,18 @@ class JobState:
         self._held = held[np.argsort(held["job_key"], kind="stable")]
 
     def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:
-        batches = (
-            part.as_batch()
-            .cast(state.SCHEMA)
-            .append_column("stream", pa.array(np.full(len(part), self.streams.index(stream))))
+        parts = (
+            part.with_columns(stream=np.full(len(part), self.streams.index(stream)))
             for stream, state in states.items()
             for part in state.rows_of(sorted_job_keys)
         )
-        return [_summed_up(as_ints(rows["stream"]), rows) for rows in coalesced(batches)]
+        return [
+            _summed_up(
+                rows["stream"],
+                rows.select(StateView.SCHEMA.names).as_batch().cast(StateView.SCHEMA),
+            )
+            for rows in small_joined(parts)
+        ]
 
     def summed_up(self, stream: str, rows: pa.RecordBatch) -> np.ndarray:
         return _summed_up(self.streams.index(stream), rows)

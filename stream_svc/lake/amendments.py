@@ -59,6 +59,8 @@ class Amendments:
 
     def waiting_for(self, stream: str, taken_in: int) -> pa.RecordBatch:
         """`taken_in` is the `corrections` of the stream's commit."""
+        if not len(self._rows):
+            return self._rows
         ours = self._rows.filter(pc.equal(self._rows["stream"], stream))
         return ours.filter(as_ints(ours["after_correction"]) >= taken_in)
 

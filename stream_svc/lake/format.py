@@ -1,6 +1,7 @@
 """The lake's stored format: its names and its commit record."""
 
 import re
+from functools import lru_cache
 from hashlib import sha256
 from typing import Literal, NamedTuple, TypeVar
 
@@ -309,6 +310,7 @@ def visible_key(table: str, date: str, stream: str, seq: int) -> str:
     return f"{table_folder(table, date)}/{stream}-{seq:010}.parquet"
 
 
+@lru_cache(maxsize=2**14)
 def origin_of(visible: str) -> Origin:
     """Which commit published a file. The stream is empty for a name that no commit gives."""
     match = re.fullmatch(r"[^/]+/date=[^/]+/([^/]+)-([0-9]{10})\.parquet", visible)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,11 @@ from stream_svc.metrics.samples import Readings, Unsent
 from stream_svc.metrics.spans import UnsentSpans
 from stream_svc.model.array_ranges import element_counts
 from stream_svc.model.event import MICROS_PER_SECOND
-from stream_svc.model.frame import Frame
+from stream_svc.model.frame import small_joined
 from stream_svc.model.lifecycle import State
 
 _RESOURCES = {"cpu": "cpu", "gpu": "gpu", "memory": "memory_bytes"}
 _EXPIRE_EVERY_SECONDS = 60
-_FEW_ROWS, _JOINED_AT_ONCE = 500, 100
 
 
 class Recorder:
@@ -85,7 +84,7 @@ class Recorder:
         jobs, oldest = Series(m.JOBS, cap), Series(m.OLDEST_QUEUED, cap, combine=max)
         folded = {m.JOBS: 0, m.OLDEST_QUEUED: 0}
         columns = list({"state", "last_time", "labels"}.union(*map(columns_of, self.job_labels)))
-        for rows in _joined(rows for state in states for rows in state.open_jobs(columns)):
+        for rows in small_joined(rows for state in states for rows in state.open_jobs(columns)):
             groups = group_rows(rows, self.job_labels)
             by_state = groups.by(state_names(rows["state"]))
             elements = pick(element_counts(rows["labels"].values), rows["labels"].codes, 1)
@@ -146,21 +145,6 @@ class Recorder:
         self._expired_at = time.monotonic()
         for series in self._series.values():
             series.expire(self._expired_at - self._ttl)
-
-
-def _joined(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """The small ones together, since grouping costs much the same for one row as for thousands."""
-    small: list[Frame] = []
-    for frame in frames:
-        if len(frame) > _FEW_ROWS:
-            yield frame
-        else:
-            small.append(frame)
-        if len(small) == _JOINED_AT_ONCE:
-            yield Frame.concat(small)
-            small = []
-    if small:
-        yield Frame.concat(small)
 
 
 class Series:

@@ -1,6 +1,6 @@
 """Rows as the engine works on them: each column is coded, or a NumPy array."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -19,6 +19,7 @@ FrameColumn = Coded | NDArray[Any]
 # What is carried repeats, and an exit code can be negative.
 _CODED_NUMBERS = {*CARRIED, "exit_code"}
 _REPEATED_COLLECTIONS = ("labels", "hosts")
+_FEW_ROWS, _FEW_BYTES, _JOINED_AT_ONCE = 500, 2**18, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +124,21 @@ class Frame:
         if self.slice_of_the_whole:
             return self.slice_of_the_whole()
         return pa.RecordBatch.from_arrays(list(map(self.array, self.columns)), list(self.columns))
+
+
+def small_joined(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """The same rows in another order. Most work costs the same for one row as for thousands."""
+    small: list[Frame] = []
+    for frame in frames:
+        if len(frame) > _FEW_ROWS or frame.plain_bytes > _FEW_BYTES:
+            yield frame
+        else:
+            small.append(frame)
+        if len(small) == _JOINED_AT_ONCE:
+            yield Frame.concat(small)
+            small = []
+    if small:
+        yield Frame.concat(small)
 
 
 def concat_column(parts: Sequence[Any]) -> FrameColumn:

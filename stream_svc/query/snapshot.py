@@ -24,6 +24,7 @@ from stream_svc.lake.rewrite_log import newest_correction
 from stream_svc.lake.store import MANY, Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.event import CARRIED, MICROS_PER_SECOND, OF_THE_RUN
+from stream_svc.model.frame import small_joined
 from stream_svc.model.tables import added_last
 from stream_svc.query.array_elements import with_each_element
 
@@ -179,22 +180,29 @@ def _open_jobs_of(states: dict[str, _JobState], job_id: str | None = None) -> pa
         only = np.concatenate([*amended, *(keys_with_id(one, every_file) for one in ids)])
     if only is not None and not len(only):
         return OPEN_JOBS.empty_table()
-    keys, batches = [np.empty(0, np.uint64)], []
-    for stream, (files, amendments) in states.items():
-        view = StateView.of_files(files, only).amended(amendments)
-        for rows in filter(len, view.open_jobs(_STORED.names)):
-            keys.append(rows["key"])
-            batches.append(_public(rows.as_batch(), stream))
+    parts = (
+        rows.with_columns(stream=np.full(len(rows), number))
+        for number, (files, amendments) in enumerate(states.values())
+        for rows in StateView.of_files(files, only).amended(amendments).open_jobs(_STORED.names)
+    )
+    streams, batches = pa.array(states, pa.string()), []
+    keys, numbers = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
+    for rows in small_joined(filter(len, parts)):
+        keys.append(rows["key"])
+        numbers.append(rows["stream"])
+        batches.append(_public(rows.select(_STORED.names).as_batch(), streams.take(rows["stream"])))
     jobs = pa.Table.from_batches(batches, OPEN_JOBS)
     if len(states) > 1 and len(jobs):
-        by_time = np.argsort(as_ints(jobs["last_event_at"].combine_chunks()), kind="stable")
+        by_time = np.lexsort(
+            (np.concatenate(numbers), as_ints(jobs["last_event_at"].combine_chunks()))
+        )
         latest = np.empty(len(jobs), np.bool_)
         latest[by_time] = is_last(np.concatenate(keys)[by_time])
         jobs = jobs if latest.all() else jobs.filter(latest)
     return with_each_element(jobs)
 
 
-def _public(stored: pa.RecordBatch, stream: str) -> pa.RecordBatch:
+def _public(stored: pa.RecordBatch, streams: pa.Array) -> pa.RecordBatch:
     columns = {name: stored[name] for name in _AS_STORED}
     columns |= {name: stored[source] for name, source in _RENAMED.items()}
     for name, source in _FROM_MICROS.items():
@@ -204,5 +212,5 @@ def _public(stored: pa.RecordBatch, stream: str) -> pa.RecordBatch:
     columns["eligible_wait_seconds"] = waits.eligible_wait_seconds
     columns["state"] = STATE_NAMES.take(stored["state"])
     columns["last_event"] = EVENT_NAMES.take(stored["last_step"])
-    columns["stream"] = pa.repeat(stream, len(stored))
+    columns["stream"] = streams
     return batch_of(OPEN_JOBS, columns)
