@@ -11,8 +11,9 @@ from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.ordering import in_order, origins
 from stream_svc.corrections.retellings import MARKS, RULES, Rule
+from stream_svc.corrections.reuses import may_be_reused, with_lives_apart
 from stream_svc.corrections.twins import without_twins
-from stream_svc.engine.identity import identify
+from stream_svc.engine.identity import identify, job_keys
 from stream_svc.engine.reorder_buffer import application_order
 from stream_svc.model.tables import EVENT
 
@@ -38,7 +39,7 @@ def script_of(sent: pa.RecordBatch) -> Script:
     )
     for rule, jobs in _rules_for(sent, identity.job_key).items():
         events = _retold(events, rule, jobs)
-    events = without_twins(events)
+    events = with_lives_apart(without_twins(events))
     if events is plain:
         return Script(kept, events, np.ones(len(kept), np.bool_), np.empty(0, np.uint64))
     row = as_ints(events["row"])
@@ -56,7 +57,10 @@ def script_of(sent: pa.RecordBatch) -> Script:
 
 def split_off_retold(sent: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """The events of the jobs that an engine can take as they are, in order; and the others."""
-    if not _rules_for(sent, np.zeros(len(sent), np.uint64)) and len(distinct(origins(sent))) <= 1:
+    has_rules = _rules_for(sent, np.zeros(len(sent), np.uint64))
+    if not (
+        has_rules or len(distinct(origins(sent))) > 1 or len(may_be_reused(sent, job_keys(sent)))
+    ):
         return sent, sent[:0]
     script = script_of(sent)
     is_retold = among(identify(sent).job_key, script.retold_jobs)

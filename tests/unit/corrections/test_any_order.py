@@ -16,6 +16,19 @@ from tests.unit.engine.test_engine_equals_oracle import random_arrivals
 SEEDS = range(int(os.environ.get("CORRECTION_SEEDS", "12")))
 
 
+class OfAReplay(Oracle):
+    """A start more than an hour after its id's ending is of a new job, first seen just before."""
+
+    def _apply(self, event, arrival):
+        job = self.jobs.get((event["cluster"], event["job_id"], None))
+        is_a_start = event["event"] in ("leased", "starting", "running") and "task_id" not in event
+        if is_a_start and job and not job.is_open and event["time"] > job.last["time"] + self.dedup:
+            seen = {"event": "leased", "from_snapshot": "leased", "time": event["time"] - 1}
+            super()._apply(job.ids | seen, arrival)
+            self.tables["events"].pop()
+        super()._apply(event, arrival)
+
+
 def history(rng):
     """Over several dates. No two events share a time, so that only one order is right."""
     arrivals = random_arrivals(rng, rng.randint(5, 90), rng.choice([1, 3, 9]), rng.choice([0, 0.2]))
@@ -53,7 +66,7 @@ async def test_after_a_repair_it_equals_the_oracle(seed):
         if between := rng.choice([None, None, lake.repair, compact]):
             await between(store)
     await lake.repair(store)
-    await lake.assert_store_equals(store, Oracle.of_one_arrival(events))
+    await lake.assert_store_equals(store, OfAReplay.of_one_arrival(events))
     report = await verify(store)
     assert (report.findings, report.warnings) == ([], [])
     objects = dict(store.objects)
@@ -72,14 +85,14 @@ async def test_imports_need_no_repair_and_any_one_can_be_undone(seed):
     ids = [
         (await lake.ingest(store, part, at=n * 40 * lake.DAY)).id for n, part in enumerate(parts)
     ]
-    await lake.assert_store_equals(store, Oracle.of_one_arrival(events))
+    await lake.assert_store_equals(store, OfAReplay.of_one_arrival(events))
     undone = rng.randrange(len(parts))
     await lake.undo_import(store, ids[undone])
     earlier = [one for part in parts[:undone] for one in part]
     left = [one for one in events if one in earlier or one not in parts[undone]]
-    await lake.assert_store_equals(store, Oracle.of_one_arrival(left))
+    await lake.assert_store_equals(store, OfAReplay.of_one_arrival(left))
     await lake.ingest(store, parts[undone])
-    await lake.assert_store_equals(store, Oracle.of_one_arrival(events))
+    await lake.assert_store_equals(store, OfAReplay.of_one_arrival(events))
     assert not (await verify(store)).findings
 
 
@@ -95,4 +108,4 @@ async def test_events_of_one_instant_from_different_partitions_apply_in_the_natu
     for partition, one in enumerate(random.Random(seed).sample(events, len(events))):
         await lake.consume(store, partition, [one])
     await lake.repair(store)
-    await lake.assert_store_equals(store, Oracle.of_one_arrival(events))
+    await lake.assert_store_equals(store, OfAReplay.of_one_arrival(events))
