@@ -30,10 +30,13 @@ _UNKNOWN_TYPES_NAMED = 20
 _TASKS_KEPT, _TRANSITIONS_KEPT = 1500, 32
 _SUBMISSIONS = ("sent", "received")
 _LAST = {*ENDINGS, "died"}
-ANNOUNCED_WITHIN = 2 * MICROS_PER_SECOND
+_ANNOUNCED_WITHIN = 2 * MICROS_PER_SECOND
 """A worker gives a message back first, and says why afterwards."""
+NOTE = "celery"
+"""How the `event_id` starts of a `usage` event that keeps a transition for other imports."""
 _HOUR = 3600 * MICROS_PER_SECOND
 _DELIVERY = 300 * MICROS_PER_SECOND
+_OF_A_NOTE = ("reason", "exit_code", "worker", "node")
 _LONGEST_NAME = 1024
 _EXCEPTION_CLASS = re.compile(r"[A-Za-z_][\w.]{0,200}(?=\()")
 _KILLED = re.compile(r"WorkerLostError\(.{0,80}?signal (\d{1,2})\b")
@@ -60,10 +63,14 @@ Transition = tuple[int, str]
 "died" for a failure in which the task's process was lost."""
 
 
-class _TaskEvent(NamedTuple):
+class TaskEvent(NamedTuple):
     cause: Transition
     time: int
     event: str
+
+    def with_fields(self, of_its_cause: Event) -> Event:
+        own = {} if (self.cause[1], self.event) == ("started", "requeued") else of_its_cause
+        return own | {"time": self.time, "event": self.event}
 
 
 class _Task(msgspec.Struct, array_like=True):
@@ -80,6 +87,7 @@ class Celery(Adapter):
         super().__init__(options, remarks)
         self._times = TimeReader(options.zone)
         self._unknown_types: set[str] = set()
+        self._is_live = False
         self._new: dict[str, dict[Transition, tuple[str, int, Event]]] = defaultdict(dict)
         # Apart, so that neither a backlog nor a flood of short tasks pushes out the running ones.
         self._stages: list[dict[str, _Task]] = msgspec.convert(
@@ -94,6 +102,7 @@ class Celery(Adapter):
         return "celery" if is_celerys and not is_ours else None
 
     def read(self, piece: Piece) -> Iterator[Item]:
+        self._is_live = piece.is_message
         for line, record in skip_title(piece, json_records(piece), _is_title, _reject_title):
             if isinstance(record, Reject):
                 yield Translated(piece.source, line, record)
@@ -113,12 +122,18 @@ class Celery(Adapter):
             job = {"cluster": self.cluster, "job_id": uuid}
             # On every event, in case task-sent comes too late to be the submission.
             job_fields = {"name": task.name, "queue": task.queue}
-            for cause, time, event in _build_events(task.transitions):
-                if cause in arrived:
-                    source, line, fields = arrived[cause]
-                    own = {} if (cause[1], event) == ("started", "requeued") else fields
-                    value = job | own | job_fields | {"time": time, "event": event}
+            untold = {} if self._is_live else dict(arrived)
+            for built in build_events(task.transitions):
+                if built.cause in arrived:
+                    source, line, fields = arrived[built.cause]
+                    value = job | built.with_fields(fields) | job_fields
                     yield Translated(source, line, value)
+                    if transition_of(value) == built.cause:
+                        untold.pop(built.cause, None)
+            if _is_plain(task.transitions):
+                untold.pop(task.transitions[1], None)
+            for transition, (source, line, fields) in untold.items():
+                yield Translated(source, line, job | _note(transition, fields))
             self._keep(uuid, task)
 
     def save(self) -> Any:
@@ -162,6 +177,37 @@ class Celery(Adapter):
         del task.transitions[2:-_TRANSITIONS_KEPT]  # the first two hold its submission
         stage[uuid] = task
         keep_latest(stage, _TASKS_KEPT)
+
+
+def transition_of(event: Event) -> Transition | None:
+    """What an event stands for, as far as it shows. Any other transition is kept in a note."""
+    name, exception = event["event"], (event.get("labels") or {}).get("exception")
+    if name == "usage":
+        kind, _, rest = event.get("event_id", "").partition(" ")
+        return (event["time"], rest.partition(" ")[0]) if kind == NOTE else None
+    has_died = exception == "WorkerLostError" or event.get("reason") == "signal"
+    if name in ("failed", "requeued") and has_died:
+        name = "died"
+    elif name == "requeued":
+        reasons = {None: "resent", "rejected": "returned", "cancelled": "returned"}
+        name = reasons.get(event.get("reason"), "retried")
+    elif name == "submitted":
+        name = "sent" if event.get("queue") else "received"
+    return event["time"], "started" if name == "running" else name
+
+
+def _is_plain(transitions: list[Transition]) -> bool:
+    """Whether it was sent and received, and then ran at most once. The receipt needs no note."""
+    names = [name for _, name in transitions if name not in ENDINGS]
+    is_in_turn = [name for _, name in transitions[:2]] == ["sent", "received"]
+    return is_in_turn and names[2:] in ([], ["started"])
+
+
+def _note(transition: Transition, fields: Event) -> Event:
+    """It has no field that its job would keep, so it changes nothing by itself."""
+    words = NOTE, transition[1], fields.get("labels", {}).get("exception")
+    note = {"time": transition[0], "event": "usage", "event_id": " ".join(filter(None, words))}
+    return note | {name: fields[name] for name in _OF_A_NOTE if name in fields}
 
 
 def _is_title(record: bytes) -> bool:
@@ -255,7 +301,7 @@ def _text(body: dict[str, Any], key: str) -> str | None:
     return text.encode(errors="replace").decode()
 
 
-def _build_events(transitions: list[Transition]) -> Iterator[_TaskEvent]:
+def build_events(transitions: list[Transition]) -> Iterator[TaskEvent]:
     """The events of one uuid's transitions, which are sorted by times from several clocks."""
     instance: list[Transition] = []
     seen: set[str] = set()
@@ -272,12 +318,12 @@ def _build_events(transitions: list[Transition]) -> Iterator[_TaskEvent]:
     yield from _of_one_instance(instance)
 
 
-def _of_one_instance(transitions: list[Transition]) -> Iterator[_TaskEvent]:
+def _of_one_instance(transitions: list[Transition]) -> Iterator[TaskEvent]:
     submissions = (one for name in _SUBMISSIONS for one in transitions if one[1] == name)
     if submission := next(submissions, None):
         # A client stamps task-sent once the task is on its way, so a worker can be ahead of it.
         time = submission[0] if submission == transitions[0] else transitions[0][0] - 1
-        yield _TaskEvent(submission, time, "submitted")
+        yield TaskEvent(submission, time, "submitted")
 
     last_event = None
     resent_at: int | None = None
@@ -291,27 +337,27 @@ def _of_one_instance(transitions: list[Transition]) -> Iterator[_TaskEvent]:
             resent_at = resent_at or time
         elif name == "received" and last_event == "running":
             is_delivered_again = True
-        elif name == "died" and given_back_at and time - given_back_at <= ANNOUNCED_WITHIN:
+        elif name == "died" and given_back_at and time - given_back_at <= _ANNOUNCED_WITHIN:
             given_back_at = None  # it is of the run before
         elif name == "died" and following.get(transition) == "succeeded":
             continue
         elif name == "died" and (is_delivered_again or following.get(transition) == "started"):
             last_event, is_delivered_again = "requeued", False
-            yield _TaskEvent(transition, time, "requeued")
+            yield TaskEvent(transition, time, "requeued")
         elif name == "started":
             given_back_at = time if is_delivered_again else given_back_at
             is_delivered_again = False
             if resent_at:  # another worker began the retry before the first one announced it
-                yield _TaskEvent(transition, resent_at, "requeued")
+                yield TaskEvent(transition, resent_at, "requeued")
                 retries_overtaken += 1
             last_event, resent_at = "running", None
-            yield _TaskEvent(transition, time, "running")
+            yield TaskEvent(transition, time, "running")
         elif name == "retried" and retries_overtaken:
             retries_overtaken -= 1
         elif name in ("retried", "returned") and last_event != "requeued":  # both may come
             last_event, resent_at, is_delivered_again = "requeued", None, False
             given_back_at = time if name == "returned" else None
-            yield _TaskEvent(transition, time, "requeued")
+            yield TaskEvent(transition, time, "requeued")
         elif name in _LAST:
-            yield _TaskEvent(transition, time, "failed" if name == "died" else name)
+            yield TaskEvent(transition, time, "failed" if name == "died" else name)
             return  # a hard time limit is announced twice

@@ -187,12 +187,11 @@ def _build_events(
     They lack `cluster` and `job_id`. This also sets `this.ended_the_job`.
     """
     has_run = bool(record.started and record.ended) and record.failed not in NEVER_STARTED
-    began = record.started if has_run else this.at
     follows = before is not None and this.is_of_the_job_of(before)
     # A later job of the same id must sort after the ending before it.
     floor = 0 if before is None else before.at + (before.ended_the_job or not follows)
     floor = floor if floor <= this.at else 0
-    began = max(began, floor)
+    began = max(this.began, floor)
     queued_at = max(min(record.submitted or began, began), floor)
 
     if before and not follows and not before.ended_the_job:
@@ -210,9 +209,7 @@ def _build_events(
         hosts = hosts_of(record.host, tasks)
         count = len(hosts) if tasks or not record.granted_pe or record.slots == 1 else None
         where = {"node": record.host, "hosts": hosts, "num_nodes": count or None}
-        # Two runs of one job can start within a second.
-        again = {"event_id": f"after-{before.at}"} if before and before.started == began else {}
-        yield carried | where | again | {"time": began, "event": "running"}
+        yield carried | where | {"time": began, "event": "running", "event_id": this.event_id}
         usage = usage_of([master := _as_task(record), *tasks]) | {"node": record.host}
         if tasks:
             yield task_event(master) | {"time": began}
@@ -224,6 +221,4 @@ def _build_events(
         event = "requeued"
     if this.ended_the_job or has_run or not undated:
         ending: Event = {"time": this.at, "event": event, "reason": reason, "exit_code": exit_code}
-        if before and before.at == this.at and event == "requeued":
-            ending["event_id"] = f"after-{before.failed}"
-        yield carried | usage | ending
+        yield carried | usage | ending | {"event_id": this.event_id}

@@ -9,7 +9,7 @@ from stream_svc.adapters.kit.base import Adapter, Item, Options, Piece, Remarks
 from stream_svc.adapters.kit.records import skip_title
 from stream_svc.adapters.kit.runs import Told, as_one_job
 from stream_svc.adapters.kit.text import first_lines, numbered_texts
-from stream_svc.adapters.lsf.builder import events_of
+from stream_svc.adapters.lsf.builder import events_of, in_turn
 from stream_svc.adapters.lsf.records import START, TYPES, parse
 from stream_svc.errors import BadRecordError
 from stream_svc.model.event import MAX_RECORD_BYTES, Reject
@@ -57,7 +57,9 @@ class Lsf(Adapter):
     def flush(self) -> Iterator[Item]:
         for job_id in list(self._records):
             records = sorted(self._records.pop(job_id), key=lambda told: told[-1].event["time"])
-            yield from as_one_job(self.cluster, job_id, chain.from_iterable(records))
+            told = list(chain.from_iterable(records))
+            places = in_turn([one.event for one in told])
+            yield from as_one_job(self.cluster, job_id, (told[place] for place in places))
 
 
 def _is_title(text: str) -> bool:

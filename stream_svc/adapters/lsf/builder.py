@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from zlib import crc32
 
-from stream_svc.adapters.kit.base import Remarks
+from stream_svc.adapters.kit.base import ENDINGS, Remarks
 from stream_svc.adapters.kit.runs import billed_span, pause
 from stream_svc.adapters.kit.units import KIB, MIB, powers
 from stream_svc.adapters.kit.values import MOST_UNITS, amount, instant, labels, whole, word
@@ -16,6 +17,9 @@ MOST_ELEMENTS = 100_000
 """In the index ranges of one record."""
 EXITED = "lsf exit"
 """The `event_id` by which `repair` finds a live feed's jobs that LSF may have run again."""
+AT_ONCE = "at once"
+"""The `event_id` of a start whose record ends in the same second, and has not succeeded."""
+_TURN = " #"
 _DONE = 64
 _TERMINATIONS = """
     UNKNOWN PREEMPT WINDOW LOAD OTHER RUNLIMIT DEADLINE PROCESSLIMIT FORCE_OWNER FORCE_ADMIN
@@ -61,6 +65,37 @@ def events_of(kind: str, record: Record, remarks: Remarks) -> Iterator[tuple[str
             yield str(number), events
 
 
+def turn_of(event: Event) -> str:
+    """Of a run that took no time, its place among those of that second. Else empty."""
+    return str((event.get("event_id") or "").partition(_TURN)[2])
+
+
+def in_turn(events: list[Event]) -> list[int]:
+    """The places of a job's events, ordered by what they say, and not by how they were read.
+
+    A submission is left out if a run that had waited was requeued at once in that second.
+    """
+    requeues = {event["time"] for event in events if turn_of(event).startswith("0")}
+    kept = (
+        place
+        for place, event in enumerate(events)
+        if event["event"] != "submitted" or event["time"] not in requeues
+    )
+    return sorted(kept, key=lambda place: _order(events[place]))
+
+
+def _order(event: Event) -> tuple[int, int, str, bool]:
+    name, turn = event["event"], turn_of(event)
+    if turn or name == "submitted":
+        place = 2 if turn else 0
+    elif name == "succeeded" or (name in ENDINGS and "node" not in event):
+        place = 4
+    else:
+        is_pause_of_the_next = name == "suspended" and event.get("reason") == "inferred"
+        place = 3 if name == "running" or is_pause_of_the_next else 1
+    return event["time"], place, turn, name != "running"
+
+
 def _indices(record: Record) -> list[int]:
     """Elements that were killed together while they waited may share a record."""
     bounds = [whole(text, 2**31) or 0 for text in record.lists.get("indexRanges", ())]
@@ -90,9 +125,15 @@ def _finish(record: Record, end: int, remarks: Remarks) -> Iterator[Event]:
     ending = _outcome(values, has_run=bool(start))
     if start:
         # If it was requeued at once, the next run may start in the same second.
-        event_id = "at once" if start == end and ending["event"] != "succeeded" else None
-        yield carried | place | {"time": start, "event": "running", "event_id": event_id}
+        event_id = AT_ONCE if start == end and ending["event"] != "succeeded" else None
         stop, end = billed_span(start, end, seconds, remarks)
+        if event_id and start == end:
+            rank = ("requeued", "failed", "cancelled").index(ending["event"])
+            rest = [values.get(name) for name in ("exitInfo", "exitStatus", "utime")]
+            digest = crc32(ascii([*rest, *record.lists["execHosts"]]).encode())
+            turn = f"{_TURN}{submitted == start:d}{rank}-{digest:08x}"
+            event_id, ending["event_id"] = AT_ONCE + turn, EXITED + turn
+        yield carried | place | {"time": start, "event": "running", "event_id": event_id}
         if start < (resized := instant(values.get("lastResizeTime")) or 0) < end:
             yield {"time": resized, "event": "requeued", "reason": "resized"}
             yield carried | place | {"time": resized, "event": "running"}

@@ -45,7 +45,7 @@ RULES: dict[str, Rule] = {
     "armada": rule_of(armada.retell, "armada"),
     "celery": rule_of(celery.retell, "celery"),
     "gridengine": rule_of(gridengine.retell, "gridengine"),
-    "lsf": rule_of(accounting.with_retries, "lsf"),
+    "lsf": rule_of(accounting.retell_lsf, "lsf"),
     "pbs": rule_of(accounting.retell_pbs, "pbs"),
     "tacc-stats": rule_of(tacc_stats.retell, also=are_strays),
     **dict.fromkeys(_OF_HTCONDOR, rule_of(htcondor.retell, *_OF_HTCONDOR, feeds=False)),

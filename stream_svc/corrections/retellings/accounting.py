@@ -1,6 +1,7 @@
 """PBS and LSF: what a record means, given the records of its job that other imports have read."""
 
 from stream_svc.adapters.kit.runs import resubmissions, retyped_as_retried
+from stream_svc.adapters.lsf.builder import AT_ONCE, in_turn, turn_of
 from stream_svc.adapters.pbs.builder import settled
 from stream_svc.codecs.lenient import Event
 
@@ -17,6 +18,13 @@ def retell_pbs(events: list[Event]) -> list[Event]:
             changes.pop(place, None)
     kept = ((event, changes.get(place, {})) for place, event in enumerate(events))
     return with_retries([event | change for event, change in kept if change is not None])
+
+
+def retell_lsf(events: list[Event]) -> list[Event]:
+    # An earlier release gave a run of no length no turn, and it may have been read again.
+    unturned = {event["time"] for event in events if event.get("event_id") == AT_ONCE}
+    events = [event for event in events if not (turn_of(event) and event["time"] in unturned)]
+    return with_retries(events if unturned else [events[place] for place in in_turn(events)])
 
 
 def with_retries(events: list[Event]) -> list[Event]:

@@ -1,10 +1,17 @@
 """Grid Engine: joins the lines of one job that different imports have read."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stream_svc.adapters.gridengine import parts
-from stream_svc.adapters.gridengine.state import CLOCKS_DIFFER_BY, SENT_BACK_WITHIN, ParallelTask
+from stream_svc.adapters.gridengine.state import (
+    AT_ONCE,
+    CLOCKS_DIFFER_BY,
+    SENT_BACK_WITHIN,
+    ParallelTask,
+    submitted_by,
+)
 from stream_svc.adapters.kit.base import ENDINGS
 from stream_svc.codecs.lenient import Event
 
@@ -47,37 +54,56 @@ def _is(event: Event, kind: str) -> bool:
 def _lines(events: list[Event]) -> list[_Line]:
     """An import that saw a later line has `requeued` where one that did not has an ending."""
     dated = [event for event in events if not _is(event, "undated-")]
-    ends: dict[tuple[int, str | None], Event] = {}
+    ends: dict[int, dict[str | None, Event]] = defaultdict(dict)
     for event in dated:
         if event["event"] in _ENDS and event.get("reason") != "inferred":
-            ends.setdefault((event["time"], event.get("labels", {}).get("failed")), event)
-    starts = [event for event in dated if event["event"] == "running"]
+            name = event["event_id"] if _is(event, AT_ONCE) else _failed(event)
+            ends[event["time"]].setdefault(name, event)
+    starts = [e for e in dated if e["event"] == "running" and not _is(e, AT_ONCE)]
+    named = {(e["time"], e.get("event_id")): e for e in dated if e["event"] == "running"}
     lines, floor = list[_Line](), 0
-    for end in sorted(ends.values(), key=_turn):
-        lines.append(line := _Line(end))
-        if "node" in end or "cpu_seconds_used" in end:
-            # Hosts' clocks differ, and two starts in one second were stored as one.
-            near = [e for e in starts if floor - CLOCKS_DIFFER_BY <= e["time"] <= end["time"]]
-            same_host = [e for e in near if e.get("node") == end.get("node", e.get("node"))]
-            if start := next(iter(same_host or near), None):
-                starts.remove(start)
-                moved = {"time": floor, "event_id": f"again-{len(lines)}"}
-                line.start = start | moved if start["time"] < floor else start
-            elif floor:
-                line.start = {"time": floor, "event": "running", "event_id": f"again-{len(lines)}"}
-                line.start |= {
-                    "node": end.get("node"),
-                    "hosts": parts.hosts_of(end.get("node"), []),
-                }
-            starts = [e for e in starts if e["time"] != floor or e["time"] == end["time"]]
-        floor = end["time"]
+    for time, together in ends.items():
+        at_once = [
+            _Line(end, named.get((time, end["event_id"])))
+            for end in sorted(together.values(), key=lambda end: end.get("event_id", ""))
+            if _is(end, AT_ONCE)
+        ]
+        last = []
+        for end in sorted((e for e in together.values() if not _is(e, AT_ONCE)), key=_turn):
+            line, floor = _Line(end, _take_start(end, starts, floor)), time
+            if line.start and line.start["time"] < time:
+                lines.append(line)
+            elif end["event"] == "succeeded":
+                last.append(line)
+            else:  # an earlier release gave such a line no id, and it may have been read again
+                lines.append(line)
+                at_once = [one for one in at_once if _failed(one.end) != _failed(end)]
+        lines, floor = [*lines, *at_once, *last], time
     return lines
 
 
-def _turn(end: Event) -> tuple[int, bool, bool, str]:
-    """Within a second, as the adapter orders them."""
-    failed = end.get("labels", {}).get("failed", "")
-    return end["time"], end["event"] == "succeeded", "node" in end, failed.zfill(3)
+def _failed(end: Event) -> str:
+    return str(end.get("labels", {}).get("failed", ""))
+
+
+def _turn(end: Event) -> tuple[bool, bool, str]:
+    return end["event"] == "succeeded", "node" in end, _failed(end).zfill(3)
+
+
+def _take_start(end: Event, starts: list[Event], floor: int) -> Event | None:
+    """Hosts' clocks differ, and an earlier release stored two starts in one second as one."""
+    if "node" not in end and "cpu_seconds_used" not in end:
+        return None
+    near = [e for e in starts if floor - CLOCKS_DIFFER_BY <= e["time"] <= end["time"]]
+    same_host = [e for e in near if e.get("node") == end.get("node", e.get("node"))]
+    moved: Event = {"time": floor, "event": "running", "event_id": f"again-{end['time']}"}
+    if start := next(iter(same_host or near), None):
+        starts.remove(start)
+        start = start | moved if start["time"] < floor else start
+    elif floor:
+        start = moved | {"node": end.get("node"), "hosts": parts.hosts_of(end.get("node"), [])}
+    starts[:] = [e for e in starts if e["time"] != floor or e["time"] == end["time"]]
+    return start
 
 
 def _add_tasks(line: _Line, events: list[Event]) -> None:
@@ -101,7 +127,10 @@ def _add_submissions(lines: list[_Line], submissions: list[Event]) -> None:
     """A rerun's line repeats the submit time, or has that at which the job was sent back."""
     before: _Line | None = None
     for line in lines:
-        own = [event for event in submissions if event["time"] <= (line.start or line.end)["time"]]
+        latest = (line.start or line.end)["time"]
+        if said := submitted_by(line.end.get("event_id", "")):  # a later one is of the next line
+            latest = min(latest, max(said, before.end["time"] + 1 if before else 0))
+        own = [event for event in submissions if event["time"] <= latest]
         submissions = submissions[len(own) :]
         if before and _goes_on(before.end, line.end, own):
             before.end = before.end | {"event": "requeued"}

@@ -23,8 +23,13 @@ def line(at, kind, **fields):
     return json.dumps(body | fields).encode() + b"\n"
 
 
+def without_notes(events):
+    return [event for event in events if event["event"] != "usage"]
+
+
 def lifecycle(feed):
-    return [(row["event"], round(row["time"] / SECOND - T, 3)) for row in feed.table("events")]
+    rows = without_notes(feed.table("events"))
+    return [(row["event"], round(row["time"] / SECOND - T, 3)) for row in rows]
 
 
 @pytest.mark.parametrize("path", [WIRE, RECEIVED])
@@ -67,14 +72,16 @@ def test_a_growing_file_gives_the_same_jobs():
     assert_any_cut_gives_the_same("celery", WIRE.read_bytes(), step=97)
 
 
-async def test_importing_again_in_parts_or_in_the_other_form_adds_nothing(lake, tmp_path):
+async def test_importing_again_in_parts_or_in_the_other_form_changes_no_job(lake, tmp_path):
     lines, part = WIRE.read_bytes().splitlines(keepends=True), tmp_path / "part"
     for some in (lines[:40], lines[40:]):
         part.write_bytes(b"".join(some))
         await import_files(lake, part)
     assert {j["job_id"]: j for j in lake_jobs(lake)} == Feed().call(WIRE.read_bytes()).jobs
     for path in (part, WIRE, RECEIVED):
-        assert not (await import_files(lake, path))[1]
+        assert (await import_files(lake, path))[1].keys() <= {"events"}
+    assert {j["job_id"]: j for j in lake_jobs(lake)} == Feed().call(WIRE.read_bytes()).jobs
+    assert not (await import_files(lake, WIRE))[1]
 
 
 def test_without_task_sent_the_receipt_is_the_submission():
@@ -130,7 +137,7 @@ def test_a_redelivery_loses_the_run_and_a_reused_uuid_is_a_new_job():
     ],
 )
 def test_how_a_run_ends(ending, outcome):
-    _, ended = Feed().call(line(1, "started") + ending).events
+    _, ended = without_notes(Feed().call(line(1, "started") + ending).events)
     assert (
         " ".join(str(ended[k]) for k in ("event", "reason", "exit_code") if k in ended) == outcome
     )
@@ -188,7 +195,7 @@ def test_state_and_remarks_stay_bounded_and_a_backlog_spares_running_tasks():
     backlog = (line(1, "sent", uuid=f"t{n}") + line(1, f"x{n}") for n in range(4000))
     feed = Feed().call(line(0, "received") + line(1, "started") + b"".join(backlog))
     assert len(feed.saved["adapter/celery/"]) < 100_000 and len(feed.remarks.passed_over) == 21
-    assert len(feed.call(line(9, "received")).events) == 4002
+    assert len(without_notes(feed.call(line(9, "received")).events)) == 4002
 
 
 def test_the_services_own_events_are_not_taken():
@@ -204,5 +211,5 @@ def test_fuzzing():
 def test_arguments_named_like_an_event_s_fields_do_not_hide_the_format():
     sent = {"type": "task-sent", "uuid": "a", "timestamp": 1.8e9, "utcoffset": 0}
     feed = Feed().call(json.dumps(sent | {"kwargs": {"job_id": 1, "event": "secret"}}).encode())
-    assert [event["event"] for event in feed.events] == ["submitted"]
+    assert [event["event"] for event in without_notes(feed.events)] == ["submitted"]
     assert not feed.rejects
