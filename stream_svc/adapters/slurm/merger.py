@@ -202,6 +202,12 @@ def _events(records: pa.RecordBatch, planned: PlannedEvents, is_live: bool) -> p
     endings = only(is_ending & ~planned.is_inferred)
     columns |= {name: take(records[name], endings) for name in OF_THE_ENDING}
 
+    if not is_live:  # another export may have another start, and this says which was the true one
+        start = as_ints(records["start"])[planned.row]
+        seconds = planned.time / MICROS_PER_SECOND - start
+        is_unknown = (endings == UNKNOWN) | (start == UNKNOWN) | (seconds < 0)
+        columns["interval_seconds"] = pa.array(seconds, mask=is_unknown)
+
     is_start = are("running")
     lists = take(records["nodes"], only(is_start)).dictionary_encode()
     hosts = expand_column(lists.dictionary)

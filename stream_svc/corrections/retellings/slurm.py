@@ -103,9 +103,15 @@ def _start(record: Record) -> Told | None:
     """Slurm corrects a start when the nodes have booted, so believe a record that has ended."""
     if not record.starts:
         return None
-    best = max(record.starts, key=lambda told: (not told.is_last, told.time))
+    # That record's own start is not stored if an export of the running job had the same.
+    began = {e.time - e.interval_seconds for e in record.ends if e.interval_seconds is not None}
+
+    def belief(told: Told) -> tuple[bool, int]:
+        return not told.is_last or told.time in began, told.time
+
+    best = max(record.starts, key=belief)
     alike = (told for told in record.starts if abs(told.time - best.time) <= SAME_MOMENT)
-    return max(alike, key=lambda told: (told.is_saccts, not told.is_last, told.time))
+    return max(alike, key=lambda told: (told.is_saccts, *belief(told)))
 
 
 def _pauses(record: Record, start: Told | None, end: Told | None) -> list[Told]:

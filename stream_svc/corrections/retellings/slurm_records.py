@@ -28,6 +28,8 @@ class Told(NamedTuple):
     event_id: str | None
     owner: str | None
     time_limit_seconds: float | None
+    interval_seconds: float | None
+    """Of an end, the time since its record's start."""
     source_format: str | None
     is_last: bool
     """Whether its record had nothing later to tell. Only such an event has labels."""

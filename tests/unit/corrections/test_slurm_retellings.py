@@ -138,10 +138,25 @@ def runs_of(oracle):
     return [(row["outcome"], row["run_seconds"]) for row in oracle.tables["runs"]]
 
 
-def test_a_start_that_is_corrected_to_an_earlier_one():
-    files = sacct(run(start=40, end=None, State="RUNNING")), sacct(run(start=10))
+@pytest.mark.parametrize(
+    ("running", "ended", "start"),
+    [
+        ([40], [10], 10),
+        ([40], [0], 0),
+        ([12], [10], 10),
+        ([40, 10], [10], 10),
+        ([10, 40], [40], 40),
+        ([40, 10, 25], [25], 25),
+        ([], [40, 10], 40),
+        ([], [12, 10], 12),
+    ],
+)
+def test_a_start_that_is_corrected(running, ended, start):
+    files = [sacct(run(start=at, end=None, State="RUNNING")) for at in running]
+    files += [sacct(run(start=at)) for at in ended]
     for order in permutations(files):
-        assert runs_of(replayed([data] for data in order)) == [("succeeded", 60)]
+        for calls in ([order], [[data] for data in order]):
+            assert runs_of(replayed(calls)) == [("succeeded", 70 - start)]
 
 
 def test_a_requeue_in_an_hour_that_occurs_twice():
