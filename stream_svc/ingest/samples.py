@@ -27,6 +27,7 @@ from stream_svc.corrections.cut import Cut, batches_of, rows_where
 from stream_svc.corrections.job_index import JobIndex, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.sent import as_sent
+from stream_svc.ingest.sample_gaps import GAP, count_gaps
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.model.tables import EVENTS, JOBS
@@ -51,8 +52,9 @@ async def matched(spool: Spool, cut: Cut, replaced: int | None, remarks: Remarks
         strays = as_sent(stored).select(events.schema.names).cast(events.schema)
         strays, _, is_renamed = with_their_jobs_ids(strays, rows_of_jobs(others, strays))
         parts.append(strays.filter(is_renamed))
+    own.warnings[GAP] = await count_gaps(events := concat(parts), cut, replaced)
     remarks.warnings += own.warnings
-    return Spool([read._replace(events=concat(parts))])
+    return Spool([read._replace(events=events)])
 
 
 async def _stored_jobs(cut: Cut, samples: pa.RecordBatch) -> list[Event]:

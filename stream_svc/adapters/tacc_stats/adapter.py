@@ -14,7 +14,7 @@ import pyarrow as pa
 from stream_svc.adapters.kit.base import Adapter, Columns, Item, Options, Piece, Remarks, Translated
 from stream_svc.adapters.kit.state import SavedState, keep_latest
 from stream_svc.adapters.kit.text import BOM, numbered_lines
-from stream_svc.adapters.tacc_stats.job_matching import SAMPLE_ID
+from stream_svc.adapters.tacc_stats.job_matching import ALONE, SAMPLE_ID
 from stream_svc.adapters.tacc_stats.samples import Header, Sample, SampleReader, Schema, schema_of
 from stream_svc.codecs.lenient import Event
 from stream_svc.model.event import MAX_MAP_ENTRIES, MICROS_PER_SECOND, Reject
@@ -96,10 +96,13 @@ class TaccStats(Adapter):
             if saved := latest.pop(host, None):
                 lasts.append(_Boundary(saved.time, msgspec.msgpack.encode(saved)))
             lasts.sort()
-            for first in self._firsts.pop(host):
+            firsts = self._firsts.pop(host)
+            earliest = None if saved else min(first.time for first in firsts)
+            for first in firsts:
                 earlier = bisect_left(lasts, first.time, key=lambda boundary: boundary.time)
                 before = lasts[earlier - 1].sample if earlier else None
-                events = self._events(before, first.sample, set())
+                is_alone = first.time == earliest
+                events = self._events(before, first.sample, set(), is_alone=is_alone)
                 yield from _in_batches(first.source, ((first.line, event) for event in events))
             latest[host] = lasts[-1].sample
             keep_latest(latest, _HOSTS_KEPT)
@@ -131,12 +134,16 @@ class TaccStats(Adapter):
         for sample in samples:
             self._lasts[sample.host].append(_Boundary(sample.time, msgspec.msgpack.encode(sample)))
 
-    def _events(self, before: Sample | None, sample: Sample, counted: set[str]) -> Iterator[Event]:
+    def _events(
+        self, before: Sample | None, sample: Sample, counted: set[str], *, is_alone: bool = False
+    ) -> Iterator[Event]:
         """`counted` has the jobs that were given every counter, and so need no more zeros."""
         used = None
         for job in sample.jobs:
             # A mark can share its second with a periodic sample.
             mark = "-begin" * (job in sample.begins) + "-end" * (job in sample.ends)
+            # So that it is no duplicate of the same sample with its counters, in another import.
+            mark += ALONE * (is_alone and job not in sample.begins)
             event = {
                 "time": sample.time,
                 "cluster": self.cluster,

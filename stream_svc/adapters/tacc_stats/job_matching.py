@@ -21,6 +21,8 @@ from stream_svc.model.event import MAX_HOSTS, MAX_TIME_MICROS, MICROS_PER_SECOND
 
 SAMPLE_ID = "tacc-stats"
 """How a sample's `event_id` starts. It is also its cluster, if the user gave none."""
+ALONE = "-alone"
+"""How it ends if its job was already running, and the host's previous sample was not read."""
 UNMATCHED = (
     "TACC Stats samples name a job that has not ended in this call or in the lake; they are "
     "stored, and count once its accounting is imported"
