@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from stream_svc.columnar.arrays import Keys, Mask, as_ints, concat
 from stream_svc.columnar.segments import among
 from stream_svc.corrections import comparing
+from stream_svc.corrections.anonymity import named_again
 from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.bundles import OF_A_JOB, Bundle, Gathering, NewEvents
 from stream_svc.corrections.changes import Changes
@@ -50,6 +51,8 @@ class Recomputed:
     """They have events behind the horizon."""
     closed: int = 0
     """Jobs and tasks that a stream had open, although they have ended or are gone."""
+    named_again: int = 0
+    """They were anonymised, and a new event names their owner."""
     before: Counter[str] = field(default_factory=Counter)
     after: Counter[str] = field(default_factory=Counter)
     """Like `before`, the changed jobs' ended jobs and tasks, and the hours of their runs."""
@@ -106,7 +109,9 @@ class Recomputation:
         replay = Replay(concat([as_sent(log).cast(EVENTS.schema), bundle.new]), self.thresholds)
         replay.lose(to_lose(replay.state, bundle, held, cut))
         right = {table.name: replay.rows(table) for table in OF_A_JOB}
-        self._count_new(right[EVENTS.name].filter(replay.kept >= len(log)), len(bundle.new))
+        is_new = replay.kept >= len(log)
+        self._count_new(right[EVENTS.name].filter(is_new), len(bundle.new))
+        done.named_again += len(named_again(right[EVENTS.name], is_new))
         if self.observe:
             self.observe(replay, bundle, len(log))
         right_state = rows_in(replay.state)

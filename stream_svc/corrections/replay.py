@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, as_ints, concat, take, with_column
+from stream_svc.corrections.anonymity import are_anonymised, sent_with_an_owner
 from stream_svc.corrections.script import script_of
 from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
@@ -67,7 +68,8 @@ class Replay:
             shown_at[others] = len(shown) + np.arange(len(others))
             shown = concat([shown, retold])
         offsets = self._sent["source_offset"].take(self.kept)
-        return with_column(shown.take(shown_at), "source_offset", offsets)
+        events = with_column(shown.take(shown_at), "source_offset", offsets)
+        return sent_with_an_owner(events, are_anonymised(self._sent)[self.kept])
 
     def _as_sent(self, rows: Ints, shown: pa.RecordBatch, shown_at: Ints) -> pa.RecordBatch:
         events = self._sent.take(rows)

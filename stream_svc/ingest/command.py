@@ -1,12 +1,14 @@
 """The `ingest` command: reads files, imports their events into the lake, and reports metrics."""
 
 import math
+from collections import Counter
 from functools import partial
 
 from msgspec.structs import replace
 
 from stream_svc.adapters.translator import ReadReport
 from stream_svc.clock import wall_micros
+from stream_svc.corrections.anonymity import NAMED_AGAIN
 from stream_svc.corrections.attempts import correct
 from stream_svc.corrections.changes import Changes
 from stream_svc.errors import ServiceError, SettingsError
@@ -82,6 +84,7 @@ async def ingest(
         read.remarks.warnings.update(continuations.warnings_for(record, standing))
         if dry_run:
             await importer.rehearse()
+            read.remarks.warnings += _warnings_of(imported)
             return read, imported
         latest = _latest_time(spool) or now
         operators: dict[str, StreamOperator] = {}
@@ -94,12 +97,18 @@ async def ingest(
         counts = {"records": dict(imported.records), "rows": dict(imported.rows)}
         overlaps = tuple(sorted(imported.overlaps - {record.id}))
         await store_import(store, replace(record, is_done=True, overlaps=overlaps, **counts))
-    if size := imported.open_bytes:
-        read.remarks.warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
+    read.remarks.warnings += _warnings_of(imported)
     if settings.metrics_file:
         readings = for_prometheus([operator], recorder, ReadTime(latest, wall_micros()))
         write_exposition(settings.metrics_file, readings, recorder.job_labels.values())
     return read, imported
+
+
+def _warnings_of(imported: Imported) -> Counter[str]:
+    warnings = Counter({NAMED_AGAIN: imported.corrected.named_again})
+    if size := imported.open_bytes:
+        warnings[f"{OUTSIZED} (they take {size // 2**20:,} MiB)"] = 1
+    return warnings
 
 
 async def _with_the_lake_s_ids(

@@ -14,16 +14,21 @@ from stream_svc.adapters.htcondor.schedds import SEVERAL_SCHEDDS, Life, qualifie
 from stream_svc.adapters.kit.base import ENDINGS, Remarks
 from stream_svc.columnar.arrays import Keys, as_ints, with_column
 from stream_svc.columnar.segments import among, distinct
+from stream_svc.corrections.anonymity import are_anonymised
 from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.corrections.job_index import JobIndex, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.ingest.spool import Spool
+from stream_svc.model.event import MICROS_PER_SECOND
 from stream_svc.model.tables import EVENTS
 
 _Id = tuple[str, str]
 _Lives = dict[_Id, dict[str, Life]]
 """By cluster and job id, and then by GlobalJobId."""
-_COLUMNS = ("cluster", "job_id", "time", "event", "labels", "import_id")
+_COLUMNS = ("cluster", "job_id", "time", "event", "labels", "import_id", "owner", "sent_fields")
+_ANONYMISED = "?"
+"""Stands for a GlobalJobId that was erased. Such a job is known by the time of its submission."""
+_STAMPED_WITHIN = 2 * MICROS_PER_SECOND
 _ROWS_AT_ONCE = 20_000
 
 
@@ -48,7 +53,7 @@ async def set_apart(spool: Spool, cut: Cut, replaced: int | None, remarks: Remar
     is_apart = among(apart, union(places.values())).tolist()
     for (cluster, given, job_id, name, life), was_apart in zip(ours, is_apart, strict=True):
         theirs = stored.get((cluster, job_id), {})
-        if name in theirs:
+        if name in theirs or (not was_apart and _is_anonymised(life, theirs)):
             renamed[cluster, given] = job_id
         elif was_apart or any(map(life.collides_with, theirs.values())):
             renamed[cluster, given] = qualified(job_id, life.schedd)
@@ -57,6 +62,11 @@ async def set_apart(spool: Spool, cut: Cut, replaced: int | None, remarks: Remar
     if all(given == job_id for (_, given), job_id in renamed.items()):
         return spool
     return Spool(_renamed(spool, renamed))
+
+
+def _is_anonymised(life: Life, stored: dict[str, Life]) -> bool:
+    firsts = (one.first for one in stored.values() if one.schedd == _ANONYMISED)
+    return any(abs(first - life.first) <= _STAMPED_WITHIN for first in firsts)
 
 
 def _batches(spool: Spool) -> Iterator[pa.RecordBatch]:
@@ -69,19 +79,30 @@ def _keys(ids: list[_Id]) -> Keys:
 
 
 def _stored_lives(keys: Keys, replaced: int | None, data: bytes) -> list[pa.Table]:
-    return [
-        _summed_up(
-            rows.filter(among(job_keys(rows), keys) & (as_ints(rows["import_id"]) != replaced))
+    found = []
+    for batch in batches_of(data, EVENTS, _COLUMNS):
+        rows = batch.filter(
+            among(job_keys(batch), keys) & (as_ints(batch["import_id"]) != replaced)
         )
-        for rows in batches_of(data, EVENTS, _COLUMNS)
-    ]
+        erased = rows.filter(are_anonymised(rows))
+        submissions = erased.filter(pc.equal(erased["event"], "submitted"))
+        # One life for each submission, and one that spans them all, with which others collide.
+        each = [f"{_ANONYMISED}#{time}" for time in as_ints(submissions["time"]).tolist()]
+        found += [
+            _summed_up(rows),
+            _summed_up(erased, [_ANONYMISED] * len(erased)),
+            _summed_up(submissions, each),
+        ]
+    return found
 
 
-def _summed_up(events: pa.RecordBatch) -> pa.Table:
+def _summed_up(events: pa.RecordBatch, names: list[str] | None = None) -> pa.Table:
+    """By GlobalJobId, unless each event is given another name."""
+    own = pc.map_lookup(events["labels"], "GlobalJobId", "last")
     columns = {
         "cluster": events["cluster"],
         "job_id": events["job_id"],
-        "name": pc.map_lookup(events["labels"], "GlobalJobId", "last"),
+        "name": own if names is None else pa.array(names, own.type),
         "time": as_ints(events["time"]),
         "ends": pc.is_in(events["event"], pa.array(ENDINGS)),
     }
@@ -96,7 +117,9 @@ def _lives(parts: Iterable[pa.Table]) -> _Lives:
     for row in (row for part in parts for row in part.to_pylist()):
         own, name = lives[row["cluster"], row["job_id"]], row["name"]
         life = own.get(name) or Life(name.partition("#")[0][:256], math.inf, math.inf)
-        last = row["time_max"] if row["ends_any"] else life.last
+        last = (
+            row["time_max"] if row["ends_any"] or name.startswith(f"{_ANONYMISED}#") else life.last
+        )
         own[name] = Life(life.schedd, min(life.first, row["time_min"]), last)
     return lives
 

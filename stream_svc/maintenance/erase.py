@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import Keys, Mask, as_ints, as_mask
+from stream_svc.columnar.arrays import Keys, Mask, as_ints, as_mask, is_set
 from stream_svc.columnar.hashing import digests, text_hashes
 from stream_svc.columnar.segments import among, equal_pairs
+from stream_svc.corrections.anonymity import sent_with_an_owner
 from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.bundles import OF_A_JOB
 from stream_svc.corrections.changes import Changes
@@ -164,7 +165,9 @@ class Erasure:
 
     def _erase(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> pa.RecordBatch:
         """Return what becomes of them."""
-        kept = anonymous(rows, self._owner) if anonymise else rows[:0]
+        kept = self._anonymous(rows) if anonymise else rows[:0]
+        if anonymise and table is EVENTS:  # so that a later import can tell
+            kept = sent_with_an_owner(kept, is_set(rows["owner"]))
         # All of them or none, since their order counts.
         if not anonymise or (digests(kept) != digests(rows)).any():
             self._changes.remove(table, rows)
@@ -174,6 +177,9 @@ class Erasure:
             )
         return kept
 
+    def _anonymous(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return anonymous(rows, self._owner) if len(rows) else rows
+
     async def _amend_state(self, in_state: list[tuple[str, pa.RecordBatch]]) -> None:
         state = JobState(self._cut)
         for stream, candidates in in_state:
@@ -181,8 +187,8 @@ class Erasure:
             if self._owners_jobs:
                 rows = rows.filter(self._owners_jobs.are_theirs(rows, as_ints(rows["last_time"])))
             if self._anonymise:
-                rows = rows.filter(digests(anonymous(rows, self._owner)) != digests(rows))
-                state.replace(held := state.summed_up(stream, rows), anonymous(rows, self._owner))
+                rows = rows.filter(digests(self._anonymous(rows)) != digests(rows))
+                state.replace(held := state.summed_up(stream, rows), self._anonymous(rows))
             else:
                 state.cancel(held := state.summed_up(stream, rows))
             counts = self._erased.anonymised if self._anonymise else self._erased.removed

@@ -1,10 +1,13 @@
 """Expiry and erasure, and what repairs and imports do afterwards."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from stream_svc.corrections.changes import Changes
 from stream_svc.corrections.cut import Cut
 from stream_svc.corrections.recomputing import no_progress
+from stream_svc.errors import FencedError
 from stream_svc.maintenance.erase import Erasure
 from stream_svc.maintenance.idle_streams import amend_idle_streams
 from tests.support import corrections as lake
@@ -132,3 +135,30 @@ async def test_an_erased_cluster_can_be_imported_again(store):
     await lake.assert_store_equals(store, Oracle.of_one_arrival(job("1", 0)))
     await lake.ingest(store, theirs)
     await lake.assert_store_equals(store, Oracle.of_one_arrival(job("1", 0) + theirs))
+
+
+@pytest.mark.parametrize("interruptions", [3, 99])
+@pytest.mark.parametrize("command", ["undo", "erase"])
+async def test_among_other_corrections_it_ends_or_says_why_not(
+    store, monkeypatch, command, interruptions
+):
+    first = await lake.ingest(store, job("1", 0, owner="ann"))
+    await lake.ingest(store, [one for n in range(20) for one in job(f"b{n}", 0, owner=f"u{n}")])
+    others, commit = iter(range(interruptions)), Changes.commit
+
+    async def commit_after_another(changes):
+        if (n := next(others, None)) is not None:
+            await Erasure(
+                other := Changes(await Cut.take(store)), f"u{n}", None, anonymise=False
+            ).plan(no_progress)
+            await commit(other)
+        await commit(changes)
+
+    monkeypatch.setattr(Changes, "commit", commit_after_another)
+    monkeypatch.setattr("stream_svc.backoff.FIRST_PAUSE_SECONDS", 1e-6)
+    removal = lake.undo_import(store, first.id) if command == "undo" else lake.erase(store, "ann")
+    is_starved = interruptions > 12
+    with pytest.raises(FencedError, match="it is not done") if is_starved else nullcontext():
+        await removal
+    assert any(row["job_id"] == "1" for row in store.rows("jobs")) == is_starved
+    assert not await findings(store)
