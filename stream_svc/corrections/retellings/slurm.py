@@ -22,7 +22,18 @@ from stream_svc.model.event import MICROS_PER_SECOND
 
 FORMATS = ("slurm-sacct", "slurm-jobcomp")
 WITH_USAGE = "with usage"
-"""The `event_id` of an ending that was already stored without its CPU time and memory."""
+"""How the `event_id` starts of a run's end that was already stored without some of its DETAILS."""
+DETAILS = (
+    "cpu_seconds_used",
+    "memory_used_bytes",
+    "queue",
+    "account",
+    "priority_class",
+    "gpu",
+    "gpu_type",
+    "billing_units",
+)
+"""What one export of a run may lack and another have, and a bill may depend on."""
 _OF_ONE_RECORD = pa.array(["submitted", "running", "suspended", "succeeded", "failed", "cancelled"])
 _AS_SENT = Told._fields[2:-1]
 
@@ -35,11 +46,12 @@ def retell(events: pa.RecordBatch) -> pa.RecordBatch:
     seconds = as_ints(some["time"]) // MICROS_PER_SECOND
     columns = (some[name].to_pylist() for name in _AS_SENT)
     told = list(map(Told, rows.tolist(), seconds.tolist(), *columns, is_set(some["labels"])))
-    kept = [one for _, own in groupby(told, lambda t: job[t.at]) for one in _retold(Records(own))]
+    stories = [Records(own) for _, own in groupby(told, lambda one: job[one.at])]
+    kept = [one for story in stories for one in _retold(story)]
     if kept == told:
         return events
 
-    retold = events.take([one.at for one in kept])
+    retold = _with_all_details(events, stories).take([one.at for one in kept])
     for name in ("event", "reason"):
         retold = with_column(retold, name, pa.array([getattr(t, name) for t in kept], pa.string()))
     # A later record's submission must not give its size to the run that it ends.
@@ -50,6 +62,23 @@ def retell(events: pa.RecordBatch) -> pa.RecordBatch:
     others = np.delete(np.arange(len(events)), rows)
     order = np.argsort(job[np.append(others, [one.at for one in kept]).astype(int)], kind="stable")
     return pa.concat_batches([events.take(others), retold]).take(order)
+
+
+def _with_all_details(events: pa.RecordBatch, stories: list[Records]) -> pa.RecordBatch:
+    """A record's end takes what it lacks from the best other telling that has it."""
+    tellings = [
+        [end.at for end in sorted(record.ends, key=_most_exact)]
+        for story in stories
+        for record in story.records
+        if len(record.ends) > 1
+    ]
+    for name in DETAILS if tellings else ():
+        has_it, source = is_set(events[name]).tolist(), np.arange(len(events))
+        for ends in tellings:
+            if not has_it[ends[0]]:
+                source[ends[0]] = next((at for at in ends if has_it[at]), ends[0])
+        events = with_column(events, name, events[name].take(source))
+    return events
 
 
 def _of_several_records(events: pa.RecordBatch, job: Ints) -> Ints:
@@ -131,7 +160,8 @@ def _seconds_paused(pauses: list[Told], end: Told) -> int:
 
 
 def _most_exact(end: Told) -> tuple[int, ...]:
-    return not end.is_saccts, end.time, end.event_id != WITH_USAGE, not end.is_requeue
+    is_fuller = (end.event_id or "").startswith(WITH_USAGE)
+    return not end.is_saccts, end.time, not is_fuller, not end.is_requeue
 
 
 def _end(record: Record, following: Record | None) -> Told | None:

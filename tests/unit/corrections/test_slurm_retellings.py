@@ -134,6 +134,23 @@ async def test_sacct_adds_the_usage_that_jobcomp_lacked_once(lake, tmp_path):
     assert (job["run_seconds"], job["cpu_seconds_used"], job["peak_memory_bytes"]) == (60, 90, 2048)
 
 
+@pytest.mark.parametrize("order", list(permutations("abc")))
+@pytest.mark.parametrize("logged_end", [70, 71])
+async def test_what_a_rate_depends_on_is_taken_from_any_export(lake, tmp_path, order, logged_end):
+    (tmp_path / "a").write_bytes(message(end=logged_end, qos="high"))
+    (tmp_path / "b").write_bytes(sacct(run(AllocTRES="cpu=2,gres/gpu=1,gres/gpu:a100=1")))
+    (tmp_path / "c").write_bytes(sacct(run(TotalCPU="01:30", Account="sky")))
+    for name in order:
+        await import_files(lake, tmp_path / name)
+    for table in ("jobs", "runs"):
+        [row] = lake_rows(lake, table)
+        names = ("priority_class", "gpu_type", "account", "run_seconds", "cpu_seconds_used")
+        assert [row.get(name) for name in names] == ["high", "a100", "sky", 60, 90]
+        assert row["gpu_hours"] == pytest.approx(1 / 60)
+    for name in order:
+        assert not (await import_files(lake, tmp_path / name))[1]
+
+
 def runs_of(oracle):
     return [(row["outcome"], row["run_seconds"]) for row in oracle.tables["runs"]]
 
