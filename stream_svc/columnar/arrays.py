@@ -179,8 +179,9 @@ def stable_order(values: NDArray[Any]) -> Ints:
 
 def pick(values: NDArray[Any], rows: NDArray[Any], missing: float = UNKNOWN) -> NDArray[Any]:
     """The values at those rows, and `missing` where a row is UNKNOWN."""
-    # `take` branches on each row's sign, and so is slower where only some are UNKNOWN.
-    picked: NDArray[Any] = np.concatenate((values, np.array([missing], values.dtype)))[rows]
+    # `take` branches on each row's sign, and indexing is slow to widen narrow rows by itself.
+    padded = np.concatenate((values, np.array([missing], values.dtype)))
+    picked: NDArray[Any] = padded[rows.astype(np.intp, copy=False)]
     return picked
 
 

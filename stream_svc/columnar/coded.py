@@ -33,8 +33,8 @@ from stream_svc.columnar.arrays import (
 )
 
 Codes = NDArray[np.signedinteger[Any]]
-_SHORT_BYTES, OFFSET_BYTES = 32, 4
-_FEW_VALUES, _FEW_BYTES = 256, 8192
+_SHORT_BYTES, _LONG_BYTES, OFFSET_BYTES = 32, 256, 4
+_FEW_VALUES, _FEW_BYTES, _FIRST_ROWS = 256, 8192, 4096
 
 
 class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
@@ -110,10 +110,15 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
 
     @property
     def plain_bytes(self) -> int:
-        each = self.row_bytes()
-        return len(self) * OFFSET_BYTES + (
-            each * len(self) if isinstance(each, int) else int(each.sum())
-        )
+        """About what it takes when spelt out. Only long values are added up row by row."""
+        values, count = self.values, len(self)
+        if not len(values) or pa.types.is_primitive(values.type):
+            return count * (OFFSET_BYTES + (len(values) and values.type.byte_width))
+        sizes = value_bytes(values)
+        if sizes.max() > _LONG_BYTES:
+            return count * OFFSET_BYTES + int(pick(sizes.astype(np.int64), self.codes, 0).sum())
+        known = int(np.count_nonzero(self.is_set))
+        return count * OFFSET_BYTES + int(sizes.sum()) * known // len(sizes)
 
     @property
     def _outweighs_rows(self) -> bool:
@@ -135,17 +140,26 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
 
     def trimmed(self) -> "Coded":
         """Without the values that no row has."""
-        if not len(self.values):
-            return self
-        places = self.codes.astype(np.intp)
+        used = self._used()
+        return (
+            self
+            if len(used) == len(self.values)
+            else self._recoded(used, _taken(self.values, used))
+        )
+
+    def _used(self) -> Ints:
         is_used = np.zeros(len(self.values) + 1, np.bool_)
-        is_used[places] = True
-        used = np.flatnonzero(is_used[:-1])
-        if len(used) == len(self.values):
-            return self
-        renumbered = np.empty(len(is_used), code_type(len(used)))
-        renumbered[used], renumbered[UNKNOWN] = np.arange(len(used)), UNKNOWN
-        return Coded(_taken(self.values, used), renumbered.take(places))
+        # The first rows of a long column mostly have all of a few values.
+        for codes in (self.codes[:_FIRST_ROWS], self.codes[_FIRST_ROWS:]):
+            if len(codes) and not is_used[:-1].all():
+                is_used[codes.astype(np.intp)] = True
+        return np.flatnonzero(is_used[:-1])
+
+    def _recoded(self, used: Ints, values: pa.Array, places: Codes | None = None) -> "Coded":
+        """Each of the values in use has that place among the new ones, or else the next."""
+        new = np.full(len(self.values) + 1, UNKNOWN, code_type(len(values)))
+        new[used] = np.arange(len(used)) if places is None else places
+        return Coded(values, new[self.codes.astype(np.intp)])
 
     def lean(self) -> "Coded":
         """Trimmed, unless its values are too few and small for that to pay."""
@@ -155,17 +169,16 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
         return self if is_light else self.trimmed()
 
     def distinct(self) -> "Coded":
-        """Lean, and with each value once."""
-        return self.lean()._without_repeats()
-
-    def _without_repeats(self) -> "Coded":
-        if len(self.values) <= 1:
-            return self
-        is_nested = pa.types.is_nested(self.values.type)
-        values, renumbered = (_hashed_nested if is_nested else _hashed)(self.values)
-        return (
-            self if len(values) == len(self.values) else Coded(values, pick(renumbered, self.codes))
-        )
+        """Trimmed, and with each value once."""
+        used, values = self._used(), self.values
+        if len(used) < len(values):
+            values = _taken(values, used)
+        places = None
+        if len(values) > 1:
+            values, places = (_hashed_nested if pa.types.is_nested(values.type) else _hashed)(
+                values
+            )
+        return self if len(values) == len(self.values) else self._recoded(used, values, places)
 
     def row_bytes(self) -> Ints | int:
         """What each row's value takes when spelt out; if none is long, the most that any does."""
@@ -187,12 +200,12 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
         if not len(self.values):
             return pa.nulls(len(self), type_)
         if pa.types.is_primitive(type_):
-            numbers = np.asarray(self.values).take(self.codes)
+            numbers = np.asarray(self.values)[self.codes.astype(np.intp)]
             return with_validity(type_, numbers, self.is_set)
         if pa.types.is_nested(type_):
             return self._as_nested(dictionary)
         # Parquet stores a whole dictionary, and `erase` looks only where a row has the name.
-        column = self.trimmed()._without_repeats() if dictionary else self
+        column = self.distinct() if dictionary else self
         codes = np.ascontiguousarray(column.codes)
         indices = with_validity(pa.from_numpy_dtype(codes.dtype), codes, column.is_set)
         if dictionary:
@@ -200,11 +213,17 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
         return pc.call_function("array_take", [column.values, indices])
 
     def _as_nested(self, dictionary: bool) -> pa.Array:
-        starts, counts = offsets(self.values), pick(lengths(self.values), self.codes, 0)
+        starts, sizes, codes = (
+            offsets(self.values),
+            lengths(self.values),
+            self.codes.astype(np.intp),
+        )
         bounds = np.zeros(len(self) + 1, np.int32)
-        np.cumsum(counts, out=bounds[1:])
-        rows = np.flatnonzero(counts != 0)
-        entries = ranges(starts.take(self.codes.take(rows)) - starts[0], counts.take(rows))
+        np.cumsum(pick(sizes, codes, 0), out=bounds[1:])
+        codes = codes.take(np.flatnonzero(self.is_set))
+        entries = (starts - starts[0]).take(codes)
+        if len(entries) < bounds[-1]:  # or else each has one, as hosts and labels mostly do
+            entries = ranges(entries, sizes.take(codes))
         members = [
             Coded.of(member).take(entries).as_array(dictionary=True)
             if dictionary and member.type == pa.string()

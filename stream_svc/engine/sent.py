@@ -29,10 +29,11 @@ BIT_OF = {name: 1 << list(FIELDS).index(name) for name in (*CARRIED, *OF_THE_RUN
 
 def sent_columns(events: Frame, rows: Ints, shown_labels: Coded) -> dict[str, Any]:
     """`sent_fields` and `sent_labels` for these of the events."""
-    fields = np.zeros(len(rows), np.int64)
+    bits = np.zeros(len(events), np.min_scalar_type(max(BIT_OF.values())))
     for name, bit in BIT_OF.items():
         if len(events[name].values):
-            fields += events[name].take(rows).is_set * bit
+            bits |= events[name].is_set * bits.dtype.type(bit)
+    fields = as_ints(bits.take(rows))
     own: Coded = events["labels"].take(rows)
     has_more = pick(lengths(shown_labels.values), shown_labels.codes, 0) > pick(
         lengths(own.values), own.codes, 0

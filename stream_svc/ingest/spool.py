@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.chunks import Chunk, joined
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat, is_set, with_column
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat, with_column
 from stream_svc.columnar.segments import among, grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
 from stream_svc.corrections.retellings.slurm import WITH_USAGE
@@ -44,9 +44,9 @@ class Spool:
             self.sources.update(chunk.events["source"].unique().to_pylist())
             self._large_bytes.append(large_bytes(chunk.events))
             time, identity = Timed.of(chunk.events)
-            keys.append((time, has_usage(chunk.events), *identity))
+            keys.append((time, *identity))
         _, self.rejects, self.auxiliary = joined(rest)
-        times, self.has_usage, *identities = map(np.concatenate, zip(*keys, strict=True))
+        times, *identities = map(np.concatenate, zip(*keys, strict=True))
         del keys
         pa.default_memory_pool().release_unused()
         self.histories = Histories(Timed(times, Identity(*identities)))
@@ -118,10 +118,6 @@ class Spool:
                     parts[owner][start] = rows if is_soon else pack(rows)
             if number in parts:
                 yield number, concat([unpack(p) for _, p in sorted(parts.pop(number).items())])
-
-
-def has_usage(events: pa.RecordBatch) -> Mask:
-    return is_set(events["cpu_seconds_used"]) | is_set(events["memory_used_bytes"])
 
 
 def _gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -165,7 +165,7 @@ class Erasure:
 
     def _erase(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> pa.RecordBatch:
         """Return what becomes of them."""
-        kept = self._anonymous(rows) if anonymise else rows[:0]
+        kept = anonymous(rows, self._owner) if anonymise else rows[:0]
         if anonymise and table is EVENTS:  # so that a later import can tell
             kept = sent_with_an_owner(kept, is_set(rows["owner"]))
         # All of them or none, since their order counts.
@@ -177,9 +177,6 @@ class Erasure:
             )
         return kept
 
-    def _anonymous(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        return anonymous(rows, self._owner) if len(rows) else rows
-
     async def _amend_state(self, in_state: list[tuple[str, pa.RecordBatch]]) -> None:
         state = JobState(self._cut)
         for stream, candidates in in_state:
@@ -187,8 +184,8 @@ class Erasure:
             if self._owners_jobs:
                 rows = rows.filter(self._owners_jobs.are_theirs(rows, as_ints(rows["last_time"])))
             if self._anonymise:
-                rows = rows.filter(digests(self._anonymous(rows)) != digests(rows))
-                state.replace(held := state.summed_up(stream, rows), self._anonymous(rows))
+                rows = rows.filter(digests(anonymous(rows, self._owner)) != digests(rows))
+                state.replace(held := state.summed_up(stream, rows), anonymous(rows, self._owner))
             else:
                 state.cancel(held := state.summed_up(stream, rows))
             counts = self._erased.anonymised if self._anonymise else self._erased.removed

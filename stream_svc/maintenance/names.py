@@ -40,6 +40,8 @@ def mentions(rows: pa.RecordBatch, columns: tuple[str, ...], name: str) -> Mask:
 
 def anonymous(rows: pa.RecordBatch, name: str | None) -> pa.RecordBatch:
     """Without owner, name and labels, and without the other texts that have this name in them."""
+    if not len(rows):
+        return rows
     names = rows.schema.names
     for column in filter(names.__contains__, _PERSONAL):
         rows = with_column(rows, column, pa.nulls(len(rows), rows[column].type))

@@ -20,14 +20,13 @@ from stream_svc.columnar.arrays import (
     with_column,
 )
 from stream_svc.columnar.segments import Segments
-from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.event import MICROS_PER_DAY
 from stream_svc.model.tables import EVENT
 
 Retell = Callable[[list[Event]], Iterable[Event]]
 """An event has its fields that are set, its `import_id`, and its place in the batch under `at`.
 One that is returned without `at` is new."""
 
-_DAY = 86_400 * MICROS_PER_SECOND
 _IDS = ("cluster", "job_id")
 
 
@@ -93,11 +92,15 @@ def _as_dicts(events: pa.RecordBatch, is_given: Mask) -> Iterable[Event]:
 
 def _placed(result: list[Event], given: list[Event]) -> Iterable[Event]:
     """A replay finds a job's rows by the dates of its stored events, so no other date may occur."""
-    days = sorted({event["time"] // _DAY for event in given})
+    days = sorted({event["time"] // MICROS_PER_DAY for event in given})
     for event in result:
-        if (day := event["time"] // _DAY) not in days:
+        if (day := event["time"] // MICROS_PER_DAY) not in days:
             before = [one for one in days if one < day]
-            event = event | {"time": (before[-1] + 1) * _DAY - 1 if before else days[0] * _DAY}
+            event = event | {
+                "time": (before[-1] + 1) * MICROS_PER_DAY - 1
+                if before
+                else days[0] * MICROS_PER_DAY
+            }
         yield event | {name: given[0][name] for name in _IDS} | {"like": given[0]["at"]}
 
 

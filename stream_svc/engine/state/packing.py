@@ -1,4 +1,7 @@
-"""Columns in less memory, still open to look-ups by row. Job state is mostly null or repeated."""
+"""Columns in less memory, still open to look-ups by row. Job state is mostly null or repeated.
+
+Coded columns are trimmed, so that a name is stored only where a row has it.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -59,7 +62,7 @@ def packed(columns: Iterable[tuple[str, FrameColumn]]) -> dict[str, Packed]:
         is_small = len(column) < SMALLEST_PACKED
         if isinstance(column, Coded):
             is_as_it_is = is_small or name in _SELDOM_REPEATED
-            result[name] = _narrowed(column if is_as_it_is else column.distinct())
+            result[name] = _narrowed(column.trimmed() if is_as_it_is else column.distinct())
         elif is_small or name in _NEVER_PACKED or column.itemsize < 8:
             result[name] = column
         else:
@@ -94,7 +97,7 @@ def subset(columns: Mapping[str, Packed], rows: Ints) -> dict[str, Packed]:
     result: dict[str, Packed] = {}
     for name, column in columns.items():
         if isinstance(column, Coded):
-            result[name] = _narrowed(column.take(rows))
+            result[name] = _narrowed(column.take(rows).trimmed())
         elif not isinstance(column, Sparse):
             result[name] = column.take(rows)
         elif column.codes is None:
@@ -123,8 +126,6 @@ def packed_bytes(columns: Mapping[str, Packed]) -> int:
 
 
 def _narrowed(column: Coded) -> Coded:
-    """Trimmed, so that no name is stored but in a row that has it."""
-    column = column.trimmed()
     if not len(column.values):
         return Coded.nulls(column.values.type, len(column))
     return Coded(column.values, column.codes.astype(code_type(len(column.values)), copy=False))
