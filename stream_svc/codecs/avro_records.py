@@ -2,16 +2,16 @@
 
 import io
 import secrets
-import struct
 from collections.abc import Iterator
 from typing import Any
 
 import fastavro
 import fastavro.read
+import numpy as np
 import pyarrow as pa
 
 from stream_svc.codecs import avro_columns
-from stream_svc.codecs.collector import Collector, joined
+from stream_svc.codecs.collector import Collector
 from stream_svc.codecs.lenient import Event, LenientDecoder
 from stream_svc.codecs.snapshots import RECORD
 from stream_svc.codecs.times import OUT_OF_RANGE
@@ -23,13 +23,12 @@ from stream_svc.model.tables import conformed
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, type_ in FIELDS.items() if type_ is FieldType.INT]
-# Records are read end to end. A field after each, which none can guess, shows where each ends.
+# Records are read end to end. Each header's schema id is overwritten with a number that none can
+# guess, and is read as the last field of the record before, which shows where that one ends.
 _SENTINEL = secrets.SystemRandom().random()
-_SENTINEL_AVRO = struct.pack("<d", _SENTINEL)
-# Reading a header as fields spares a copy. Its magic is a valid long, and the rest is any bits.
-_HEADER_AS_TYPES = {
-    CONFLUENT_HEADER_BYTES: ("long", "float"),
-    SINGLE_OBJECT_HEADER_BYTES: ("long", "double"),
+_SENTINEL_TYPES = {
+    CONFLUENT_HEADER_BYTES: ("float", "<f4"),
+    SINGLE_OBJECT_HEADER_BYTES: ("double", "<f8"),
 }
 _SMALLEST_BATCH = 16
 _MAX_VALUES = 2_000_000
@@ -57,9 +56,10 @@ class AvroSchema:
         self.names = [field["name"] for field in self._fields]
 
     def column_reader(self, header_bytes: int) -> avro_columns.ColumnReader:
-        types = dict(zip(("magic", "schema"), _HEADER_AS_TYPES[header_bytes], strict=True))
-        types |= {f["name"]: f["type"] for f in _with_plain_numbers(self._fields)["fields"]}
-        return avro_columns.ColumnReader(types | {"sentinel": "double"})
+        types = {f["name"]: f["type"] for f in _with_plain_numbers(self._fields)["fields"]}
+        # A header's magic is a valid long.
+        header = {"magic": "long", "sentinel": _SENTINEL_TYPES[header_bytes][0]}
+        return avro_columns.ColumnReader(types | header)
 
     def stream_of(self, data: bytes) -> io.BytesIO:
         """For `read_next`, once or often. Counting is slow, and needless for little data."""
@@ -123,8 +123,13 @@ class AvroReader:
     def _read_columns(
         self, reader: avro_columns.ColumnReader, records: pa.Array
     ) -> pa.RecordBatch | None:
-        batch = reader.read([joined(records, _SENTINEL_AVRO), _SENTINEL_AVRO], len(records))
-        if batch is None or (batch["sentinel"].to_numpy() != _SENTINEL).any():
+        size, type_ = self._header_bytes, np.dtype(_SENTINEL_TYPES[self._header_bytes][1])
+        bounds = np.frombuffer(records.buffers()[1], np.int64, len(records) + 1, records.offset * 8)
+        data = np.frombuffer(records.buffers()[2], np.uint8)[bounds[0] : bounds[-1]].copy()
+        at_any_byte = np.ndarray(len(data) - size + 1, type_, data, size - type_.itemsize, (1,))
+        at_any_byte[bounds[:-1] - bounds[0]] = sentinel = type_.type(_SENTINEL)
+        batch = reader.read([data[size:], data[:size]], len(records))
+        if batch is None or (batch["sentinel"].to_numpy() != sentinel).any():
             return None
         columns = {name: batch[name] for name in self._schema.names}
         try:

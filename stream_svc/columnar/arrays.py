@@ -165,8 +165,8 @@ def ranges(starts: NDArray[Any], counts: NDArray[Any]) -> Ints:
 
 def stable_order(values: NDArray[Any]) -> Ints:
     """A stable argsort of integers. Sorting each with its row in its low bits is 5 times faster."""
-    if not len(values):
-        return np.empty(0, np.int64)
+    if (values[1:] >= values[:-1]).all():
+        return np.arange(len(values))
     above_least, row_bits = (values - values.min()).astype(np.uint64), len(values).bit_length()
     dropped_bits = max(int(above_least.max()).bit_length() + row_bits - 64, 0)
     joined = above_least >> dropped_bits << row_bits | np.arange(len(values), dtype=np.uint64)

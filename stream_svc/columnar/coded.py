@@ -21,7 +21,6 @@ from stream_svc.columnar.arrays import (
     Floats,
     Ints,
     Mask,
-    as_arrow,
     as_floats,
     is_set,
     lengths,
@@ -58,7 +57,7 @@ class Coded(msgspec.Struct, frozen=True, gc=False):  # a batch makes thousands
             values = _nested(column.type, np.append(bounds.take(rows), bounds[-1]), column.values)
             places: Codes = np.arange(len(rows))
         else:
-            values, places = _hashed(column.take(rows))
+            values, places = _hashed(_taken(column, rows))
         codes = np.full(len(column), UNKNOWN, code_type(len(values)))
         codes[rows] = places
         return cls(values, codes)
@@ -281,7 +280,7 @@ def _hashed_nested(values: pa.Array) -> tuple[pa.Array, Codes]:
     distinct, codes = _hashed(pa.Array.from_buffers(pa.binary(), len(values), buffers))
     example = np.empty(len(distinct), np.int64)
     example[codes] = np.arange(len(codes))
-    return values.take(as_arrow(example, pa.int64())), codes
+    return _taken(values, example), codes
 
 
 def _nested(
