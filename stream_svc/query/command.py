@@ -138,7 +138,9 @@ def report(settings: ReportSettings) -> list[str]:
     def read(database: Database) -> tuple[str, list[str]]:
         if empty := caveats.empty_lake(database):
             raise ServiceError(f"there is nothing to report. {empty}")
-        contents = contents_of(scope_of(database, settings), settings.currency)
+        scope = scope_of(database, settings)
+        database.load_small_files(scope.period.start.date(), scope.period.last_date)
+        contents = contents_of(scope, settings.currency)
         said = [
             f"Wrote {settings.out} for {contents.scope}.",
             *contents.notes,

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
 from typing import Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -30,6 +31,7 @@ TABLE_NAMES = (*TABLES, "open_jobs")
 _ATTEMPTS = 5
 _BYTES_PER_THREAD = 128 * 2**20
 _MOST_CACHED_FOOTERS = 1500  # each takes about 80 KB, which DuckDB's memory limit does not count
+_FEW_FILES, _FILES_AT_ONCE, _SMALL_ROWS, _MOST_LOADED_ROWS = 200, 100, 500, 200_000
 _OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Python exception.*)?$")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
@@ -59,6 +61,7 @@ class Database:
         self._view = "VIEW"
         self._native_files: set[TableFile] = set()
         self._shared = Shared()
+        self._loaded: dict[str, Copied] = {}
         self.is_sealed = False
         self.prepared: dict[str, Any] = {}
         """What each temporary table was made for, so that later queries can use it again."""
@@ -75,7 +78,7 @@ class Database:
         other = copy.copy(self)
         other.snapshot, other.connection = snapshot, self.connection.cursor()
         other._attached, other._view, other._shared = set(), "TEMP VIEW", shared
-        other.prepared = {}
+        other.prepared, other._loaded = {}, {}
         return other
 
     @property
@@ -102,13 +105,16 @@ class Database:
         else:
             self._attach_files(name, TABLES[name], files)
             return
+        self._define(name, sql)
+
+    def _define(self, name: str, sql: str) -> None:
         self.connection.execute(f"CREATE {self._view} {name} AS {sql}")
 
     def select(self, name: str, files: list[TableFile]) -> str:
         """SQL for what these files give a table or an extract."""
         extract, part = extract_named(name), f"part_{len(self._attached)}"
-        self._attach_files(part, TABLES[extract.table], files)
         self._attached.add(part)
+        self._attach_files(part, TABLES[extract.table], files)
         return extract.sql.format(part)
 
     def rows_on(
@@ -120,17 +126,39 @@ class Database:
         part = self.select(table, files)
         return self.rows(f"WITH part AS NOT MATERIALIZED ({part}) {sql}", **values)
 
+    def load_small_files(self, first: date, last: date) -> None:
+        """Before many queries of these dates. Opening a file costs as much as thousands of rows."""
+        for table in ("events", "runs", "jobs"):
+            dates = {d for d in self.snapshot.dates(table) if str(first) <= d <= str(last)}
+            files = [file for file in self.snapshot.files(table) if file.date in dates]
+            rows_on = self.snapshot.rows_by_date(table)
+            rows = sum(rows_on[day] for day in dates)
+            if len(files) > _FEW_FILES and rows < min(_SMALL_ROWS * len(files), _MOST_LOADED_ROWS):
+                self._load(table, files)
+
+    def _load(self, table: str, files: list[TableFile]) -> None:
+        """A few at a time, because DuckDB keeps much of each file until its scan has ended."""
+        name = f"loaded_{table}"
+        self.connection.execute("SET GLOBAL parquet_metadata_cache = false")
+        self.connection.execute(f"CREATE TEMP TABLE {name} AS {self.select(table, [])}")
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            some = files[start : start + _FILES_AT_ONCE]
+            self.connection.execute(f"INSERT INTO {name} {self.select(table, some)}")
+        self._loaded[table] = Copied(f"FROM {name}", frozenset(files))
+
     def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
         """Either way of reading skips the dates that a query excludes."""
-        if not files:
+        if (loaded := self._loaded.get(table.name)) and loaded.files.issubset(files):
+            rest = self.select(table.name, [file for file in files if file not in loaded.files])
+            self._define(name, f"{loaded.sql} UNION ALL {rest}")
+        elif not files:
             self.connection.register(name, dated_schema(table).empty_table())
         elif self._root:
             if len(self._native_files) <= _MOST_CACHED_FOOTERS:
                 self._native_files.update(files)
                 if len(self._native_files) > _MOST_CACHED_FOOTERS:
                     self.connection.execute("SET GLOBAL parquet_metadata_cache = false")
-            scan = native_scan(self.connection, self._root, table, files)
-            self.connection.execute(f"CREATE {self._view} {name} AS {scan}")
+            self._define(name, native_scan(self.connection, self._root, table, files))
         else:
             from stream_svc.query.paced_dataset import arrow_scan
 

@@ -1,6 +1,7 @@
 """The lake as of one commit of each stream, so that no job is both open and ended."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -97,6 +98,13 @@ class Snapshot:
 
     def dates(self, table: str) -> list[str]:
         return sorted({file.date for file in self.files(table)})
+
+    def rows_by_date(self, table: str) -> Counter[str]:
+        """As they were committed, before any correction."""
+        rows: Counter[str] = Counter()
+        for commit in self.commits.values():
+            rows.update(commit.rows.get(table, {}))
+        return rows
 
     def dates_that_may_have(self, job_id: str) -> set[str]:
         """No other date of `jobs` has it as an id or a display id."""

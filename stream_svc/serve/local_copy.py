@@ -106,9 +106,7 @@ def _among(parts: list[Part]) -> str:
 
 def _newest(snapshot: Snapshot, table: str, files: list[TableFile], rows: int) -> list[TableFile]:
     """The last of these files, up to about that many rows."""
-    rows_on: Counter[str] = Counter()
-    for commit in snapshot.commits.values():
-        rows_on.update(commit.rows.get(table, {}))
+    rows_on = snapshot.rows_by_date(table)
     files_on = Counter(file.date for file in snapshot.files(table))
     some, total = [], 0.0
     for file in files[: -_FILES_A_PART - 1 : -1]:

@@ -7,6 +7,7 @@ import pytest
 
 from stream_svc.errors import SettingsError
 from stream_svc.lake.format import kafka_stream
+from stream_svc.query import database
 from tests.query.lakes import GIB, HOSTILE, NOW, at, command, ingest, life
 from tests.support.scheduler_files import PUBLIC, import_files
 from tests.testbed.browser import OVERFLOWING, browser, visit
@@ -252,3 +253,14 @@ def test_with_a_site_file_an_account_gets_its_statement_and_its_budget(lake, rep
         path := report(lake, *flags, "--from", "2026-09", "--to", "2026-09"), "statement"
     )
     assert (row["total"], "<b>closed</b>" in path.read_text()) == ("1.00", True)
+
+
+def test_small_files_that_are_loaded_first_give_the_same_report(story, report, monkeypatch):
+    """The period leaves out the lake's first date, whose files are then read as they are."""
+    flags = ("--from", "2026-10-01", "--to", "2026-10-01", "--now", NOW)
+    plain, loaded, load = report(story, *flags).read_text(), [], database.Database._load
+    monkeypatch.setattr(database, "_FEW_FILES", 0)
+    monkeypatch.setattr(database, "_FILES_AT_ONCE", 1)
+    monkeypatch.setattr(database.Database, "_load", lambda *to: (loaded.append(to[1]), load(*to)))
+    assert report(story, *flags).read_text() == plain
+    assert loaded == ["events", "runs", "jobs"]
