@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -148,14 +147,19 @@ class Found:
     @classmethod
     def joined(cls, parts: Sequence["Found"]) -> "Found":
         """As if all the keys had been asked of one table."""
+        if len(parts) == 1:
+            return parts[0]
         pieces = [piece for part in parts for piece in part.pieces]
         counts = [sum(map(len, part.pieces)) for part in parts]
         row_of_key = concat_shifted([part.row_of_key for part in parts], counts)
         return cls(pieces, row_of_key, {k: v for part in parts for k, v in part.hits.items()})
 
-    @cached_property
+    @property
     def rows(self) -> Frame:
-        return Frame.concat([piece for piece in self.pieces if len(piece)] or self.pieces[:1])
+        """They take the place of the pieces, which are then freed."""
+        if len(self.pieces) > 1:
+            self.pieces[:] = [Frame.concat(list(filter(len, self.pieces)) or self.pieces[:1])]
+        return self.pieces[0]
 
 
 def look_up(blocks: Iterable[Block], sorted_keys: Keys, no_rows: Frame) -> Found:
