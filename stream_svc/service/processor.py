@@ -196,6 +196,9 @@ class PartitionProcessor:
     async def _admit_waiting(self) -> None:
         if not self.fetch_buffer:
             return
+        if self.fetch_buffer.is_full:
+            async with self._pool.encoder.turn:
+                pass  # flushes that wait to be encoded go first, which frees their rows
         records = self.fetch_buffer.peek()
         clock = self.operator.engine.clock
         more_follow = not (self.fetch_buffer.at_end or self._feed.damage)
