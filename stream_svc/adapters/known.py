@@ -1,7 +1,7 @@
 """The adapters, in the order in which they are asked to detect a file's format."""
 
 from stream_svc.adapters.armada.adapter import Armada
-from stream_svc.adapters.celery import Celery
+from stream_svc.adapters.celery.adapter import Celery
 from stream_svc.adapters.events import Events
 from stream_svc.adapters.gridengine.adapter import GridEngine
 from stream_svc.adapters.htcondor.adapter import HTCondor

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stream_svc.adapters.celery import Transition, build_events, transition_of
+from stream_svc.adapters.celery.transitions import Transition, build_events, transition_of
 from stream_svc.codecs.lenient import Event
 
 _OF_THE_JOB = ("name", "queue")
