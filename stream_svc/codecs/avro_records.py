@@ -2,6 +2,7 @@
 
 import io
 import secrets
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,13 +24,14 @@ from stream_svc.model.tables import conformed
 
 _OUR_TYPES = {field["name"]: field["type"] for field in EVENT_SCHEMA["fields"]}
 _INT_FIELDS = [name for name, type_ in FIELDS.items() if type_ is FieldType.INT]
-# Records are read end to end. Each header's schema id is overwritten with a number that none can
-# guess, and is read as the last field of the record before, which shows where that one ends.
+# Records are read end to end. Each header is overwritten with a number that none can guess, and
+# is read as the last fields of the record before, which shows where that one ends.
 _SENTINEL = secrets.SystemRandom().random()
-_SENTINEL_TYPES = {
-    CONFLUENT_HEADER_BYTES: ("float", "<f4"),
-    SINGLE_OBJECT_HEADER_BYTES: ("double", "<f8"),
+_HEADER_AS_FIELDS = {
+    CONFLUENT_HEADER_BYTES: {"sentinel": "float", "rest": "boolean"},
+    SINGLE_OBJECT_HEADER_BYTES: {"sentinel": "double", "rest": "boolean", "more": "boolean"},
 }
+_SENTINEL_FORMATS = {CONFLUENT_HEADER_BYTES: "<fx", SINGLE_OBJECT_HEADER_BYTES: "<dxx"}
 _SMALLEST_BATCH = 16
 _MAX_VALUES = 2_000_000
 _MAX_RECORD_TYPES = 500  # named ones can nest this deep, and fastavro recurses on the C stack
@@ -57,9 +59,7 @@ class AvroSchema:
 
     def column_reader(self, header_bytes: int) -> avro_columns.ColumnReader:
         types = {f["name"]: f["type"] for f in _with_plain_numbers(self._fields)["fields"]}
-        # A header's magic is a valid long.
-        header = {"magic": "long", "sentinel": _SENTINEL_TYPES[header_bytes][0]}
-        return avro_columns.ColumnReader(types | header)
+        return avro_columns.ColumnReader(types | _HEADER_AS_FIELDS[header_bytes])
 
     def stream_of(self, data: bytes) -> io.BytesIO:
         """For `read_next`, once or often. Counting is slow, and needless for little data."""
@@ -123,13 +123,14 @@ class AvroReader:
     def _read_columns(
         self, reader: avro_columns.ColumnReader, records: pa.Array
     ) -> pa.RecordBatch | None:
-        size, type_ = self._header_bytes, np.dtype(_SENTINEL_TYPES[self._header_bytes][1])
+        size, layout = self._header_bytes, _SENTINEL_FORMATS[self._header_bytes]
+        header = struct.pack(layout, _SENTINEL)
         bounds = np.frombuffer(records.buffers()[1], np.int64, len(records) + 1, records.offset * 8)
         data = np.frombuffer(records.buffers()[2], np.uint8)[bounds[0] : bounds[-1]].copy()
-        at_any_byte = np.ndarray(len(data) - size + 1, type_, data, size - type_.itemsize, (1,))
-        at_any_byte[bounds[:-1] - bounds[0]] = sentinel = type_.type(_SENTINEL)
-        batch = reader.read([data[size:], data[:size]], len(records))
-        if batch is None or (batch["sentinel"].to_numpy() != sentinel).any():
+        at_any_byte = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+        at_any_byte[bounds[:-1] - bounds[0]] = np.void(header)
+        batch = reader.read([data[size:], header], len(records))
+        if batch is None or (batch["sentinel"].to_numpy() != struct.unpack(layout, header)).any():
             return None
         columns = {name: batch[name] for name in self._schema.names}
         try:

@@ -191,6 +191,7 @@ BAD_RECORDS = [
     (avro_with()[:5], "cut off inside its header"),
     (b"\0\0", "cut off inside its header"),
     (avro_with() + b"\0\0", "2 bytes follow"),
+    (avro_with() + b"\xff\x80", "2 bytes follow"),
     (avro_with(name="X").replace(b"X", b"\xff"), "not valid UTF-8"),
     (HEADER + avro_body(GOOD | {"exit_code": 2**40}, PLAIN_INTS), "exit_code 1099511627776 is out"),
     (b"\xc3\x01" + bytes(8) + b"x", "unknown schema fingerprint 0000000000000000: put"),
