@@ -1,11 +1,14 @@
 """PBS and LSF: what a record means, given the records of its job that other imports have read."""
 
+from itertools import groupby
+
 from stream_svc.adapters.kit.runs import resubmissions, retyped_as_retried
-from stream_svc.adapters.lsf.builder import AT_ONCE, in_turn, turn_of
+from stream_svc.adapters.lsf.builder import AT_ONCE, EXITED, in_turn, turn_of
 from stream_svc.adapters.pbs.builder import settled
 from stream_svc.codecs.lenient import Event
 
 _ENDS_A_RUN = ("requeued", "preempted", "failed")
+_ENDS = (*_ENDS_A_RUN, "cancelled", "succeeded")
 
 
 def retell_pbs(events: list[Event]) -> list[Event]:
@@ -21,10 +24,24 @@ def retell_pbs(events: list[Event]) -> list[Event]:
 
 
 def retell_lsf(events: list[Event]) -> list[Event]:
-    # An earlier release gave a run of no length no turn, and it may have been read again.
-    unturned = {event["time"] for event in events if event.get("event_id") == AT_ONCE}
-    events = [event for event in events if not (turn_of(event) and event["time"] in unturned)]
-    return with_retries(events if unturned else [events[place] for place in in_turn(events)])
+    ordered: list[Event] = []
+    for _, group in groupby(events, lambda event: event["time"]):
+        second = _read_again(list(group), ordered)
+        has_no_turn = any(event.get("event_id") == AT_ONCE for event in second)
+        ordered += second if has_no_turn else [second[place] for place in in_turn(second)]
+    return with_retries(ordered)
+
+
+def _read_again(second: list[Event], before: list[Event]) -> list[Event]:
+    """An earlier release gave a run of no length no turn. Where it now has one, the old goes."""
+    turned = {event["event"] for event in second if turn_of(event)}
+    if not turned or all(event.get("event_id") != AT_ONCE for event in second):
+        return second
+    ends = [e for e in second if e.get("event_id") == EXITED and "node" in e]
+    moves = (e["event"] for e in reversed(before) if e["event"] in ("running", *_ENDS))
+    if ends and next(moves, None) == "running":  # one is of the run that took time
+        ends.remove(min(ends, key=lambda e: (e["event"] in turned, _ENDS.index(e["event"]))))
+    return [e for e in second if e.get("event_id") != AT_ONCE and e not in ends]
 
 
 def with_retries(events: list[Event]) -> list[Event]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from stream_svc.adapters.gridengine import parts
 from stream_svc.adapters.gridengine.state import (
@@ -53,12 +54,11 @@ def _is(event: Event, kind: str) -> bool:
 
 def _lines(events: list[Event]) -> list[_Line]:
     """An import that saw a later line has `requeued` where one that did not has an ending."""
-    dated = [event for event in events if not _is(event, "undated-")]
+    dated = _without_old_twins([event for event in events if not _is(event, "undated-")])
     ends: dict[int, dict[str | None, Event]] = defaultdict(dict)
-    for event in dated:
-        if event["event"] in _ENDS and event.get("reason") != "inferred":
-            name = event["event_id"] if _is(event, AT_ONCE) else _failed(event)
-            ends[event["time"]].setdefault(name, event)
+    for event in filter(_is_an_end, dated):
+        name = event["event_id"] if _is(event, AT_ONCE) else _failed(event)
+        ends[event["time"]].setdefault(name, event)
     starts = [e for e in dated if e["event"] == "running" and not _is(e, AT_ONCE)]
     named = {(e["time"], e.get("event_id")): e for e in dated if e["event"] == "running"}
     lines, floor = list[_Line](), 0
@@ -68,18 +68,42 @@ def _lines(events: list[Event]) -> list[_Line]:
             for end in sorted(together.values(), key=lambda end: end.get("event_id", ""))
             if _is(end, AT_ONCE)
         ]
-        last = []
+        last = list[_Line]()
         for end in sorted((e for e in together.values() if not _is(e, AT_ONCE)), key=_turn):
             line, floor = _Line(end, _take_start(end, starts, floor)), time
-            if line.start and line.start["time"] < time:
-                lines.append(line)
-            elif end["event"] == "succeeded":
-                last.append(line)
-            else:  # an earlier release gave such a line no id, and it may have been read again
-                lines.append(line)
-                at_once = [one for one in at_once if _failed(one.end) != _failed(end)]
+            is_last = end["event"] == "succeeded" and (line.start or end)["time"] == time
+            (last if is_last else lines).append(line)
         lines, floor = [*lines, *at_once, *last], time
     return lines
+
+
+def _is_an_end(event: Event) -> bool:
+    return event["event"] in _ENDS and event.get("reason") != "inferred"
+
+
+def _without_old_twins(events: list[Event]) -> list[Event]:
+    """An earlier release gave a line of no length no such id, and it may have been read again."""
+    if not (again := [event for event in events if _is(event, AT_ONCE)]):
+        return events
+    plain = [event for event in events if not _is(event, AT_ONCE)]
+    twins, starts = list[Event](), [event for event in plain if event["event"] == "running"]
+
+    def alike(event: Event, among: list[Event]) -> list[Event]:
+        return [e for e in among if (e["time"], _failed(e)) == (event["time"], _failed(event))]
+
+    # Rows from before imports had ids may lack the line's end, which was taken for a duplicate.
+    for start in (e for e in again if e["event"] == "running" and "import_id" in e):
+        twins += [e for e in alike(start, starts) if "import_id" not in e and e not in twins][:1]
+    first_twins = list(twins)
+    for time, ends in groupby(filter(_is_an_end, plain), lambda end: end["time"]):
+        running = {_failed(e) for e in starts if e["time"] < time and e not in twins}
+        for end in ends:
+            took_time = _failed(end) in running and not _is(end, "after-")
+            if alike(end, again) and end["event"] != "succeeded" and not took_time:
+                own = [] if alike(end, first_twins) else alike(end, starts)
+                twins += [end, *[start for start in own if start not in twins][:1]]
+        starts = [start for start in starts if start["time"] >= time]
+    return [event for event in events if event not in twins]
 
 
 def _failed(end: Event) -> str:

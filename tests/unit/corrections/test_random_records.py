@@ -94,6 +94,15 @@ def test_celery(seed):
     [
         ([accounting(T, T + 10, T + 10, status=1)], {}),
         ([accounting(T, T + 10, T + 10, failed=25), accounting(T, T + 20, T + 80)], {}),
+        (
+            [accounting(T, T + 10, T + 70, failed=25), accounting(T, T + 70, T + 70, status=1)],
+            {},
+        ),
+        ([accounting(T, T + 10, T + 10, failed=25), accounting(T, T + 15, T + 15)], {}),
+        (
+            [lsf.finish(10, 70, status=32, info=10), lsf.finish(70, 70, status=32, exit=256)],
+            {"running": "at once", "requeued": "lsf exit", "failed": "lsf exit"},
+        ),
         ([lsf.finish(10, 10, status=32, exit=256)], {"running": "at once", "failed": "lsf exit"}),
         (
             [lsf.finish(10, 10, status=32, info=10), lsf.finish(10, 70)],
@@ -105,5 +114,5 @@ def test_a_run_of_no_length_that_an_earlier_release_stored_counts_once(records, 
     first, again = (sent_by([b"".join(records)], number) for number in (1, 2))
     pairs = zip(first["event"].to_pylist(), first["event_id"].to_pylist(), strict=True)
     ids = pa.array([has_one and old_ids.get(name) for name, has_one in pairs], pa.string())
-    assert pc.count(first["event_id"]).as_py() == 2
+    assert pc.count(first["event_id"]).as_py() >= 2
     assert jobs_of([with_column(first, "event_id", ids), again]) == jobs_of([again])
