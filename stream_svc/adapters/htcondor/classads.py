@@ -47,7 +47,9 @@ class Ad:
 
     def value(self, name: str) -> Any:
         value = self._values.get(name.lower())
-        return self._settled(value) if isinstance(value, str) else value
+        value = self._settled(value) if isinstance(value, str) else value
+        # A data frame makes 1.0 of 1 in any column that some ads lack.
+        return int(value) if type(value) is float and value.is_integer() else value
 
     def amount(self, name: str) -> float | None:
         if (value := self._values.get(name.lower())) is None:

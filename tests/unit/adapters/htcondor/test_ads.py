@@ -175,6 +175,7 @@ def test_inferred_runs_have_the_right_count_and_totals():
             ad(3, 90, **ran(2), LastJobStatus=4, CompletionDate=8, ExitCode=0),
             "running 2, succeeded 8",
         ),
+        (ad(4, 8, **ran(2), CompletionDate=8, ExitCode=1.0, ExitStatus=0), "running 2, failed 8"),
         (ad(3, 5, **ran(2), LastJobStatus=2, LastVacateTime=50), "running 2, cancelled 50"),
         (ad(3, 5, **ran(2), LastJobStatus=2, RemoteHost="a", ServerTime=6), "running 2"),
         (
