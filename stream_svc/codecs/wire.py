@@ -55,11 +55,19 @@ def encode_event_as(header: bytes, event: Mapping[str, Any]) -> bytes:
 
 def earlier_encodings(value: bytes) -> Iterator[bytes]:
     """What earlier releases made of the input of which this one made that record."""
-    own, headers = value[:SINGLE_OBJECT_HEADER_BYTES], list(_EVENTS)
-    if own not in headers[1:]:
+    if (own := value[:SINGLE_OBJECT_HEADER_BYTES]) not in _EVENTS:
         return
     body = io.BytesIO(value[SINGLE_OBJECT_HEADER_BYTES:])
     event: Any = fastavro.schemaless_reader(body, _EVENTS[own], None)
+    yield from _in_earlier_schemas(own, event)
+    if event["event"] != "usage" and event["interval_seconds"] is not None:
+        event["interval_seconds"] = None  # which they did not give the end of a Slurm run
+        yield encode_event_as(own, event)
+        yield from _in_earlier_schemas(own, event)
+
+
+def _in_earlier_schemas(own: bytes, event: dict[str, Any]) -> Iterator[bytes]:
+    headers = list(_EVENTS)
     for known, header in enumerate(headers[: headers.index(own)]):
         yield encode_event_as(header, event)
         # Where the input itself named a field that they did not know, they made a label of it.

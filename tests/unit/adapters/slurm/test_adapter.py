@@ -123,12 +123,18 @@ async def test_imports_in_any_split_and_format_add_nothing_twice(lake, tmp_path)
     (tmp_path / "b.gz").write_bytes(gzip.compress(b"".join([header, *rows[6:]])))
     for path in (folder / "sacct_midrun.psv", tmp_path / "a", tmp_path / "b.gz"):
         await import_files(lake, path)
-    for name in ("sacct.psv", "jobcomp.txt", "sacct_midrun.psv", "sacct.json"):
+    for name in ("sacct.psv", "sacct_midrun.psv"):
         assert (await import_files(lake, folder / name))[1] == {}
     whole = Feed().call(capture("slurm/sacct.psv"))
     assert in_any_order(lake_jobs(lake)) == in_any_order(whole.jobs.values())
     late = [(row["job_id"], row["event"]) for row in lake_rows(lake, "events") if row["late"]]
     assert late == [("3", "submitted")], "the split parts a requeued job's two records"
+
+    await import_files(lake, folder / "jobcomp.txt")  # which has the QOS that sacct.psv lacks
+    for name in ("jobcomp.txt", "sacct.json", "sacct.psv"):
+        assert (await import_files(lake, folder / name))[1] == {}
+    with_qos = (job | {"priority_class": "normal"} for job in whole.jobs.values())
+    assert in_any_order(lake_jobs(lake)) == in_any_order(with_qos)
 
 
 async def test_a_snapshot_from_before_a_stored_jobs_requeue_adds_its_first_run(lake):
