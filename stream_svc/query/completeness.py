@@ -117,7 +117,7 @@ def completeness_of(scope: Scope) -> Completeness:
         Check(
             RESIZED_RUNS,
             resized["runs"],
-            "Snapshots showed them with other CPUs or GPUs, and each counts whole at its last size."
+            "They were given other CPUs or GPUs as they ran. Each counts whole at its last size."
             + f" One is of job {resized['job_id']}." * bool(resized["runs"]),
         ),
         Check("Runs with no CPU count", runs["without_cpu"], "They add no CPU hours."),
@@ -138,21 +138,30 @@ def completeness_of(scope: Scope) -> Completeness:
 
 
 def _resized_runs(scope: Scope) -> Row:
-    """A run has one size, so a snapshot that shows another changes the hours before it too."""
+    """A run has one size, so another that is sent while it runs changes the hours before it too."""
     earliest = (
         f"SELECT make_timestamp(min(first))::DATE AS day FROM ({pieces_of(scope, reads=set())})"
     )
     since = scope.rows(earliest)[0]["day"]
-    seen = f"FROM seen_sizes WHERE date BETWEEN DATE '{since}' AND DATE '{scope.period.last_date}'"
-    if not (since and scope.rows(f"SELECT 1 {seen} LIMIT 1")):
+    dates = f"date BETWEEN DATE '{since}' AND DATE '{scope.period.last_date}'"
+    # A size that is sent after the period changes the period's hours as well.
+    later = f"FROM seen_sizes WHERE date >= DATE '{since}'"
+    kinds = scope.rows(f"SELECT DISTINCT by_an_event {later}") if since else []
+    if not kinds:
         return {"runs": 0, "job_id": None}
+    seen = f"SELECT cluster, job_id, run_index, cpu, gpus, time FROM seen_sizes WHERE {dates}"
+    if any(kind["by_an_event"] for kind in kinds):
+        seen += f"""
+            UNION ALL SELECT cluster, job_id, run_index, cpu, gpu, time
+            FROM events SEMI JOIN ({later} AND by_an_event) USING (cluster, job_id, run_index)
+            WHERE {dates} AND event = 'running' AND task_id IS NULL AND NOT late"""
     runs = "SELECT cluster, job_id, run_index, cpu, gpu, first, last"
     return scope.rows(f"""
         SELECT count(DISTINCT (cluster, job_id, first)) AS runs, min(job_id) AS job_id
         FROM ({runs} FROM ({pieces_of(scope)})) AS run JOIN ({seen}) AS seen
             USING (cluster, job_id, run_index)
         WHERE epoch_us(time) BETWEEN first AND last
-            AND (seen.cpu != run.cpu OR coalesce(seen.gpu, 0) != coalesce(run.gpu, 0))""")[0]
+            AND (seen.cpu != run.cpu OR seen.gpus != coalesce(run.gpu, 0))""")[0]
 
 
 def silent_days(scope: Scope) -> Silences:

@@ -6,6 +6,7 @@ may then have several rows.
 
 from typing import NamedTuple
 
+from stream_svc.engine.sent import BIT_OF
 from stream_svc.model.event import MICROS_PER_DAY as DAY
 from stream_svc.model.event import MICROS_PER_HOUR as HOUR
 
@@ -41,10 +42,17 @@ EXTRACTS = {
     "late_events": Extract(
         "events", "SELECT cluster, queue, account, owner, job_set, time, date FROM {} WHERE late"
     ),
+    # The sizes that were sent in the middle of a run. A snapshot without GPUs means none.
     "seen_sizes": Extract(
         "events",
-        """SELECT cluster, job_id, run_index, cpu, gpu, date, max(time) AS time FROM {}
-        WHERE from_snapshot = 'running' AND task_id IS NULL AND NOT late GROUP BY ALL""",
+        f"""SELECT cluster, job_id, run_index, cpu, date, from_snapshot IS NULL AS by_an_event,
+            if(by_an_event, gpu, coalesce(gpu, 0)) AS gpus, max(time) AS time
+        FROM {{}} WHERE task_id IS NULL AND NOT late AND if(
+            from_snapshot IS NULL,
+            event IN ('usage', 'suspended', 'resumed')
+                AND sent_fields & {BIT_OF["cpu"] | BIT_OF["gpu"]} != 0,
+            from_snapshot = 'running'
+        ) GROUP BY ALL""",
     ),
     "paused_runs": Extract("runs", "FROM {} WHERE suspended_seconds > 0"),
     # Alike runs inside one of the `local_days` become one row, whose `weight` counts them.

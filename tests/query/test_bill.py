@@ -314,6 +314,30 @@ def test_a_run_whose_size_changed_between_snapshots_is_named(books):
     assert books.money("2026-10")["split"] == (3 * 1 + 1 * 8, 0)
 
 
+def test_a_run_whose_size_is_changed_by_an_event_is_named(books):
+    def job(job_id, first, *later):
+        steps = [(0, "running", first), *later]
+        return [
+            {"time": at(hours), "cluster": "c", "job_id": job_id, "event": event, "account": job_id}
+            | fields
+            for hours, event, fields in steps
+        ]
+
+    end = (4, "succeeded", {})
+    ingest(
+        books.lake,
+        job("load-sent-as-cpu", {"cpu": 8}, (1, "usage", {"cpu": 0.4}), end),
+        job("moved", {"cpu": 1, "gpu": 1}, (1, "suspended", {}), (2, "resumed", {"gpu": 2}), end),
+        job("next-month", {"cpu": 1}, (40 * DAY, "usage", {"cpu": 2}), (41 * DAY, "failed", {})),
+        job("open", {"cpu": 1}, (1, "usage", {"cpu": 2})),
+        job("a-repeat", {"cpu": 2}, (1, "usage", {"cpu": 2}), end),
+        job("described-late", {}, (1, "usage", {"cpu": 2, "gpu": 1}), end),
+        job("corrected", {"cpu": 2}, (4, "succeeded", {"cpu": 4})),
+    )
+    said = books.run("2026-10", "--now=2026-12-01").stderr
+    assert re.search(r"size changed: 4\. .* job load-sent-as-cpu", said)
+
+
 def test_an_adjustment_with_no_rate_names_only_the_jobs_that_were_asked_for(books):
     books.site(f'{EUR}account = "a"')
     ingest(books.lake, ran("1", -5, 3))
