@@ -30,10 +30,13 @@ class OfAReplay(Oracle):
 
 
 def history(rng):
-    """Over several dates. No two events share a time, so that only one order is right."""
+    """Over several dates. No two events share a time, so that only one order is right.
+
+    Nor are they so close that two sources' events would be taken for twins.
+    """
     arrivals = random_arrivals(rng, rng.randint(5, 90), rng.choice([1, 3, 9]), rng.choice([0, 0.2]))
     ordered = sorted((one for one, _ in arrivals), key=lambda one: one["time"])
-    step = rng.choice([1, 900, 9000]) * SECOND
+    step = rng.choice([6, 900, 9000]) * SECOND
     return [one | {"time": T0 * SECOND + place * step} for place, one in enumerate(ordered)]
 
 
