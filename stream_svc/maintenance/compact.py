@@ -64,7 +64,7 @@ class Compaction:
         self._most_bytes = min(memory_budget // 4, _LARGEST_MERGE_BYTES)
         self._done = Compacted()
         self._ours: set[str] = set()
-        self._memory = asyncio.Lock()
+        self._memory, self._downloads = asyncio.Lock(), Downloads(store, kept_bytes=0)
 
     async def run(self, progress: ProgressBar) -> Compacted:
         with suppress(HaltError):  # it is met again, and reported, in its folder
@@ -119,7 +119,9 @@ class Compaction:
             with suppress(HaltError):
                 survey.audits[folder] = await survey.audit(folder)
 
-        staged = await in_portions(lambda p: stage(p[1], p[2]), plans, lambda p: weight_of(p[2]))
+        staged = await in_portions(
+            lambda plan: stage(*plan[1:]), plans, lambda plan: sum(f.size_bytes for f in plan[2])
+        )
         if merges := list(filter(None, staged)):
             with suppress(FencedError, HaltError):
                 await self._commit(merges)
@@ -179,9 +181,8 @@ class Compaction:
                     return False
             return True
 
-        downloads = Downloads(self._store, kept_bytes=0)
         async with AsyncExitStack() as stack:
-            async for portion in downloads.portions_of((f.visible, f) for f in inputs):
+            async for portion in self._downloads.portions_of((f.visible, f) for f in inputs):
                 if not taken:  # merges wait for the store together, but hold their rows in turn
                     await stack.enter_async_context(self._memory)
                 if not await asyncio.to_thread(take, portion):
