@@ -29,7 +29,7 @@ from stream_svc.engine.identity import job_keys
 from stream_svc.errors import FencedError
 from stream_svc.ingest.feeder import SLICE_EVENTS, Feeder
 from stream_svc.ingest.news import news_in
-from stream_svc.ingest.overlap import named_by_details, new_rejects, overlap_with
+from stream_svc.ingest.overlap import new_rejects, overlap_with
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import INGEST_STREAM
@@ -109,7 +109,7 @@ class Importer:
         async def plan(changes: Changes) -> tuple[Changes, Recomputed]:
             new, (wanted, _) = NewEvents(), await self._new_and_known(changes.cut)
             for rows, _ in self._spool.slices(wanted, SLICE_EVENTS):
-                new.add(named_by_details(rows))
+                new.add(rows)
             return changes, await self._recompute(changes, self._recomputation(changes, new))
 
         changes, done = await correct(self._store, plan, dry_run=True)
@@ -153,7 +153,7 @@ class Importer:
             is_known = among(job_keys(rows), known) if len(known) else None
             plain, retold = split_off_retold(rows if is_known is None else rows.filter(~is_known))
             to_replay.add(retold)
-            to_replay.add(rows[:0] if is_known is None else named_by_details(rows.filter(is_known)))
+            to_replay.add(rows[:0] if is_known is None else rows.filter(is_known))
             await feeder.feed(plain, to_come, goes_on=goes_on)
             self._on_progress(len(rows))
         loses_jobs, silent = "lost_after" in self._settings.model_fields_set, NO_KEYS
@@ -179,7 +179,7 @@ class Importer:
         histories = self._spool.histories
         replaced_id = self._replaced.id if self._replaced else None
         overlap = await overlap_with(cut, self._index, self._spool, replaced_id)
-        self._spool.adding_usage = overlap.adding_usage
+        self._spool.revisions = overlap.revisions
         self.imported.overlaps.update(overlap.imports)
         # Whether the lake has had such a job can no longer be told.
         expired = histories.events_of(histories.last_time < micros_of(cut.horizon(EVENTS)))

@@ -6,34 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from stream_svc.columnar.arrays import (
-    UNKNOWN,
-    Ints,
-    Keys,
-    Mask,
-    as_ints,
-    as_mask,
-    is_set,
-    only,
-    with_column,
-)
-from stream_svc.columnar.segments import among, distinct
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, only
+from stream_svc.columnar.segments import among, distinct, places_in
 from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.corrections.job_index import JobIndex, union
-from stream_svc.corrections.retellings.slurm import DETAILS, FORMATS, WITH_USAGE
-from stream_svc.engine.identity import IDENTIFYING_COLUMNS, identify
-from stream_svc.engine.rules import IS_ENDING
+from stream_svc.engine.identity import IDENTIFYING_COLUMNS
+from stream_svc.ingest import revisions
+from stream_svc.ingest.revisions import Said
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.store import Store
 from stream_svc.lake.table_reader import read_rows
-from stream_svc.model.lifecycle import EventType
 from stream_svc.model.tables import EVENTS, REJECTS
 
-_EVERY_DETAIL, _ROWS_AT_ONCE = 2 ** len(DETAILS) - 1, 20_000
+_ROWS_AT_ONCE = 20_000
 
 
 class Overlap(NamedTuple):
@@ -43,14 +31,14 @@ class Overlap(NamedTuple):
     """For each event."""
     imports: list[int]
     """Those that stored them."""
-    adding_usage: Keys
-    """Events that count as new, as when sacct repeats jobcomp's ending and adds its DETAILS."""
+    revisions: Keys
+    """Events that count as new, although the lake has their like."""
 
 
 async def overlap_with(
     cut: Cut, index: JobIndex, spool: Spool, replaced_import: int | None
 ) -> Overlap:
-    histories, known = spool.histories, list[tuple[Keys, Ints]]()
+    histories, known = spool.histories, list[Said]()
     places = await index.places_of(cut, distinct(histories.job_key))
     is_stored, imports = np.zeros(len(histories.time), np.bool_), set()
     if places:
@@ -61,68 +49,36 @@ async def overlap_with(
                 if date in places
                 else []
             )
-            for stored, by_import, details in found:
-                stays = by_import != replaced_import
-                known.append((stored[stays], details[stays]))
+            for said, by_import in found:
+                known.append(said.take(by_import != replaced_import))
                 imports.update(np.unique(by_import).tolist())
-        is_stored = among(histories.event_key, union(stored for stored, _ in known))
-    adds_usage = _adding_details(spool, known)
+        is_stored = among(histories.event_key, union(said.keys for said in known))
+    revises = _revising(spool, Said.revisable(known)) if is_stored.any() else is_stored
     return Overlap(
         union(places.values()),
-        is_stored & ~adds_usage,
+        is_stored & ~revises,
         sorted(imports - {UNKNOWN, replaced_import}),
-        distinct(histories.event_key[adds_usage]),
+        distinct(histories.event_key[revises]),
     )
 
 
-def named_by_details(events: pa.RecordBatch) -> pa.RecordBatch:
-    """So that an end which adds some details is no duplicate of one that has added others."""
-    if not (adds := as_mask(pc.equal(events["event_id"], WITH_USAGE))).any():
-        return events
-    ids = pc.binary_join_element_wise(WITH_USAGE, pa.array(_details(events)).cast(pa.string()), " ")
-    return with_column(events, "event_id", pc.if_else(adds, ids, events["event_id"]))
+def _revising(spool: Spool, stored: Said) -> Mask:
+    places = places_in(spool.histories.event_key, stored.keys)
+    revises = places != UNKNOWN
+    rows, start = np.flatnonzero(revises), 0
+    for _, repeats in spool.in_slices(only(revises, np.arange(len(places)) // _ROWS_AT_ONCE)):
+        some = rows[start : (start := start + len(repeats))]
+        revises[some] = stored.take(places[some]).are_revised_by(repeats)
+    return revises
 
 
-def _details(events: pa.RecordBatch) -> Ints:
-    """A bit for each that is set."""
-    bits: Ints = np.sum([is_set(events[name]) << bit for bit, name in enumerate(DETAILS)], axis=0)
-    return bits
-
-
-def _adding_details(spool: Spool, stored: list[tuple[Keys, Ints]]) -> Mask:
-    """The ends of runs that have a detail which none of their stored duplicates has."""
-    keys = spool.histories.event_key
-    lacking = union(some[details != _EVERY_DETAIL] for some, details in stored)
-    adds = among(keys, lacking)
-    if adds.any():
-        rows = np.flatnonzero(adds)
-        missing = np.zeros(len(rows), np.int64)
-        for bit in (1 << place for place in range(len(DETAILS))):
-            having = union(some[details & bit != 0] for some, details in stored)
-            missing += bit * ~among(keys[rows], having)
-        slices = spool.in_slices(only(adds, np.arange(len(keys)) // _ROWS_AT_ONCE))
-        adds[rows] = np.concatenate([_details(events) for _, events in slices]) & missing != 0
-    return adds
-
-
-def _among(sorted_keys: Keys, data: bytes) -> list[tuple[Keys, Ints, Ints]]:
-    """The keys, their imports, and their details. A repeat can add only to the end of Slurm's."""
+def _among(sorted_keys: Keys, data: bytes) -> list[tuple[Said, Ints]]:
+    """What the events of those keys say, and their imports."""
     found = []
-    for rows in batches_of(
-        data, EVENTS, (*IDENTIFYING_COLUMNS, "import_id", "source_format", *DETAILS)
-    ):
-        is_slurms = as_mask(pc.is_in(rows["source_format"], pa.array(FORMATS)))
-        ids = pc.if_else(
-            is_slurms & as_mask(pc.starts_with(rows["event_id"], WITH_USAGE)),
-            None,
-            rows["event_id"],
-        )
-        identity = identify(with_column(rows, "event_id", ids))
-        stored, kinds = identity.event_key, identity.event_type
-        is_end = IS_ENDING[kinds] | np.isin(kinds, (EventType.REQUEUED, EventType.PREEMPTED))
-        details = np.where(is_slurms & is_end & ~is_set(ids), _details(rows), _EVERY_DETAIL)
-        is_ours = among(stored, sorted_keys)
-        found.append((stored[is_ours], as_ints(rows["import_id"])[is_ours], details[is_ours]))
+    for rows in batches_of(data, EVENTS, (*IDENTIFYING_COLUMNS, "import_id", *revisions.COLUMNS)):
+        said = Said.of_stored(rows)
+        is_ours = among(said.keys, sorted_keys)
+        found.append((said.take(is_ours), as_ints(rows["import_id"])[is_ours]))
     return found
 
 

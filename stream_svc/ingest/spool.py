@@ -11,9 +11,9 @@ from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, concat, with_column
 from stream_svc.columnar.segments import among, grouped
 from stream_svc.columnar.sizes import BATCH_BYTES, large_bytes
-from stream_svc.corrections.retellings.slurm import WITH_USAGE
 from stream_svc.engine.histories import Histories, Timed
 from stream_svc.engine.identity import Identity, identify
+from stream_svc.ingest.revisions import as_revisions
 from stream_svc.lake.spill import Packed, Spill
 from stream_svc.model.auxiliary import AuxiliaryRecord
 from stream_svc.model.tables import INT, TEXT
@@ -35,8 +35,8 @@ class Spool:
         """Those that have events."""
         self._formats: dict[str, str] = {}
         self._import_id: int | None = None
-        self.adding_usage: Keys = np.empty(0, np.uint64)
-        """Sorted. These events get an id, since the lake has them without their usage."""
+        self.revisions: Keys = np.empty(0, np.uint64)
+        """Sorted. These events get an id, since the lake has them with less in them."""
         rest, keys = [], []
         for chunk in _gathered(chunks):
             rest.append(chunk._replace(events=self.no_events))
@@ -76,10 +76,8 @@ class Spool:
         for number, events in self.in_slices(slices.of_row):
             of_rows = formats.take(pc.index_in(events["source"], sources))
             marked = with_column(self._with_import_id(events), "source_format", of_rows)
-            if len(self.adding_usage):
-                adds = among(identify(events).event_key, self.adding_usage)
-                ids = pc.if_else(adds, WITH_USAGE, events["event_id"])
-                marked = with_column(marked, "event_id", ids)
+            if len(self.revisions):
+                marked = as_revisions(marked, among(identify(events).event_key, self.revisions))
             yield marked, number in slices.unfinished
 
     def _with_import_id(self, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -124,6 +124,8 @@ class EventBuilder:
             if job.event in _BETWEEN_RUNS:
                 job.event = "submitted"
 
+        limit = run.time_limit_seconds or 0
+        is_extended = self._is_live and job.event in ON_A_NODE and limit > job.time_limit
         self._add_hold(job, run)
         if run.start and not (job.event in _BETWEEN_RUNS and run.start < job.time):
             self._add_start(job, run, run.start)
@@ -134,10 +136,10 @@ class EventBuilder:
                 event = "preempted" if run.reason == "preempted" else "requeued"
             self._add(job, run, event, run.end)
             job.restarts += event in _BETWEEN_RUNS
-        elif run.elements < self._elements and not run.start:  # only the label changes
+        elif is_extended or (run.elements < self._elements and not run.start):  # no other change
             time = max(job.time, self._polled_at) * MICROS_PER_SECOND
             self.events.append(PlannedEvent(run.row, "usage", time))
-        job.elements = run.elements
+        job.elements, job.time_limit = run.elements, limit
         if self._queued and self._queued.submit == job.submit and not run.end:
             job.restarts = self._queued.restarts
         return job

@@ -164,7 +164,8 @@ def _has_changed(
         return int(row["Submit"]) > known.submit
     emitted = {"released": "submitted", "resumed": "running"}.get(known.event, known.event)
     if emitted == event == "running":
-        return (_time_suspended(row, now) or 0) > known.suspended + POLLED_SLACK
+        was_suspended = (_time_suspended(row, now) or 0) > known.suspended + POLLED_SLACK
+        return was_suspended or _time_limit(row) > known.time_limit
     has_shrunk = element_count(row["JobID"]) < known.elements
     return not known.has_ended and (emitted != event or has_shrunk)
 
@@ -195,6 +196,13 @@ def _add_changed(
     block = Block(TextColumns.of_rows(rows), [1] * len(rows), None)
     queue_events = [event if event in ("held", "suspended") else None for event in events]
     yield from buffer.add_block(SOURCE, Origin.SQUEUE, block, queue_events)
+
+
+def _time_limit(row: dict[str, str]) -> float:
+    try:
+        return values.limit_seconds(row["Timelimit"]) or 0
+    except ValueError:
+        return 0
 
 
 def _time_suspended(row: dict[str, str], now: int) -> int | None:

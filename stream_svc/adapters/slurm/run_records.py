@@ -68,10 +68,11 @@ def _is_of(group: list[Run], later: Run) -> bool:
 
 
 def _best_first(run: Run) -> tuple[int, ...]:
-    """A start is corrected to a later one, and a waiting array only shrinks."""
+    """A start is corrected to a later one, a limit is extended, and a waiting array shrinks."""
     is_on_its_way = (run.end is None, run.start is None)
     times = (run.event != "cancelled", -(run.start or 0), run.end or 0)
-    return *is_on_its_way, run.origin, *times, run.elements, -run.row
+    limit = round(run.time_limit_seconds or 0)
+    return *is_on_its_way, run.origin, *times, run.elements, -limit, -run.row
 
 
 def _requeue_of(group: list[Run]) -> str | None:

@@ -28,6 +28,8 @@ class JobProgress(msgspec.Struct, array_like=True):
     """The time of the `running` that was emitted for this run."""
     elements: int = 1
     """How many of an array's elements it stands for while it waits."""
+    time_limit: float = 0
+    """The last that was emitted, in seconds."""
 
     @property
     def has_ended(self) -> bool:

@@ -23,6 +23,8 @@ from stream_svc.model.event import MICROS_PER_SECOND
 FORMATS = ("slurm-sacct", "slurm-jobcomp")
 WITH_USAGE = "with usage"
 """How the `event_id` starts of a run's end that was already stored without some of its DETAILS."""
+WITH_LIMIT = "with limit"
+"""And that of a running job's start that was already stored with a shorter time limit."""
 DETAILS = (
     "cpu_seconds_used",
     "memory_used_bytes",
@@ -135,8 +137,8 @@ def _start(record: Record) -> Told | None:
     # That record's own start is not stored if an export of the running job had the same.
     began = {e.time - e.interval_seconds for e in record.ends if e.interval_seconds is not None}
 
-    def belief(told: Told) -> tuple[bool, int]:
-        return not told.is_last or told.time in began, told.time
+    def belief(told: Told) -> tuple[bool, int, float]:
+        return not told.is_last or told.time in began, told.time, told.time_limit_seconds or 0
 
     best = max(record.starts, key=belief)
     alike = (told for told in record.starts if abs(told.time - best.time) <= SAME_MOMENT)

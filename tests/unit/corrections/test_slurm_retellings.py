@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from stream_svc import open_lake
 from stream_svc.adapters.chunks import joined
 from stream_svc.adapters.kit.base import Options, Piece
 from stream_svc.adapters.translator import Translator
@@ -149,6 +150,24 @@ async def test_what_a_rate_depends_on_is_taken_from_any_export(lake, tmp_path, o
         assert row["gpu_hours"] == pytest.approx(1 / 60)
     for name in order:
         assert not (await import_files(lake, tmp_path / name))[1]
+
+
+@pytest.mark.parametrize("order", list(permutations(("01:00:00", "05:00:00", "2-00:00:00"))))
+@pytest.mark.parametrize("is_one_call", [False, True])
+async def test_a_running_job_has_its_extended_time_limit(lake, tmp_path, order, is_one_call):
+    paths = [tmp_path / str(number) for number in range(len(order))]
+    for path, limit in zip(paths, order, strict=True):
+        path.write_bytes(sacct(run(end=None, State="RUNNING", Timelimit=limit)))
+    for call in [paths] if is_one_call else [[path] for path in paths]:
+        await import_files(lake, *call)
+    limits = "SELECT time_limit_seconds, num_runs FROM open_jobs"
+    assert open_lake(str(lake)).sql(limits).fetchall() == [(2 * DAY, 1)]
+    for path in paths:
+        assert not (await import_files(lake, path))[1]
+    (tmp_path / "ended").write_bytes(sacct(run(end=7210, Timelimit="3-00:00:00")))
+    assert (await import_files(lake, tmp_path / "ended"))[1]["events"] == 1
+    [job] = lake_rows(lake, "jobs")
+    assert (job["num_runs"], job["cpu_hours"], job["time_limit_seconds"]) == (1, 4, 3 * DAY)
 
 
 def runs_of(oracle):

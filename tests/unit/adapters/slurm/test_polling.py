@@ -135,6 +135,19 @@ def test_an_odd_value_in_the_queue_costs_only_its_field():
     assert feed.round(50, queued("RUNNING", start=10, **odd)) == [("submitted", 0), ("running", 10)]
 
 
+def test_a_time_limit_that_is_extended_is_sent_once():
+    feed = Forwarder()
+
+    def poll(now, limit):
+        return feed.round(
+            now, queued("RUNNING", start=10, Elapsed=f"0:{now - 10}", Timelimit=limit)
+        )
+
+    assert poll(20, "1:00:00") + poll(30, "1:00:00") == [("submitted", 0), ("running", 10)]
+    assert poll(40, "2-00:00:00") + poll(50, "2-00:00:00") == [("usage", 30)]
+    assert feed.table("events")[-1]["time_limit_seconds"] == 2 * 86400
+
+
 def test_a_waiting_array_is_relabelled_as_it_shrinks():
     feed = Forwarder()
     for now, shown in enumerate(["1_[1-9]", "1_[4-9]", "1_[4-9]", "1_9"]):
