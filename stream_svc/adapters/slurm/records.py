@@ -22,6 +22,10 @@ NO_START = "a job ran, but has neither a Start nor an Elapsed, so its hours are 
 NO_END = "a job ended, but has no End, so Start and Elapsed were taken for it"
 TOO_LONG = "a job's Elapsed is longer than the time from its Start to its End, which was billed"
 NO_CPUS = "a job ran, but has no count of CPUs, so its CPU hours are unknown"
+TRUNCATED = (
+    "a running job has an End, as in an export with --truncate, which makes the hours of jobs that "
+    "cross its edges wrong; export again without it, and import that with --replace"
+)
 _HOUR = 3600
 _NO_NODES = frozenset(("none assigned", "(null)", "none"))
 
@@ -99,6 +103,9 @@ def _run(
     submit, eligible, start, end = read_times(texts, local, span, ~is_step)
     hosts = texts.numbers("NodeList", _host_count)
     has_ended = np.isin(event, RUN_ENDINGS) & ~is_step
+    # squeue gives a running job an End too, but that is when its limit will be reached.
+    is_cut = (event == "running") & (end > start) & ~(np.abs(end - start - span) > 1)
+    texts.warn(is_cut & ~is_step, TRUNCATED)
     end[~has_ended] = np.nan
     # Cancelled while pending, a job is given its end as its start.
     no_sign_of_a_run = np.isnan(hosts) & (event == "cancelled") & (start == end)

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stream_svc.adapters.slurm.merger import STRAY_STEPS
-from stream_svc.adapters.slurm.records import NO_CPUS, NO_END, NO_START, TOO_LONG
+from stream_svc.adapters.slurm.records import NO_CPUS, NO_END, NO_START, TOO_LONG, TRUNCATED
 from tests.support.scheduler_files import (
     CAPTURES,
     Feed,
@@ -141,6 +141,21 @@ def test_an_unset_time_is_unknown_in_any_zone(unset, zone):
 def test_hours_that_are_in_doubt_are_warned_of(fields, seconds, warning):
     job, warnings = only_job(run(**fields))
     assert (job.get("run_seconds"), warnings) == (seconds, [warning])
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_truncated"),
+    [
+        ({"Elapsed": "01:00"}, True),
+        ({"Elapsed": "00:40", "Suspended": "00:20"}, True),
+        ({}, True),
+        ({"Elapsed": "01:00", "End": "Unknown"}, False),
+        ({"Elapsed": "00:20"}, False),
+    ],
+)
+def test_an_export_that_was_cut_to_its_period_is_warned_of(fields, is_truncated):
+    feed = Feed().call(sacct(run(State="RUNNING", **fields)))
+    assert list(feed.remarks.warnings) == [TRUNCATED] * is_truncated
 
 
 def test_an_end_is_not_made_up_past_the_time_limit():
