@@ -64,7 +64,7 @@ async def overlap_with(
 
 def _revising(spool: Spool, stored: Said) -> Mask:
     places = places_in(spool.histories.event_key, stored.keys)
-    revises = places != UNKNOWN
+    revises: Mask = places != UNKNOWN
     rows, start = np.flatnonzero(revises), 0
     for _, repeats in spool.in_slices(only(revises, np.arange(len(places)) // _ROWS_AT_ONCE)):
         some = rows[start : (start := start + len(repeats))]
