@@ -20,6 +20,7 @@ FrameColumn = Coded | NDArray[Any]
 _CODED_NUMBERS = {*CARRIED, "exit_code"}
 _REPEATED_COLLECTIONS = ("labels", "hosts")
 _FEW_ROWS, _FEW_BYTES, _JOINED_AT_ONCE = 500, 2**18, 100
+_SPELT_TOGETHER_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ class Frame:
     row_bytes: Ints | None = None
     """Only a part that `split` made has them. Its values are the whole's, and so tell no size."""
     slice_of_the_whole: Callable[[], pa.RecordBatch] | None = None
-    """The parts are spelt out together, once the first is asked for."""
+    """The parts of a small whole are spelt out together, once the first is asked for."""
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Frame":
@@ -99,10 +100,13 @@ class Frame:
             for c in columns.values()
         )
         row_bytes = np.zeros(len(self), np.int64) + sum(sizes)
+        # Any part holds on to what is spelt out, and counts only its own rows.
+        is_small = row_bytes.sum() <= _SPELT_TOGETHER_BYTES
 
         def part(rows: slice) -> Frame:
             own = {name: column[rows] for name, column in columns.items()}
-            return Frame(self.schema, own, row_bytes[rows], lambda: as_batch()[rows])
+            of_the_whole = (lambda: as_batch()[rows]) if is_small else None
+            return Frame(self.schema, own, row_bytes[rows], of_the_whole)
 
         return [part(slice(*span)) for span in pairwise(bounds)]
 
