@@ -32,6 +32,9 @@ _ATTEMPTS = 5
 _BYTES_PER_THREAD = 128 * 2**20
 _MOST_CACHED_FOOTERS = 1500  # each takes about 80 KB, which DuckDB's memory limit does not count
 _FEW_FILES, _FILES_AT_ONCE, _SMALL_ROWS, _MOST_LOADED_ROWS = 200, 100, 500, 200_000
+_MOST_LOADED_BYTES = 48 * 2**20
+_LOADED_BYTES = """SELECT sum(memory_usage_bytes) AS bytes FROM duckdb_memory()
+    WHERE tag IN ('IN_MEMORY_TABLE', 'OVERFLOW_STRINGS')"""
 _OF_A_SCAN = re.compile(r".*?reading the stream .*? failed: (.*?)(\. Detail: Python exception.*)?$")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
@@ -137,14 +140,18 @@ class Database:
                 self._load(table, files)
 
     def _load(self, table: str, files: list[TableFile]) -> None:
-        """A few at a time, because DuckDB keeps much of each file until its scan has ended."""
-        name = f"loaded_{table}"
+        """A few at a time, because DuckDB keeps much of each file until its scan has ended.
+
+        Only reading them shows how large the rows are, so it begins with fewer, and may stop.
+        """
+        name, count = f"loaded_{table}", 0
         self.connection.execute("SET GLOBAL parquet_metadata_cache = false")
         self.connection.execute(f"CREATE TEMP TABLE {name} AS {self.select(table, [])}")
-        for start in range(0, len(files), _FILES_AT_ONCE):
-            some = files[start : start + _FILES_AT_ONCE]
+        while count < len(files) and self.rows(_LOADED_BYTES)[0]["bytes"] < _MOST_LOADED_BYTES:
+            some = files[count : count + min(count + 1, _FILES_AT_ONCE)]
             self.connection.execute(f"INSERT INTO {name} {self.select(table, some)}")
-        self._loaded[table] = Copied(f"FROM {name}", frozenset(files))
+            count += len(some)
+            self._loaded[table] = Copied(f"FROM {name}", frozenset(files[:count]))
 
     def _attach_files(self, name: str, table: Table, files: list[TableFile]) -> None:
         """Either way of reading skips the dates that a query excludes."""

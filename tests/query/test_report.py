@@ -255,11 +255,15 @@ def test_with_a_site_file_an_account_gets_its_statement_and_its_budget(lake, rep
     assert (row["total"], "<b>closed</b>" in path.read_text()) == ("1.00", True)
 
 
-def test_small_files_that_are_loaded_first_give_the_same_report(story, report, monkeypatch):
+@pytest.mark.parametrize("most_bytes", [0, 1, 2**30])
+def test_small_files_that_are_loaded_first_give_the_same_report(
+    story, report, monkeypatch, most_bytes
+):
     """The period leaves out the lake's first date, whose files are then read as they are."""
     flags = ("--from", "2026-10-01", "--to", "2026-10-01", "--now", NOW)
     plain, loaded, load = report(story, *flags).read_text(), [], database.Database._load
     monkeypatch.setattr(database, "_FEW_FILES", 0)
+    monkeypatch.setattr(database, "_MOST_LOADED_BYTES", most_bytes)
     monkeypatch.setattr(database, "_FILES_AT_ONCE", 1)
     monkeypatch.setattr(database.Database, "_load", lambda *to: (loaded.append(to[1]), load(*to)))
     assert report(story, *flags).read_text() == plain
