@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stream_svc.codecs.lenient import Event
 from stream_svc.codecs.snapshots import RECORD
@@ -44,8 +43,3 @@ class Collector:
             pa.array(self.singles.values(), pa.struct(RECORD))
         )
         return [*self.batches, (np.array(list(self.singles)), events)]
-
-
-def joined(records: pa.Array, separator: bytes) -> pa.Buffer:
-    as_one_list = pa.LargeListArray.from_arrays([0, len(records)], records)
-    return pc.binary_join(as_one_list, pa.scalar(separator, records.type))[0].as_buffer()

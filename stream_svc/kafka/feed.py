@@ -17,7 +17,7 @@ FETCH_WAIT_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Records:
-    """Records of one partition, in order. Timestamps are in microseconds, negative if absent."""
+    """Records in their partitions' order. Timestamps are in microseconds, negative if absent."""
 
     values: pa.Array
     """Its type is large_binary."""

@@ -14,10 +14,10 @@ from markupsafe import Markup
 from stream_svc import __version__, escaping
 from stream_svc.metrics.exporters.http import CONTENT_POLICY
 
-_UNKNOWN = "-"
 if TYPE_CHECKING:
     from jinja2 import Template
 
+_UNKNOWN = "-"
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _OPEN_STATES = ("running", "queued", "held", "suspended", "leased", "starting")
 _WAIT_BAR_SECONDS = (0, 5, 60, 300, 1800, 7200, 28800, 86400, math.inf)
