@@ -3,8 +3,9 @@
 The engine begins a new job only at a `submitted` that is later than the last job's ending.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_svc.adapters.slurm.reruns import same_owner
-from stream_svc.columnar.arrays import UNKNOWN, Keys, as_ints, as_mask, concat, is_set, with_column
+from stream_svc.columnar.arrays import (
+    UNKNOWN,
+    Keys,
+    Mask,
+    as_ints,
+    as_mask,
+    concat,
+    is_set,
+    with_column,
+)
 from stream_svc.columnar.segments import among, changes, distinct, places_in
 from stream_svc.corrections.retellings.slurm import FORMATS
 from stream_svc.engine.identity import identify
@@ -35,6 +45,18 @@ class _Move(NamedTuple):
     """Slurm's rule has already joined the runs of one job."""
 
 
+class _Beginning(NamedTuple):
+    """Of a job that has the id of an earlier one."""
+
+    time: int
+    after: int
+    """When the earlier one ended."""
+    tied: tuple[int, ...] = ()
+    """Its rows of that very time."""
+    unannounced: tuple[int, ...] = ()
+    """Its first row, unless that is a submission."""
+
+
 def may_be_reused(events: pa.RecordBatch, jobs: Keys) -> Keys:
     """The ids that go on after their first ending, or are submitted then. Any order will do."""
     kinds, time = event_types_of(events["event"]) * ~is_set(events["task_id"]), events["time"]
@@ -55,7 +77,7 @@ def with_lives_apart(events: pa.RecordBatch) -> pa.RecordBatch:
     jobs = events["job_key"].to_numpy()
     if not len(reused := may_be_reused(events, jobs)):
         return events
-    kinds, time = event_types_of(events["event"]), as_ints(events["time"]).copy()
+    kinds, time = event_types_of(events["event"]), as_ints(events["time"])
     is_a_move = (kinds != EventType.USAGE) & ~is_set(events["task_id"])
     rows = np.flatnonzero(among(jobs, reused) & is_a_move)
     moves = map(
@@ -66,35 +88,68 @@ def with_lives_apart(events: pa.RecordBatch) -> pa.RecordBatch:
         events["owner"].take(rows).to_pylist(),
         as_mask(pc.is_in(events["source_format"].take(rows), pa.array(FORMATS))).tolist(),
     )
-    tied, unannounced = list[int](), list[int]()
-    for _, own in groupby(moves, lambda move: jobs[move.row]):
-        for move, is_tied in _of_later_jobs(list(own)):
-            (tied if is_tied else unannounced).append(move.row)
-    if not (tied or unannounced):
+    by_job = groupby(moves, lambda move: int(jobs[move.row]))
+    beginnings = {job: list(_later_jobs(list(own))) for job, own in by_job}
+    time_shifts, unannounced = np.zeros(len(events), np.int64), list[int]()
+    for beginning in chain.from_iterable(beginnings.values()):
+        time_shifts[list(beginning.tied)] = 1
+        unannounced += beginning.unannounced
+    of_tasks = among(jobs, reused) & (kinds != EventType.USAGE) & is_set(events["task_id"])
+    for row, is_tied, is_unannounced in _of_later_jobs_tasks(events, of_tasks, beginnings):
+        time_shifts[row] = 3 * is_tied  # after its job's submission, and after its own sighting
+        unannounced += [row] * is_unannounced
+    if not (time_shifts.any() or unannounced):
         return events
-    time[tied] += 1
-    events = with_column(events, "time", pa.array(time, events["time"].type))
+    events = with_column(events, "time", pa.array(time + time_shifts, events["time"].type))
     if unannounced:
         events = concat([events, _sightings_before(events.take(unannounced))])
     return events.take(application_order(as_ints(events["time"]), identify(events)))
 
 
-def _of_later_jobs(moves: list[_Move]) -> Iterator[tuple[_Move, bool]]:
-    """Each move that is tied with the job before, and each start that begins a job unannounced."""
+def _later_jobs(moves: list[_Move]) -> Iterator[_Beginning]:
     life: list[_Move] = []
     for time, group in groupby(moves, lambda move: move.time):
         together = list(group)
         if later := _tied(life, together, goes_on=moves[-1].time > time):
-            yield from ((move, True) for move in later)
+            yield _Beginning(time, time, tied=tuple(move.row for move in later))
             life, together = [], later
         for move in together:
             if not life or life[-1].kind not in ENDINGS:
                 life.append(move)
             elif move.kind == EventType.SUBMITTED:
+                yield _Beginning(time, life[-1].time)
                 life = [move]
             elif move.kind in STARTS and _is_of_another(move, life[-1]):
+                yield _Beginning(time, life[-1].time, unannounced=(move.row,))
                 life = [move]
-                yield move, False
+
+
+def _of_later_jobs_tasks(
+    events: pa.RecordBatch, of_tasks: Mask, beginnings: dict[int, list[_Beginning]]
+) -> Iterator[tuple[int, bool, bool]]:
+    """Each start or submission: its row, whether it is tied with its job's beginning, and whether
+    the engine would take it for a late event of an earlier job's task.
+    """
+    rows = np.flatnonzero(of_tasks)
+    some = events.select(["job_key", "task_id", "event", "time"]).take(rows)
+    tasks = zip(some["job_key"].to_pylist(), some["task_id"].to_pylist(), strict=True)
+    kinds, times = event_types_of(some["event"]).tolist(), as_ints(some["time"]).tolist()
+    begun_at, ended_at = dict[object, int](), dict[object, int]()
+    for row, task, kind, time in zip(rows.tolist(), tasks, kinds, times, strict=True):
+        begun_at.setdefault(task, time)
+        if kind in ENDINGS:
+            ended_at.setdefault(task, time)
+        known = beginnings[task[0]]
+        count, is_over = bisect_right(known, time, key=lambda one: one.time), False
+        if count and kind in (EventType.SUBMITTED, *STARTS):
+            job = known[count - 1]
+            is_earlier = begun_at[task] < job.time
+            is_over = begun_at[task] <= job.after or ended_at.get(task, time + 1) <= job.time
+            is_over &= is_earlier and kind != EventType.SUBMITTED
+            yield row, time == job.time and (bool(job.tied) or is_over), is_over
+        if is_over or kind == EventType.SUBMITTED:
+            begun_at[task] = time
+            ended_at.pop(task, None)
 
 
 def _is_of_another(start: _Move, ending: _Move) -> bool:
@@ -128,7 +183,7 @@ def _owner_of(life: list[_Move]) -> str | None:
 
 def _sightings_before(starts: pa.RecordBatch) -> pa.RecordBatch:
     """A snapshot begins a new job as `submitted` does, but leaves its wait unknown."""
-    given = {name: starts[name] for name in ("cluster", "job_id")}
+    given = {name: starts[name] for name in ("cluster", "job_id", "task_id")}
     given["time"] = pa.array(as_ints(starts["time"]) - 1, starts["time"].type)
     given["event"] = given["from_snapshot"] = pa.repeat("leased", len(starts))
     for name in (*EVENT.names, "row"):

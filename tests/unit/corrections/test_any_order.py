@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+from functools import cached_property
 
 import pytest
 
@@ -17,16 +18,31 @@ SEEDS = range(int(os.environ.get("CORRECTION_SEEDS", "12")))
 
 
 class OfAReplay(Oracle):
-    """A start more than an hour after its id's ending is of a new job, first seen just before."""
+    """A start more than an hour after its id's ending is of a new job, first seen just before.
+
+    So is the start of a task that ended before its job's id was used again.
+    """
 
     def _apply(self, event, arrival):
-        job = self.jobs.get((event["cluster"], event["job_id"], None))
-        is_a_start = event["event"] in ("leased", "starting", "running") and "task_id" not in event
-        if is_a_start and job and not job.is_open and event["time"] > job.last["time"] + self.dedup:
-            seen = {"event": "leased", "from_snapshot": "leased", "time": event["time"] - 1}
-            super()._apply(job.ids | seen, arrival)
-            self.tables["events"].pop()
+        ids = event["cluster"], event["job_id"]
+        known, reused_at = self.jobs.get((*ids, event.get("task_id"))), self._reused_at
+        if known and not known.is_open:
+            is_a_start = event["event"] in ("leased", "starting", "running")
+            if "task_id" in event:
+                is_new = is_a_start and known.last["time"] < reused_at.get(ids, 0)
+            else:
+                is_new = is_a_start and event["time"] > known.last["time"] + self.dedup
+                if is_new or event["event"] == "submitted":
+                    reused_at[ids] = event["time"]
+            if is_new:
+                seen = {"event": "leased", "from_snapshot": "leased", "time": event["time"] - 1}
+                super()._apply(known.ids | seen, arrival)
+                self.tables["events"].pop()
         super()._apply(event, arrival)
+
+    @cached_property
+    def _reused_at(self):
+        return {}
 
 
 def history(rng):

@@ -56,6 +56,31 @@ async def test_both_jobs_are_billed_however_they_come(later):
             assert (report.findings, report.warnings, await lake.open_rows(store)) == ([], [], [])
 
 
+@pytest.mark.parametrize(
+    ("later", "task_starts_at"),
+    [
+        (second(9000, submitted=8000), 9000),
+        (second(3800, submitted=3800), 3800),
+        (second(9000), 9100),
+        (second(3700, submitted=3700, owner="bob"), 3700),
+    ],
+)
+@pytest.mark.parametrize("first_task", ["t", "other"])
+async def test_each_job_of_an_id_has_its_own_tasks(later, task_starts_at, first_task):
+    def task(task_id, start):
+        return [
+            event("running", start, task_id=task_id),
+            event("succeeded", start + 60, task_id=task_id),
+        ]
+
+    await lake.ingest(store := MemoryStore(), [*FIRST, *task(first_task, 200)])
+    await lake.ingest(store, [*later, *task("t", task_starts_at)])
+    tasks = [(row["state"], round(row["run_seconds"])) for row in store.rows("tasks")]
+    assert tasks == [("succeeded", 60)] * 2
+    report = await verify(store)
+    assert (report.findings, report.warnings, await lake.open_rows(store)) == ([], [], [])
+
+
 async def test_a_start_soon_after_an_ending_is_still_late():
     await lake.ingest(store := MemoryStore(), [*FIRST, event("running", 3702)])
     assert summary(store.rows("jobs")) == [("failed", "ann", 1, True)]
