@@ -19,11 +19,22 @@ def micros_of(date: str) -> int:
     return int(np.datetime64(date, "us").astype(np.int64)) if date else UNKNOWN
 
 
-def from_horizon(cut: Cut, table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """So that a replay does not bring back what has expired."""
+def from_horizon(
+    cut: Cut, table: Table, replayed: pa.RecordBatch, stored: pa.RecordBatch | None = None
+) -> pa.RecordBatch:
+    """So that a replay does not bring back what has expired.
+
+    A job that has older rows among those `stored` came after the expiry, and keeps them.
+    """
     if not cut.horizon(table):
-        return rows
-    return rows.filter(table.micros(rows) >= micros_of(cut.horizon(table)))
+        return replayed
+    horizon = micros_of(cut.horizon(table))
+    is_kept = table.micros(replayed) >= horizon
+    if stored is not None:
+        is_kept |= among(
+            job_keys(replayed), union([job_keys(stored)[table.micros(stored) < horizon]])
+        )
+    return replayed.filter(is_kept)
 
 
 def reaching_behind(cut: Cut, bundle: Bundle, held: np.ndarray) -> Keys:
@@ -31,7 +42,7 @@ def reaching_behind(cut: Cut, bundle: Bundle, held: np.ndarray) -> Keys:
     if not cut.horizon(EVENTS):
         return NO_KEYS
     horizon = micros_of(cut.horizon(EVENTS))
-    found = [held["job_key"][IS_OPEN[held["state"]] & (held["last_time"] < horizon)]]
+    found = [held["job_key"][IS_OPEN[held["state"]] & (held["first_time"] < horizon)]]
     for table, beginning in ((JOBS, "submitted_at"), (TASKS, "submitted_at"), (RUNS, "leased_at")):
         rows = bundle.stored[table.name]
         began = as_ints(rows[beginning])

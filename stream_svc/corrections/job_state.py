@@ -21,8 +21,9 @@ from stream_svc.columnar.arrays import (
     with_column,
 )
 from stream_svc.columnar.hashing import digests
-from stream_svc.columnar.segments import equal_pairs, is_last, places_in
+from stream_svc.columnar.segments import among, equal_pairs, is_last, places_in
 from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.horizons import micros_of
 from stream_svc.engine.amendments import cancelling
 from stream_svc.engine.identity import entity_keys
 from stream_svc.engine.rules import IS_ENDED, IS_OPEN
@@ -32,12 +33,12 @@ from stream_svc.lake.amendments import ADDRESSED
 from stream_svc.lake.downloads import portions, weight_of
 from stream_svc.lake.store import MANY, in_parallel
 from stream_svc.model.frame import small_joined
-from stream_svc.model.tables import LONG
+from stream_svc.model.tables import EVENTS, LONG, TEXT
 
 HELD = np.dtype(
     [
         *(("job_key", "u8"), ("key", "u8"), ("digest", "u8")),
-        *(("last_time", "i8"), ("stream", "i4"), ("state", "i1")),
+        *(("first_time", "i8"), ("last_time", "i8"), ("stream", "i4"), ("state", "i1")),
     ]
 )
 """What is needed of a row in a stream's state. `stream` is a place in `JobState.streams`."""
@@ -60,6 +61,7 @@ class JobState:
         self._cut, self._made_at = cut, wall_micros()
         self.streams = sorted({*cut.commits, fmt.INGEST_STREAM})
         self._held = np.empty(0, HELD)
+        self._old = empty_batch(StateView.SCHEMA.append(pa.field("stream", TEXT)))
         self._new: list[pa.RecordBatch] = []
         by_age = sorted(filter(fmt.kafka_partition, self.streams), key=fmt.kafka_incarnation)
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
@@ -75,6 +77,25 @@ class JobState:
             parts += await asyncio.to_thread(self._held_in, states, sorted_job_keys)
         held = np.concatenate(parts)
         self._held = held[np.argsort(held["job_key"], kind="stable")]
+        await self._load_old_jobs()
+
+    async def _load_old_jobs(self) -> None:
+        held, horizon = self._held, micros_of(self._cut.horizon(EVENTS))
+        is_open_job = IS_OPEN[held["state"]] & (held["key"] == held["job_key"])
+        old = held[is_open_job & (held["first_time"] < horizon)]
+        old = old[np.argsort(-old["last_time"])]
+        old = old[is_last(old["key"].copy())]  # of several streams, the one that is furthest behind
+        parts = [self._old]
+        for number in np.unique(old["stream"]).tolist():
+            stream, keys = self.streams[number], np.sort(old["key"][old["stream"] == number])
+            rows = rows_in(await self._cut.job_state(stream), keys)
+            rows = rows.filter(IS_OPEN[as_ints(rows["state"])])
+            parts.append(rows.append_column("stream", pa.repeat(stream, len(rows))))
+        self._old = concat(parts).sort_by("key")
+
+    def old_rows(self, sorted_job_keys: Keys) -> pa.RecordBatch:
+        """What is open of those that began before the horizon of `events`, with its `stream`."""
+        return self._old.filter(among(self._old["job_key"].to_numpy(), sorted_job_keys))
 
     def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:
         parts = (
@@ -178,6 +199,8 @@ def _summed_up(stream: int | Ints, rows: pa.RecordBatch) -> np.ndarray:
     held = np.empty(len(rows), HELD)
     held["job_key"], held["key"] = rows["job_key"].to_numpy(), rows["key"].to_numpy()
     held["last_time"], held["state"] = as_ints(rows["last_time"]), as_ints(rows["state"])
+    times = (rows[name].cast(LONG) for name in ("submitted_at", "started_at", "last_time"))
+    held["first_time"] = as_ints(pc.min_element_wise(*times))
     held["digest"], held["stream"] = _digests(rows), stream
     return held
 

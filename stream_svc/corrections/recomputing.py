@@ -21,6 +21,7 @@ from stream_svc.corrections.job_index import NO_KEYS, JobIndex, union
 from stream_svc.corrections.job_state import JobState, rows_in
 from stream_svc.corrections.losses import to_lose
 from stream_svc.corrections.replay import Replay
+from stream_svc.corrections.resuming import resumed
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_ON_A_NODE, IS_OPEN
 from stream_svc.engine.sent import as_sent
@@ -76,7 +77,7 @@ class Recomputation:
     observe: Callable[[Replay, Bundle, int], None] | None = None
     """Is shown each replay, and the number of stored events with which it begins."""
     on_left_alone: Callable[[pa.RecordBatch], None] | None = None
-    """Is given the new events of the jobs that cannot be replayed."""
+    """Is given the new events that are refused, since their jobs cannot be replayed."""
     done: Recomputed = field(default_factory=Recomputed)
 
     async def run(
@@ -102,11 +103,12 @@ class Recomputation:
     def _recompute(self, bundle: Bundle, state: JobState) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """Return the changed jobs' events, as they are stored and as they will be."""
         cut, done = self.changes.cut, self.done
-        bundle = self._within_reach(bundle, state.held(bundle.keys))
+        bundle, old_state = self._within_reach(bundle, state)
         held, log = state.held(bundle.keys), bundle.stored[EVENTS.name]
         if self.undone_import is not None:
             log = log.filter(as_ints(log["import_id"]) != self.undone_import)
-        replay = Replay(concat([as_sent(log).cast(EVENTS.schema), bundle.new]), self.thresholds)
+        sent = concat([as_sent(log).cast(EVENTS.schema), bundle.new])
+        replay = Replay(sent, self.thresholds, old_state)
         replay.lose(to_lose(replay.state, bundle, held, cut))
         right = {table.name: replay.rows(table) for table in OF_A_JOB}
         is_new = replay.kept >= len(log)
@@ -119,7 +121,9 @@ class Recomputation:
         open_keys = right_state["key"].to_numpy()[IS_OPEN[as_ints(right_state["state"])]]
         left_open = stale[IS_OPEN[stale["state"]] & ~among(stale["key"], open_keys)]
         for table in OF_A_JOB[1:]:
-            right[table.name] = from_horizon(cut, table, right[table.name])
+            right[table.name] = from_horizon(
+                cut, table, right[table.name], bundle.stored[table.name]
+            )
 
         pairs = [comparing.Pair(t, bundle.stored[t.name], right[t.name]) for t in OF_A_JOB]
         changed = union([stale["job_key"], *(pair.differing() for pair in pairs)])
@@ -132,26 +136,32 @@ class Recomputation:
             self._tally(changed, pairs, left_open)
         return pairs[0].of_jobs(changed)
 
-    def _within_reach(self, bundle: Bundle, held: np.ndarray) -> Bundle:
-        """Without the jobs that have lost events to `expire`, or that never had any."""
+    def _within_reach(self, bundle: Bundle, state: JobState) -> tuple[Bundle, pa.RecordBatch]:
+        """Without the jobs that have lost events to `expire`, or that never had any.
+
+        Those that a stream still has open can go on from its state, which is returned too.
+        """
+        cut, new, new_jobs = self.changes.cut, bundle.new, job_keys(bundle.new)
         known = union([job_keys(bundle.stored[EVENTS.name])])
-        behind = reaching_behind(self.changes.cut, bundle, held)
-        new, new_jobs = bundle.new, job_keys(bundle.new)
-        if self.changes.cut.horizon(EVENTS):
-            # Whether the lake has had such an event can no longer be told.
-            is_old = as_ints(new["time"]) < micros_of(self.changes.cut.horizon(EVENTS))
-            is_refused = is_old & among(new_jobs, union([known, behind]))
-            self.done.records["expired"] += int(np.count_nonzero(is_refused))
-            new, new_jobs = new.filter(~is_refused), new_jobs[~is_refused]
-        keys = np.setdiff1d(union([known, new_jobs]), behind, assume_unique=True)
-        self.done.left_alone += len(behind)
-        if len(keys) == len(bundle.keys):
-            return bundle._replace(new=new)
-        is_replayed: Mask = among(new_jobs, keys)
-        if self.on_left_alone and not is_replayed.all():
-            self.on_left_alone(new.filter(~is_replayed))
-        stored = {n: rows.filter(among(job_keys(rows), keys)) for n, rows in bundle.stored.items()}
-        return Bundle(keys, stored, new.filter(is_replayed))
+        behind = reaching_behind(cut, bundle, state.held(bundle.keys))
+        whole = np.setdiff1d(union([known, new_jobs]), behind, assume_unique=True)
+        if not cut.horizon(EVENTS) and len(whole) == len(bundle.keys):
+            return bundle, state.old_rows(NO_KEYS)
+        horizon = micros_of(cut.horizon(EVENTS))
+        going_on = resumed(bundle, state.old_rows(behind), horizon)
+        self.done.left_alone += len(behind) - len(going_on.keys)
+        # Whether the lake has had an older event can no longer be told.
+        is_old = as_ints(new["time"]) < horizon
+        is_taken: Mask = among(new_jobs, whole) & ~(is_old & among(new_jobs, known))
+        is_taken |= going_on.takes
+        self.done.records["expired"] += int(np.count_nonzero(~is_taken))
+        if self.on_left_alone and not is_taken.all():
+            self.on_left_alone(new.filter(~is_taken))
+        stored = {
+            name: concat([rows.filter(among(job_keys(rows), whole)), going_on.stored[name]])
+            for name, rows in bundle.stored.items()
+        }
+        return Bundle(union([whole, going_on.keys]), stored, new.filter(is_taken)), going_on.state
 
     def _count_new(self, rows: pa.RecordBatch, given: int) -> None:
         late = rows["late"].true_count

@@ -10,10 +10,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
 from stream_svc.backoff import Backoff
-from stream_svc.columnar.arrays import Keys, Mask
+from stream_svc.columnar.arrays import UNKNOWN, Keys, Mask
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.attempts import correct
 from stream_svc.corrections.bundles import Bundle, NewEvents
@@ -61,7 +60,7 @@ class Imported:
     corrected: Recomputed = field(default_factory=Recomputed)
     id: int = 0
     overlapping: list[Import] = field(default_factory=list)
-    """Later imports that had events of the replaced one too."""
+    """Other imports that had events of the replaced one too."""
     overlaps: set[int] = field(default_factory=set)
     open_bytes: int = 0
     """What the jobs that stay open take, if that is beyond the budget."""
@@ -175,16 +174,21 @@ class Importer:
         return operator
 
     async def _new_and_known(self, cut: Cut) -> tuple[Mask, Keys]:
-        """Which events to add, and which of their jobs the lake has."""
+        """Which events to add, and which of their jobs the lake has or may have had."""
         histories = self._spool.histories
         replaced_id = self._replaced.id if self._replaced else None
         overlap = await overlap_with(cut, self._index, self._spool, replaced_id)
         self._spool.revisions = overlap.revisions
         self.imported.overlaps.update(overlap.imports)
         # Whether the lake has had such a job can no longer be told.
-        expired = histories.events_of(histories.last_time < micros_of(cut.horizon(EVENTS)))
+        horizon = micros_of(cut.horizon(EVENTS))
+        expired = histories.events_of(histories.last_time < horizon)
         self._expired = int(np.count_nonzero(expired))
-        return ~overlap.is_stored & ~expired, overlap.known_jobs
+        # Of one that may have begun then, a replay finds the signs in other tables or in state.
+        may_be_older = (histories.first_time < horizon) | (histories.submitted_at == UNKNOWN)
+        is_doubtful = may_be_older & (histories.last_time >= horizon) & (horizon != UNKNOWN)
+        known = union([overlap.known_jobs, histories.job_key[is_doubtful]])
+        return ~overlap.is_stored & ~expired, known
 
     async def _add_others(self, operator: StreamOperator) -> None:
         operator.reject(await new_rejects(self._store, self._spool.rejects))
@@ -194,7 +198,7 @@ class Importer:
         self, feeder: Feeder, writer: StreamWriter, new: NewEvents, silent: Keys
     ) -> None:
         """The silent jobs are replayed too, since another stream may have ended them."""
-        operator, left_alone = feeder.operator, list[pa.RecordBatch]()
+        operator = feeder.operator
 
         def observe(replay: Replay, bundle: Bundle, stored_events: int) -> None:
             for result in news_in(replay, bundle, stored_events):
@@ -203,7 +207,7 @@ class Importer:
         # If it is fenced the whole import starts over, because the trackers have seen the replay.
         recomputation = self._recomputation(changes := Changes(await Cut.take(self._store)), new)
         changes.cut.loaded_states[INGEST_STREAM] = operator.engine.state
-        recomputation.observe, recomputation.on_left_alone = observe, left_alone.append
+        recomputation.observe = observe
         done = await self._recompute(changes, recomputation, silent)
         await writer.check_is_newest()
         await changes.commit()
@@ -212,12 +216,6 @@ class Importer:
         for table, rows in (changes.added - changes.removed).items():
             self._recorder.count(catalog.ROWS_COMMITTED, table, by=rows)
         operator.amend(await Amendments().newest(self._store), INGEST_STREAM, writer.last)
-        # Their first events have expired, but this stream's state can still take them on.
-        open_here = union(rows["key"] for rows in operator.engine.state.open_jobs(["key"]))
-        for events in left_alone:
-            goes_on = among(job_keys(events), open_here)
-            self.imported.records["expired"] += int(np.count_nonzero(~goes_on))
-            await feeder.feed(events.select(self._spool.no_events.schema.names).filter(goes_on))
 
     def _recomputation(self, changes: Changes, new: NewEvents) -> Recomputation:
         thresholds = self._settings.flops_thresholds, self._settings.memory_thresholds
