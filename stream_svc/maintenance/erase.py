@@ -8,21 +8,25 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from stream_svc.columnar.arrays import Keys, Mask, as_ints, as_mask, is_set
 from stream_svc.columnar.hashing import digests, text_hashes
 from stream_svc.columnar.segments import among, equal_pairs
 from stream_svc.corrections.anonymity import sent_with_an_owner
 from stream_svc.corrections.armada_rows import ArmadaRows
+from stream_svc.corrections.attempts import thresholds_for
 from stream_svc.corrections.bundles import OF_A_JOB
 from stream_svc.corrections.changes import Changes
-from stream_svc.corrections.cut import Day, batches_of, rows_where
-from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, union
+from stream_svc.corrections.cut import Cut, Day, batches_of, rows_where
+from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.corrections.job_state import JobState
-from stream_svc.corrections.recomputing import HOURS
+from stream_svc.corrections.recomputing import HOURS, Recomputation
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_OPEN
+from stream_svc.errors import FencedError
 from stream_svc.lake.bill_log import closed_bills
+from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.spill import Packed, Spill
 from stream_svc.maintenance.names import anonymous, mentions
@@ -38,6 +42,7 @@ from stream_svc.model.tables import (
     TABLES,
     Table,
 )
+from stream_svc.settings.commands import ThresholdSettings
 
 _TEXTS = {
     REJECTS: ("source", "reason", "payload", "record_key", "record_headers"),
@@ -102,12 +107,24 @@ class Erasure:
             for _, rows in in_state:
                 self._owners_jobs.see(rows, as_ints(rows["last_time"]))
             self._owners_jobs.decide()
+            await self._repair_first(self._owners_jobs.shared_ids)
         await self._amend_state(in_state)
         for table, packed in found:
             await self._erase_jobs_rows(table, spill.unpack(packed))
         await self._erase_armada_rows_behind_the_horizon()
         self._erased.has_closed_bills = bool(await closed_bills(cut.store))
         return self._erased
+
+    async def _repair_first(self, keys: Keys) -> None:
+        """Rows that are wrong can have the owner's name on somebody else's events."""
+        if not len(keys):
+            return
+        repair = Changes(await Cut.take(self._cut.store))
+        thresholds = thresholds_for(repair.cut, ThresholdSettings())
+        await Recomputation(repair, JobIndex(may_write=False), thresholds).run(keys)
+        if repair.removed.total():
+            await repair.commit()
+            raise FencedError("jobs of the owner's ids had to be repaired first")
 
     async def _days(self, dates: list[str], advance: Callable[[int], None]) -> AsyncIterator[Day]:
         for date in dates:
@@ -149,12 +166,26 @@ class Erasure:
         return list(rows_where(data, table, columns, is_wanted))
 
     async def _erase_jobs_rows(self, table: Table, rows: pa.RecordBatch) -> None:
-        if self._owners_jobs:
-            rows = rows.filter(self._owners_jobs.are_theirs(rows, table.micros(rows)))
-        kept = self._erase(table, rows, anonymise=self._anonymise)
+        if not self._owners_jobs:
+            await self._erase_of_jobs(table, rows, anonymise=self._anonymise)
+            return
+        time = table.micros(rows)
+        are_theirs = self._owners_jobs.are_theirs(rows, time)
+        await self._erase_of_jobs(table, rows.filter(are_theirs), anonymise=self._anonymise)
+        if (name_them := self._owners_jobs.only_name_them(rows, time)).any():
+            await self._erase_of_jobs(table, rows.filter(name_them), anonymise=True)
+        # What stays of these ids may replay otherwise now.
+        dates = set(map(date_text, np.unique(days_of(time[~are_theirs])).tolist()))
+        summary = self._changes.summary
+        if dates & summary.repaired.keys():
+            repaired = {day: mark for day, mark in summary.repaired.items() if day not in dates}
+            self._changes.summary = replace(summary, repaired=repaired)
+
+    async def _erase_of_jobs(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> None:
+        kept = self._erase(table, rows, anonymise=anonymise)
         if table is EVENTS:
             await self._armada.follow(rows, kept)
-        elif table is RUNS and not self._anonymise:
+        elif table is RUNS and not anonymise:
             self._erased.hours.update({name: pc.sum(rows[name]).as_py() or 0 for name in HOURS})
         elif table is JOBS:
             spans = np.empty(len(rows), _SPAN)
@@ -182,7 +213,8 @@ class Erasure:
         for stream, candidates in in_state:
             rows = candidates
             if self._owners_jobs:
-                rows = rows.filter(self._owners_jobs.are_theirs(rows, as_ints(rows["last_time"])))
+                jobs, time = self._owners_jobs, as_ints(rows["last_time"])
+                rows = rows.filter(jobs.are_theirs(rows, time) | jobs.only_name_them(rows, time))
             if self._anonymise:
                 rows = rows.filter(digests(anonymous(rows, self._owner)) != digests(rows))
                 state.replace(held := state.summed_up(stream, rows), anonymous(rows, self._owner))

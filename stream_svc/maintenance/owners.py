@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask
 from stream_svc.columnar.hashing import mix, text_hashes
 from stream_svc.columnar.segments import among
-from stream_svc.corrections.job_index import union
+from stream_svc.corrections.job_index import NO_KEYS, union
 from stream_svc.engine.identity import job_keys
+from stream_svc.engine.rules import IS_ENDING, event_types_of
 
 _MOMENT = np.dtype([("job", "u8"), ("time", "i8")])
 _SEEN = np.dtype([*_MOMENT.descr, ("owner", "u8"), ("is_named", "?"), ("is_a_job", "?")])
@@ -24,7 +25,9 @@ class OwnersJobs:
         self._owner = owner
         self._seen, self._submissions = [np.empty(0, _SEEN)], [np.empty(0, _MOMENT)]
         self._starts = np.empty(0, _MOMENT)
-        self._spared = self._spared_owners = np.empty(0, np.uint64)
+        self._spared = self._spared_owners = self._handed_on = NO_KEYS
+        self.shared_ids = NO_KEYS
+        """Those that somebody else has had as well."""
 
     def is_named_in(self, rows: pa.RecordBatch) -> Mask:
         return as_mask(pc.equal(rows["owner"], self._owner))
@@ -33,7 +36,8 @@ class OwnersJobs:
         """The rows may be of `events`, `runs`, `jobs` or `tasks`, or of a stream's state."""
         names, seen = rows.schema.names, np.empty(len(rows), _SEEN)
         of_a_job = as_mask(rows["task_id"].is_null()) if "task_id" in names else True
-        seen["job"], seen["time"], seen["owner"] = job_keys(rows), time, text_hashes(rows["owner"])
+        seen["job"], seen["time"] = job_keys(rows), _untied(rows, time)
+        seen["owner"] = text_hashes(rows["owner"])
         seen["is_named"] = self.is_named_in(rows)
         seen["is_a_job"] = of_a_job & ("submitted_at" in names)
         submitted = np.full(len(rows), UNKNOWN)
@@ -59,17 +63,33 @@ class OwnersJobs:
         self._spared = np.setdiff1d(parts[is_a_job], parts[seen["is_named"]])
         others = seen["is_a_job"] & ~seen["is_named"] & (seen["owner"] != 0)
         self._spared_owners = union([mix(parts[others], seen["owner"][others])])
+        own = parts[seen["is_a_job"] & seen["is_named"]]
+        self._handed_on = np.setdiff1d(parts[others], own)
+        self.shared_ids = union([seen["job"][~seen["is_named"] & (seen["owner"] != 0)]])
 
     def are_theirs(self, rows: pa.RecordBatch, time: Ints) -> Mask:
-        parts, _ = self._parts(job_keys(rows), time)
+        parts, _ = self._parts(job_keys(rows), _untied(rows, time))
         of_another = among(mix(parts, text_hashes(rows["owner"])), self._spared_owners)
-        return ~among(parts, self._spared) & ~of_another
+        return ~among(parts, self._spared) & ~among(parts, self._handed_on) & ~of_another
+
+    def only_name_them(self, rows: pa.RecordBatch, time: Ints) -> Mask:
+        """Rows from before their job became another's, which still needs what they say."""
+        parts, _ = self._parts(job_keys(rows), _untied(rows, time))
+        return among(parts, self._handed_on) & self.is_named_in(rows)
 
     def _parts(self, jobs: Keys, time: Ints) -> tuple[Keys, Mask]:
         starts = np.append(np.zeros(1, _MOMENT), self._starts)
         latest = starts[np.searchsorted(self._starts, _moments(jobs, time), "right")]
         has_start = latest["job"] == jobs
         return mix(jobs, ((latest["time"] + 1) * has_start).astype(np.uint64)), has_start
+
+
+def _untied(rows: pa.RecordBatch, time: Ints) -> Ints:
+    """A job that is submitted as the last one ends begins a microsecond after its first events."""
+    if "event" not in rows.schema.names:
+        return time
+    untied: Ints = time + ~IS_ENDING[event_types_of(rows["event"])]
+    return untied
 
 
 def _moments(jobs: Keys, time: Ints) -> np.ndarray:

@@ -68,6 +68,100 @@ async def test_a_new_job_that_began_behind_the_horizon_is_imported_whole(store):
     assert (store.rows("jobs")[-1]["owner"], lake.hours(store)) == ("ana", 2)
 
 
+LONG_RUN = [
+    event("submitted", 0, cpu=1.0),
+    event("running", 3 * DAY),
+    event("running", 3 * DAY, task_id="t"),
+    event("succeeded", 40 * DAY, task_id="t"),
+    event("succeeded", 40 * DAY),
+]
+
+
+@pytest.mark.parametrize("days_kept", [10, 39])
+@pytest.mark.parametrize("began", ["file", "feed"])
+@pytest.mark.parametrize("ends", ["file", "whole file", "feed"])
+async def test_a_job_that_ends_elsewhere_goes_on_from_its_state(store, days_kept, began, ends):
+    await (
+        lake.ingest(store, LONG_RUN[:3])
+        if began == "file"
+        else lake.consume(store, 0, LONG_RUN[:3])
+    )
+    await lake.expire(store, 40 * DAY, events=days_kept)
+    if ends == "feed":
+        await lake.consume(store, 1, LONG_RUN[3:])
+        assert await findings(store)
+        assert (await lake.repair(store)).misbilled == 1
+    else:
+        await lake.ingest(store, LONG_RUN if ends == "whole file" else LONG_RUN[3:])
+    assert not (await lake.repair(store, "2000-01-01")).changed
+    [ended], [task] = store.rows("jobs"), store.rows("tasks")
+    assert (ended["cpu_hours"], ended["wait_seconds"], lake.hours(store)) == (888, 3 * DAY, 888)
+    assert (task["state"], task["run_seconds"]) == ("succeeded", 37 * DAY)
+    assert (await lake.open_rows(store), await findings(store)) == ([], [])
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+async def test_a_file_does_not_bill_a_feed_s_expired_run_again(store, is_lost):
+    first = [event("submitted", 0, cpu=1.0), event("running", 0), event("preempted", 36000)]
+    await lake.consume(store, 0, first)
+    if is_lost:
+        await lake.consume(store, 0, [], at=35 * DAY)
+    await lake.expire(store, 40 * DAY, events=10)
+    rest = [event("running", 40 * DAY), event("succeeded", 40 * DAY + 3600)]
+    refused = (await lake.ingest(store, first + rest)).records["expired"]
+    assert (refused, lake.hours(store)) == ((5, 10) if is_lost else (3, 11))
+    assert (len(store.rows("jobs")), await lake.open_rows(store)) == (1, [])
+
+
+async def test_a_job_that_is_imported_behind_the_horizon_of_runs_is_no_finding(store):
+    await lake.ingest(store, job("new", 10))
+    await lake.expire(store, 50 * DAY, runs=30)
+    await lake.ingest(store, job("older", 0))
+    assert (await findings(store), (await lake.repair(store)).changed) == ([], 0)
+    assert lake.hours(store) == 1
+
+
+def tied(first, second):
+    return [
+        *(event(name, 0, owner=first, cpu=1.0) for name in ("submitted", "running")),
+        event("succeeded", 3600),
+        event("submitted", 3600, owner=second, cpu=1.0),
+        event("running", 3600),
+        event("succeeded", 7200),
+    ]
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        tied("ann", "bob"),
+        tied("bob", "ann"),
+        [
+            event("submitted", 0, owner="ann", cpu=1.0),
+            event("running", 60, owner="bob"),
+            event("succeeded", 3660),
+        ],
+    ],
+)
+async def test_erasure_leaves_another_s_job_all_its_events(store, events):
+    await lake.ingest(store, events)
+    await lake.repair(store)
+    await lake.erase(store, "ann")
+    await lake.repair(store)
+    assert [(row["owner"], row["cpu_hours"]) for row in store.rows("jobs")] == [("bob", 1)]
+    assert {row.get("owner") for row in store.rows("events")} <= {"bob", None}
+    assert (await lake.open_rows(store), await findings(store)) == ([], [])
+
+
+async def test_an_id_that_is_shared_and_spread_is_repaired_before_it_is_erased(store):
+    ann, bob = job("1", 0, owner="ann"), job("1", 2, owner="bob")
+    await lake.consume(store, 0, [ann[0], *bob[1:]])
+    await lake.consume(store, 1, [*ann[1:], bob[0]])
+    await lake.erase(store, "ann")
+    assert [(row["owner"], row["cpu_hours"]) for row in store.rows("jobs")] == [("bob", 1)]
+    assert (len(store.rows("events")), await findings(store)) == (len(bob), [])
+
+
 async def test_a_repair_does_not_bring_expired_jobs_back(store):
     await lake.consume(store, 0, job("ended", 0) + job("lost", 0)[:2])
     await lake.consume(store, 0, [], at=40 * DAY)
