@@ -16,6 +16,7 @@ _SCHEMA = pa.schema(
         ("settings", pa.map_(TEXT, TEXT)),
         *((name, LONG) for name in (*_RESULTS, *_TABLES)),
         ("overlaps", pa.list_(LONG)),
+        ("replaces", LONG),
     ]
 )
 _SHOWN_FILES, _SHOWN_DIGITS = 2, 12
@@ -35,7 +36,7 @@ def in_brief(rows: pa.Table) -> pa.Table:
         more = len(row["files"]) - len(shown)
         files.append(", ".join(shown) + f" and {more:,} more" * bool(more))
         settings.append(" ".join(f"{k}={v}" for k, v in row["settings"] if k != "mapping_sha256"))
-    counts = rows.select(["id", "time", "state", *_TABLES, "duplicate", "rejected"])
+    counts = rows.select(["id", "time", "state", *_TABLES, "duplicate", "rejected", "replaces"])
     return counts.append_column("settings", pa.array(settings, TEXT)).append_column(
         "files", pa.array(files, TEXT)
     )
@@ -51,4 +52,5 @@ def _row(one: Import, is_undone: bool) -> dict[str, object]:
         "files": [{name: getattr(file, name) for name in _FILE.names} for file in one.files],
         "settings": one.settings,
         "overlaps": one.overlaps,
+        "replaces": one.replaces,
     }

@@ -19,7 +19,13 @@ from stream_svc.ingest.importer import Imported, Importer
 from stream_svc.ingest.registration import described, registered
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.format import INGEST_STREAM
-from stream_svc.lake.import_log import Import, import_with_id, read_imports, store_import
+from stream_svc.lake.import_log import (
+    Import,
+    import_with_id,
+    read_imports,
+    relying_on,
+    store_import,
+)
 from stream_svc.lake.opening import (
     look_for_lake,
     open_existing_lake,
@@ -79,7 +85,7 @@ async def ingest(
         importer = Importer(store, settings, factory, spool, replaced, display.applying(len(spool)))
         imported, undone = importer.imported, (await newest_correction(store)).undone
         imported.id = record.id
-        imported.overlapping = [i for i in imports if replaces in i.overlaps and i.id not in undone]
+        imported.overlapping = relying_on(imports, replaced, undone) if replaced else []
         standing = [i for i in imports if i.id not in (*undone, replaces, record.id)]
         read.remarks.warnings.update(continuations.warnings_for(record, standing))
         if dry_run:

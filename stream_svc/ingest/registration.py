@@ -51,11 +51,15 @@ def described(settings: IngestSettings, read: ReadReport, spool: Spool) -> Impor
 
 async def registered(store: Store, new: Import, replaces: int | None, *, dry_run: bool) -> Import:
     """With its id. An import that was killed gives its own to the call that finishes it."""
+    new = replace(new, replaces=replaces)
     while True:
         imports, correction = await read_imports(store), await newest_correction(store)
-        if replaces is not None and replaces not in correction.undone:
-            _refuse_if_expired(import_with_id(imports, replaces), correction.horizons)
         standing = [one for one in imports if one.id not in (*correction.undone, replaces)]
+        if replaces in correction.undone:
+            _refuse_if_replaced(new, imports, standing)
+        elif replaces is not None:
+            _refuse_if_expired(new, import_with_id(imports, replaces), correction.horizons)
+        _refuse_if_readmitted(new, [one for one in standing if one.id in correction.readmitted])
         _refuse_other_settings(new, standing, is_replacing=replaces is not None)
         for one in standing:
             if not one.is_done and (one.files, one.settings) == (new.files, new.settings):
@@ -65,13 +69,47 @@ async def registered(store: Store, new: Import, replaces: int | None, *, dry_run
             return new
 
 
-def _refuse_if_expired(replaced: Import, horizons: dict[str, str]) -> None:
-    if any(date < horizons.get(EVENTS.name, "") for date in replaced.dates):
+def _refuse_if_replaced(new: Import, imports: list[Import], standing: list[Import]) -> None:
+    """Unless this is the replacement itself, which is run again."""
+    line = {new.replaces}
+    for one in imports:
+        if one.replaces in line:
+            line.add(one.id)
+    heirs = [one for one in standing if one.id in line and one.may_have_added()]
+    if heirs and all((one.files, one.settings) != (new.files, new.settings) for one in heirs):
+        raise ServiceError(
+            f"import {heirs[-1].id} has already taken the place of import {new.replaces}, and "
+            f"would stay: give --replace {heirs[-1].id}"
+        )
+
+
+def _refuse_if_expired(new: Import, replaced: Import, horizons: dict[str, str]) -> None:
+    horizon = horizons.get(EVENTS.name, "")
+    if any(date < horizon for date in replaced.dates):
         raise ServiceError(
             f"import {replaced.id} stays, since some of its events have expired. Their jobs cannot "
             "be taken out, and could be billed twice. `stream-svc imports undo` takes out the "
             "other jobs, and `stream-svc erase --cluster` all of a cluster's."
         )
+    if any(date < horizon for date in new.dates):
+        raise ServiceError(
+            f"import {replaced.id} stays, since its replacement has events before {horizon}, and "
+            "the lake refuses those now that its own have expired. To do without their jobs, run "
+            "`stream-svc imports undo` first, and import with no --replace."
+        )
+
+
+def _refuse_if_readmitted(new: Import, readmitted: list[Import]) -> None:
+    """Of such a file, the import's settings do not say how it was read."""
+    ours = {file.sha256: file for file in new.files if file.has_events}
+    for one in readmitted:
+        for theirs in one.files:
+            if not theirs.has_events and (file := ours.get(theirs.sha256)):
+                raise ServiceError(
+                    f"{file.path} was imported before, by import {one.id}, and `stream-svc repair "
+                    "--rejects` has since moved its records in. Importing it again could bill its "
+                    f"jobs twice. To redo that import, add --replace {one.id}."
+                )
 
 
 def _refuse_other_settings(new: Import, imports: list[Import], *, is_replacing: bool) -> None:

@@ -31,6 +31,7 @@ class Import(Versioned, frozen=True, kw_only=True):
     rows: dict[str, int] = msgspec.field(default_factory=dict)
     overlaps: tuple[int, ...] = ()
     """The imports that had already stored some of its events."""
+    replaces: int | None = None
 
     def may_have_added(self) -> bool:
         """`rows` does not say, since a replacement's is less what it took out."""
@@ -56,6 +57,21 @@ def import_with_id(imports: list[Import], import_id: int) -> Import:
         if one.id == import_id:
             return one
     raise SettingsError(f"the lake has no import {import_id}: `stream-svc imports` lists them")
+
+
+def relying_on(imports: list[Import], one: Import, undone: tuple[int, ...]) -> list[Import]:
+    """The others that may have had some of its events, and have stored none of those.
+
+    It may have stored them in place of an import that has been undone.
+    """
+    dates = set(one.dates)
+    gone = {i.id for i in imports if i.id in undone and not dates.isdisjoint(i.dates)}
+    return [
+        other
+        for other in imports
+        if other.id not in (*undone, one.id)
+        and (gone if other.id < one.id else {one.id}).intersection(other.overlaps)
+    ]
 
 
 async def store_import(store: Store, one: Import) -> bool:

@@ -35,6 +35,8 @@ class Rewrite(Versioned, frozen=True, kw_only=True):
     """By date, a hash of what had been committed to it when `repair` last checked it."""
     undone: tuple[int, ...] = ()
     """The imports that have been taken out."""
+    readmitted: tuple[int, ...] = ()
+    """The imports of which rejects have been moved in."""
     fanned_out: tuple[str, ...] = ()
     """The topics of which one reject has been made into several events."""
     amendments: Published | None = None

@@ -16,7 +16,7 @@ from stream_svc.corrections.undoing import undo
 from stream_svc.lake.findings import ACKNOWLEDGED_KEY
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.format import table_folder
-from stream_svc.lake.import_log import Import, import_with_id, read_imports
+from stream_svc.lake.import_log import Import, import_with_id, read_imports, relying_on
 from stream_svc.lake.opening import (
     open_existing_lake,
     open_lake,
@@ -58,7 +58,7 @@ class Corrected(NamedTuple):
 class Undone(NamedTuple):
     corrected: Corrected
     overlapping: list[Import]
-    """Later imports that had some of its events too, and stored none of those."""
+    """Other imports that had some of its events too, and stored none of those."""
     has_expired_part: bool
 
 
@@ -143,9 +143,9 @@ async def undo_import(
         thresholds = thresholds_for(cut, settings)
         recomputation = Recomputation(changes, index, thresholds, undone_import=import_id)
         jobs = await recomputation.run(await undo(changes, one), progress)
-        later = [i for i in every if import_id in i.overlaps and i.id not in cut.correction.undone]
+        others = relying_on(every, one, cut.correction.undone)
         has_expired = any(date < cut.horizon(EVENTS) for date in one.dates)
-        return Undone(Corrected(jobs, changes.growth()), later, has_expired)
+        return Undone(Corrected(jobs, changes.growth()), others, has_expired)
 
     async with _opened(settings, to_write=True) as store:
         return await correct(

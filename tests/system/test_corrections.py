@@ -93,6 +93,70 @@ def test_a_file_with_the_wrong_zone_is_refused_again_and_replaced(file, lake):
     cli("verify", "--lake", lake)
 
 
+def test_an_import_that_has_been_replaced_cannot_be_replaced_again(file, lake):
+    def ingest(zone, replaced, **options):
+        flags = "--timezone", zone, "--replace", replaced
+        return cli("ingest", file, "--lake", lake, *flags, **options)
+
+    cli("ingest", file, "--lake", lake)
+    ingest("Asia/Tokyo", 1)
+    assert "0 accepted" in ingest("Asia/Tokyo", 1)
+    file.write_bytes(file.read_bytes() + b"\n")
+    assert "give --replace 2" in ingest("America/Chicago", 1, status=1)
+    ingest("America/Chicago", 2)
+    assert answer(lake, "SELECT cpu_hours FROM jobs") == [{"cpu_hours": 25}]
+    listed = json.loads(cli("imports", "--lake", lake, "--output", "json"))
+    assert [one["replaces"] for one in listed] == [None, 1, 1, 2]
+
+
+def test_undoing_a_replacement_names_the_imports_that_overlap_what_it_replaced(file, lake):
+    cli("ingest", file, "--lake", lake)
+    cli("ingest", "-", "--lake", lake, stdin=json_lines(LOCAL))
+    cli("ingest", file, "--lake", lake, "--replace", 1)
+    assert "import 2 had" in cli("imports", "undo", 3, "--lake", lake, "--yes")
+
+
+def test_a_replacement_that_would_be_refused_takes_nothing_out(file, lake):
+    cli("ingest", "-", "--lake", lake, stdin=json_lines([LOCAL[0] | {"time": "2026-08-31T09:00Z"}]))
+    file.write_bytes(json_lines([one | {"job_id": 2, "time": "2026-09-01T02:00"} for one in LOCAL]))
+    cli("ingest", file, "--lake", lake)
+    cli("expire", "--keep", "events=30d", "--now", "2026-10-01", "--lake", lake, "--yes")
+    flags = "--timezone", "Asia/Tokyo", "--replace", 2
+    assert "import 2 stays" in cli("ingest", file, "--lake", lake, *flags, status=1)
+    assert len(lake_rows(lake, "jobs")) == 1
+
+
+@pytest.mark.parametrize("is_read_again_first", [False, True])
+def test_a_rejected_file_is_billed_once_whichever_way_it_comes_in(
+    lake, tmp_path, is_read_again_first
+):
+    (path := tmp_path / "own.jsonl").write_text('{"id": "1", "day": "2026-09-02"}')
+    (mapping := tmp_path / "mapping.sql").write_text(
+        "SELECT value->>'id' AS job_id, unnest(['running', 'succeeded']) AS event, 4 AS cpu, "
+        "(value->>'day') || unnest(['T10:00:00', 'T11:00:00']) AS time"
+    )
+    flags = "--mapping", mapping, "--timezone", "Asia/Tokyo", "--cluster", "lab", "--lake", lake
+    cli("ingest", path, "--lake", lake, status=1)
+    if is_read_again_first:
+        cli("repair", "--rejects", *flags)
+        assert "add --replace 1" in cli("ingest", path, *flags, status=1)
+    else:
+        cli("ingest", path, *flags)
+        cli("repair", "--rejects", "--mapping", mapping, "--lake", lake)
+    assert answer(lake, "SELECT cluster, ended_at, cpu_hours FROM jobs") == [
+        {"cluster": "lab", "ended_at": "2026-09-02T02:00:00Z", "cpu_hours": 4}
+    ]
+    assert not lake_rows(lake, "rejects")
+
+
+def test_a_dry_run_knows_a_job_whose_first_events_have_expired(file, lake):
+    cli("ingest", "-", "--lake", lake, stdin=json_lines(LOCAL[:2]))
+    cli("expire", "--keep", "events=30d", "--now", "2026-11-01", "--lake", lake, "--yes")
+    file.write_bytes(json_lines([LOCAL[2] | {"time": "2026-10-20T11:00:00"}]))
+    for flags in (["--dry-run"], []):
+        assert "events 1, runs 1, jobs 1." in cli("ingest", file, "--lake", lake, *flags)
+
+
 def test_undo_asks_first_and_names_the_imports_that_overlap(file, lake):
     cli("ingest", file, "--lake", lake)
     cli("ingest", "-", "--lake", lake, stdin=json_lines(LOCAL[:2]))
