@@ -33,7 +33,7 @@ from stream_svc.lake.amendments import ADDRESSED
 from stream_svc.lake.downloads import portions, weight_of
 from stream_svc.lake.store import MANY, in_parallel
 from stream_svc.model.frame import small_joined
-from stream_svc.model.tables import EVENTS, LONG, TEXT
+from stream_svc.model.tables import EVENTS, LONG
 
 HELD = np.dtype(
     [
@@ -61,7 +61,7 @@ class JobState:
         self._cut, self._made_at = cut, wall_micros()
         self.streams = sorted({*cut.commits, fmt.INGEST_STREAM})
         self._held = np.empty(0, HELD)
-        self._old = empty_batch(StateView.SCHEMA.append(pa.field("stream", TEXT)))
+        self._old = empty_batch(StateView.SCHEMA)
         self._new: list[pa.RecordBatch] = []
         by_age = sorted(filter(fmt.kafka_partition, self.streams), key=fmt.kafka_incarnation)
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
@@ -89,12 +89,11 @@ class JobState:
         for number in np.unique(old["stream"]).tolist():
             stream, keys = self.streams[number], np.sort(old["key"][old["stream"] == number])
             rows = rows_in(await self._cut.job_state(stream), keys)
-            rows = rows.filter(IS_OPEN[as_ints(rows["state"])])
-            parts.append(rows.append_column("stream", pa.repeat(stream, len(rows))))
+            parts.append(rows.filter(IS_OPEN[as_ints(rows["state"])]))
         self._old = concat(parts).sort_by("key")
 
     def old_rows(self, sorted_job_keys: Keys) -> pa.RecordBatch:
-        """What is open of those that began before the horizon of `events`, with its `stream`."""
+        """What is open of those that began before the horizon of `events`, sorted."""
         return self._old.filter(among(self._old["job_key"].to_numpy(), sorted_job_keys))
 
     def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:

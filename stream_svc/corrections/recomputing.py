@@ -148,7 +148,10 @@ class Recomputation:
         if not cut.horizon(EVENTS) and len(whole) == len(bundle.keys):
             return bundle, state.old_rows(NO_KEYS)
         horizon = micros_of(cut.horizon(EVENTS))
-        going_on = resumed(bundle, state.old_rows(behind), horizon)
+        log = bundle.stored[EVENTS.name]
+        # What an import has done to a state cannot be taken out again.
+        to_undo = job_keys(log)[as_ints(log["import_id"]) == self.undone_import]
+        going_on = resumed(bundle, state.old_rows(np.setdiff1d(behind, to_undo)), horizon)
         self.done.left_alone += len(behind) - len(going_on.keys)
         # Whether the lake has had an older event can no longer be told.
         is_old = as_ints(new["time"]) < horizon

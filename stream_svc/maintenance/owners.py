@@ -10,6 +10,7 @@ from stream_svc.columnar.segments import among
 from stream_svc.corrections.job_index import NO_KEYS, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_ENDING, event_types_of
+from stream_svc.model.lifecycle import EventType
 
 _MOMENT = np.dtype([("job", "u8"), ("time", "i8")])
 _SEEN = np.dtype([*_MOMENT.descr, ("owner", "u8"), ("is_named", "?"), ("is_a_job", "?")])
@@ -88,7 +89,8 @@ def _untied(rows: pa.RecordBatch, time: Ints) -> Ints:
     """A job that is submitted as the last one ends begins a microsecond after its first events."""
     if "event" not in rows.schema.names:
         return time
-    untied: Ints = time + ~IS_ENDING[event_types_of(rows["event"])]
+    kinds = event_types_of(rows["event"])
+    untied: Ints = time + (~IS_ENDING[kinds] & (kinds != EventType.USAGE))
     return untied
 
 

@@ -100,6 +100,41 @@ async def test_a_job_that_ends_elsewhere_goes_on_from_its_state(store, days_kept
     assert (await lake.open_rows(store), await findings(store)) == ([], [])
 
 
+@pytest.mark.parametrize("began", ["file", "feed"])
+async def test_an_old_job_takes_one_import_after_another(store, began):
+    first = [*LONG_RUN[:2], event("running", 31 * DAY, task_id="t")]
+    await (lake.ingest(store, first) if began == "file" else lake.consume(store, 0, first))
+    await lake.expire(store, 40 * DAY, events=10)
+    for one in (
+        event("usage", 32 * DAY, cpu_seconds_used=7.0),
+        event("succeeded", 33 * DAY, task_id="t"),
+        event("requeued", 40 * DAY),
+        event("running", 40 * DAY),
+        event("failed", 40 * DAY),
+    ):
+        assert not store.rows("jobs")
+        assert (await lake.ingest(store, [one])).records["accepted"] == 1
+        assert not (await lake.repair(store, "2000-01-01")).changed
+    [ended], [task] = store.rows("jobs"), store.rows("tasks")
+    assert (ended["state"], ended["cpu_hours"], ended["cpu_seconds_used"]) == ("failed", 888, 7)
+    assert (task["state"], task["run_seconds"]) == ("succeeded", 2 * DAY)
+
+
+async def test_a_replacement_is_refused_for_an_old_job_that_it_cannot_take_back(store):
+    await lake.ingest(store, LONG_RUN[:2])
+    await lake.expire(store, 40 * DAY, events=10)
+    wrong = await lake.ingest(store, [event("preempted", 35 * DAY)])
+    right = await lake.ingest(store, [event("preempted", 36 * DAY)], replaces=wrong.id)
+    assert (right.records["expired"], right.records["accepted"]) == (1, 0)
+
+
+async def test_erasure_leaves_another_s_job_its_last_sample(store):
+    await lake.ingest(store, [*tied("bob", "ann"), event("usage", 3600, cpu_seconds_used=7.0)])
+    await lake.erase(store, "ann")
+    await lake.repair(store)
+    assert [(row["owner"], row["cpu_seconds_used"]) for row in store.rows("jobs")] == [("bob", 7)]
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 async def test_a_file_does_not_bill_a_feed_s_expired_run_again(store, is_lost):
     first = [event("submitted", 0, cpu=1.0), event("running", 0), event("preempted", 36000)]
