@@ -62,6 +62,7 @@ class JobState:
         self.streams = sorted({*cut.commits, fmt.INGEST_STREAM})
         self._held = np.empty(0, HELD)
         self._old = empty_batch(StateView.SCHEMA)
+        self._old_jobs = self._held
         self._new: list[pa.RecordBatch] = []
         by_age = sorted(filter(fmt.kafka_partition, self.streams), key=fmt.kafka_incarnation)
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
@@ -85,7 +86,7 @@ class JobState:
         old = held[is_open_job & (held["first_time"] < horizon)]
         old = old[np.argsort(-old["last_time"])]
         old = old[is_last(old["key"].copy())]  # of several streams, the one that is furthest behind
-        parts = [self._old]
+        parts, self._old_jobs = [self._old], np.sort(old, order="key")
         for number in np.unique(old["stream"]).tolist():
             stream, keys = self.streams[number], np.sort(old["key"][old["stream"] == number])
             rows = rows_in(await self._cut.job_state(stream), keys)
@@ -173,8 +174,13 @@ class JobState:
         return [*waiting, new]
 
     def _owners(self, right: pa.RecordBatch, events: pa.RecordBatch) -> Ints:
-        """The stream that read each one's last lifecycle event from Kafka, or else `ingest`."""
-        owners = np.full(len(right), self.streams.index(fmt.INGEST_STREAM))
+        """The stream that read each one's last lifecycle event from Kafka, or else `ingest`.
+
+        If that event has expired, it is the stream that has the job.
+        """
+        old, ingest = self._old_jobs, self.streams.index(fmt.INGEST_STREAM)
+        places = places_in(right["job_key"].to_numpy(), old["key"].copy())
+        owners = pick(old["stream"].astype(np.int64), places, ingest)
         moves = pc.and_(
             events["source_partition"].is_valid(), pc.not_equal(events["event"], "usage")
         )

@@ -120,6 +120,14 @@ async def test_an_old_job_takes_one_import_after_another(store, began):
     assert (task["state"], task["run_seconds"]) == ("succeeded", 2 * DAY)
 
 
+async def test_an_old_job_stays_with_its_feed_when_a_file_adds_to_it(store):
+    await lake.consume(store, 0, LONG_RUN[:2])
+    await lake.expire(store, 40 * DAY, events=10)
+    await lake.ingest(store, [event("usage", 32 * DAY, cpu_seconds_used=7.0)])
+    await lake.consume(store, 0, LONG_RUN[-1:])
+    assert [(row["cpu_hours"], row["cpu_seconds_used"]) for row in store.rows("jobs")] == [(888, 7)]
+
+
 async def test_a_replacement_is_refused_for_an_old_job_that_it_cannot_take_back(store):
     await lake.ingest(store, LONG_RUN[:2])
     await lake.expire(store, 40 * DAY, events=10)
