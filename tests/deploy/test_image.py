@@ -108,6 +108,9 @@ def test_as_process_1_a_command_with_no_handler_of_its_own_ends_at_sigterm(lake,
     with Process(command, tmp_path / "log") as outer, pipe.open("w"):  # it waits for its config
         pid = outer.child.pid
         inner = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        # Python would not see a signal that came just before its blocking read.
+        status = Path(f"/proc/{inner}/status")
+        wait_until(lambda: "(sleeping)" in status.read_text(), "it to read", timeout=20)
         os.kill(inner, signal.SIGTERM)
         wait_until(lambda: outer.child.poll() is not None, "it to end", timeout=20)
         assert outer.child.returncode == 128 + signal.SIGTERM
