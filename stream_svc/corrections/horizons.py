@@ -31,9 +31,8 @@ def from_horizon(
     horizon = micros_of(cut.horizon(table))
     is_kept = table.micros(replayed) >= horizon
     if stored is not None:
-        is_kept |= among(
-            job_keys(replayed), union([job_keys(stored)[table.micros(stored) < horizon]])
-        )
+        came_since = union([job_keys(stored)[table.micros(stored) < horizon]])
+        is_kept |= among(job_keys(replayed), came_since)
     return replayed.filter(is_kept)
 
 

@@ -61,7 +61,7 @@ class JobState:
         self._cut, self._made_at = cut, wall_micros()
         self.streams = sorted({*cut.commits, fmt.INGEST_STREAM})
         self._held = np.empty(0, HELD)
-        self._old = empty_batch(StateView.SCHEMA)
+        self._old_rows = empty_batch(StateView.SCHEMA)
         self._old_jobs = self._held
         self._new: list[pa.RecordBatch] = []
         by_age = sorted(filter(fmt.kafka_partition, self.streams), key=fmt.kafka_incarnation)
@@ -86,16 +86,16 @@ class JobState:
         old = held[is_open_job & (held["first_time"] < horizon)]
         old = old[np.argsort(-old["last_time"])]
         old = old[is_last(old["key"].copy())]  # of several streams, the one that is furthest behind
-        parts, self._old_jobs = [self._old], np.sort(old, order="key")
+        parts, self._old_jobs = [self._old_rows], np.sort(old, order="key")
         for number in np.unique(old["stream"]).tolist():
             stream, keys = self.streams[number], np.sort(old["key"][old["stream"] == number])
             rows = rows_in(await self._cut.job_state(stream), keys)
             parts.append(rows.filter(IS_OPEN[as_ints(rows["state"])]))
-        self._old = concat(parts).sort_by("key")
+        self._old_rows = concat(parts).sort_by("key")
 
     def old_rows(self, sorted_job_keys: Keys) -> pa.RecordBatch:
         """What is open of those that began before the horizon of `events`, sorted."""
-        return self._old.filter(among(self._old["job_key"].to_numpy(), sorted_job_keys))
+        return self._old_rows.filter(among(self._old_rows["job_key"].to_numpy(), sorted_job_keys))
 
     def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:
         parts = (
