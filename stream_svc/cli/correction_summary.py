@@ -46,7 +46,7 @@ def figure_lines(jobs: Recomputed) -> list[str]:
 
 def _left_alone(jobs: Recomputed) -> list[str]:
     text = f"Left {plural(jobs.left_alone, 'job')} as stored, whose first events have expired."
-    return [text] if jobs.left_alone else []
+    return [*[text] * bool(jobs.left_alone), *(f"Warning: {one}" for one in jobs.warnings())]
 
 
 def repair_lines(corrected: "Corrected", *, dry_run: bool) -> list[str]:

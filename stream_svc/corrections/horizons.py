@@ -1,5 +1,7 @@
 """What a replay must not touch, because `expire` has deleted part of it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,16 +9,34 @@ import pyarrow.compute as pc
 from stream_svc.columnar.arrays import UNKNOWN, Keys, as_ints, as_mask
 from stream_svc.columnar.segments import among, changes
 from stream_svc.corrections.bundles import Bundle
-from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.corrections.job_index import NO_KEYS, union
 from stream_svc.engine.identity import entity_keys, job_keys
 from stream_svc.engine.rules import IS_OPEN
+from stream_svc.lake.store import in_parallel
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
 
 def micros_of(date: str) -> int:
     """Its start; UNKNOWN for no date, which is before any time."""
     return int(np.datetime64(date, "us").astype(np.int64)) if date else UNKNOWN
+
+
+async def consumed_behind(cut: Cut, dates: Iterable[str]) -> dict[str, int]:
+    """By date, the events that came from Kafka after their date had expired.
+
+    Their jobs may lack other events, so no replay can check them. An import has checked its own.
+    """
+
+    def counts_in(data: bytes) -> list[int]:
+        return [rows["import_id"].null_count for rows in batches_of(data, EVENTS, ["import_id"])]
+
+    async def count_on(date: str) -> int:
+        return sum(await (await cut.on(date)).read(EVENTS, counts_in))
+
+    behind = [date for date in dates if date < cut.horizon(EVENTS)]
+    counts = zip(behind, await in_parallel(count_on, behind), strict=True)
+    return {date: count for date, count in counts if count}
 
 
 def from_horizon(

@@ -28,11 +28,12 @@ class JobIndex:
         self._may_write = may_write
         self._unstored: dict[str, Keys] = {}
 
-    def dates(self, cut: Cut) -> list[str]:
+    def _dates(self, cut: Cut) -> list[str]:
         return [date for date in cut.dates(EVENTS) if date >= cut.horizon(EVENTS)]
 
     async def jobs_on(self, cut: Cut, dates: Iterable[str]) -> Keys:
-        return union(await in_parallel(lambda date: self._keys(cut, date), dates))
+        kept = (date for date in dates if date >= cut.horizon(EVENTS))
+        return union(await in_parallel(lambda date: self._keys(cut, date), kept))
 
     async def places_of(self, cut: Cut, sorted_keys: Keys) -> dict[str, Keys]:
         """By date, those of these jobs that have events then."""
@@ -43,12 +44,12 @@ class JobIndex:
                 return sorted_keys[among(sorted_keys, keys)]
             return keys[among(keys, sorted_keys)]
 
-        dates = self.dates(cut) if len(sorted_keys) else []
+        dates = self._dates(cut) if len(sorted_keys) else []
         found = zip(dates, await in_parallel(look_up, dates), strict=True)
         return {date: keys for date, keys in found if len(keys)}
 
     async def remove_outdated(self, cut: Cut) -> None:
-        current = {_key(cut, date) for date in self.dates(cut)}
+        current = {_key(cut, date) for date in self._dates(cut)}
         if outdated := sorted(set(await cut.store.list(fmt.INDEX_FOLDER)) - current):
             await cut.store.delete(outdated)
 

@@ -50,6 +50,8 @@ class Recomputed:
     """Those of them that have ended, and had wrong hours or a wrong ending."""
     left_alone: int = 0
     """They have events behind the horizon."""
+    consumed_behind: dict[str, int] = field(default_factory=dict)
+    """By date, the events from Kafka that lie behind the horizon, which nothing has checked."""
     closed: int = 0
     """Jobs and tasks that a stream had open, although they have ended or are gone."""
     named_again: int = 0
@@ -63,6 +65,15 @@ class Recomputed:
     """The first changed jobs in words, each with whether it was misbilled."""
     unchecked: Keys = field(default_factory=NO_KEYS.copy)
     """The jobs that are left for another pass."""
+
+    def warnings(self) -> list[str]:
+        if not (counts := self.consumed_behind):
+            return []
+        return [
+            f"events that came from Kafka after their date had expired: {sum(counts.values()):,}, "
+            f"from {min(counts)} to {max(counts)}. Their jobs cannot be checked or repaired, and "
+            "may have wrong hours if the events were repeated, out of order or without a key."
+        ]
 
 
 @dataclass

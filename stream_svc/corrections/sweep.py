@@ -31,8 +31,8 @@ class Sweep:
         progress: ProgressBar,
     ) -> Recomputed:
         """One pass. Its figures include those of the earlier passes."""
-        keys = await every_job() if self._settled is None else self._settled.unchecked
         recomputation.done = deepcopy(self._settled or Recomputed())
+        keys = await every_job() if self._settled is None else self._settled.unchecked
         # New events are gone with their pass, so that must take them all.
         most_jobs = None if recomputation.new.count else _JOBS_PER_PASS
         self._planned = await recomputation.run(keys, progress, most_jobs)

@@ -5,12 +5,14 @@ import numpy as np
 from stream_svc.columnar.arrays import Keys
 from stream_svc.corrections.attempts import thresholds_for
 from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.horizons import consumed_behind
 from stream_svc.corrections.job_index import JobIndex
 from stream_svc.corrections.recomputing import Recomputation, Recomputed
 from stream_svc.corrections.sweep import Sweep
 from stream_svc.lake.downloads import Downloads
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.store import Store
+from stream_svc.model.tables import EVENTS
 from stream_svc.settings.commands import ThresholdSettings
 
 
@@ -25,8 +27,9 @@ async def audit_jobs(
         cut.downloads = downloads
 
         async def every_job() -> Keys:
-            keys = await index.jobs_on(cut, (d for d in index.dates(cut) if d >= first_date))
-            return np.setdiff1d(keys, acknowledged, assume_unique=True)
+            dates = [date for date in cut.dates(EVENTS) if date >= first_date]
+            recomputation.done.consumed_behind = await consumed_behind(cut, dates)
+            return np.setdiff1d(await index.jobs_on(cut, dates), acknowledged, assume_unique=True)
 
         recomputation = Recomputation(changes, index, thresholds_for(cut, ThresholdSettings()))
         return await sweep.plan(recomputation, every_job, progress)

@@ -6,9 +6,11 @@ from stream_svc import __version__
 from stream_svc.columnar.arrays import Keys
 from stream_svc.corrections.bundles import OF_A_JOB
 from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.horizons import consumed_behind
 from stream_svc.corrections.recomputing import Recomputation, Recomputed
 from stream_svc.corrections.sweep import Sweep
 from stream_svc.lake.folder_audit import ProgressBar
+from stream_svc.model.tables import EVENTS
 
 
 def unrepaired_dates(cut: Cut, dates: list[str]) -> list[str]:
@@ -26,9 +28,10 @@ class Repair:
         changes, index = recomputation.changes, recomputation.index
 
         async def every_job() -> Keys:
-            cut, first, every = changes.cut, self._first_date, index.dates(changes.cut)
+            cut, first, every = changes.cut, self._first_date, changes.cut.dates(EVENTS)
             dates = [d for d in every if d >= first] if first else unrepaired_dates(cut, every)
-            self._marks = {date: _mark(cut, date) for date in dates}
+            behind = recomputation.done.consumed_behind = await consumed_behind(cut, dates)
+            self._marks = {date: _mark(cut, date) for date in dates if date not in behind}
             return await index.jobs_on(cut, dates)
 
         done = await self.sweep.plan(recomputation, every_job, progress)

@@ -172,6 +172,7 @@ class Verification:
             Finding(FindingKind.WRONG, text) for wrong, text in jobs.examples if wrong
         ]
         report.counts += Counter({FindingKind.WRONG: jobs.misbilled})
+        report.warnings += jobs.warnings()
         if others := jobs.changed - jobs.misbilled:
             example = next(text for wrong, text in [*jobs.examples, (False, "")] if not wrong)
             report.warnings.append(

@@ -4,16 +4,18 @@ from contextlib import nullcontext
 
 import pytest
 
+from stream_svc.cli.correction_summary import repair_lines
 from stream_svc.corrections.changes import Changes
 from stream_svc.corrections.cut import Cut
 from stream_svc.corrections.recomputing import no_progress
 from stream_svc.errors import FencedError
+from stream_svc.maintenance.command import Corrected
 from stream_svc.maintenance.erase import Erasure
 from stream_svc.maintenance.idle_streams import amend_idle_streams
 from tests.support import corrections as lake
 from tests.support.corrections import DAY
 from tests.support.events import event
-from tests.support.maintenance import compact, findings
+from tests.support.maintenance import compact, findings, verify
 from tests.support.memory_store import MemoryStore
 from tests.support.oracle import Oracle
 
@@ -66,6 +68,26 @@ async def test_a_new_job_that_began_behind_the_horizon_is_imported_whole(store):
     await lake.ingest(store, job("1", 0, days=9, owner="ana"))
     await lake.repair(store)
     assert (store.rows("jobs")[-1]["owner"], lake.hours(store)) == ("ana", 2)
+    assert not (await verify(store)).warnings
+
+
+async def test_a_backfill_behind_the_horizon_is_warned_of_until_it_expires(store):
+    await lake.ingest(store, job("old", 0) + job("older", -2) + job("new", 5))
+    await lake.expire(store, 6 * DAY, events=3)
+    assert not (await lake.repair(store)).consumed_behind
+    for partition, one in enumerate(job("backfilled", 0)):
+        await lake.consume(store, partition, [one])
+    for first_date in (None, None, "2026-09-21"):
+        assert (await lake.repair(store, first_date)).consumed_behind == {"2026-09-21": 3}
+    [warning] = (await verify(store)).warnings
+    assert "had expired: 3, from 2026-09-21 to 2026-09-21" in warning
+    lines = repair_lines(Corrected(await lake.repair(store), {}), dry_run=False)
+    assert lines[-1] == f"Warning: {warning}"
+    assert not (await verify(store, first_date="2026-09-22")).warnings
+
+    [expired] = await lake.expire(store, 6 * DAY, events=3)
+    assert (expired.rows, expired.unrepaired) == (3, 1)
+    assert not (await lake.repair(store)).consumed_behind
 
 
 LONG_RUN = [
