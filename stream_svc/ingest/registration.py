@@ -76,10 +76,12 @@ def _refuse_if_replaced(new: Import, imports: list[Import], standing: list[Impor
         if one.replaces in line:
             line.add(one.id)
     heirs = [one for one in standing if one.id in line and one.may_have_added()]
-    if heirs and all((one.files, one.settings) != (new.files, new.settings) for one in heirs):
+    others = [one for one in heirs if (one.files, one.settings) != (new.files, new.settings)]
+    # One that was killed may not have come as far as to replace anything.
+    if others and not any(one.is_done and one not in others for one in heirs):
         raise ServiceError(
-            f"import {heirs[-1].id} has already taken the place of import {new.replaces}, and "
-            f"would stay: give --replace {heirs[-1].id}"
+            f"import {others[-1].id} has already taken the place of import {new.replaces}, and "
+            f"would stay: give --replace {others[-1].id}"
         )
 
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from stream_svc.adapters.chunks import Chunk, joined
 from stream_svc.adapters.translator import ReadFile, ReadReport
@@ -20,7 +21,7 @@ from stream_svc.ingest.registration import described, registered
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.amendments import Amendments
 from stream_svc.lake.format import SourcePosition, kafka_stream
-from stream_svc.lake.import_log import import_with_id, read_imports
+from stream_svc.lake.import_log import import_with_id, read_imports, store_import
 from stream_svc.lake.writer import StreamWriter
 from stream_svc.maintenance.erase import Erasure
 from stream_svc.maintenance.expire import first_dates_kept, plan_expiry
@@ -71,6 +72,8 @@ async def ingest(store, *files, at=0, replaces=None, **settings):
     spool.mark(record.id, dict.fromkeys(read.files, "events"))
     importer = Importer(store, settings, factory, spool, replaced, lambda _: None)
     await importer.run((T0 + at) * SECOND)
+    done = replace(record, is_done=True, records=dict(importer.imported.records))
+    await store_import(store, done)
     importer.imported.id = record.id
     return importer.imported
 

@@ -5,13 +5,14 @@ from unittest.mock import patch
 import pytest
 
 from stream_svc.corrections import changes
+from stream_svc.errors import ServiceError
 from stream_svc.lake import rewrite_log
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
 from tests.simulation.kills import COMMANDS, kill_everywhere
 from tests.support.commands import cli
-from tests.support.corrections import consume, hours, repair
+from tests.support.corrections import consume, hours, ingest, repair
 from tests.support.events import event
 from tests.support.maintenance import compact, findings
 from tests.support.memory_store import MemoryStore
@@ -45,6 +46,20 @@ async def test_erasure_deletes_what_a_killed_compaction_had_staged(lake):
     assert list(lake.glob("_meta/compaction/staged/*"))
     cli("erase", "--owner", "ana", "--yes", "--lake", lake)
     assert not list(lake.glob("_meta/compaction/staged/*"))
+
+
+async def test_a_killed_replacement_is_refused_once_another_has_taken_its_place():
+    def job(cluster):
+        steps = enumerate(("running", "succeeded"))
+        return [event(name, n * 3600, cpu=1.0) | {"cluster": cluster} for n, name in steps]
+
+    await ingest(store := MemoryStore(), job("a"))
+    await killed_at("_commit", ingest(store, job("b"), replaces=1))
+    for _ in range(2):
+        await ingest(store, job("c"), replaces=1)
+    with pytest.raises(ServiceError, match="give --replace 3"):
+        await ingest(store, job("b"), replaces=1)
+    assert hours(store) == 1
 
 
 async def test_verify_reports_a_correction_that_has_removed_nothing_yet():
