@@ -24,7 +24,8 @@ class OwnersJobs:
 
     def __init__(self, owner: str) -> None:
         self._owner = owner
-        self._seen, self._submissions = [np.empty(0, _SEEN)], [np.empty(0, _MOMENT)]
+        self._seen = [np.empty(0, _SEEN)]
+        self._submissions, self._sent_submissions = [np.empty(0, _MOMENT)], [np.empty(0, _MOMENT)]
         self._starts = np.empty(0, _MOMENT)
         self._spared = self._spared_owners = self._handed_on = NO_KEYS
         self.shared_ids = NO_KEYS
@@ -41,23 +42,19 @@ class OwnersJobs:
         seen["owner"] = text_hashes(rows["owner"])
         seen["is_named"] = self.is_named_in(rows)
         seen["is_a_job"] = of_a_job & ("submitted_at" in names)
-        submitted = np.full(len(rows), UNKNOWN)
+        self._seen.append(seen)
         if "submitted_at" in names:
-            submitted = as_ints(rows["submitted_at"])
+            moments = _moments(seen["job"], as_ints(rows["submitted_at"]))
+            self._submissions.append(moments[of_a_job & (moments["time"] != UNKNOWN)])
         elif "event" in names:
             begins = as_mask(pc.equal(rows["event"], "submitted")) & ~as_mask(rows["late"])
-            submitted = np.where(begins, time, UNKNOWN)
-        self._seen.append(seen)
-        self._submissions.append(
-            _moments(seen["job"], submitted)[of_a_job & (submitted != UNKNOWN)]
-        )
+            self._sent_submissions.append(_moments(seen["job"], time)[of_a_job & begins])
 
     def decide(self) -> None:
         """Call it once all rows have been seen."""
-        self._starts, seen = (
-            np.unique(np.concatenate(self._submissions)),
-            np.concatenate(self._seen),
-        )
+        starts, sent = np.concatenate(self._submissions), np.concatenate(self._sent_submissions)
+        was_untied = np.isin(_moments(sent["job"], sent["time"] + 1), starts)
+        self._starts, seen = np.union1d(starts, sent[~was_untied]), np.concatenate(self._seen)
         parts, has_start = self._parts(seen["job"], seen["time"])
         # A part with no sign of being a job of its own is a stray piece of one of the owner's.
         is_a_job = has_start | seen["is_a_job"] | (seen["owner"] != 0)
