@@ -45,8 +45,7 @@ def figure_lines(jobs: Recomputed) -> list[str]:
 
 
 def _left_alone(jobs: Recomputed) -> list[str]:
-    text = f"Left {plural(jobs.left_alone, 'job')} as stored, whose first events have expired."
-    return [*[text] * bool(jobs.left_alone), *(f"Warning: {one}" for one in jobs.warnings())]
+    return [f"Warning: {text}" for text in jobs.warnings()]
 
 
 def repair_lines(corrected: "Corrected", *, dry_run: bool) -> list[str]:
@@ -103,6 +102,10 @@ def expiry_lines(expired: "list[Expired]") -> list[str]:
         for one in expired
         if one.dates
     ]
+    if retained := sum(one.retained for one in expired):
+        lines.append(f"Setting aside {retained:,} of those events, since their jobs may go on.")
+    if released := sum(one.released for one in expired):
+        lines.append(f"Deleting {plural(released, 'event')} that had been set aside.")
     if unrepaired := sum(one.unrepaired for one in expired):
         lines.append(
             f"Warning: `stream-svc repair` has not checked {unrepaired:,} of these dates, and it "

@@ -205,8 +205,11 @@ def _expire(settings: models.ExpireSettings, now: datetime | None, *, yes: bool)
     with interruptible_display() as display:
         confirm = _asking(yes, display, expiry_lines)
         expired = asyncio.run(command.expire(settings, now or datetime.now(UTC), confirm))
-    rows = sum(one.rows for one in expired)
-    say(f"Rows deleted: {rows:,}." if rows else "Nothing is old enough to expire.", on_stderr=False)
+    rows = sum(one.rows - one.retained + one.released for one in expired)
+    text = (
+        f"Rows deleted: {rows:,}." if expiry_lines(expired) else "Nothing is old enough to expire."
+    )
+    say(text, on_stderr=False)
 
 
 @commands.command()

@@ -17,7 +17,7 @@ from stream_svc.engine.identity import job_keys
 from stream_svc.lake.encoding import date_text, days_of
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.spill import Packed, Spill
-from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table, conformed
+from stream_svc.model.tables import EVENTS, JOBS, RETAINED_EVENTS, RUNS, TASKS, Table, conformed
 
 OF_A_JOB = (EVENTS, RUNS, JOBS, TASKS)
 """The tables that a replay gives."""
@@ -82,7 +82,7 @@ class Gathering:
         for events in self._new:
             self._keep(_NEW, self._packed(events))
         numbers = {date: number for number, date in enumerate(dates)}
-        async for day in self._cut.days(dates, OF_A_JOB):
+        async for day in self._cut.days(dates, (*OF_A_JOB, RETAINED_EVENTS)):
             number, wanted = numbers[day.date], places.pop(day.date)
             for table in OF_A_JOB:
 
@@ -90,7 +90,8 @@ class Gathering:
                     return among(job_keys(rows), wanted)
 
                 parts_of = partial(self._parts_of, table, is_wanted)
-                self._keep(table.name, await day.read_together(table, parts_of))
+                source = self._cut.log_on(day.date) if table is EVENTS else table
+                self._keep(table.name, await day.read_together(source, parts_of))
             for bundle, keys in complete_on.pop(number, ()):
                 for whole in self._assembled(bundle, keys):
                     yield whole

@@ -28,10 +28,15 @@ from stream_svc.lake.rewrite_log import (
     overtaken_folders,
 )
 from stream_svc.lake.spill import Packed, Spill
-from stream_svc.model.tables import EVENTS, TABLES, Table
+from stream_svc.model.tables import EVENTS, RETAINED_EVENTS, STORED_TABLES, Table
 
 _FILE_BYTES = 32 * 2**20
 """Of a rewritten file's rows, in memory."""
+_LOG_FOLDERS = (f"{EVENTS.name}/", f"{RETAINED_EVENTS.name}/")
+
+
+def counted_as(table: Table) -> str:
+    return EVENTS.name if table is RETAINED_EVENTS else table.name
 
 
 @dataclass
@@ -69,12 +74,12 @@ class Changes:
         }
 
     def remove(self, table: Table, rows: pa.RecordBatch) -> None:
-        self.removed[table.name] += len(rows)
+        self.removed[counted_as(table)] += len(rows)
         for edit, some in self._by_folder(table, rows):
             edit.removed.append(digests(some, table.schema.names))
 
     def add(self, table: Table, rows: pa.RecordBatch) -> None:
-        self.added[table.name] += len(rows)
+        self.added[counted_as(table)] += len(rows)
         for edit, some in self._by_folder(table, rows):
             edit.added.append(self._spill.pack(some))
             if "source_partition" in table.schema.names:
@@ -92,7 +97,7 @@ class Changes:
         if not self:
             return
         store, after = self.cut.store, self.cut.correction.seq
-        events = (folder for folder in self._edits if folder.startswith(f"{EVENTS.name}/"))
+        events = (folder for folder in self._edits if folder.startswith(_LOG_FOLDERS))
         revised = self.summary.revised | dict.fromkeys(map(fmt.date_of, events), 0)
         draft = replace(self.summary, last_correction=after, revised=revised)
         if self.amendments is not None:
@@ -136,7 +141,7 @@ class Changes:
 
     async def _rewritten(self, now: Cut, day: Day, folder: str) -> Intent:
         """Streams' files are all merged, since an intent covers each stream's up to a number."""
-        table, edit = TABLES[folder.partition("/")[0]], self._edits[folder]
+        table, edit = STORED_TABLES[folder.partition("/")[0]], self._edits[folder]
         audit = await day.audit(table)
         draft = FolderDraft(now.store, folder, audit.intent, self.cut.correction.seq)
         files = [file for _, file in in_stored_order(audit)]

@@ -26,7 +26,7 @@ from stream_svc.lake.rewrite_log import Rewrite, newest_correction
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.lake.survey import DateSurvey, survey_date, surveys_to_read
-from stream_svc.model.tables import Table, conformed
+from stream_svc.model.tables import EVENTS, RETAINED_EVENTS, Table, conformed
 
 T = TypeVar("T")
 
@@ -62,6 +62,10 @@ class Cut:
         names = {table.name for table in tables}
         return sorted({date for date, name in self._folders if name in names})
 
+    def log_on(self, date: str) -> Table:
+        """The table that has the date's events for a replay."""
+        return RETAINED_EVENTS if date < self.horizon(EVENTS) else EVENTS
+
     def mark(self, date: str, tables: Iterable[Table]) -> str:
         """It changes whenever a stream commits rows to those tables on that date."""
         counts = [
@@ -74,6 +78,24 @@ class Cut:
 
     async def on(self, date: str) -> "Day":
         return Day(self, await survey_date(self._auditor, date), self._folders)
+
+    async def counts(self, table: Table, dates: Iterable[str]) -> dict[str, int]:
+        """The rows on each of those dates that has any."""
+
+        async def count_on(date: str) -> tuple[str, int]:
+            audit = await (await self.on(date)).audit(table)
+            return date, sum(file.rows for file in audit.files.values())
+
+        return {date: count for date, count in await in_parallel(count_on, dates) if count}
+
+    async def read_log(
+        self, dates: Iterable[str], of_a_file: Callable[[bytes], list[T]]
+    ) -> list[T]:
+        """Like `Day.read`, for the events that a replay would have of those dates."""
+        results: list[T] = []
+        for date in dates:
+            results += await (await self.on(date)).read(self.log_on(date), of_a_file)
+        return results
 
     async def days(self, dates: list[str], tables: Iterable[Table]) -> AsyncIterator["Day"]:
         """Like `on` for each date in order, but it reads those tables ahead."""

@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Keys, as_ints, as_mask
-from stream_svc.columnar.segments import among, changes
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask, pick
+from stream_svc.columnar.segments import among, changes, places_in
 from stream_svc.corrections.bundles import Bundle
-from stream_svc.corrections.cut import Cut, batches_of
-from stream_svc.corrections.job_index import NO_KEYS, union
+from stream_svc.corrections.cut import Cut
+from stream_svc.corrections.job_index import ID_COLUMNS, union
+from stream_svc.corrections.reuses import are_beginnings
 from stream_svc.engine.identity import entity_keys, job_keys
 from stream_svc.engine.rules import IS_OPEN
-from stream_svc.lake.store import in_parallel
+from stream_svc.lake.encoding import days_of
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
 
@@ -25,18 +26,9 @@ def micros_of(date: str) -> int:
 async def consumed_behind(cut: Cut, dates: Iterable[str]) -> dict[str, int]:
     """By date, the events that came from Kafka after their date had expired.
 
-    Their jobs may lack other events, so no replay can check them. An import has checked its own.
+    Their jobs may lack other events, so no replay can check them.
     """
-
-    def counts_in(data: bytes) -> list[int]:
-        return [rows["import_id"].null_count for rows in batches_of(data, EVENTS, ["import_id"])]
-
-    async def count_on(date: str) -> int:
-        return sum(await (await cut.on(date)).read(EVENTS, counts_in))
-
-    behind = [date for date in dates if date < cut.horizon(EVENTS)]
-    counts = zip(behind, await in_parallel(count_on, behind), strict=True)
-    return {date: count for date, count in counts if count}
+    return await cut.counts(EVENTS, (date for date in dates if date < cut.horizon(EVENTS)))
 
 
 def from_horizon(
@@ -56,16 +48,43 @@ def from_horizon(
     return replayed.filter(is_kept)
 
 
-def reaching_behind(cut: Cut, bundle: Bundle, held: np.ndarray) -> Keys:
+class Reach:
+    """How far back the log has all the events of each of a bundle's ids.
+
+    That is the horizon, or the id's first retained event. Earlier rows are of its earlier jobs.
+    """
+
+    def __init__(self, cut: Cut, log: pa.RecordBatch) -> None:
+        self._horizon, self.known = micros_of(cut.horizon(EVENTS)), union([job_keys(log)])
+        self._since = np.full(len(self.known), self._horizon)
+        retained = log.select([*ID_COLUMNS, "time"]).filter(as_ints(log["time"]) < self._horizon)
+        places = places_in(job_keys(retained), self.known)
+        np.minimum.at(self._since, places, as_ints(retained["time"]))
+
+    def has(self, table: Table, rows: pa.RecordBatch) -> Mask:
+        """An id that the log lacks has no limit: its rows show whether it is new."""
+        within: Mask = table.micros(rows) >= pick(
+            self._since, places_in(job_keys(rows), self.known)
+        )
+        return within
+
+    def rows_of(self, table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return rows if self._horizon == UNKNOWN else rows.filter(self.has(table, rows))
+
+    def began_earlier(self, jobs: Keys, began: Ints) -> Keys:
+        """By whole dates, since a rule may add an event just before a job's first."""
+        since = pick(self._since, places_in(jobs, self.known), self._horizon)
+        earlier: Keys = jobs[(began != UNKNOWN) & (days_of(began + 1) < days_of(since))]
+        return earlier
+
+
+def reaching_behind(reach: Reach, bundle: Bundle, held: np.ndarray) -> Keys:
     """The jobs whose rows or state show that they had events before the first that are left."""
-    if not cut.horizon(EVENTS):
-        return NO_KEYS
-    horizon = micros_of(cut.horizon(EVENTS))
-    found = [held["job_key"][IS_OPEN[held["state"]] & (held["first_time"] < horizon)]]
+    held = held[IS_OPEN[held["state"]]]
+    found = [reach.began_earlier(held["job_key"].copy(), held["first_time"])]
     for table, beginning in ((JOBS, "submitted_at"), (TASKS, "submitted_at"), (RUNS, "leased_at")):
         rows = bundle.stored[table.name]
-        began = as_ints(rows[beginning])
-        found.append(job_keys(rows)[(began != UNKNOWN) & (began < horizon)])
+        found.append(reach.began_earlier(job_keys(rows), as_ints(rows[beginning])))
     events = bundle.stored[EVENTS.name]
     moves = events.filter(pc.not_equal(events["event"], "usage"))
     keys, jobs, is_late = entity_keys(moves), job_keys(moves), as_mask(moves["late"])
@@ -73,8 +92,7 @@ def reaching_behind(cut: Cut, bundle: Bundle, held: np.ndarray) -> Keys:
         (as_mask(moves["previous_event"].is_valid()), as_ints(moves["time"]), is_late, keys)
     )
     first = order[changes(keys[order])]
-    found.append(jobs[first[is_late[first] | as_mask(moves["previous_event"].is_valid())[first]]])
+    found.append(jobs[first[~are_beginnings(moves)[first]]])
     # The state of a job whose events have all expired is all that is left of it.
-    is_open = IS_OPEN[held["state"]]
-    found.append(held["job_key"][is_open & ~among(held["key"], np.sort(keys))])
+    found.append(held["job_key"][~among(held["key"], np.sort(keys))])
     return union(found)

@@ -10,7 +10,7 @@ from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake import format as fmt
 from stream_svc.lake.store import in_parallel
-from stream_svc.model.tables import EVENTS
+from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
 
 NO_KEYS: Keys = np.empty(0, np.uint64)
 ID_COLUMNS = ("cluster", "job_id")
@@ -22,18 +22,19 @@ def union(parts: Iterable[Keys]) -> Keys:
 
 
 class JobIndex:
-    """One serves any number of cuts. Dates behind the horizon of `events` are left out."""
+    """One serves any number of cuts. Behind the horizon, it has only the retained events."""
 
     def __init__(self, *, may_write: bool) -> None:
         self._may_write = may_write
         self._unstored: dict[str, Keys] = {}
 
-    def _dates(self, cut: Cut) -> list[str]:
-        return [date for date in cut.dates(EVENTS) if date >= cut.horizon(EVENTS)]
+    def dates(self, cut: Cut) -> list[str]:
+        tables = EVENTS, RETAINED_EVENTS
+        return sorted(d for table in tables for d in cut.dates(table) if cut.log_on(d) is table)
 
     async def jobs_on(self, cut: Cut, dates: Iterable[str]) -> Keys:
-        kept = (date for date in dates if date >= cut.horizon(EVENTS))
-        return union(await in_parallel(lambda date: self._keys(cut, date), kept))
+        logged = sorted(set(dates).intersection(self.dates(cut)))
+        return union(await in_parallel(lambda date: self._keys(cut, date), logged))
 
     async def places_of(self, cut: Cut, sorted_keys: Keys) -> dict[str, Keys]:
         """By date, those of these jobs that have events then."""
@@ -44,12 +45,12 @@ class JobIndex:
                 return sorted_keys[among(sorted_keys, keys)]
             return keys[among(keys, sorted_keys)]
 
-        dates = self._dates(cut) if len(sorted_keys) else []
+        dates = self.dates(cut) if len(sorted_keys) else []
         found = zip(dates, await in_parallel(look_up, dates), strict=True)
         return {date: keys for date, keys in found if len(keys)}
 
     async def remove_outdated(self, cut: Cut) -> None:
-        current = {_key(cut, date) for date in self._dates(cut)}
+        current = {_key(cut, date) for date in self.dates(cut)}
         if outdated := sorted(set(await cut.store.list(fmt.INDEX_FOLDER)) - current):
             await cut.store.delete(outdated)
 
@@ -60,7 +61,7 @@ class JobIndex:
             checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             if fmt.checksum(data).encode() == checksum:
                 return np.frombuffer(data, "<u8")
-        keys = union(await (await cut.on(date)).read(EVENTS, _keys_in))
+        keys = union(await cut.read_log([date], _keys_in))
         if not self._may_write:
             self._unstored[key] = keys
             return keys

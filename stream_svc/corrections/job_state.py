@@ -13,17 +13,19 @@ from stream_svc.columnar.arrays import (
     Keys,
     as_arrow,
     as_ints,
+    as_mask,
     concat,
     empty_batch,
+    is_set,
     only,
     pick,
     take,
     with_column,
 )
 from stream_svc.columnar.hashing import digests
-from stream_svc.columnar.segments import among, equal_pairs, is_last, places_in
+from stream_svc.columnar.segments import equal_pairs, is_last, places_in
 from stream_svc.corrections.cut import Cut
-from stream_svc.corrections.horizons import micros_of
+from stream_svc.corrections.reuses import are_beginnings
 from stream_svc.engine.amendments import cancelling
 from stream_svc.engine.identity import entity_keys
 from stream_svc.engine.rules import IS_ENDED, IS_OPEN
@@ -33,7 +35,7 @@ from stream_svc.lake.amendments import ADDRESSED
 from stream_svc.lake.downloads import portions, weight_of
 from stream_svc.lake.store import MANY, in_parallel
 from stream_svc.model.frame import small_joined
-from stream_svc.model.tables import EVENTS, LONG
+from stream_svc.model.tables import LONG
 
 HELD = np.dtype(
     [
@@ -61,8 +63,6 @@ class JobState:
         self._cut, self._made_at = cut, wall_micros()
         self.streams = sorted({*cut.commits, fmt.INGEST_STREAM})
         self._held = np.empty(0, HELD)
-        self._old_rows = empty_batch(StateView.SCHEMA)
-        self._old_jobs = self._held
         self._new: list[pa.RecordBatch] = []
         by_age = sorted(filter(fmt.kafka_partition, self.streams), key=fmt.kafka_incarnation)
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
@@ -78,24 +78,6 @@ class JobState:
             parts += await asyncio.to_thread(self._held_in, states, sorted_job_keys)
         held = np.concatenate(parts)
         self._held = held[np.argsort(held["job_key"], kind="stable")]
-        await self._load_old_jobs()
-
-    async def _load_old_jobs(self) -> None:
-        held, horizon = self._held, micros_of(self._cut.horizon(EVENTS))
-        is_open_job = IS_OPEN[held["state"]] & (held["key"] == held["job_key"])
-        old = held[is_open_job & (held["first_time"] < horizon)]
-        old = old[np.argsort(-old["last_time"])]
-        old = old[is_last(old["key"].copy())]  # of several streams, the one that is furthest behind
-        parts, self._old_jobs = [self._old_rows], np.sort(old, order="key")
-        for number in np.unique(old["stream"]).tolist():
-            stream, keys = self.streams[number], np.sort(old["key"][old["stream"] == number])
-            rows = rows_in(await self._cut.job_state(stream), keys)
-            parts.append(rows.filter(IS_OPEN[as_ints(rows["state"])]))
-        self._old_rows = concat(parts).sort_by("key")
-
-    def old_rows(self, sorted_job_keys: Keys) -> pa.RecordBatch:
-        """What is open of those that began before the horizon of `events`, sorted."""
-        return self._old_rows.filter(among(self._old_rows["job_key"].to_numpy(), sorted_job_keys))
 
     def _held_in(self, states: dict[str, StateView], sorted_job_keys: Keys) -> list[np.ndarray]:
         parts = (
@@ -174,23 +156,18 @@ class JobState:
         return [*waiting, new]
 
     def _owners(self, right: pa.RecordBatch, events: pa.RecordBatch) -> Ints:
-        """The stream that read each one's last lifecycle event from Kafka, or else `ingest`.
-
-        If that event has expired, it is the stream that has the job.
-        """
-        old, ingest = self._old_jobs, self.streams.index(fmt.INGEST_STREAM)
-        places = places_in(right["job_key"].to_numpy(), old["key"].copy())
-        owners = pick(old["stream"].astype(np.int64), places, ingest)
-        moves = pc.and_(
-            events["source_partition"].is_valid(), pc.not_equal(events["event"], "usage")
-        )
+        """The stream that read each one's last lifecycle event from Kafka, or else `ingest`."""
+        owners = np.full(len(right), self.streams.index(fmt.INGEST_STREAM))
+        is_a_move = as_mask(pc.not_equal(events["event"], "usage"))
+        begins = are_beginnings(events)[is_a_move]
         events = events.select(
             ["cluster", "job_id", "task_id", "time", "source", "source_partition"]
-        )
-        events = events.filter(moves)
-        at = places_in(entity_keys(events), right["key"].to_numpy())
+        ).filter(is_a_move)
+        at, time = places_in(entity_keys(events), right["key"].to_numpy()), as_ints(events["time"])
         # An earlier job of the same id says nothing about this one.
-        is_current = as_ints(events["time"]) >= pick(as_ints(right["submitted_at"]), at)
+        began_at, begins = as_ints(right["submitted_at"]).copy(), begins & (at != UNKNOWN)
+        np.maximum.at(began_at, at[begins], time[begins])
+        is_current = (time >= pick(began_at, at)) & is_set(events["source_partition"])
         is_open = pick(IS_OPEN[as_ints(right["state"])], at, False)
         rows = np.flatnonzero(is_current & is_open)
         rows = rows[is_last(at[rows].astype(np.uint64))]

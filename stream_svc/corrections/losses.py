@@ -17,7 +17,7 @@ from stream_svc.model.tables import EVENTS, JOBS, TASKS
 
 def to_lose(replayed: StateView, bundle: Bundle, held: np.ndarray, cut: Cut) -> Keys:
     """The open tasks, and then jobs, that are stored as lost and have not moved since."""
-    parts = list(replayed.rows_of(None, ["key", "job_key", "state", "last_time"]))
+    parts = list(replayed.rows_of(None, ["key", "job_key", "state"]))
     if not parts:
         return np.empty(0, np.uint64)
     rows = Frame.concat(parts)
@@ -34,7 +34,6 @@ def to_lose(replayed: StateView, bundle: Bundle, held: np.ndarray, cut: Cut) -> 
             pc.not_equal(events["event"], "usage")
         )
         _raise_to(moved_at, places_in(entity_keys(moves), keys), as_ints(moves["time"]))
-    moved_at = np.where(moved_at == UNKNOWN, rows["last_time"], moved_at)  # it was resumed
     # If its row could have expired, that no stream has it open is the only sign that it was lost.
     horizon = np.where(is_job, micros_of(cut.horizon(JOBS)), micros_of(cut.horizon(TASKS)))
     is_held = among(keys, np.sort(held["key"][IS_OPEN[held["state"]]]))

@@ -16,18 +16,17 @@ from stream_svc.corrections.anonymity import named_again
 from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.bundles import OF_A_JOB, Bundle, Gathering, NewEvents
 from stream_svc.corrections.changes import Changes
-from stream_svc.corrections.horizons import from_horizon, micros_of, reaching_behind
+from stream_svc.corrections.horizons import Reach, from_horizon, micros_of, reaching_behind
 from stream_svc.corrections.job_index import NO_KEYS, JobIndex, union
 from stream_svc.corrections.job_state import JobState, rows_in
 from stream_svc.corrections.losses import to_lose
 from stream_svc.corrections.replay import Replay
-from stream_svc.corrections.resuming import resumed
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_ON_A_NODE, IS_OPEN
 from stream_svc.engine.sent import as_sent
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.format import Thresholds
-from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS
+from stream_svc.model.tables import EVENTS, JOBS, RETAINED_EVENTS, RUNS, TASKS, Table
 
 _EXAMPLES = 100
 HOURS = ("cpu_hours", "gpu_hours")
@@ -49,7 +48,7 @@ class Recomputed:
     misbilled: int = 0
     """Those of them that have ended, and had wrong hours or a wrong ending."""
     left_alone: int = 0
-    """They have events behind the horizon."""
+    """Their first events have expired, and were not retained."""
     consumed_behind: dict[str, int] = field(default_factory=dict)
     """By date, the events from Kafka that lie behind the horizon, which nothing has checked."""
     closed: int = 0
@@ -67,13 +66,21 @@ class Recomputed:
     """The jobs that are left for another pass."""
 
     def warnings(self) -> list[str]:
-        if not (counts := self.consumed_behind):
-            return []
-        return [
-            f"events that came from Kafka after their date had expired: {sum(counts.values()):,}, "
-            f"from {min(counts)} to {max(counts)}. Their jobs cannot be checked or repaired, and "
-            "may have wrong hours if the events were repeated, out of order or without a key."
-        ]
+        """What could not be checked."""
+        texts = []
+        if counts := self.consumed_behind:
+            texts.append(
+                f"events that came from Kafka after their date had expired: "
+                f"{sum(counts.values()):,}, from {min(counts)} to {max(counts)}. Their jobs cannot "
+                "be checked or repaired, and may have wrong hours if the events were repeated, out "
+                "of order or without a key."
+            )
+        if self.left_alone:
+            texts.append(
+                "jobs that are left as stored and unchecked, since their first events have "
+                f"expired: {self.left_alone:,}."
+            )
+        return texts
 
 
 @dataclass
@@ -114,12 +121,13 @@ class Recomputation:
     def _recompute(self, bundle: Bundle, state: JobState) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """Return the changed jobs' events, as they are stored and as they will be."""
         cut, done = self.changes.cut, self.done
-        bundle, old_state = self._within_reach(bundle, state)
+        reach = Reach(cut, bundle.stored[EVENTS.name])
+        bundle = self._within_reach(bundle, reach, state)
         held, log = state.held(bundle.keys), bundle.stored[EVENTS.name]
         if self.undone_import is not None:
             log = log.filter(as_ints(log["import_id"]) != self.undone_import)
         sent = concat([as_sent(log).cast(EVENTS.schema), bundle.new])
-        replay = Replay(sent, self.thresholds, old_state)
+        replay = Replay(sent, self.thresholds, after_expiry=bool(cut.horizon(EVENTS)))
         replay.lose(to_lose(replay.state, bundle, held, cut))
         right = {table.name: replay.rows(table) for table in OF_A_JOB}
         is_new = replay.kept >= len(log)
@@ -132,9 +140,8 @@ class Recomputation:
         open_keys = right_state["key"].to_numpy()[IS_OPEN[as_ints(right_state["state"])]]
         left_open = stale[IS_OPEN[stale["state"]] & ~among(stale["key"], open_keys)]
         for table in OF_A_JOB[1:]:
-            right[table.name] = from_horizon(
-                cut, table, right[table.name], bundle.stored[table.name]
-            )
+            rows = reach.rows_of(table, right[table.name])
+            right[table.name] = from_horizon(cut, table, rows, bundle.stored[table.name])
 
         pairs = [comparing.Pair(t, bundle.stored[t.name], right[t.name]) for t in OF_A_JOB]
         changed = union([stale["job_key"], *(pair.differing() for pair in pairs)])
@@ -142,40 +149,37 @@ class Recomputation:
         if len(changed):
             for pair in pairs:
                 stored, replayed = pair.to_replace(changed)
-                self.changes.remove(pair.table, stored)
-                self.changes.add(pair.table, replayed)
+                for change, rows in ((self.changes.remove, stored), (self.changes.add, replayed)):
+                    for table, some in self._placed(pair.table, rows):
+                        change(table, some)
             self._tally(changed, pairs, left_open)
         return pairs[0].of_jobs(changed)
 
-    def _within_reach(self, bundle: Bundle, state: JobState) -> tuple[Bundle, pa.RecordBatch]:
-        """Without the jobs that have lost events to `expire`, or that never had any.
+    def _placed(self, table: Table, rows: pa.RecordBatch) -> list[tuple[Table, pa.RecordBatch]]:
+        if table is not EVENTS or not (horizon := self.changes.cut.horizon(EVENTS)):
+            return [(table, rows)]
+        is_old = table.micros(rows) < micros_of(horizon)
+        return [(RETAINED_EVENTS, rows.filter(is_old)), (table, rows.filter(~is_old))]
 
-        Those that a stream still has open can go on from its state, which is returned too.
-        """
-        cut, new, new_jobs = self.changes.cut, bundle.new, job_keys(bundle.new)
-        known = union([job_keys(bundle.stored[EVENTS.name])])
-        behind = reaching_behind(cut, bundle, state.held(bundle.keys))
-        whole = np.setdiff1d(union([known, new_jobs]), behind, assume_unique=True)
-        if not cut.horizon(EVENTS) and len(whole) == len(bundle.keys):
-            return bundle, state.old_rows(NO_KEYS)
-        horizon = micros_of(cut.horizon(EVENTS))
-        log = bundle.stored[EVENTS.name]
-        # What an import has done to a state cannot be taken out again.
-        to_undo = job_keys(log)[as_ints(log["import_id"]) == self.undone_import]
-        going_on = resumed(bundle, state.old_rows(np.setdiff1d(behind, to_undo)), horizon)
-        self.done.left_alone += len(behind) - len(going_on.keys)
+    def _within_reach(self, bundle: Bundle, reach: Reach, state: JobState) -> Bundle:
+        """Without the jobs that have lost events to `expire`, or that never had any."""
+        new, new_jobs, behind = bundle.new, job_keys(bundle.new), NO_KEYS
+        whole = union([reach.known, new_jobs])
+        if self.changes.cut.horizon(EVENTS):
+            stored = {t.name: reach.rows_of(t, bundle.stored[t.name]) for t in OF_A_JOB}
+            bundle = bundle._replace(stored=stored)
+            behind = reaching_behind(reach, bundle, state.held(bundle.keys))
+        elif len(whole) == len(bundle.keys):
+            return bundle
+        whole = np.setdiff1d(whole, behind, assume_unique=True)
+        self.done.left_alone += len(behind)
         # Whether the lake has had an older event can no longer be told.
-        is_old = as_ints(new["time"]) < horizon
-        is_taken: Mask = among(new_jobs, whole) & ~(is_old & among(new_jobs, known))
-        is_taken |= going_on.takes
+        is_taken: Mask = among(new_jobs, whole) & reach.has(EVENTS, new)
         self.done.records["expired"] += int(np.count_nonzero(~is_taken))
         if self.on_left_alone and not is_taken.all():
             self.on_left_alone(new.filter(~is_taken))
-        stored = {
-            name: concat([rows.filter(among(job_keys(rows), whole)), going_on.stored[name]])
-            for name, rows in bundle.stored.items()
-        }
-        return Bundle(union([whole, going_on.keys]), stored, new.filter(is_taken)), going_on.state
+        stored = {n: rows.filter(among(job_keys(rows), whole)) for n, rows in bundle.stored.items()}
+        return Bundle(whole, stored, new.filter(is_taken))
 
     def _count_new(self, rows: pa.RecordBatch, given: int) -> None:
         late = rows["late"].true_count

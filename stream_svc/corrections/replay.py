@@ -6,7 +6,7 @@ import pyarrow as pa
 from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, as_ints, concat, take, with_column
 from stream_svc.corrections.anonymity import are_anonymised, sent_with_an_owner
 from stream_svc.corrections.script import script_of
-from stream_svc.engine.engine import Checkpoint, Engine
+from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import Rules
 from stream_svc.engine.view import StateView
@@ -20,15 +20,11 @@ _SAY_WHAT_WAS_SENT = ("sent_fields", "sent_labels")
 
 class Replay:
     def __init__(
-        self, sent: pa.RecordBatch, thresholds: tuple[Thresholds, Thresholds], state: pa.RecordBatch
+        self, sent: pa.RecordBatch, thresholds: tuple[Thresholds, Thresholds], *, after_expiry: bool
     ) -> None:
-        """`sent` has the columns of `events`, and nothing that was filled in.
-
-        It goes on from `state`, which has the rows of any jobs that are to begin open.
-        """
-        self._sent, self._script = sent, script_of(sent)
-        saved = Checkpoint(0, (), [state], ()) if len(state) else None
-        self._engine = Engine(Rules(1, FOR_EVER, FOR_EVER, *thresholds), saved)
+        """`sent` has the columns of `events`, and nothing that was filled in."""
+        self._sent, self._script = sent, script_of(sent, after_expiry=after_expiry)
+        self._engine = Engine(Rules(1, FOR_EVER, FOR_EVER, *thresholds))
         self.results: list[BatchResult] = []
         """In their `events`, `source_offset` is the place in the script."""
         events, places = self._script.events, np.arange(len(self._script.events))

@@ -25,7 +25,7 @@ from stream_svc.columnar.arrays import (
 )
 from stream_svc.columnar.segments import among, changes, distinct, places_in
 from stream_svc.corrections.retellings.slurm import FORMATS
-from stream_svc.engine.identity import identify
+from stream_svc.engine.identity import entity_keys, identify
 from stream_svc.engine.reorder_buffer import application_order
 from stream_svc.engine.rules import IS_ENDING, IS_START, event_types_of
 from stream_svc.model.event import MICROS_PER_SECOND
@@ -103,6 +103,29 @@ def with_lives_apart(events: pa.RecordBatch) -> pa.RecordBatch:
     events = with_column(events, "time", pa.array(time + time_shifts, events["time"].type))
     if unannounced:
         events = concat([events, _sightings_before(events.take(unannounced))])
+    return events.take(application_order(as_ints(events["time"]), identify(events)))
+
+
+def are_beginnings(stored: pa.RecordBatch) -> Mask:
+    """The rows of `events` that are their job's or task's first, unless they are samples."""
+    return ~as_mask(stored["late"]) & (~is_set(stored["previous_event"]) | _were_sighted(stored))
+
+
+def _were_sighted(stored: pa.RecordBatch) -> Mask:
+    """The starts among these rows of `events` that a replay has taken for a new job's or task's."""
+    follows_at_once = pc.equal(stored["seconds_since_last_event"], 1 / MICROS_PER_SECOND)
+    return as_mask(pc.and_(pc.equal(stored["previous_event"], "leased"), follows_at_once))
+
+
+def with_first_sightings(events: pa.RecordBatch) -> pa.RecordBatch:
+    """So that a job's rows stay as they are when the one that had its id before has expired."""
+    if not (is_sighted := _were_sighted(events) & is_set(events["row"])).any():
+        return events
+    moves = np.flatnonzero(event_types_of(events["event"]) != EventType.USAGE)
+    firsts = moves[np.unique(entity_keys(events)[moves], return_index=True)[1]]
+    if not len(starts := firsts[is_sighted[firsts]]):
+        return events
+    events = concat([events, _sightings_before(events.take(starts))])
     return events.take(application_order(as_ints(events["time"]), identify(events)))
 
 

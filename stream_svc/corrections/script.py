@@ -11,7 +11,7 @@ from stream_svc.columnar.hashing import digests
 from stream_svc.columnar.segments import among, distinct
 from stream_svc.corrections.ordering import in_order, origins
 from stream_svc.corrections.retellings import MARKS, RULES, Rule
-from stream_svc.corrections.reuses import may_be_reused, with_lives_apart
+from stream_svc.corrections.reuses import may_be_reused, with_first_sightings, with_lives_apart
 from stream_svc.corrections.twins import without_twins
 from stream_svc.engine.identity import identify, job_keys
 from stream_svc.engine.reorder_buffer import application_order
@@ -29,7 +29,7 @@ class Script(NamedTuple):
     """Those of which a rule has changed something."""
 
 
-def script_of(sent: pa.RecordBatch) -> Script:
+def script_of(sent: pa.RecordBatch, *, after_expiry: bool = False) -> Script:
     identity = identify(sent)
     kept = in_order(sent, identity)
     events = plain = (
@@ -40,6 +40,8 @@ def script_of(sent: pa.RecordBatch) -> Script:
     for rule, jobs in _rules_for(sent, identity.job_key).items():
         events = _retold(events, rule, jobs)
     events = with_lives_apart(without_twins(events))
+    if after_expiry:
+        events = with_first_sightings(events)
     if events is plain:
         return Script(kept, events, np.ones(len(kept), np.bool_), np.empty(0, np.uint64))
     row = as_ints(events["row"])

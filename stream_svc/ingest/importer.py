@@ -182,7 +182,9 @@ class Importer:
         self.imported.overlaps.update(overlap.imports)
         # Whether the lake has had such a job can no longer be told.
         horizon = micros_of(cut.horizon(EVENTS))
-        expired = histories.events_of(histories.last_time < horizon)
+        expired = histories.events_of(
+            (histories.last_time < horizon) & ~among(histories.job_key, overlap.known_jobs)
+        )
         self._expired = int(np.count_nonzero(expired))
         # Of one that may have begun then, a replay finds the signs in other tables or in state.
         may_be_older = (histories.first_time < horizon) | (histories.submitted_at == UNKNOWN)

@@ -43,15 +43,11 @@ async def overlap_with(
     is_stored, imports = np.zeros(len(histories.time), np.bool_), set()
     if places:
         keys = np.sort(histories.event_key)
-        for date in map(date_text, np.unique(days_of(histories.time)).tolist()):
-            found = (
-                await (await cut.on(date)).read(EVENTS, partial(_among, keys))
-                if date in places
-                else []
-            )
-            for said, by_import in found:
-                known.append(said.take(by_import != replaced_import))
-                imports.update(np.unique(by_import).tolist())
+        dates = map(date_text, np.unique(days_of(histories.time)).tolist())
+        found = await cut.read_log((d for d in dates if d in places), partial(_among, keys))
+        for said, by_import in found:
+            known.append(said.take(by_import != replaced_import))
+            imports.update(np.unique(by_import).tolist())
         is_stored = among(histories.event_key, union(said.keys for said in known))
     revises = _revising(spool, Said.revisable(known)) if is_stored.any() else is_stored
     return Overlap(

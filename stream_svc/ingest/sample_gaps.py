@@ -31,7 +31,7 @@ async def count_gaps(events: pa.RecordBatch, cut: Cut, replaced: int | None) -> 
     keys = distinct(job_keys(new))
     read = partial(_samples_in, keys, replaced)
     places = await JobIndex(may_write=False).places_of(cut, keys)
-    stored = [rows for date in places for rows in await (await cut.on(date)).read(EVENTS, read)]
+    stored = await cut.read_log(places, read)
     if not stored:
         return 0
     spans: dict[tuple[str, ...], list[tuple[int, int, bool]]] = defaultdict(list)

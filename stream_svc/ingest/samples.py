@@ -85,7 +85,7 @@ async def _stored_strays(
     keys = union([keys, np.setdiff1d(distinct(job_keys(of_arrays)), job_keys(ids))])
     read = partial(_strays_in, keys, replaced)
     places = await JobIndex(may_write=False).places_of(cut, keys)
-    return [rows for date in places for rows in await (await cut.on(date)).read(EVENTS, read)]
+    return await cut.read_log(places, read)
 
 
 def _strays_in(keys: Keys, replaced: int | None, data: bytes) -> list[pa.RecordBatch]:

@@ -45,9 +45,7 @@ async def set_apart(spool: Spool, cut: Cut, replaced: int | None, remarks: Remar
     apart = _keys([(c, qualified(job_id, life.schedd)) for c, _, job_id, _, life in ours])
     places = await JobIndex(may_write=False).places_of(cut, union([plain, apart]))
     read = partial(_stored_lives, distinct(plain), replaced)
-    stored = _lives(
-        [rows for day in places for rows in await (await cut.on(day)).read(EVENTS, read)]
-    )
+    stored = _lives(await cut.read_log(places, read))
 
     renamed: dict[_Id, str] = {}
     is_apart = among(apart, union(places.values())).tolist()

@@ -15,7 +15,7 @@ from stream_svc.lake.encoding import as_parquet, from_parquet
 from stream_svc.lake.findings import damage_of
 from stream_svc.lake.format import Commit, Covered, Intent, Merged, Published, streams_of
 from stream_svc.lake.store import MANY, Store, in_parallel
-from stream_svc.model.tables import TABLES
+from stream_svc.model.tables import STORED_TABLES
 
 _BYTES_PER_PIECE = 2**15  # what a table of no rows costs
 
@@ -58,7 +58,7 @@ class FolderDraft:
         table = self._folder.partition("/")[0]
         number = self._last.seq + 1 + len(self._outputs) + len(self._encoded)
         visible = fmt.visible_key(table, fmt.date_of(self._folder), fmt.COMPACTED, number)
-        date_column = TABLES[table].date_column
+        date_column = STORED_TABLES[table].date_column
         self._encoded.append(await asyncio.to_thread(self._merged, date_column, visible))
 
     async def write_file(self) -> None:

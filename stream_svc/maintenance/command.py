@@ -33,7 +33,7 @@ from stream_svc.maintenance.expire import Expired, first_dates_kept, plan_expiry
 from stream_svc.maintenance.idle_streams import amend_idle_streams
 from stream_svc.maintenance.repair import Repair
 from stream_svc.maintenance.verify import Verification, VerifyReport
-from stream_svc.model.tables import EVENTS
+from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
 from stream_svc.settings.commands import DecodingSettings
 from stream_svc.settings.maintenance import (
     CompactSettings,
@@ -162,9 +162,11 @@ async def expire(
             store, lambda changes: plan_expiry(changes, first_kept), confirm=confirm
         )
     if not cloud_of(settings.lake):
-        for folder in (table_folder(one.table, date) for one in expired for date in one.dates):
-            with suppress(OSError):  # as when a replica has just written to it
-                Path(settings.lake, folder).expanduser().rmdir()
+        root = Path(settings.lake).expanduser()
+        folders = (root / table_folder(one.table, date) for one in expired for date in one.dates)
+        for folder in (*folders, *root.glob(f"{RETAINED_EVENTS.name}/*")):
+            with suppress(OSError):  # it is not empty, as when a replica has just written to it
+                folder.rmdir()
     return expired
 
 

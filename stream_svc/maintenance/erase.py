@@ -17,8 +17,9 @@ from stream_svc.corrections.anonymity import sent_with_an_owner
 from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.attempts import thresholds_for
 from stream_svc.corrections.bundles import OF_A_JOB
-from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.changes import Changes, counted_as
 from stream_svc.corrections.cut import Cut, Day, batches_of, rows_where
+from stream_svc.corrections.horizons import micros_of
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.corrections.job_state import JobState
 from stream_svc.corrections.recomputing import HOURS, Recomputation
@@ -37,9 +38,10 @@ from stream_svc.model.tables import (
     JOB_SETS,
     JOBS,
     REJECTS,
+    RETAINED_EVENTS,
     RUNS,
     SLOTS,
-    TABLES,
+    STORED_TABLES,
     Table,
 )
 from stream_svc.settings.commands import ThresholdSettings
@@ -48,6 +50,7 @@ _TEXTS = {
     REJECTS: ("source", "reason", "payload", "record_key", "record_headers"),
     JOB_SETS: ("job_set", "service_name"),
 }
+_WITH_JOBS, _OF_EVENTS = (*OF_A_JOB, RETAINED_EVENTS), (EVENTS, RETAINED_EVENTS)
 _NAMING = (*ID_COLUMNS, "owner")
 _SPAN = np.dtype([("job_id", "u8"), ("first", "i8"), ("last", "i8")])
 
@@ -76,7 +79,7 @@ class Erasure:
     async def plan(self, progress: ProgressBar) -> Erased:
         cut, spill, found = self._cut, Spill(), list[tuple[Table, Packed]]()
         cut.allows_newer_rows = True  # or replicas' merges would keep a long search from ending
-        dates = cut.dates(*TABLES.values())
+        dates = cut.dates(*STORED_TABLES.values())
         advance = progress(len(dates) * (2 if self._owner else 1))
         # The state is read first, since its writers soon delete it.
         state = {stream: await cut.job_state(stream) for stream in cut.commits}
@@ -84,12 +87,12 @@ class Erasure:
             held = (r.as_batch() for v in state.values() for r in v.rows_of(None, _NAMING))
             self._keys = union(map(self._named_ids, held))
             async for day in self._days(dates, advance):
-                for table in OF_A_JOB:
+                for table in _WITH_JOBS:
                     self._keys = union(
                         [self._keys, *await day.read(table, partial(self._ids, table))]
                     )
         async for day in self._days(dates, advance):
-            for table in OF_A_JOB:
+            for table in _WITH_JOBS:
                 for rows in await day.read(table, partial(self._candidates, table)):
                     found.append((table, spill.pack(rows)))
                     if self._owners_jobs:
@@ -183,29 +186,34 @@ class Erasure:
 
     async def _erase_of_jobs(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> None:
         kept = self._erase(table, rows, anonymise=anonymise)
-        if table is EVENTS:
-            await self._armada.follow(rows, kept)
+        if table in _OF_EVENTS:
+            horizon = micros_of(self._cut.horizon(EVENTS))
+            await self._armada.follow(*(r.filter(table.micros(r) >= horizon) for r in (rows, kept)))
+            old = rows.filter(table.micros(rows) < horizon)
+            self._add_spans(old, old["time"], old["time"])
         elif table is RUNS and not anonymise:
             self._erased.hours.update({name: pc.sum(rows[name]).as_py() or 0 for name in HOURS})
         elif table is JOBS:
-            spans = np.empty(len(rows), _SPAN)
             began = pc.coalesce(rows["submitted_at"], rows["started_at"], rows["ended_at"])
-            spans["job_id"], spans["first"] = text_hashes(rows["job_id"]), as_ints(began) // 1000
-            spans["last"] = as_ints(rows["ended_at"]) // 1000
-            self._spans.append(spans)
+            self._add_spans(rows, began, rows["ended_at"])
+
+    def _add_spans(self, rows: pa.RecordBatch, first: pa.Array, last: pa.Array) -> None:
+        spans = np.empty(len(rows), _SPAN)
+        spans["job_id"] = text_hashes(rows["job_id"])
+        spans["first"], spans["last"] = as_ints(first) // 1000, as_ints(last) // 1000
+        self._spans.append(spans)
 
     def _erase(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> pa.RecordBatch:
         """Return what becomes of them."""
         kept = anonymous(rows, self._owner) if anonymise else rows[:0]
-        if anonymise and table is EVENTS:  # so that a later import can tell
+        if anonymise and table in _OF_EVENTS:  # so that a later import can tell
             kept = sent_with_an_owner(kept, is_set(rows["owner"]))
         # All of them or none, since their order counts.
         if not anonymise or (digests(kept) != digests(rows)).any():
             self._changes.remove(table, rows)
             self._changes.add(table, kept)
-            (self._erased.anonymised if anonymise else self._erased.removed)[table.name] += len(
-                rows
-            )
+            counts = self._erased.anonymised if anonymise else self._erased.removed
+            counts[counted_as(table)] += len(rows)
         return kept
 
     async def _amend_state(self, in_state: list[tuple[str, pa.RecordBatch]]) -> None:

@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 from msgspec.structs import replace
 
 from stream_svc.corrections.changes import Changes
+from stream_svc.corrections.retaining import retain
 from stream_svc.errors import SettingsError
-from stream_svc.lake.store import in_parallel
 from stream_svc.maintenance.repair import unrepaired_dates
 from stream_svc.model.tables import EVENTS, TABLES, Table
 from stream_svc.settings.types import nearest
@@ -21,8 +21,12 @@ class Expired:
     first_kept: str
     dates: list[str]
     rows: int
-    unrepaired: int
+    unrepaired: int = 0
     """Those of the dates whose jobs `repair` has not checked, and then never can."""
+    retained: int = 0
+    """Those of the rows that are set aside for later replays."""
+    released: int = 0
+    """Rows that an earlier expiry had set aside, and that are deleted now."""
 
 
 def first_dates_kept(keep_seconds: dict[str, float], now: datetime) -> dict[Table, str]:
@@ -40,13 +44,7 @@ def first_dates_kept(keep_seconds: dict[str, float], now: datetime) -> dict[Tabl
 async def plan_expiry(changes: Changes, first_kept: dict[Table, str]) -> list[Expired]:
     cut, expired = changes.cut, []
     for table, first in first_kept.items():
-
-        async def rows_on(day: str, table: Table = table) -> int:
-            audit = await (await cut.on(day)).audit(table)
-            return sum(file.rows for file in audit.files.values())
-
-        older = [day for day in cut.dates(table) if day < first]
-        counts = {d: n for d, n in zip(older, await in_parallel(rows_on, older), strict=True) if n}
+        counts = await cut.counts(table, (day for day in cut.dates(table) if day < first))
         for day, rows in counts.items():
             changes.remove_date(table, day, rows)
         if counts:
@@ -54,8 +52,9 @@ async def plan_expiry(changes: Changes, first_kept: dict[Table, str]) -> list[Ex
             after = (date.fromisoformat(max(counts)) + timedelta(days=1)).isoformat()
             horizons = changes.summary.horizons | {table.name: max(after, cut.horizon(table))}
             changes.summary = replace(changes.summary, horizons=horizons)
-        unrepaired = unrepaired_dates(cut, list(counts)) if table is EVENTS else []
-        expired.append(
-            Expired(table.name, first, list(counts), sum(counts.values()), len(unrepaired))
-        )
+        expired.append(one := Expired(table.name, first, list(counts), sum(counts.values())))
+        if table is EVENTS:
+            one.unrepaired = len(unrepaired_dates(cut, one.dates))
+            horizon = changes.summary.horizons.get(table.name, "")
+            one.retained, one.released = await retain(changes, horizon)
     return expired

@@ -262,6 +262,9 @@ TABLES = {
     table.name: table
     for table in (EVENTS, RUNS, JOBS, TASKS, REJECTS, SLOTS, JOB_SETS, ARMADA_EVENTS)
 }
+RETAINED_EVENTS = Table("_retained_events", EVENTS.date_column, EVENTS.columns)
+"""The events behind the horizon that a replay still needs. Only corrections read or write it."""
+STORED_TABLES = TABLES | {RETAINED_EVENTS.name: RETAINED_EVENTS}
 
 
 def conformed(stored: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stream_svc.errors import SettingsError
 from stream_svc.lake.stores.clouds import cloud_of
-from stream_svc.model.tables import TABLES
+from stream_svc.model.tables import STORED_TABLES
 
 
 def absolute(url: str) -> str:
@@ -16,6 +16,6 @@ def absolute(url: str) -> str:
 def check_is_apart(location: str, lake: str) -> None:
     """In one of the lake's own folders, each would take the other's files for strays."""
     copy, lake = f"{absolute(location)}/", absolute(lake)
-    own = tuple(f"{lake}/{name}/" for name in (*TABLES, "_meta"))
+    own = tuple(f"{lake}/{name}/" for name in (*STORED_TABLES, "_meta"))
     if copy.startswith(own) or f"{lake}/".startswith(copy):
         raise SettingsError(f"{location} would be among the lake's own files: publish elsewhere")

@@ -46,9 +46,9 @@ async def test_expired_events_leave_their_jobs_as_they_are(store):
     [expired] = await lake.expire(store, 6 * DAY, events=3)
     assert (expired.dates, expired.rows) == (["2026-09-21"], 4)
     done = await lake.repair(store, "2000-01-01")
-    assert (done.checked, done.changed, done.left_alone) == (1, 0, 1)
+    assert (done.checked, done.changed, done.left_alone) == (2, 0, 0)
     again = await lake.ingest(store, events)
-    assert (again.records["expired"], again.records["duplicate"]) == (4, 5)
+    assert (again.records["expired"], again.records["duplicate"]) == (3, 6)
     await compact(store)
     assert (store.rows("jobs"), await findings(store)) == (jobs, [])
 
@@ -102,7 +102,7 @@ LONG_RUN = [
 @pytest.mark.parametrize("days_kept", [10, 39])
 @pytest.mark.parametrize("began", ["file", "feed"])
 @pytest.mark.parametrize("ends", ["file", "whole file", "feed"])
-async def test_a_job_that_ends_elsewhere_goes_on_from_its_state(store, days_kept, began, ends):
+async def test_a_job_that_ends_elsewhere_is_replayed_whole(store, days_kept, began, ends):
     await (
         lake.ingest(store, LONG_RUN[:3])
         if began == "file"
@@ -150,14 +150,6 @@ async def test_an_old_job_stays_with_its_feed_when_a_file_adds_to_it(store):
     assert [(row["cpu_hours"], row["cpu_seconds_used"]) for row in store.rows("jobs")] == [(888, 7)]
 
 
-async def test_a_replacement_is_refused_for_an_old_job_that_it_cannot_take_back(store):
-    await lake.ingest(store, LONG_RUN[:2])
-    await lake.expire(store, 40 * DAY, events=10)
-    wrong = await lake.ingest(store, [event("preempted", 35 * DAY)])
-    right = await lake.ingest(store, [event("preempted", 36 * DAY)], replaces=wrong.id)
-    assert (right.records["expired"], right.records["accepted"]) == (1, 0)
-
-
 async def test_erasure_leaves_another_s_job_its_last_sample(store):
     await lake.ingest(store, [*tied("bob", "ann"), event("usage", 3600, cpu_seconds_used=7.0)])
     await lake.erase(store, "ann")
@@ -173,8 +165,8 @@ async def test_a_file_does_not_bill_a_feed_s_expired_run_again(store, is_lost):
         await lake.consume(store, 0, [], at=35 * DAY)
     await lake.expire(store, 40 * DAY, events=10)
     rest = [event("running", 40 * DAY), event("succeeded", 40 * DAY + 3600)]
-    refused = (await lake.ingest(store, first + rest)).records["expired"]
-    assert (refused, lake.hours(store)) == ((5, 10) if is_lost else (3, 11))
+    records = (await lake.ingest(store, first + rest)).records
+    assert (records["duplicate"], records["expired"], lake.hours(store)) == (3, 0, 11)
     assert (len(store.rows("jobs")), await lake.open_rows(store)) == (1, [])
 
 
@@ -216,6 +208,22 @@ async def test_erasure_leaves_another_s_job_all_its_events(store, events):
     assert [(row["owner"], row["cpu_hours"]) for row in store.rows("jobs")] == [("bob", 1)]
     assert {row.get("owner") for row in store.rows("events")} <= {"bob", None}
     assert (await lake.open_rows(store), await findings(store)) == ([], [])
+
+
+@pytest.mark.parametrize("owners", [("ann", "bob"), ("bob", "ann")])
+async def test_erasure_tells_tied_jobs_tasks_apart_after_expiry(store, owners):
+    shift = 2 * DAY
+    first, second = tied(*owners)[:3], tied(*owners)[3:]
+    first[0]["time"] = first[1]["time"] = first[0]["time"] - shift * 10**6
+    tasks = [
+        event(name, at, task_id=owner)
+        for owner, at in zip(owners, (60 - shift, 3700), strict=True)
+        for name in ("running", "succeeded")
+    ]
+    await lake.ingest(store, first + second + tasks)
+    await lake.expire(store, 0, events=0)
+    await lake.erase(store, "ann")
+    assert [row["task_id"] for row in store.rows("tasks")] == ["bob"]
 
 
 async def test_an_id_that_is_shared_and_spread_is_repaired_before_it_is_erased(store):
