@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask, pick
+from stream_svc.columnar.arrays import UNKNOWN, Ints, Keys, Mask, as_ints, as_mask, is_set, pick
 from stream_svc.columnar.segments import among, changes, places_in
 from stream_svc.corrections.bundles import Bundle
 from stream_svc.corrections.cut import Cut
-from stream_svc.corrections.job_index import ID_COLUMNS, union
+from stream_svc.corrections.job_index import union
 from stream_svc.corrections.reuses import are_beginnings
 from stream_svc.engine.identity import entity_keys, job_keys
-from stream_svc.engine.rules import IS_OPEN
+from stream_svc.engine.rules import IS_OPEN, IS_START, event_types_of
 from stream_svc.lake.encoding import days_of
 from stream_svc.model.tables import EVENTS, JOBS, RUNS, TASKS, Table
 
@@ -54,18 +54,34 @@ class Reach:
     That is the horizon, or the id's first retained event. Earlier rows are of its earlier jobs.
     """
 
-    def __init__(self, cut: Cut, log: pa.RecordBatch) -> None:
+    def __init__(self, cut: Cut, bundle: Bundle) -> None:
+        log = bundle.stored[EVENTS.name]
         self._horizon, self.known = micros_of(cut.horizon(EVENTS)), union([job_keys(log)])
         self._since = np.full(len(self.known), self._horizon)
-        retained = log.select([*ID_COLUMNS, "time"]).filter(as_ints(log["time"]) < self._horizon)
-        places = places_in(job_keys(retained), self.known)
-        np.minimum.at(self._since, places, as_ints(retained["time"]))
+        if self._horizon != UNKNOWN:
+            self._extend_to(log)
+            if len(new := bundle.new.filter(~self.has(EVENTS, bundle.new))):
+                self._extend_to(new.filter(among(job_keys(new), self._never_begun(bundle))))
+
+    def _extend_to(self, events: pa.RecordBatch) -> None:
+        places = places_in(job_keys(events), self.known)
+        np.minimum.at(self._since, places, as_ints(events["time"]))
+
+    def _never_begun(self, bundle: Bundle) -> Keys:
+        """The ids whose submission the lake lacks, with no sign that it has had earlier events."""
+        log = bundle.stored[EVENTS.name]
+        begun = [
+            job_keys(log)[as_mask(pc.equal(log["event"], "submitted")) & ~is_set(log["task_id"])]
+        ]
+        for table in (RUNS, JOBS, TASKS):
+            rows = bundle.stored[table.name]
+            begun.append(job_keys(rows)[~self.has(table, rows)])
+        return np.setdiff1d(self.known, union(begun), assume_unique=True)
 
     def has(self, table: Table, rows: pa.RecordBatch) -> Mask:
         """An id that the log lacks has no limit: its rows show whether it is new."""
-        within: Mask = table.micros(rows) >= pick(
-            self._since, places_in(job_keys(rows), self.known)
-        )
+        places = places_in(job_keys(rows), self.known)
+        within: Mask = table.micros(rows) >= pick(self._since, places)
         return within
 
     def rows_of(self, table: Table, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -92,7 +108,9 @@ def reaching_behind(reach: Reach, bundle: Bundle, held: np.ndarray) -> Keys:
         (as_mask(moves["previous_event"].is_valid()), as_ints(moves["time"]), is_late, keys)
     )
     first = order[changes(keys[order])]
-    found.append(jobs[first[~are_beginnings(moves)[first]]])
+    # A start so long after an ending is a new job's, though its stream remembered the old one.
+    begins = are_beginnings(moves) | (is_late & IS_START[event_types_of(moves["event"])])
+    found.append(jobs[first[~begins[first]]])
     # The state of a job whose events have all expired is all that is left of it.
     found.append(held["job_key"][~among(held["key"], np.sort(keys))])
     return union(found)

@@ -121,7 +121,7 @@ class Recomputation:
     def _recompute(self, bundle: Bundle, state: JobState) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         """Return the changed jobs' events, as they are stored and as they will be."""
         cut, done = self.changes.cut, self.done
-        reach = Reach(cut, bundle.stored[EVENTS.name])
+        reach = Reach(cut, bundle)
         bundle = self._within_reach(bundle, reach, state)
         held, log = state.held(bundle.keys), bundle.stored[EVENTS.name]
         if self.undone_import is not None:

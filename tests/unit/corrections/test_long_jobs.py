@@ -60,7 +60,7 @@ async def outcome(store):
     return tables, sorted((row["key"], row["state"]) for row in await lake.open_rows(store))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 31, 119, 132}))
 async def test_expiry_between_deliveries_changes_no_job(seed):
     rng, whole, expiring = random.Random(seed), MemoryStore(), MemoryStore()
     events = sorted((one for job in "123" for one in lives(rng, job)), key=lambda one: one["time"])
@@ -138,6 +138,36 @@ async def test_an_import_of_an_old_job_can_be_replaced_and_undone(store):
     for one in (right, first):
         await lake.undo_import(store, one.id)
     assert (store.rows(RETAINED), store.rows("runs"), await lake.open_rows(store)) == ([], [], [])
+    await assert_is_settled(store)
+
+
+async def test_a_job_that_was_first_seen_late_takes_its_earlier_events(store):
+    rest = [event("preempted", 8 * DAY), event("running", 8 * DAY + 1), event("failed", 9 * DAY)]
+    await lake.ingest(store, [event("failed", DAY, "other"), *rest[:2]])
+    await lake.expire(store, 9 * DAY, events=5)
+    await send(store, "file", STARTED + rest)
+    assert (store.rows("jobs")[-1]["owner"], round(lake.hours(store))) == ("ana", 9 * 24)
+    await assert_is_settled(store)
+
+
+async def test_an_import_that_overlapped_an_undone_one_restores_an_old_job(store):
+    first, whole = await lake.ingest(store, STARTED), [*STARTED, event("succeeded", 10 * DAY)]
+    await lake.expire(store, 9 * DAY, events=5)
+    await lake.ingest(store, whole)
+    await lake.undo_import(store, first.id)
+    await send(store, "file", whole)
+    assert lake.hours(store) == 240
+    await assert_is_settled(store)
+
+
+@pytest.mark.parametrize("next_job", [["running", "failed"], ["submitted", "running", "failed"]])
+async def test_an_expired_job_is_not_imported_again_because_its_id_goes_on(store, next_job):
+    old = [*STARTED, event("succeeded", 3600)]
+    await lake.ingest(store, old)
+    await lake.expire(store, 9 * DAY, events=5)
+    await send(store, "file", [event(name, 9 * DAY + n) for n, name in enumerate(next_job)])
+    assert (await lake.ingest(store, old)).records["expired"] == 3
+    assert (len(store.rows("jobs")), lake.hours(store)) == (2, 1)
     await assert_is_settled(store)
 
 
