@@ -44,7 +44,7 @@ def figure_lines(jobs: Recomputed) -> list[str]:
     return lines
 
 
-def _left_alone(jobs: Recomputed) -> list[str]:
+def _warning_lines(jobs: Recomputed) -> list[str]:
     return [f"Warning: {text}" for text in jobs.warnings()]
 
 
@@ -58,7 +58,7 @@ def repair_lines(corrected: "Corrected", *, dry_run: bool) -> list[str]:
             f"{'would move' if dry_run else 'moved'} in {counts['admitted']:,}."
         ]
     if not jobs.changed:
-        return [*rejects, f"{checked}: nothing to repair.", *_left_alone(jobs)]
+        return [*rejects, f"{checked}: nothing to repair.", *_warning_lines(jobs)]
     examples = [text for _, text in sorted(jobs.examples, key=lambda one: not one[0])]
     return [
         *rejects,
@@ -67,7 +67,7 @@ def repair_lines(corrected: "Corrected", *, dry_run: bool) -> list[str]:
         *figure_lines(jobs),
         *(f"  {text}" for text in examples[:_SHOWN_JOBS]),
         *["  ..."] * (jobs.changed > _SHOWN_JOBS),
-        *_left_alone(jobs),
+        *_warning_lines(jobs),
     ]
 
 
@@ -78,7 +78,7 @@ def undo_lines(import_id: int, undone: "Undone") -> list[str]:
         f"Undoing import {import_id} changes {plural(jobs.changed, 'job')}, and removes these "
         f"rows: {removed or 'none'}.",
         *figure_lines(jobs),
-        *_left_alone(jobs),
+        *_warning_lines(jobs),
     ]
     if undone.has_expired_part:
         lines.append("Warning: some of its events have expired, and their jobs stay in the lake.")

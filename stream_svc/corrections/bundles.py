@@ -21,6 +21,7 @@ from stream_svc.model.tables import EVENTS, JOBS, RETAINED_EVENTS, RUNS, TASKS, 
 
 OF_A_JOB = (EVENTS, RUNS, JOBS, TASKS)
 """The tables that a replay gives."""
+WITH_A_JOBS_ROWS = (*OF_A_JOB, RETAINED_EVENTS)
 _BUNDLE_EVENTS, _BUNDLE_BYTES = 100_000, 96 * 2**20
 _USUAL_EVENTS_PER_JOB, _COPIES_OF_LARGE_VALUES = 5, 12
 _SMALL_FILE_BYTES = 32 * 2**10
@@ -82,7 +83,7 @@ class Gathering:
         for events in self._new:
             self._keep(_NEW, self._packed(events))
         numbers = {date: number for number, date in enumerate(dates)}
-        async for day in self._cut.days(dates, (*OF_A_JOB, RETAINED_EVENTS)):
+        async for day in self._cut.days(dates, WITH_A_JOBS_ROWS):
             number, wanted = numbers[day.date], places.pop(day.date)
             for table in OF_A_JOB:
 

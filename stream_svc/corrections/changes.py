@@ -28,11 +28,11 @@ from stream_svc.lake.rewrite_log import (
     overtaken_folders,
 )
 from stream_svc.lake.spill import Packed, Spill
-from stream_svc.model.tables import EVENTS, RETAINED_EVENTS, STORED_TABLES, Table
+from stream_svc.model.tables import EVENTS, LOG_TABLES, RETAINED_EVENTS, STORED_TABLES, Table
 
 _FILE_BYTES = 32 * 2**20
 """Of a rewritten file's rows, in memory."""
-_LOG_FOLDERS = (f"{EVENTS.name}/", f"{RETAINED_EVENTS.name}/")
+_LOG_FOLDERS = tuple(f"{table.name}/" for table in LOG_TABLES)
 
 
 def counted_as(table: Table) -> str:

@@ -52,6 +52,7 @@ class Reach:
     """How far back the log has all the events of each of a bundle's ids.
 
     That is the horizon, or the id's first retained event. Earlier rows are of its earlier jobs.
+    New events may reach further if they are the beginning that the lake never had.
     """
 
     def __init__(self, cut: Cut, bundle: Bundle) -> None:

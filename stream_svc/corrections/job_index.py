@@ -10,7 +10,7 @@ from stream_svc.corrections.cut import Cut, batches_of
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake import format as fmt
 from stream_svc.lake.store import in_parallel
-from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
+from stream_svc.model.tables import EVENTS, LOG_TABLES
 
 NO_KEYS: Keys = np.empty(0, np.uint64)
 ID_COLUMNS = ("cluster", "job_id")
@@ -29,8 +29,7 @@ class JobIndex:
         self._unstored: dict[str, Keys] = {}
 
     def dates(self, cut: Cut) -> list[str]:
-        tables = EVENTS, RETAINED_EVENTS
-        return sorted(d for table in tables for d in cut.dates(table) if cut.log_on(d) is table)
+        return sorted(d for t in LOG_TABLES for d in cut.dates(t) if cut.log_on(d) is t)
 
     async def jobs_on(self, cut: Cut, dates: Iterable[str]) -> Keys:
         logged = sorted(set(dates).intersection(self.dates(cut)))

@@ -52,9 +52,9 @@ _COMPARED = [
 ]
 
 
-def rows_in(state: StateView, sorted_job_keys: Keys | None = None) -> pa.RecordBatch:
+def rows_in(state: StateView) -> pa.RecordBatch:
     """In the order of their keys."""
-    batches = [rows.as_batch().cast(state.SCHEMA) for rows in state.rows_of(sorted_job_keys)]
+    batches = [rows.as_batch().cast(state.SCHEMA) for rows in state.rows_of(None)]
     return concat(batches or [empty_batch(state.SCHEMA)]).sort_by("key")
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_svc.columnar import segments
 from stream_svc.columnar.arrays import UNKNOWN, Keys, Mask, as_ints, as_mask, concat, is_set
-from stream_svc.columnar.segments import among, is_last, places_in
+from stream_svc.columnar.segments import among, places_in
 from stream_svc.corrections.changes import Changes
 from stream_svc.corrections.cut import batches_of, rows_where
 from stream_svc.corrections.horizons import micros_of
@@ -16,11 +17,11 @@ from stream_svc.corrections.job_state import JobState
 from stream_svc.corrections.reuses import are_beginnings
 from stream_svc.engine.identity import job_keys
 from stream_svc.engine.rules import IS_ENDING, IS_OPEN, IS_START, event_types_of
-from stream_svc.model.event import MICROS_PER_SECOND
+from stream_svc.model.event import MICROS_PER_DAY
 from stream_svc.model.lifecycle import EventType
 from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
 
-_ENDING_AWAITED_FOR = 90 * 86400 * MICROS_PER_SECOND
+_ENDING_AWAITED_FOR = 90 * MICROS_PER_DAY
 """How far behind the horizon a lost job is retained, in case its real ending comes."""
 _OF_A_MOVE = ("task_id", "event", "time", "previous_event", "seconds_since_last_event", "late")
 
@@ -42,8 +43,8 @@ class _LastJobs:
         ids, ends = places_in(job_keys(moves), self.keys), IS_ENDING[kinds]
         order = np.lexsort((ends, time, ids))
         ids, time, begins, ends = ids[order], time[order], begins[order], ends[order]
-        last = is_last(self.keys[ids])
-        is_first = np.roll(last, 1)
+        is_first = segments.changes(ids)
+        last = np.roll(is_first, -1)
         begins &= np.where(is_first, self.has_ended[ids], np.roll(ends, 1))
         begins &= is_first | (np.roll(time, 1) < time)
         np.maximum.at(self.began_at, ids[begins], time[begins])

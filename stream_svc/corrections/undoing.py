@@ -12,7 +12,7 @@ from stream_svc.corrections.cut import batches_of, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake.import_log import Import
-from stream_svc.model.tables import EVENTS, JOB_SETS, REJECTS, RETAINED_EVENTS, SLOTS, Table
+from stream_svc.model.tables import EVENTS, JOB_SETS, LOG_TABLES, REJECTS, SLOTS, Table
 
 
 async def undo(changes: Changes, undone: Import) -> Keys:
@@ -21,7 +21,7 @@ async def undo(changes: Changes, undone: Import) -> Keys:
     changes.summary = replace(changes.summary, undone=(*changes.summary.undone, undone.id))
     # A reject has the date of the call, and an event that `repair` made of one may have any.
     may_have_rejects = not undone.is_done or undone.records.get("rejected")
-    for date in cut.dates(EVENTS, RETAINED_EVENTS, REJECTS, SLOTS, JOB_SETS):
+    for date in cut.dates(*LOG_TABLES, REJECTS, SLOTS, JOB_SETS):
         if may_have_rejects or date in undone.dates:
             day = await cut.on(date)
             jobs += await day.read(cut.log_on(date), partial(_jobs_of, undone.id))

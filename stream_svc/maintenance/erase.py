@@ -16,7 +16,7 @@ from stream_svc.columnar.segments import among, equal_pairs
 from stream_svc.corrections.anonymity import sent_with_an_owner
 from stream_svc.corrections.armada_rows import ArmadaRows
 from stream_svc.corrections.attempts import thresholds_for
-from stream_svc.corrections.bundles import OF_A_JOB
+from stream_svc.corrections.bundles import WITH_A_JOBS_ROWS
 from stream_svc.corrections.changes import Changes, counted_as
 from stream_svc.corrections.cut import Cut, Day, batches_of, rows_where
 from stream_svc.corrections.horizons import micros_of
@@ -37,8 +37,8 @@ from stream_svc.model.tables import (
     EVENTS,
     JOB_SETS,
     JOBS,
+    LOG_TABLES,
     REJECTS,
-    RETAINED_EVENTS,
     RUNS,
     SLOTS,
     STORED_TABLES,
@@ -50,7 +50,6 @@ _TEXTS = {
     REJECTS: ("source", "reason", "payload", "record_key", "record_headers"),
     JOB_SETS: ("job_set", "service_name"),
 }
-_WITH_JOBS, _OF_EVENTS = (*OF_A_JOB, RETAINED_EVENTS), (EVENTS, RETAINED_EVENTS)
 _NAMING = (*ID_COLUMNS, "owner")
 _SPAN = np.dtype([("job_id", "u8"), ("first", "i8"), ("last", "i8")])
 
@@ -87,12 +86,12 @@ class Erasure:
             held = (r.as_batch() for v in state.values() for r in v.rows_of(None, _NAMING))
             self._keys = union(map(self._named_ids, held))
             async for day in self._days(dates, advance):
-                for table in _WITH_JOBS:
+                for table in WITH_A_JOBS_ROWS:
                     self._keys = union(
                         [self._keys, *await day.read(table, partial(self._ids, table))]
                     )
         async for day in self._days(dates, advance):
-            for table in _WITH_JOBS:
+            for table in WITH_A_JOBS_ROWS:
                 for rows in await day.read(table, partial(self._candidates, table)):
                     found.append((table, spill.pack(rows)))
                     if self._owners_jobs:
@@ -186,7 +185,7 @@ class Erasure:
 
     async def _erase_of_jobs(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> None:
         kept = self._erase(table, rows, anonymise=anonymise)
-        if table in _OF_EVENTS:
+        if table in LOG_TABLES:
             horizon = micros_of(self._cut.horizon(EVENTS))
             await self._armada.follow(*(r.filter(table.micros(r) >= horizon) for r in (rows, kept)))
             old = rows.filter(table.micros(rows) < horizon)
@@ -206,7 +205,7 @@ class Erasure:
     def _erase(self, table: Table, rows: pa.RecordBatch, *, anonymise: bool) -> pa.RecordBatch:
         """Return what becomes of them."""
         kept = anonymous(rows, self._owner) if anonymise else rows[:0]
-        if anonymise and table in _OF_EVENTS:  # so that a later import can tell
+        if anonymise and table in LOG_TABLES:  # so that a later import can tell
             kept = sent_with_an_owner(kept, is_set(rows["owner"]))
         # All of them or none, since their order counts.
         if not anonymise or (digests(kept) != digests(rows)).any():

@@ -12,7 +12,7 @@ from stream_svc.corrections.sweep import Sweep
 from stream_svc.lake.downloads import Downloads
 from stream_svc.lake.folder_audit import ProgressBar
 from stream_svc.lake.store import Store
-from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
+from stream_svc.model.tables import LOG_TABLES
 from stream_svc.settings.commands import ThresholdSettings
 
 
@@ -27,7 +27,7 @@ async def audit_jobs(
         cut.downloads = downloads
 
         async def every_job() -> Keys:
-            dates = [date for date in cut.dates(EVENTS, RETAINED_EVENTS) if date >= first_date]
+            dates = [date for date in cut.dates(*LOG_TABLES) if date >= first_date]
             recomputation.done.consumed_behind = await consumed_behind(cut, dates)
             return np.setdiff1d(await index.jobs_on(cut, dates), acknowledged, assume_unique=True)
 

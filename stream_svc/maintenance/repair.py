@@ -10,7 +10,7 @@ from stream_svc.corrections.horizons import consumed_behind
 from stream_svc.corrections.recomputing import Recomputation, Recomputed
 from stream_svc.corrections.sweep import Sweep
 from stream_svc.lake.folder_audit import ProgressBar
-from stream_svc.model.tables import EVENTS, RETAINED_EVENTS
+from stream_svc.model.tables import LOG_TABLES
 
 
 def unrepaired_dates(cut: Cut, dates: list[str]) -> list[str]:
@@ -29,7 +29,7 @@ class Repair:
 
         async def every_job() -> Keys:
             cut, first = changes.cut, self._first_date
-            every = cut.dates(EVENTS, RETAINED_EVENTS)
+            every = cut.dates(*LOG_TABLES)
             dates = [d for d in every if d >= first] if first else unrepaired_dates(cut, every)
             behind = recomputation.done.consumed_behind = await consumed_behind(cut, dates)
             self._marks = {date: _mark(cut, date) for date in dates if date not in behind}

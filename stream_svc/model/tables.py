@@ -264,6 +264,7 @@ TABLES = {
 }
 RETAINED_EVENTS = Table("_retained_events", EVENTS.date_column, EVENTS.columns)
 """The events behind the horizon that a replay still needs. Only corrections read or write it."""
+LOG_TABLES = (EVENTS, RETAINED_EVENTS)
 STORED_TABLES = TABLES | {RETAINED_EVENTS.name: RETAINED_EVENTS}
 
 
