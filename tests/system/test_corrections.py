@@ -57,6 +57,20 @@ def test_a_feed_with_no_key_is_repaired_beside_its_replica(kafka, lake, tmp_path
     assert "warning" not in cli("verify", "--lake", lake)
 
 
+def test_a_job_that_outlives_its_events_is_repaired_when_it_ends_elsewhere(kafka, lake):
+    topic = kafka.create_topic(partitions=3)
+    produce(kafka, topic, [event("submitted", 0, cpu=2.0), event("running", 0)], key="a")
+    run_until_idle(kafka, topic, lake)
+    maintain = "maintain", "--keep", "events=10d", "--now", "2026-10-20", "--lake", lake
+    assert "Setting aside 2 of those events" in cli(*maintain)
+    assert not lake_rows(lake, "events")
+    produce(kafka, topic, [event("succeeded", 30 * 86400)], key="d")
+    run_until_idle(kafka, topic, lake)
+    assert "0.00 before, 1,440.00 after" in cli(*maintain)
+    assert answer(lake, "SELECT count(*) AS n FROM open_jobs") == [{"n": 0}]
+    assert "warning" not in cli("verify", "--lake", lake).lower()
+
+
 def test_rejects_that_now_pass_are_moved_in(kafka, lake, tmp_path):
     foreign = {"id": "1", "began": T0, "ended": T0 + 3600}
     topic = kafka.create_topic()

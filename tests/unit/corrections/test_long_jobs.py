@@ -193,3 +193,13 @@ async def test_a_lost_job_s_events_go_90_days_after_the_others(store):
         await lake.expire(store, (day + 11) * DAY, events=10)
         assert len(store.rows(RETAINED)) == retained
     await assert_is_settled(store)
+
+
+async def test_a_late_event_of_a_job_that_has_ended_and_expired_is_warned_of(store):
+    await lake.consume(store, 0, [*STARTED, event("succeeded", 3600)])
+    await lake.expire(store, 9 * DAY, events=5)
+    await lake.consume(store, 0, [event("failed", 9 * DAY)])
+    assert (await lake.repair(store)).left_alone == 1
+    [warning] = (await verify(store)).warnings
+    assert "first events have expired: 1" in warning
+    assert ([row["state"] for row in store.rows("jobs")], lake.hours(store)) == (["succeeded"], 1)

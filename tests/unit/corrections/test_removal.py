@@ -226,6 +226,17 @@ async def test_erasure_tells_tied_jobs_tasks_apart_after_expiry(store, owners):
     assert [row["task_id"] for row in store.rows("tasks")] == ["bob"]
 
 
+async def test_erasure_takes_a_whole_tied_job_whose_owner_only_its_ending_names(store):
+    events = tied("ann", "bob")
+    for one in events[:2]:
+        events[2]["owner"] = one.pop("owner")
+    task = [event(name, 60, task_id="t") for name in ("running", "succeeded")]
+    await lake.ingest(store, events + task)
+    await lake.erase(store, "ann")
+    assert (store.rows("tasks"), len(store.rows("events"))) == ([], 3)
+    assert [row["owner"] for row in store.rows("jobs")] == ["bob"]
+
+
 async def test_an_id_that_is_shared_and_spread_is_repaired_before_it_is_erased(store):
     ann, bob = job("1", 0, owner="ann"), job("1", 2, owner="bob")
     await lake.consume(store, 0, [ann[0], *bob[1:]])
