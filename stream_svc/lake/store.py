@@ -44,10 +44,18 @@ class Store:
 
     async def create(self, key: str, data: bytes) -> bool:
         """Write if absent. True if the key then has these bytes, and False if it has others."""
+        # MinIO closes the connection on which it refuses a write, which can fail the next read.
+        # Writing again would fail that read again.
+        is_answered = False
 
         async def attempt() -> bool:
-            failure = await _failure_of(self._backend.put_if_absent(key, data))
+            nonlocal is_answered
+            failure = None
+            if not is_answered:
+                failure = await _failure_of(self._backend.put_if_absent(key, data))
+                is_answered = failure is None
             if (stored := await self._backend.get(key)) is None:
+                is_answered = False
                 raise failure or _not_stored(key)
             return stored == data
 

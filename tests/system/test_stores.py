@@ -11,6 +11,7 @@ import pytest
 from stream_svc.errors import UnavailableError
 from stream_svc.lake.opening import open_lake
 from stream_svc.lake.store import Store
+from stream_svc.lake.stores.local import LocalDirectory
 from tests.support.commands import cli
 from tests.support.events import event, json_lines
 from tests.support.memory_store import MemoryStore
@@ -118,3 +119,22 @@ async def test_a_bucket_that_does_not_answer_is_not_an_empty_one(minio):
     store = (await open_lake(minio.new_lake())).backend
     minio.kill()
     await assert_unavailable(store)
+
+
+async def test_a_store_that_resets_the_read_after_each_refusal_can_be_written_to(lake):
+    class Resetting(LocalDirectory):
+        has_refused = False
+
+        async def put_if_absent(self, key, data):
+            self.has_refused = not await super().put_if_absent(key, data)
+            return not self.has_refused
+
+        async def get(self, key):
+            if self.has_refused:
+                self.has_refused = False
+                raise UnavailableError("Connection reset by peer")
+            return await super().get(key)
+
+    await open_lake(str(lake))
+    store = Store(Resetting(lake), lambda _: None, patience_seconds=1)
+    assert [await store.create("key", data) for data in (b"first", b"second")] == [True, False]
