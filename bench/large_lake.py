@@ -23,10 +23,11 @@ import pyarrow.parquet as pq
 
 from stream_svc.demo.simulator import simulate
 from stream_svc.engine.engine import Checkpoint
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import SourcePosition, kafka_stream
 from stream_svc.lake.store import Store
 from stream_svc.lake.stores.local import LocalDirectory
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.tables import TABLES, TIMESTAMP
 
 FIRST_DAY = date(2026, 9, 1)

@@ -31,11 +31,12 @@ from stream_svc.ingest.news import news_in
 from stream_svc.ingest.overlap import new_rejects, overlap_with
 from stream_svc.ingest.spool import Spool
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.import_log import Import
 from stream_svc.lake.rewrite_log import finish_interrupted
 from stream_svc.lake.store import Store
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.model.tables import EVENTS, REJECTS
 from stream_svc.settings.commands import IngestSettings

@@ -59,6 +59,14 @@ class StateFile(msgspec.Struct, frozen=True):
     snapshot: bool
     name: str = ""
     """Of side state: state that is not the engine's, and is replaced whole. It is zstd."""
+    offset: int | None = None
+    """Where it starts, if `key` is a bundle of several files."""
+
+    def within(self, stored: bytes | None) -> bytes | None:
+        """Its own part of what is stored at `key`."""
+        if stored is None or self.offset is None:
+            return stored
+        return stored[self.offset : self.offset + self.size_bytes]
 
 
 class DataFile(msgspec.Struct, frozen=True):

@@ -18,6 +18,7 @@ class StreamReader:
 
     def __init__(self, store: Store, stream: str, commit: Commit) -> None:
         self._store, self._stream, self._commit = store, stream, commit
+        self._bundle: tuple[str, bytes | None] = ("", None)
 
     async def checkpoints(self, *, with_hashes: bool = True) -> AsyncIterator[Checkpoint]:
         """Yield the engine's state in the order in which to restore it, one file at a time."""
@@ -38,7 +39,7 @@ class StreamReader:
 
     async def read(self, file: StateFile) -> bytes:
         """Return the file's contents, once they have been checked against its checksum."""
-        data = await self._store.get(file.key)
+        data = await self.download(file)
         if data is None or await asyncio.to_thread(checksum, data) != file.sha256:
             await CommitLog(self._store, self._stream).check_is_newest(self._commit)
             raise HaltError(
@@ -46,3 +47,11 @@ class StreamReader:
                 "put an intact copy of it back, or build a new lake from Kafka"
             )
         return data
+
+    async def download(self, file: StateFile) -> bytes | None:
+        """Unchecked. The files of a bundle cost one request together."""
+        if file.offset is None:
+            return await self._store.get(file.key)
+        if self._bundle[0] != file.key:
+            self._bundle = (file.key, await self._store.get(file.key))
+        return file.within(self._bundle[1])

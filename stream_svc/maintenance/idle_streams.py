@@ -7,10 +7,11 @@ from stream_svc.corrections.replay import FOR_EVER
 from stream_svc.engine.rules import Rules
 from stream_svc.errors import FencedError
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import INGEST_STREAM
 from stream_svc.lake.listing import newest_commits
 from stream_svc.lake.store import Store
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.writer import StreamWriter
 
 
 async def amend_idle_streams(store: Store) -> None:

@@ -8,8 +8,9 @@ from stream_svc.lake.commit_log import CommitLog
 from stream_svc.lake.downloads import in_portions
 from stream_svc.lake.encoding import decode_state
 from stream_svc.lake.findings import Finding, FindingKind, damage_of
-from stream_svc.lake.format import Commit
+from stream_svc.lake.format import Commit, StateFile
 from stream_svc.lake.store import MANY, Store, in_parallel
+from stream_svc.lake.stream_reader import StreamReader
 from stream_svc.model.tables import EVENTS, REJECTS
 
 RESULTS = ("accepted", "late", "duplicate", "rejected")
@@ -57,7 +58,7 @@ async def audit_streams(store: Store, streams: list[str]) -> dict[str, StreamAud
 
 async def _audit_stream(store: Store, stream: str, commit: Commit) -> StreamAudit:
     log, audit = CommitLog(store, stream), StreamAudit(stream, commit)
-    whole: set[str] = set()
+    whole: set[StateFile] = set()
     while True:
         await _check_state(store, audit, whole)
         # A running writer deletes state that its newer commits no longer name.
@@ -68,18 +69,19 @@ async def _audit_stream(store: Store, stream: str, commit: Commit) -> StreamAudi
     return audit
 
 
-async def _check_state(store: Store, audit: StreamAudit, whole: set[str]) -> None:
+async def _check_state(store: Store, audit: StreamAudit, whole: set[StateFile]) -> None:
+    reader = StreamReader(store, audit.stream, audit.commit)
     for file in sorted(audit.commit.state, key=lambda file: file.part != "held"):
-        if file.key in whole and file.part != "held":
+        if file in whole and file.part != "held":
             continue
-        data = await store.get(file.key)
+        data = await reader.download(file)
         if damage := await asyncio.to_thread(damage_of, file.key, data, file):
-            audit.findings.append(damage)
+            audit.findings += [damage] * (damage not in audit.findings)
             audit.buffered = None if file.part == "held" else audit.buffered
         elif file.part == "held" and data:
             audit.buffered = sum(map(len, decode_state([data])))
         else:
-            whole.add(file.key)
+            whole.add(file)
 
 
 def _imbalances(audit: StreamAudit) -> list[str]:

@@ -45,7 +45,7 @@ async def _close(writer: StreamWriter, pool: OperatorPool, settings: RunSettings
         position = replace(writer.last.progress, closed=closed)
         flush = await pool.compute(
             lambda: operator.checkpoint(
-                position, snapshot=False, remember_bytes=settings.memory_budget
+                position, snapshot=writer.wants_snapshot(), remember_bytes=settings.memory_budget
             )
         )
         await writer.write(flush)

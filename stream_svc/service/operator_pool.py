@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeVar
 
 from stream_svc.codecs.framing import Framed
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.store import Store
-from stream_svc.lake.writer import Encoder, Flush
+from stream_svc.lake.writer import Encoder
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.flush import Flush
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder
 

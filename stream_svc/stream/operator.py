@@ -14,8 +14,8 @@ from stream_svc.engine.engine import Engine
 from stream_svc.engine.outputs import BatchResult
 from stream_svc.engine.rules import OFTEN_LOST, Rules, are_often_lost
 from stream_svc.lake.amendments import Amendments
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import Commit, SourcePosition
-from stream_svc.lake.writer import Flush
 from stream_svc.logs import ThrottledWarning
 from stream_svc.metrics import catalog
 from stream_svc.metrics.recorder import Recorder

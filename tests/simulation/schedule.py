@@ -6,7 +6,7 @@ from unittest.mock import patch
 from stream_svc.corrections import changes
 from stream_svc.corrections.attempts import correct
 from stream_svc.errors import FencedError
-from stream_svc.lake import commit_log, writer
+from stream_svc.lake import commit_log, flush, writer
 from stream_svc.lake import format as fmt
 from stream_svc.lake.findings import FindingKind
 from stream_svc.lake.listing import newest_commits, table_files
@@ -24,6 +24,7 @@ from tests.support.toy_stream import follow
 _MOST_PROCESSES = 25
 _CORRECTED_SHARE = 0.5
 _TWO_PIECES_BYTES = 2**16
+_BUNDLE_BYTES = (2**18, 0)  # the second gives deltas
 
 
 def run_schedule(seed, forced=None):
@@ -33,6 +34,7 @@ def run_schedule(seed, forced=None):
     with (
         patch.multiple(commit_log, COMMITS_KEPT=2, FILES_PER_MANIFEST=3),
         patch.object(writer, "_CLEAN_EVERY_COMMITS", 2),
+        patch.object(flush, "_BUNDLE_BYTES", _BUNDLE_BYTES[seed % len(_BUNDLE_BYTES)]),
         patch.object(changes, "_FILE_BYTES", world.rng.choice([_TWO_PIECES_BYTES, 2**30])),
     ):
         run_in_simulated_time(Schedule(world, is_forced=bool(forced)).run(), seed)

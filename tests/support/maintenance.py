@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from stream_svc.corrections.recomputing import no_progress
 from stream_svc.engine.engine import Checkpoint
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import SourcePosition
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.maintenance.compact import Compaction
 from stream_svc.maintenance.verify import Verification
 from stream_svc.model.tables import TABLES

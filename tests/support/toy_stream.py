@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stream_svc.engine.engine import Checkpoint
+from stream_svc.lake.flush import Flush
 from stream_svc.lake.format import SourcePosition, kafka_stream
-from stream_svc.lake.writer import Flush, StreamWriter
+from stream_svc.lake.writer import StreamWriter
 from stream_svc.model.tables import REJECTS
 
 _HOUR_MICROS = 3600 * 10**6

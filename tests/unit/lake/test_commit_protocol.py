@@ -11,7 +11,7 @@ from stream_svc import backoff
 from stream_svc.codecs.decoder import Decoder
 from stream_svc.codecs.framing import frame
 from stream_svc.errors import FencedError, HaltError, UnavailableError
-from stream_svc.lake import commit_log
+from stream_svc.lake import commit_log, flush
 from stream_svc.lake.format import SourcePosition
 from stream_svc.lake.store import Store
 from stream_svc.lake.writer import StreamWriter
@@ -30,6 +30,11 @@ EVENTS = [
     for job in "12"
 ]
 EXPECTED = Oracle.of_one_arrival(EVENTS).tables
+
+
+@pytest.fixture(autouse=True, params=[2**18, 0], ids=["bundles", "deltas"])
+def form_of_the_state(request, monkeypatch):
+    monkeypatch.setattr(flush, "_BUNDLE_BYTES", request.param)
 
 
 class KilledError(Exception):
@@ -149,7 +154,7 @@ async def test_cleaning_leaves_the_last_commits_and_what_the_newest_names():
     for _ in range(105):
         writer = await consume(store)
     named = [file.key for file in writer.last.state] + [file.staged for file in writer.last.files]
-    assert await store.list("_meta/s/staged") == sorted(named)
+    assert await store.list("_meta/s/staged") == sorted(set(named))
     assert len(await store.list("_meta/s/commits")) == 100
 
 
