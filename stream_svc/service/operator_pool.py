@@ -19,11 +19,11 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.service.admission import Arrivals, admit
 from stream_svc.service.job_set_spread import SpreadWatch
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.together import Together
 from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.limits import OUTSIZED, Budget, evict_beyond, outsized_open_bytes
 from stream_svc.stream.operator import StreamOperator
 from stream_svc.stream.operator_factory import OperatorFactory
+from stream_svc.together import Together
 
 T = TypeVar("T")
 _FEW_EVENTS, _FEW_BYTES = 1000, 2**20

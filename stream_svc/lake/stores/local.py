@@ -4,15 +4,22 @@ import asyncio
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from stream_svc.errors import HaltError, UnavailableError
+from stream_svc.together import Together
 
 T = TypeVar("T")
+_Step = Callable[[set[Path]], Any]
+"""A write, or the look that follows it. It adds the folders that must be synced."""
 _ABANDONED_AFTER_SECONDS = 3600
+_SMALL_STEP_WEIGHT, _LARGE_FILE_BYTES = 0.5, 2**20
 
 
 class LocalDirectory:
@@ -22,6 +29,9 @@ class LocalDirectory:
         self._root = root
         self._scratch = root / "_meta" / "tmp"
         self._swept = False
+        self._lasting = {root}
+        """The folders whose own names are known to be on the disk."""
+        self._steps = WeakKeyDictionary[asyncio.AbstractEventLoop, Together[_Step, Any]]()
 
     async def get(self, key: str) -> bytes | None:
         return await self._call(lambda: self._read(key, Path.read_bytes))
@@ -34,13 +44,14 @@ class LocalDirectory:
         return await self._call(lambda: self._read(key, read))
 
     async def size(self, key: str) -> int | None:
-        return await self._call(lambda: self._read(key, lambda path: path.stat().st_size))
+        return await self._step(lambda _: self._read(key, os.path.getsize))
 
     async def put_if_absent(self, key: str, data: bytes) -> bool:
-        return await self._call(lambda: self._create(key, data))
+        weight = max(len(data) / _LARGE_FILE_BYTES, _SMALL_STEP_WEIGHT)
+        return await self._step(partial(self._create, key, data), weight)
 
     async def copy(self, source: str, target: str) -> None:
-        await self._call(lambda: self._copy(source, target))
+        await self._step(partial(self._copy, source, target))
 
     async def delete(self, keys: Sequence[str]) -> None:
         def unlink_all() -> None:
@@ -71,8 +82,42 @@ class LocalDirectory:
         return await self._call(walk)
 
     async def _call(self, action: Callable[[], T]) -> T:
-        try:
+        with self._as_unavailable():
             return await asyncio.to_thread(action)
+
+    async def _step(self, step: Callable[[set[Path]], T], weight: float = _SMALL_STEP_WEIGHT) -> T:
+        """Steps that come at one moment share a thread, and one sync of each folder."""
+        if (loop := asyncio.get_running_loop()) not in self._steps:
+            self._steps[loop] = Together(
+                lambda steps: asyncio.get_running_loop().run_in_executor(None, self._take, steps)
+            )
+        with self._as_unavailable():
+            outcome: T | Exception = await self._steps[loop].submit(step, weight)
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+
+    def _take(self, steps: Sequence[_Step]) -> Any:
+        """Each one's result, or its error."""
+        outcomes, changed = [], set[Path]()
+        for step in steps:
+            try:
+                outcomes.append(step(changed))
+            except (OSError, HaltError) as error:
+                outcomes.append(error)
+        # Another writer may have made a folder, and not yet have synced its parent.
+        new: set[Path] = set()
+        for folder in changed:
+            new.update(takewhile(lambda one: one not in self._lasting, (folder, *folder.parents)))
+        for folder in changed | {one.parent for one in new}:
+            _sync_folder(folder)
+        self._lasting |= new
+        return outcomes
+
+    @contextmanager
+    def _as_unavailable(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise UnavailableError(f"{error.strerror}: {error.filename or self._root}") from None
 
@@ -88,7 +133,7 @@ class LocalDirectory:
             self._unless_absent(error)
             return None
 
-    def _create(self, key: str, data: bytes) -> bool:
+    def _create(self, key: str, data: bytes, changed: set[Path]) -> bool:
         if not self._swept:
             self._sweep()
         temporary = self._scratch / secrets.token_hex(12)
@@ -97,13 +142,13 @@ class LocalDirectory:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            return _link(temporary, self._root / key)
+            return _link(temporary, self._root / key, changed)
         finally:
             temporary.unlink(missing_ok=True)
 
-    def _copy(self, source: str, target: str) -> None:
+    def _copy(self, source: str, target: str, changed: set[Path]) -> None:
         size_bytes = (self._root / source).stat().st_size
-        is_new = _link(self._root / source, self._root / target)
+        is_new = _link(self._root / source, self._root / target, changed)
         # Replacing it could not be made to depend on the source still being there.
         if not is_new and (self._root / target).stat().st_size != size_bytes:
             raise HaltError(f"{target} differs from its source {source}: remove the damaged one")
@@ -118,15 +163,15 @@ class LocalDirectory:
         self._swept = True
 
 
-def _link(source: Path, target: Path) -> bool:
-    _make_folder(target.parent)
-    created = True
+def _link(source: Path, target: Path, changed: set[Path]) -> bool:
+    if not (folder := target.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+    changed.add(folder)  # also if the target exists: its maker may have died before syncing
     try:
         os.link(source, target)
     except FileExistsError:
-        created = False
-    _sync_folder(target.parent)  # also if it existed: its maker may have died before syncing
-    return created
+        return False
+    return True
 
 
 def _make_folder(folder: Path) -> None:

@@ -17,9 +17,9 @@ from stream_svc.metrics.recorder import Recorder
 from stream_svc.model.tables import TABLES
 from stream_svc.service.admission import Arrivals, admit
 from stream_svc.service.record_decoder import RecordDecoder
-from stream_svc.service.together import Together
 from stream_svc.settings.commands import RunSettings
 from stream_svc.stream.operator import StreamOperator, rules_of
+from stream_svc.together import Together
 from tests.support.events import as_json, confluent, event, simulated
 
 MAPPING = """

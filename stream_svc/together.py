@@ -1,4 +1,4 @@
-"""Gathers the small pieces of work that partitions ask for at one moment into one call."""
+"""Gathers the small pieces of work that tasks ask for at one moment into one call."""
 
 import asyncio
 from collections.abc import Callable
