@@ -94,6 +94,7 @@ class FolderDraft:
         rows = pa.concat_tables(self._pieces, promote_options="default")
         streams = tuple(sorted(self._streams))
         self._pieces, self._streams, self.held_bytes = [], set(), 0
+        rows = rows.combine_chunks()  # or each row of the result is looked for among the pieces
         rows = rows.sort_by(date_column)
         data = as_parquet(rows, rows.schema)
         sha256, now = fmt.checksum(data), round(time.time(), 3)
