@@ -42,7 +42,10 @@ class Together(Generic[T, R]):
             self._run(wanted)
 
     def _run(self, requests: list[tuple[T, asyncio.Future[R]]]) -> None:
-        work = self._start([item for item, _ in requests])
+        try:
+            work = self._start([item for item, _ in requests])
+        except Exception as error:  # in a callback, nobody would hear of it
+            (work := asyncio.get_running_loop().create_future()).set_exception(error)
         work.add_done_callback(partial(_hand_out, [result for _, result in requests]))
 
 

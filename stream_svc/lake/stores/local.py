@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from stream_svc.together import Together
 T = TypeVar("T")
 _Step = Callable[[set[Path]], Any]
 """A write, or the look that follows it. It adds the folders that must be synced."""
+_SCRATCH = "_meta/tmp/"
 _ABANDONED_AFTER_SECONDS = 3600
 _SMALL_STEP_WEIGHT, _LARGE_FILE_BYTES = 0.5, 2**20
 
@@ -27,10 +29,13 @@ class LocalDirectory:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._scratch = root / "_meta" / "tmp"
+        self._scratch = root / _SCRATCH
         self._swept = False
         self._lasting = {root}
         """The folders whose own names are known to be on the disk."""
+        self._unsynced: set[Path] = set()
+        """Those whose sync has failed. Until it is done, a read must not confirm their writes."""
+        self._syncing_again = threading.Lock()
         self._steps = WeakKeyDictionary[asyncio.AbstractEventLoop, Together[_Step, Any]]()
 
     async def get(self, key: str) -> bytes | None:
@@ -47,7 +52,8 @@ class LocalDirectory:
         return await self._step(lambda _: self._read(key, os.path.getsize))
 
     async def put_if_absent(self, key: str, data: bytes) -> bool:
-        weight = max(len(data) / _LARGE_FILE_BYTES, _SMALL_STEP_WEIGHT)
+        is_a_probe = key.startswith(_SCRATCH)  # of whether two at once can both win
+        weight = 1 if is_a_probe else max(len(data) / _LARGE_FILE_BYTES, _SMALL_STEP_WEIGHT)
         return await self._step(partial(self._create, key, data), weight)
 
     async def copy(self, source: str, target: str) -> None:
@@ -105,14 +111,30 @@ class LocalDirectory:
                 outcomes.append(step(changed))
             except (OSError, HaltError) as error:
                 outcomes.append(error)
+        self._sync(changed)
+        return outcomes
+
+    def _sync(self, changed: set[Path]) -> None:
         # Another writer may have made a folder, and not yet have synced its parent.
         new: set[Path] = set()
         for folder in changed:
             new.update(takewhile(lambda one: one not in self._lasting, (folder, *folder.parents)))
-        for folder in changed | {one.parent for one in new}:
-            _sync_folder(folder)
+        folders = changed | {one.parent for one in new}
+        try:
+            for folder in folders:
+                _sync_folder(folder)
+        except OSError:
+            with self._syncing_again:
+                self._unsynced |= folders
+            raise
         self._lasting |= new
-        return outcomes
+
+    def _sync_again(self) -> None:
+        with self._syncing_again:
+            for folder in self._unsynced:
+                with suppress(FileNotFoundError):
+                    _sync_folder(folder)
+            self._unsynced.clear()
 
     @contextmanager
     def _as_unavailable(self) -> Iterator[None]:
@@ -127,6 +149,7 @@ class LocalDirectory:
             raise error
 
     def _read(self, key: str, read: Callable[[Path], T]) -> T | None:
+        self._sync_again()
         try:
             return read(self._root / key)
         except OSError as error:
@@ -142,16 +165,27 @@ class LocalDirectory:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            return _link(temporary, self._root / key, changed)
+            return self._link(temporary, self._root / key, changed)
         finally:
             temporary.unlink(missing_ok=True)
 
     def _copy(self, source: str, target: str, changed: set[Path]) -> None:
         size_bytes = (self._root / source).stat().st_size
-        is_new = _link(self._root / source, self._root / target, changed)
+        is_new = self._link(self._root / source, self._root / target, changed)
         # Replacing it could not be made to depend on the source still being there.
         if not is_new and (self._root / target).stat().st_size != size_bytes:
             raise HaltError(f"{target} differs from its source {source}: remove the damaged one")
+
+    def _link(self, source: Path, target: Path, changed: set[Path]) -> bool:
+        if not (folder := target.parent).is_dir():
+            self._lasting -= {folder, folder.parent} - {self._root}  # somebody may have removed it
+            folder.mkdir(parents=True, exist_ok=True)
+        changed.add(folder)  # also if the target exists: its maker may have died before syncing
+        try:
+            os.link(source, target)
+        except FileExistsError:
+            return False
+        return True
 
     def _sweep(self) -> None:
         """Remove what killed writers left behind."""
@@ -161,17 +195,6 @@ class LocalDirectory:
                 if leftover.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
                     leftover.unlink()
         self._swept = True
-
-
-def _link(source: Path, target: Path, changed: set[Path]) -> bool:
-    if not (folder := target.parent).is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
-    changed.add(folder)  # also if the target exists: its maker may have died before syncing
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        return False
-    return True
 
 
 def _make_folder(folder: Path) -> None:
