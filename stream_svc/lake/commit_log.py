@@ -3,6 +3,7 @@ gives the reason for each step."""
 
 import secrets
 import time
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -118,9 +119,9 @@ class CommitLog:
         await in_parallel(write, by_date)
         return ()
 
-    async def clean(self, passed: Commit) -> None:
+    async def clean(self, passed: Commit, spared: Collection[str] = ()) -> None:
         """Delete what nobody can need any more, given a commit for which `commit` returned."""
-        named = {file.key for file in passed.state} | {file.staged for file in passed.files}
+        named = {*spared, *(f.key for f in passed.state), *(f.staged for f in passed.files)}
         staged = await self._numbered(fmt.staged_folder(self._stream))
         commits = await self._numbered(fmt.commits_folder(self._stream))
         await self._store.delete(

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,13 +17,13 @@ from stream_svc.lake import format as fmt
 from stream_svc.lake.commit_log import CommitLog, successor
 from stream_svc.lake.encoding import decode_side_state
 from stream_svc.lake.flush import INCREMENTAL_PARTS, Draft, Flush, is_small
-from stream_svc.lake.format import Commit, SourcePosition
+from stream_svc.lake.format import Commit, SourcePosition, StateFile
 from stream_svc.lake.rollback import RollbackCheck
 from stream_svc.lake.store import Store, in_parallel
 from stream_svc.lake.stream_reader import StreamReader
 
 _MOST_DELTAS = 64
-_CLEAN_EVERY_COMMITS = 10
+_CLEAN_EVERY_COMMITS = _COMMITS_LEFT_TO_READERS = 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Encoder:
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None
     """Runs work on the engine's thread. In a backlog, a second would fight it for the GIL.
 
-    A live feed's events must not wait behind a flush, nor any behind a snapshot.
+    A live feed's events must not wait behind a flush, nor any behind a large snapshot.
     """
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -44,7 +45,8 @@ class StreamWriter:
         self._store, self.stream = store, stream
         self._encoder = encoder or Encoder()
         self._log = CommitLog(store, stream)
-        self.last = self._cleaned_at = Commit()
+        self.last = Commit()
+        self._earlier_state = deque[set[str]](maxlen=_COMMITS_LEFT_TO_READERS)
 
     async def claim(
         self,
@@ -88,16 +90,15 @@ class StreamWriter:
 
     def wants_snapshot(self, *, would_shrink: bool = True) -> bool:
         """Whether to write all the state next. While it only grows, that would repeat deltas."""
-        kept = [file for file in self.last.state if file.part in INCREMENTAL_PARTS]
-        deltas = [file for file in kept if not file.snapshot]
-        delta_bytes = sum(file.size_bytes for file in deltas)
-        if is_small(kept_bytes := sum(file.size_bytes for file in kept)):
+        if self._has_small_state:
             return True
-        outweigh = would_shrink and 2 * delta_bytes >= kept_bytes
+        deltas = [file for file in self._incremental_state if not file.snapshot]
+        outweigh = would_shrink and 2 * _bytes_of(deltas) >= _bytes_of(self._incremental_state)
         return outweigh or len({fmt.seq_of(file.key) for file in deltas}) >= _MOST_DELTAS
 
     async def write(self, flush: Flush, *, in_a_backlog: bool = False) -> None:
-        compute = self._encoder.compute if in_a_backlog and not flush.snapshot else None
+        is_brief = not flush.snapshot or self._has_small_state
+        compute = self._encoder.compute if in_a_backlog and is_brief else None
         if flush.snapshot:
             flush = await self._with_bundled_side_state(flush)
         draft, staged = Draft(self.stream, successor(self.last), flush), dict[str, str]()
@@ -114,15 +115,25 @@ class StreamWriter:
             state=tuple(replace(file, key=staged.get(file.key, file.key)) for file in commit.state),
             recent=(*await self._log.file_away(self.last), *new),
         )
+        self._earlier_state.append({file.key for file in self.last.state})
         self.last = await self._log.commit(commit)
         if commit.seq % _CLEAN_EVERY_COMMITS == 0:
-            # As of the last cleaning, which leaves readers the state of the commits since.
-            await self._log.clean(self._cleaned_at)
-            self._cleaned_at = self.last
+            await self.clean_behind_readers()
 
     async def clean(self) -> None:
-        self._cleaned_at = self.last
         await self._log.clean(self.last)
+
+    async def clean_behind_readers(self) -> None:
+        """Like `clean`, but a reader that began a few commits ago can still fetch their state."""
+        await self._log.clean(self.last, spared=set[str]().union(*self._earlier_state))
+
+    @property
+    def _incremental_state(self) -> list[StateFile]:
+        return [file for file in self.last.state if file.part in INCREMENTAL_PARTS]
+
+    @property
+    def _has_small_state(self) -> bool:
+        return is_small(_bytes_of(self._incremental_state))
 
     async def _with_bundled_side_state(self, flush: Flush) -> Flush:
         """Unchanged side state is written again, or it would keep its outdated bundle."""
@@ -136,3 +147,7 @@ class StreamWriter:
         """Upload them, and return the key that each was given."""
         keys = await in_parallel(lambda key: self._store.stage(key, objects[key]), objects)
         return dict(zip(objects, keys, strict=True))
+
+
+def _bytes_of(files: list[StateFile]) -> int:
+    return sum(file.size_bytes for file in files)

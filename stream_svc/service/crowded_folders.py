@@ -66,7 +66,7 @@ class CrowdedFolders:
             return
         commits = {writer.stream: writer.last for writer in writers}
         # With its source gone, no writer that slept can publish a merged file again.
-        await in_parallel(StreamWriter.clean, writers)
+        await in_parallel(StreamWriter.clean_behind_readers, writers)
         # Other replicas answer for their streams, whose commits would cost three requests each.
         others = set(await stream_names(self._store)) - commits.keys()
         await (auditor := FolderAuditor(self._store, commits, others)).load()
