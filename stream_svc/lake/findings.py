@@ -57,7 +57,8 @@ def unreadable(error: HaltError) -> Finding:
 def damage_of(key: str, data: bytes | None, committed: Published | StateFile) -> Finding | None:
     if data is None:
         return Finding(FindingKind.MISSING, f"{key} was committed, and is not there")
-    if len(data) != committed.size_bytes:
+    is_bundled = isinstance(committed, StateFile) and committed.offset is not None
+    if len(data) != committed.size_bytes and not is_bundled:
         sizes = f"{len(data):,} bytes, and was committed with {committed.size_bytes:,}"
         return Finding(FindingKind.DAMAGED, f"{key} has {sizes}")
     if checksum(data) != committed.sha256:

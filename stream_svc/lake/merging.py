@@ -18,6 +18,7 @@ from stream_svc.lake.store import MANY, Store, in_parallel
 from stream_svc.model.tables import STORED_TABLES
 
 _BYTES_PER_PIECE = 2**15  # what a table of no rows costs
+_JOINED_BYTES = 2**26  # joining the pieces speeds up sorting, but takes another copy
 
 
 class FolderDraft:
@@ -93,8 +94,9 @@ class FolderDraft:
         # A column that only some releases wrote is kept, and is null in the others' rows.
         rows = pa.concat_tables(self._pieces, promote_options="default")
         streams = tuple(sorted(self._streams))
+        is_small = self.held_bytes <= _JOINED_BYTES
         self._pieces, self._streams, self.held_bytes = [], set(), 0
-        rows = rows.combine_chunks()  # or each row of the result is looked for among the pieces
+        rows = rows.combine_chunks() if is_small else rows
         rows = rows.sort_by(date_column)
         data = as_parquet(rows, rows.schema)
         sha256, now = fmt.checksum(data), round(time.time(), 3)

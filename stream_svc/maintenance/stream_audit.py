@@ -76,7 +76,8 @@ async def _check_state(store: Store, audit: StreamAudit, whole: set[StateFile]) 
             continue
         data = await reader.download(file)
         if damage := await asyncio.to_thread(damage_of, file.key, data, file):
-            audit.findings += [damage] * (damage not in audit.findings)
+            if damage not in audit.findings:  # the files of a bundle share theirs
+                audit.findings.append(damage)
             audit.buffered = None if file.part == "held" else audit.buffered
         elif file.part == "held" and data:
             audit.buffered = sum(map(len, decode_state([data])))

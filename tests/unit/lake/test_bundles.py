@@ -87,6 +87,8 @@ async def test_a_reader_has_ten_flushes_in_which_to_read_a_commits_state(backend
     for number in range(50):
         await write(writer, jobs=b"%d" % number)
         readers.append(writer.reader)
+        if number % 7 == 0:
+            await writer.clean_behind_readers()  # as before a replica's merge
         if number >= 10:
             assert ("jobs", b"%d" % (number - 10)) in (await stored(readers[-11]))[0]
         assert len(staged(backend)) <= 20
@@ -97,6 +99,7 @@ async def test_a_reader_has_ten_flushes_in_which_to_read_a_commits_state(backend
     [
         (lambda data: None, FindingKind.MISSING),
         (lambda data: data[:-1], FindingKind.DAMAGED),
+        (lambda data: data[:100], FindingKind.DAMAGED),
         (lambda data: data[::-1], FindingKind.DAMAGED),
     ],
 )
