@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stream_svc.errors import HaltError
 from stream_svc.model.topic_identity import TopicIdentity
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 LAKE_KEY = "_meta/lake.json"
 INGEST_STREAM = "ingest"
 COMPACTED = "compacted"
