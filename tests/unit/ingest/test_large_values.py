@@ -17,7 +17,7 @@ from stream_svc.errors import ServiceError
 from stream_svc.forward.metrics import ForwardRecorder
 from stream_svc.forward.sources.pipe import Pipe
 from stream_svc.ingest import spool
-from stream_svc.lake import encoding, spill, writer
+from stream_svc.lake import encoding, flush, spill
 from tests.support.engine import Driver
 from tests.support.events import event, json_lines
 from tests.support.oracle import SECOND
@@ -27,7 +27,7 @@ from tests.unit.adapters.test_armada import T, framed
 
 
 def shrink_batches(monkeypatch, size=10_000):
-    for module in (sizes, batch, engine, histories, keyed_rows, encoding, writer, spool):
+    for module in (sizes, batch, engine, histories, keyed_rows, encoding, flush, spool):
         monkeypatch.setattr(module, "BATCH_BYTES", size)
     monkeypatch.setattr(spill, "_KEPT_BYTES", 0)
     monkeypatch.setattr(spool, "_MOST_UNPACKED_BYTES", 0)
