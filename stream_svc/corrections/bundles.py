@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 from stream_svc.columnar.arrays import Keys, Mask, as_ints, concat, empty_batch, stable_order
 from stream_svc.columnar.segments import among, distinct, grouped
 from stream_svc.columnar.sizes import USUAL_BYTES, coalesced
-from stream_svc.corrections.cut import Cut, batches_of, rows_where
+from stream_svc.corrections.cut import Cut, joined_batches, rows_where
 from stream_svc.corrections.job_index import ID_COLUMNS, NO_KEYS, JobIndex, union
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake.encoding import date_text, days_of
@@ -120,13 +121,16 @@ class Gathering:
     ) -> list[_Part]:
         """Choosing rows has a cost for each call, so small files are joined first."""
 
-        def candidates(data: bytes) -> Iterator[pa.RecordBatch]:
-            if len(data) < _SMALL_FILE_BYTES:
-                return batches_of(data, table, table.schema.names)
-            return rows_where(data, table, ID_COLUMNS, is_wanted)
+        def candidates() -> Iterator[pa.RecordBatch]:
+            for are_small, some in groupby(files, lambda data: len(data) < _SMALL_FILE_BYTES):
+                if are_small:
+                    yield from joined_batches(some, table, table.schema.names)
+                else:
+                    for data in some:
+                        yield from rows_where(data, table, ID_COLUMNS, is_wanted)
 
         parts: list[_Part] = []
-        for rows in coalesced(rows for data in files for rows in candidates(data)):
+        for rows in coalesced(candidates()):
             wanted = is_wanted(rows)
             parts += self._packed(rows if wanted.all() else rows.filter(wanted))
         return parts

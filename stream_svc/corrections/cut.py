@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
-from itertools import product
+from itertools import groupby, product
 from typing import TypeVar
 
 import msgspec
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
 from stream_svc.columnar.arrays import Mask
+from stream_svc.columnar.sizes import coalesced
 from stream_svc.engine.view import StateView
 from stream_svc.errors import FencedError, HaltError
 from stream_svc.lake import format as fmt
@@ -191,6 +192,22 @@ def batches_of(data: bytes, table: Table, columns: Iterable[str]) -> Iterator[pa
     schema, file = pa.schema(map(table.schema.field, columns)), _opened(data)
     for group in range(file.num_row_groups):
         yield from _of_a_row_group(file, group, schema)
+
+
+def joined_batches(
+    files: Iterable[bytes], table: Table, columns: Iterable[str]
+) -> Iterator[pa.RecordBatch]:
+    """`batches_of` each. Small ones are joined first, since any work has a cost for each batch."""
+    schema = pa.schema(map(table.schema.field, columns))
+    names = schema.names
+    stored = (
+        batch
+        for file in map(_opened, files)
+        for group in range(file.num_row_groups)
+        for batch in file.read_row_group(group, names, use_threads=False).to_batches()
+    )
+    for _, alike in groupby(stored, lambda batch: batch.schema):
+        yield from (conformed(batch, schema) for batch in coalesced(alike))
 
 
 def rows_where(

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_svc.columnar.arrays import Keys
 from stream_svc.columnar.segments import among, distinct
-from stream_svc.corrections.cut import Cut, batches_of
+from stream_svc.corrections.cut import Cut, joined_batches
 from stream_svc.engine.identity import job_keys
 from stream_svc.lake import format as fmt
 from stream_svc.lake.store import in_parallel
@@ -60,7 +60,7 @@ class JobIndex:
             checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             if fmt.checksum(data).encode() == checksum:
                 return np.frombuffer(data, "<u8")
-        keys = union(await cut.read_log([date], _keys_in))
+        keys = union(await (await cut.on(date)).read_together(cut.log_on(date), _keys_in))
         if not self._may_write:
             self._unstored[key] = keys
             return keys
@@ -76,5 +76,5 @@ def _key(cut: Cut, date: str) -> str:
     return f"{fmt.INDEX_FOLDER}/{date}-{cut.mark(date, [EVENTS])}-{revision}.bin"
 
 
-def _keys_in(data: bytes) -> list[Keys]:
-    return [distinct(job_keys(rows)) for rows in batches_of(data, EVENTS, ID_COLUMNS)]
+def _keys_in(files: Iterable[bytes]) -> list[Keys]:
+    return [distinct(job_keys(rows)) for rows in joined_batches(files, EVENTS, ID_COLUMNS)]

@@ -32,7 +32,7 @@ from stream_svc.engine.rules import IS_ENDED, IS_OPEN
 from stream_svc.engine.view import StateView
 from stream_svc.lake import format as fmt
 from stream_svc.lake.amendments import ADDRESSED
-from stream_svc.lake.downloads import portions, weight_of
+from stream_svc.lake.downloads import one_ahead, portions, weight_of
 from stream_svc.lake.store import MANY, in_parallel
 from stream_svc.model.frame import small_joined
 from stream_svc.model.tables import LONG
@@ -68,13 +68,16 @@ class JobState:
         self._reader_of = {fmt.kafka_partition(one): self.streams.index(one) for one in by_age}
 
     async def load(self, sorted_job_keys: Keys) -> None:
-        def weigh(stream: str) -> int:
-            return weight_of(f for f in self._cut.commits[stream].state if f.part == "jobs")
+        def files(stream: str) -> list[fmt.StateFile]:
+            return [file for file in self._cut.commits[stream].state if file.part == "jobs"]
+
+        async def download(streams: list[str]) -> dict[str, StateView]:
+            views = await in_parallel(self._cut.job_state, streams, MANY)
+            return dict(zip(streams, views, strict=True))
 
         parts = [self._held]
-        for streams in portions(self._cut.commits, weigh):
-            views = await in_parallel(self._cut.job_state, streams, MANY)
-            states = dict(zip(streams, views, strict=True))
+        planned = portions(self._cut.commits, lambda stream: weight_of(files(stream)))
+        async for states in one_ahead(download, planned, files):
             parts += await asyncio.to_thread(self._held_in, states, sorted_job_keys)
         held = np.concatenate(parts)
         self._held = held[np.argsort(held["job_key"], kind="stable")]

@@ -1,8 +1,9 @@
 """Downloads many files at a time, in bounded memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from itertools import pairwise
+from typing import Any, TypeVar
 
 from stream_svc.lake.format import Published, StateFile
 from stream_svc.lake.store import MANY, Store, in_parallel
@@ -49,6 +50,26 @@ async def in_portions(
     ]
 
 
+async def one_ahead(
+    download: Callable[[list[T]], Coroutine[Any, Any, R]],
+    planned: Iterable[list[T]],
+    files_of: Callable[[T], Iterable[Published | StateFile]],
+) -> AsyncIterator[R]:
+    """While the caller works on one portion, the next is on its way, unless that is large."""
+    ahead = None
+    try:
+        for portion, following in pairwise([*planned, []]):
+            result, ahead = await (ahead or download(portion)), None
+            size_bytes = sum(file.size_bytes for one in following for file in files_of(one))
+            if following and size_bytes <= _AHEAD_BYTES:
+                ahead = asyncio.create_task(download(following))
+            yield result
+    finally:
+        if ahead:
+            ahead.cancel()
+            await asyncio.gather(ahead, return_exceptions=True)
+
+
 class Downloads:
     """Keeps the latest files, up to `kept_bytes`, for those who read ahead or read again."""
 
@@ -62,19 +83,13 @@ class Downloads:
             for one in portion:
                 yield one
 
-    async def portions_of(self, files: Iterable[Located]) -> AsyncIterator[list[Downloaded]]:
-        """While the caller works on one, the next is on its way, unless that is large."""
-        planned, ahead = list(portions(files, lambda one: one[1].size_bytes)), None
-        try:
-            for portion, following in zip(planned, [*planned[1:], []], strict=False):
-                contents, ahead = await (ahead or in_parallel(self._get, portion, MANY)), None
-                if 0 < sum(file.size_bytes for _, file in following) <= _AHEAD_BYTES:
-                    ahead = asyncio.create_task(in_parallel(self._get, following, MANY))
-                yield [(*located, data) for located, data in zip(portion, contents, strict=True)]
-        finally:
-            if ahead:
-                ahead.cancel()
-                await asyncio.gather(ahead, return_exceptions=True)
+    def portions_of(self, files: Iterable[Located]) -> AsyncIterator[list[Downloaded]]:
+        async def download(portion: list[Located]) -> list[Downloaded]:
+            contents = await in_parallel(self._get, portion, MANY)
+            return [(*located, data) for located, data in zip(portion, contents, strict=True)]
+
+        planned = portions(files, lambda one: one[1].size_bytes)
+        return one_ahead(download, planned, lambda one: [one[1]])
 
     async def read_ahead(self, files: list[Located]) -> None:
         """Unless they are more than a portion."""
