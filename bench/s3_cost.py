@@ -63,7 +63,7 @@ def main() -> None:
     rows = []
     with FakeS3() as s3:
         os.environ.update(s3.variables)
-        for partitions, minutes in ((4, 1), (20, 1), (200, 1), (200, 3)):
+        for partitions, minutes in ((4, 1), (20, 1), (200, 1), (200, 3), (200, 6)):
             rates = asyncio.run(requests_a_minute(s3, partitions, minutes))
             rows.append([str(partitions), f"{minutes}m", *request_cells(rates)])
     print_table(["Partitions", "`--flush-interval`", *REQUEST_COLUMNS], rows)
