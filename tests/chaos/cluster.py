@@ -1,5 +1,6 @@
 """The replicas, and each thing that is done to them or to their servers."""
 
+import re
 import signal
 import subprocess
 import time
@@ -123,7 +124,8 @@ class Cluster:
                 time.sleep(0.01)
             time.sleep(self._rng.uniform(0, 0.1))
             doomed.kill()
-            assert doomed.wait() in (0, -signal.SIGKILL), doomed.stdout.read()
+            output, _ = doomed.communicate()
+        assert doomed.returncode in (0, -signal.SIGKILL) or _is_of_unkeyed_jobs(output), output
 
     def _beside_a_verify(self, *arguments):
         """Of the keyed jobs alone, since the others are wrong again at once."""
@@ -131,7 +133,7 @@ class Cluster:
         with self._started(*arguments) as other:
             command("verify", "--lake", self._lake, "--first-date", FIRST_KEYED_DATE, *patience)
             output, _ = other.communicate()
-        assert other.returncode == 0, output
+        assert other.returncode == 0 or _is_of_unkeyed_jobs(output), output
 
     def _started(self, *arguments):
         whole = [*COMMAND, *map(str, arguments), "--lake", self._lake]
@@ -141,3 +143,10 @@ class Cluster:
         """As MinIO has them on its disk, which is quick enough to catch one halfway."""
         folder = self._minio.log_path.parent / "data" / self._lake.removeprefix("s3://")
         return len(list(folder.glob("_meta/rewrites/*.json")))
+
+
+def _is_of_unkeyed_jobs(output):
+    """Whether `maintain` found only that such jobs have ended twice since its own repair."""
+    dates = re.findall(r"^ended twice: (\S+) has ", output, re.MULTILINE)
+    problems = re.search(r"^Error: (\d+) problems? in \S+$", output, re.MULTILINE)
+    return bool(problems) and int(problems[1]) == len(dates) and max(dates) < FIRST_KEYED_DATE
